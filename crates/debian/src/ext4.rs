@@ -1,0 +1,36 @@
+//! Makes a base's file system.
+
+use std::fs::File;
+use std::path::Path;
+
+use crate::deb::Footprint;
+use crate::error::{IoContext, Result};
+use crate::tool;
+
+const MIB: u64 = 1 << 20;
+const BLOCK_GROUP_BYTES: u64 = 128 * MIB;
+const BYTES_PER_INODE: u64 = 16 << 10;
+const JOURNAL_MIB: u64 = 32;
+
+/// `64bit` and `meta_bg` let a small file system grow without limit, and with no blocks set aside for it.
+const FEATURES: &str = "none,has_journal,ext_attr,dir_index,filetype,meta_bg,extent,64bit,flex_bg,\
+                        sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+
+/// Writes a file system that holds `root`, with room to install packages of this footprint.
+pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<()> {
+    // The packages and their files are on the disk together. The rest is for what maintainer scripts generate.
+    let size_bytes = 2 * footprint.bytes + BYTES_PER_INODE * footprint.files + (JOURNAL_MIB + 64) * MIB;
+    File::create_new(disk)
+        .and_then(|file| file.set_len(size_bytes.next_multiple_of(BLOCK_GROUP_BYTES)))
+        .cannot("create", disk)?;
+    tool::run(
+        tool::command("mke2fs")
+            // The host's defaults may name features that the guest's kernel or tools lack.
+            .env("MKE2FS_CONFIG", "/dev/null")
+            .args(["-q", "-F", "-b", "4096", "-I", "256", "-m", "0", "-O", FEATURES])
+            .args(["-i", &BYTES_PER_INODE.to_string(), "-J", &format!("size={JOURNAL_MIB}")])
+            .args(["-E", "root_owner=0:0,no_copy_xattrs,lazy_journal_init=1", "-d"])
+            .args([root, disk]),
+    )
+    .map(drop)
+}

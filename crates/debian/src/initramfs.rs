@@ -1,0 +1,139 @@
+//! Packs an init program and the kernel modules that it loads.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use cpio::NewcBuilder;
+use elf::ElfBytes;
+use elf::endian::LittleEndian;
+use lzma_rust2::XzReader;
+
+use crate::Kernel;
+use crate::error::{Error, IoContext, Result};
+
+const DIRECTORY: u32 = 0o040_755;
+const PROGRAM: u32 = 0o100_755;
+const DATA: u32 = 0o100_644;
+const CHARACTER_DEVICE: u32 = 0o020_600;
+
+impl Kernel {
+    /// Returns an uncompressed cpio archive of `/init`, `/dev/console`, the `extra` programs and `modules`.
+    ///
+    /// The modules and their dependencies are decompressed to `/modules/NN-name.ko`, so that loading them in name
+    /// order works. Those built into the kernel are left out.
+    pub fn initramfs(&self, init: &[u8], modules: &[&str], extra: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+        let mut order = LoadOrder::new(self)?;
+        for name in modules {
+            order.add(name)?;
+        }
+        pack(init, &order.modules, extra).cannot("pack", Path::new("the initramfs"))
+    }
+}
+
+fn pack(init: &[u8], modules: &[Module], extra: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
+    let mut archive = Cpio::default();
+    archive.add("dev/console", |entry| entry.mode(CHARACTER_DEVICE).rdev_major(5).rdev_minor(1), &[])?;
+    archive.add_directory("modules")?;
+    for (path, content) in [("init", init)].iter().chain(extra) {
+        archive.add(path.trim_start_matches('/'), |entry| entry.mode(PROGRAM), content)?;
+    }
+    let width = modules.len().to_string().len().max(2);
+    for (index, Module { name, elf }) in modules.iter().enumerate() {
+        archive.add(&format!("modules/{index:0width$}-{name}.ko"), |entry| entry.mode(DATA), elf)?;
+    }
+    cpio::newc::trailer(archive.bytes)
+}
+
+#[derive(Default)]
+struct Cpio {
+    bytes: Vec<u8>,
+    directories: HashSet<String>,
+}
+
+impl Cpio {
+    fn add(
+        &mut self,
+        path: &str,
+        describe: fn(NewcBuilder) -> NewcBuilder,
+        content: &[u8],
+    ) -> io::Result<()> {
+        // The kernel silently drops an entry whose folder has not come before it.
+        if let Some((parent, _)) = path.rsplit_once('/') {
+            self.add_directory(parent)?;
+        }
+        let length = u32::try_from(content.len()).map_err(io::Error::other)?;
+        let mut writer = describe(NewcBuilder::new(path)).write(&mut self.bytes, length);
+        writer.write_all(content)?;
+        writer.finish().map(drop)
+    }
+
+    fn add_directory(&mut self, path: &str) -> io::Result<()> {
+        if self.directories.insert(path.to_owned()) {
+            self.add(path, |entry| entry.mode(DIRECTORY), &[])?;
+        }
+        Ok(())
+    }
+}
+
+struct Module {
+    name: String,
+    elf: Vec<u8>,
+}
+
+/// Collects modules, each after those that it depends on.
+struct LoadOrder<'a> {
+    kernel: &'a Kernel,
+    loadable: HashMap<String, PathBuf>,
+    /// Built in, or already collected.
+    present: HashSet<String>,
+    modules: Vec<Module>,
+}
+
+impl<'a> LoadOrder<'a> {
+    fn new(kernel: &'a Kernel) -> Result<Self> {
+        let loadable = read_list(&kernel.modules_dir.join("modules.order"))?;
+        let present = read_list(&kernel.modules_dir.join("modules.builtin"))?.into_keys().collect();
+        Ok(Self { kernel, loadable, present, modules: Vec::new() })
+    }
+
+    fn add(&mut self, name: &str) -> Result<()> {
+        let name = canonical(name);
+        if !self.present.insert(name.clone()) {
+            return Ok(());
+        }
+        let Some(path) = self.loadable.get(&name) else {
+            return Err(Error::UnknownModule { release: self.kernel.release.clone(), name });
+        };
+        let path = self.kernel.modules_dir.join(path).with_added_extension("xz");
+        let compressed = fs::read(&path).cannot("read", &path)?;
+        let mut elf = Vec::new();
+        XzReader::new(compressed.as_slice(), false).read_to_end(&mut elf).cannot("decompress", &path)?;
+        let dependencies = dependencies(&elf).ok_or(Error::KernelLayout("a module lists no dependencies"))?;
+        for dependency in dependencies.split_terminator(',') {
+            self.add(dependency)?;
+        }
+        self.modules.push(Module { name, elf });
+        Ok(())
+    }
+}
+
+/// The kernel treats '-' and '_' in a module's name alike.
+fn canonical(name: &str) -> String {
+    name.replace('-', "_")
+}
+
+/// Reads a list of module paths, by module name.
+fn read_list(path: &Path) -> Result<HashMap<String, PathBuf>> {
+    let list = fs::read_to_string(path).cannot("read", path)?;
+    let entry = |line: &str| Some((canonical(line.rsplit('/').next()?.strip_suffix(".ko")?), line.into()));
+    Ok(list.lines().filter_map(entry).collect())
+}
+
+/// The comma-separated names of the modules that this one needs.
+fn dependencies(module: &[u8]) -> Option<&str> {
+    let elf = ElfBytes::<LittleEndian>::minimal_parse(module).ok()?;
+    let (fields, _) = elf.section_data(&elf.section_header_by_name(".modinfo").ok()??).ok()?;
+    str::from_utf8(fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"depends="))?).ok()
+}
