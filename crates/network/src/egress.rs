@@ -1,0 +1,124 @@
+//! The one way out of a VM: gathers the facts that the policy needs, applies it, and dials.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+
+use crate::name::HostName;
+use crate::policy::{DenialLog, Policy};
+
+const MAX_REMEMBERED_ANSWERS: usize = 4096;
+const HOST_ADDRESSES_LIFETIME: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The guest's own keep-alive probes end at the gateway, so the host has to notice a dead server.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+
+/// An allowed connection that is being opened.
+pub(crate) type Dial = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>;
+
+pub(crate) struct Egress {
+    policy: Policy,
+    denials: DenialLog,
+    /// What the host's resolver told this VM, latest first. Entries outlive their time to live, because
+    /// many programs keep an address for as long as they run.
+    answers: VecDeque<(Ipv4Addr, HostName)>,
+    host_addresses: Vec<Ipv4Addr>,
+    host_addresses_read_at: Option<Instant>,
+}
+
+impl Egress {
+    pub(crate) fn new(policy: Policy, denials: DenialLog) -> Self {
+        Self {
+            policy,
+            denials,
+            answers: VecDeque::new(),
+            host_addresses: Vec::new(),
+            host_addresses_read_at: None,
+        }
+    }
+
+    /// Whether `name` may go to the host's resolver. Records the denial if not.
+    pub(crate) fn admit_lookup(&self, name: &HostName) -> bool {
+        self.policy.check_lookup(name).map_err(|denial| self.denials.record(denial)).is_ok()
+    }
+
+    pub(crate) fn remember_answer(&mut self, name: &HostName, addresses: &[Ipv4Addr]) {
+        self.answers.retain(|(address, known)| !(addresses.contains(address) && known == name));
+        for &address in addresses {
+            self.answers.push_front((address, name.clone()));
+        }
+        self.answers.truncate(MAX_REMEMBERED_ANSWERS);
+    }
+
+    /// The names that were answered with `address`, latest first.
+    pub(crate) fn names_of(&self, address: Ipv4Addr) -> Vec<&HostName> {
+        self.answers.iter().filter(|(known, _)| *known == address).map(|(_, name)| name).collect()
+    }
+
+    /// Connects to `destination` if the policy allows it. Records the denial if not.
+    pub(crate) fn dial(&mut self, destination: SocketAddrV4) -> Option<Dial> {
+        if let Err(error) = self.refresh_host_addresses() {
+            tracing::warn!(%destination, %error, "refusing a connection: cannot list the host's addresses");
+            return None;
+        }
+        match self.policy.check_connection(
+            destination,
+            &self.names_of(*destination.ip()),
+            &self.host_addresses,
+        ) {
+            Ok(address) => Some(Box::pin(connect(address))),
+            Err(denial) => {
+                self.denials.record(denial);
+                None
+            }
+        }
+    }
+
+    fn refresh_host_addresses(&mut self) -> io::Result<()> {
+        if self.host_addresses_read_at.is_none_or(|read_at| read_at.elapsed() > HOST_ADDRESSES_LIFETIME) {
+            self.host_addresses = nix::ifaddrs::getifaddrs()?
+                .filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()))
+                .collect();
+            self.host_addresses_read_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+}
+
+async fn connect(address: SocketAddrV4) -> io::Result<TcpStream> {
+    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    // The guest's kernel has already chosen when to send.
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_IDLE))?;
+    Ok(stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_seen_longest_ago_is_forgotten_first() {
+        let mut egress = Egress::new(Policy::default(), DenialLog::default());
+        let name = HostName::parse("mirror.test").unwrap();
+        let address = |index: usize| Ipv4Addr::from_bits(u32::try_from(index).unwrap());
+        for index in (0..MAX_REMEMBERED_ANSWERS).chain([0, MAX_REMEMBERED_ANSWERS]) {
+            egress.remember_answer(&name, &[address(index)]);
+        }
+        assert_eq!(egress.names_of(address(0)), [&name]);
+        assert!(egress.names_of(address(1)).is_empty());
+        assert_eq!(egress.names_of(address(2)), [&name]);
+    }
+
+    #[test]
+    fn the_hosts_addresses_come_from_its_interfaces() {
+        let mut egress = Egress::new(Policy::default(), DenialLog::default());
+        egress.refresh_host_addresses().unwrap();
+        assert!(egress.host_addresses.contains(&Ipv4Addr::LOCALHOST));
+    }
+}
