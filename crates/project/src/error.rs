@@ -1,0 +1,48 @@
+//! What can go wrong while reading a project.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{RecipeError, Source};
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to read a project. No message holds a URL's credentials.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum Error {
+    #[error(transparent)]
+    Recipe(#[from] RecipeError),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot send the project's files: {0}")]
+    Send(io::Error),
+    #[error("cannot run git: {0}; install the package git")]
+    NoGit(io::Error),
+    #[error("git {subcommand} failed: {message}")]
+    Git { subcommand: &'static str, message: String },
+    #[error("{} is not a folder; give the folder of a git repository, or its URL", .0.display())]
+    NotAFolder(PathBuf),
+    #[error("{0} is not a git URL; use https://, http://, ssh://, git://, file:// or USER@HOST:PATH")]
+    UnsupportedUrl(Source),
+    #[error("{0} is not in a git repository; run `git init && git add . && git commit` there")]
+    NotARepository(Source),
+    #[error("{0} has no committed files, and images hold commits only; run `git add . && git commit` there")]
+    NothingCommitted(Source),
+    #[error("{repository} has no branch, tag or commit named {reference:?}")]
+    UnknownReference { repository: Source, reference: String },
+    #[error("cannot fetch {repository}; check the URL, and that git reaches it without a prompt:\n{message}")]
+    Fetch { repository: Source, message: String },
+}
+
+/// Names the file and the action in an I/O error.
+pub(crate) trait IoContext<T> {
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause })
+    }
+}

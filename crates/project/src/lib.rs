@@ -1,0 +1,20 @@
+//! What a repository asks for, its [`Recipe`], and what it holds, a [`Repository`] at one commit.
+//!
+//! Repositories are read by running `git`. A user's checkout is never written to.
+
+#![forbid(unsafe_code)]
+
+mod detect;
+mod error;
+mod git;
+mod recipe;
+mod repository;
+mod source;
+
+pub use error::{Error, Result};
+pub use recipe::{
+    BaseSection, BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError, RecipeText,
+    Service,
+};
+pub use repository::{Changes, NewHead, Repository};
+pub use source::Source;

@@ -1,0 +1,159 @@
+//! The recipe, `rewarm.toml`, as checked and complete values.
+
+mod document;
+mod sections;
+mod services;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rewarm_network::HostPattern;
+
+/// The size of the largest recipe.
+pub(crate) const MAX_RECIPE_BYTES: u64 = 1 << 20;
+
+/// How to build a repository's image. `docs/recipe.md` describes each key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recipe {
+    /// The system that the build starts from.
+    pub base: BaseSection,
+    /// The VM's size.
+    pub machine: MachineSection,
+    /// Literal values, for every command.
+    pub env: BTreeMap<String, String>,
+    /// The build's steps.
+    pub build: BuildSection,
+    /// Commands for a VM's life after the build.
+    pub hooks: HooksSection,
+    /// In the order to start them.
+    pub services: Vec<Service>,
+    /// What the VM may reach.
+    pub network: NetworkSection,
+    /// Commands by name, which must pass before an agent's work is pushed.
+    pub checks: BTreeMap<String, String>,
+}
+
+/// `[base]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BaseSection {
+    /// The Debian release.
+    pub debian: String,
+    /// Debian packages to install.
+    pub packages: Vec<String>,
+}
+
+/// `[machine]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MachineSection {
+    /// From 1 to 64.
+    pub cpus: u8,
+    /// In bytes, a multiple of 2 MiB.
+    pub memory: u64,
+    /// In bytes, a multiple of 1 MiB.
+    pub disk: u64,
+    /// Who runs commands, in place of root.
+    pub user: Option<String>,
+}
+
+/// `[build]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BuildSection {
+    /// Run once per clean build.
+    pub setup: Vec<String>,
+    /// Run after every checkout.
+    pub update: Vec<String>,
+    /// Run after every checkout, once the services are ready.
+    pub migrate: Vec<String>,
+    /// Run just before the snapshot.
+    pub warm: Vec<String>,
+    /// Files and folders of the project, a change to which runs `setup` again.
+    pub inputs: Vec<String>,
+    /// How long the build may take.
+    pub timeout: Duration,
+}
+
+/// `[hooks]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HooksSection {
+    /// Run in every restored VM.
+    pub restore: Vec<String>,
+}
+
+/// `[services.NAME]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    /// Safe as a file name.
+    pub name: String,
+    /// Runs the service in the foreground.
+    pub run: String,
+    /// Succeeds once the service is ready.
+    pub ready: Option<String>,
+    /// How long `ready` may keep failing.
+    pub ready_timeout: Duration,
+    /// Whether it restarts when the code changes.
+    pub restart_on_sync: bool,
+    /// Services that start before it.
+    pub after: Vec<String>,
+    /// Who runs it, in place of the machine's user.
+    pub user: Option<String>,
+    /// Added to the recipe's `env`.
+    pub env: BTreeMap<String, String>,
+}
+
+/// `[network]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NetworkSection {
+    /// Narrows the daemon's policy to these hosts. `None` leaves it as it is.
+    pub allow: Option<Vec<HostPattern>>,
+}
+
+/// A recipe, with the text that it was read from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecipeText {
+    /// TOML, with no byte-order mark or CRLF.
+    pub text: String,
+    /// A file name, or a phrase such as "detected Python project".
+    pub origin: String,
+    /// What the text says.
+    pub recipe: Recipe,
+}
+
+/// Why a recipe was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum RecipeError {
+    #[error("{file} is larger than 1 MiB, the limit for a recipe; move long commands into scripts")]
+    TooLarge { file: String },
+    #[error("{file} is not UTF-8 text; save it as UTF-8")]
+    Encoding { file: String },
+    #[error("{file}:{line}: this is not valid TOML: {problem}")]
+    Syntax { file: String, line: usize, problem: String },
+    #[error("{file}:{line}: unknown key `{key}`; did you mean `{nearest}`?")]
+    UnknownKey { file: String, line: usize, key: String, nearest: &'static str },
+    #[error("{file}:{line}: `{key}` belongs under [{section}]")]
+    MisplacedKey { file: String, line: usize, key: String, section: &'static str },
+    #[error("{file}:{line}: `{key}` {problem}")]
+    Value { file: String, line: usize, key: String, problem: String },
+}
+
+impl Recipe {
+    /// Reads a recipe. `file` is what errors call it.
+    pub fn parse(text: &str, file: &str) -> Result<Self, RecipeError> {
+        RecipeText::new(text.as_bytes(), file.to_owned()).map(|parsed| parsed.recipe)
+    }
+}
+
+impl RecipeText {
+    pub(crate) fn new(bytes: &[u8], origin: String) -> Result<Self, RecipeError> {
+        if bytes.len() as u64 > MAX_RECIPE_BYTES {
+            return Err(RecipeError::TooLarge { file: origin });
+        }
+        let Ok(text) = str::from_utf8(bytes) else {
+            return Err(RecipeError::Encoding { file: origin });
+        };
+        // A shell would take the CR in a multi-line command for part of a word.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let recipe = sections::read(&document::Document::parse(&text, &origin)?)?;
+        Ok(Self { text, origin, recipe })
+    }
+}

@@ -1,0 +1,131 @@
+//! Keeps a bare mirror of each URL. A mirror has no remote, so it never records a URL or a credential.
+
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+
+use super::{Repository, branch_of, resolve};
+use crate::Source;
+use crate::error::{Error, IoContext, Result};
+use crate::git::{self, Git};
+use crate::source::public_url;
+
+const SETTINGS: [&str; 5] = [
+    // Housekeeping ends before the lock is released.
+    "gc.autoDetach=false",
+    "maintenance.autoDetach=false",
+    // A stalled server is given up on.
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
+    "core.logAllRefUpdates=false",
+];
+
+pub(super) fn open(url: &str, reference: Option<&str>, mirrors_dir: &Path) -> Result<Repository> {
+    let public = public_url(url);
+    let source = Source::Url(public.clone());
+    let mirrors_dir = path::absolute(mirrors_dir).cannot("resolve", mirrors_dir)?;
+    fs::create_dir_all(&mirrors_dir).cannot("create", &mirrors_dir)?;
+    let name = format!("{}-{}.git", source.default_name(), &blake3::hash(public.as_bytes()).to_hex()[..16]);
+    let mirror = Mirror { url, public, dir: mirrors_dir.join(name) };
+
+    let lock_path = mirror.dir.with_added_extension("lock");
+    let lock = File::create(&lock_path).cannot("create", &lock_path)?;
+    lock.lock().cannot("lock", &lock_path)?;
+    let head = mirror.remote_head(&mirrors_dir)?;
+    let Some(reference) = reference.filter(|name| *name != "HEAD").or(head.name.as_deref()) else {
+        return Err(Error::NothingCommitted(source));
+    };
+    mirror.create(head.id.as_deref().unwrap_or_default())?;
+    mirror.fetch(&["--prune"], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])?;
+    let resolved = match resolve(&mirror.dir, reference)? {
+        None => mirror.fetch_other(reference)?,
+        resolved => resolved,
+    };
+    let Some((commit, branch)) = resolved else {
+        return Err(Error::UnknownReference { repository: source, reference: reference.to_owned() });
+    };
+    Ok(Repository {
+        source,
+        dir: mirror.dir,
+        prefix: PathBuf::new(),
+        commit,
+        branch,
+        follows_working_tree: false,
+    })
+}
+
+/// A remote's `HEAD`. One that is empty, or whose default branch is gone, has neither field.
+struct Head {
+    id: Option<String>,
+    /// The default branch, or else the id.
+    name: Option<String>,
+}
+
+struct Mirror<'a> {
+    url: &'a str,
+    public: String,
+    dir: PathBuf,
+}
+
+impl Mirror<'_> {
+    fn contact(
+        &self,
+        dir: &Path,
+        subcommand: &'static str,
+        options: &[&str],
+        names: &[&str],
+    ) -> Result<Vec<u8>> {
+        let mut settings = SETTINGS.to_vec();
+        if self.url != self.public {
+            // git would hand the URL's credentials to the user's helper, to be stored.
+            settings.push("credential.helper=");
+        }
+        let git = Git::with_settings(dir, &settings, subcommand).args(options).args(["--", self.url]);
+        git.args(names).run().map_err(|error| match error {
+            Error::Git { message, .. } => Error::Fetch {
+                repository: Source::Url(self.public.clone()),
+                // git repeats parts of the URL, with a token where the user name goes.
+                message: message.split(' ').map(public_url).collect::<Vec<_>>().join(" "),
+            },
+            error => error,
+        })
+    }
+
+    fn remote_head(&self, dir: &Path) -> Result<Head> {
+        let output = self.contact(dir, "ls-remote", &["--symref"], &["HEAD"])?;
+        let output = String::from_utf8_lossy(&output);
+        let targets = || output.lines().filter_map(|line| line.strip_suffix("\tHEAD"));
+        let id = targets().find(|target| git::is_object_id(target));
+        let branch = targets()
+            .find_map(|target| target.strip_prefix("ref: "))
+            .filter(|name| branch_of(name).is_some());
+        Ok(Head { id: id.map(str::to_owned), name: id.map(|id| branch.unwrap_or(id).to_owned()) })
+    }
+
+    /// Makes the mirror unless it exists. It appears whole, since git would look above a half-made one.
+    fn create(&self, sample_id: &str) -> Result<()> {
+        if self.dir.exists() {
+            return Ok(());
+        }
+        let staging = self.dir.with_added_extension("staging");
+        fs::create_dir_all(&staging).cannot("create", &staging)?;
+        let options = ["--quiet", "--bare", "--template=", git::object_format_option(sample_id)];
+        Git::new(&staging, "init").unconfigured().args(options).run()?;
+        fs::rename(&staging, &self.dir).cannot("create", &self.dir)
+    }
+
+    fn fetch(&self, options: &[&str], refspecs: &[&str]) -> Result<()> {
+        let options =
+            [&["--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow"], options].concat();
+        self.contact(&self.dir, "fetch", &options, refspecs).map(drop)
+    }
+
+    /// Fetches what no branch or tag leads to, such as a pull request. The server has just answered, so a refusal
+    /// means that it has no such reference.
+    fn fetch_other(&self, reference: &str) -> Result<Option<(String, Option<String>)>> {
+        let local = format!("refs/requested/{}", blake3::hash(reference.as_bytes()));
+        match self.fetch(&[], &[&format!("+{reference}:{local}")]) {
+            Err(Error::Fetch { .. }) => Ok(None),
+            fetched => fetched.and_then(|()| resolve(&self.dir, &local)),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A source at one commit.
+
+mod archive;
+mod changes;
+mod checkout;
+mod mirror;
+mod tree;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, IoContext, Result};
+use crate::git::{self, Git};
+use crate::recipe::MAX_RECIPE_BYTES;
+use crate::{RecipeText, Source, detect};
+pub use changes::{Changes, NewHead};
+pub(crate) use tree::Tree;
+
+const RECIPE_FILE: &str = "rewarm.toml";
+
+/// A source at one commit.
+#[derive(Clone, Debug)]
+pub struct Repository {
+    /// Without credentials.
+    source: Source,
+    /// Where git runs: the project's folder, or a bare repository.
+    dir: PathBuf,
+    /// The project's folder from the repository's root, and empty if they are the same.
+    prefix: PathBuf,
+    commit: String,
+    branch: Option<String>,
+    /// Whether uncommitted files count.
+    follows_working_tree: bool,
+}
+
+impl Repository {
+    /// Resolves `reference`, by default `HEAD`. A URL is first fetched into a mirror under `mirrors_dir`.
+    ///
+    /// Only a path with no reference follows the working tree.
+    pub fn open(source: &Source, reference: Option<&str>, mirrors_dir: &Path) -> Result<Self> {
+        let public = source.without_credentials();
+        let is_unsafe =
+            |name: &&str| name.is_empty() || name.starts_with(['-', '+', '^']) || name.contains([':', '*']);
+        if let Some(reference) = reference.filter(is_unsafe) {
+            return Err(Error::UnknownReference { repository: public, reference: reference.to_owned() });
+        }
+        match source {
+            Source::Url(url) => mirror::open(url, reference, mirrors_dir),
+            Source::Path(path) => Self::open_path(path, reference),
+        }
+    }
+
+    fn open_path(path: &Path, reference: Option<&str>) -> Result<Self> {
+        let source = Source::Path(path.to_owned());
+        // One process answers everything. The prefix is last because it may hold a newline.
+        let questions: &[_] = match reference {
+            None => {
+                &["--is-inside-work-tree", "HEAD^{commit}", "--symbolic-full-name", "HEAD", "--show-prefix"]
+            }
+            Some(_) => &["--is-inside-work-tree", "--show-prefix"],
+        };
+        let output = Git::new(path, "rev-parse").args(questions).attempt()?;
+        if !output.status.success() && !output.stdout.is_empty() {
+            return Err(Error::NothingCommitted(source));
+        }
+        if !output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("not a git repository")
+        {
+            return Err(Error::NotARepository(source));
+        }
+        let output = git::check("rev-parse", output)?;
+        let line_count = if reference.is_none() { 4 } else { 2 };
+        let mut lines = output.splitn(line_count, |byte| *byte == b'\n');
+        let mut line = || String::from_utf8_lossy(lines.next().unwrap_or_default());
+        let has_working_tree = line() == "true";
+        let (commit, branch) = match reference {
+            None => (line().into_owned(), branch_of(&line())),
+            Some(reference) => resolve(path, reference)?.ok_or_else(|| Error::UnknownReference {
+                repository: source.clone(),
+                reference: reference.to_owned(),
+            })?,
+        };
+        let prefix = lines.next().and_then(|line| line.strip_suffix(b"/\n")).unwrap_or_default();
+        Ok(Self {
+            source,
+            dir: path.to_owned(),
+            prefix: OsStr::from_bytes(prefix).into(),
+            commit,
+            branch,
+            follows_working_tree: has_working_tree && reference.is_none(),
+        })
+    }
+
+    /// The commit's full id.
+    pub fn commit(&self) -> &str {
+        &self.commit
+    }
+
+    fn is_subfolder(&self) -> bool {
+        !self.prefix.as_os_str().is_empty()
+    }
+
+    /// The `explicit` file, else the project's `rewarm.toml`, else a recipe made for its committed files.
+    pub fn recipe(&self, explicit: Option<&Path>) -> Result<RecipeText> {
+        if let Some(path) = explicit {
+            return read_recipe(path, path.display().to_string());
+        }
+        let path = self.dir.join(RECIPE_FILE);
+        if self.follows_working_tree && path.symlink_metadata().is_ok() {
+            return read_recipe(&path, RECIPE_FILE.to_owned());
+        }
+        let mut tree = Tree::new(self)?;
+        if !self.follows_working_tree
+            && let Some(bytes) = tree.read(RECIPE_FILE, MAX_RECIPE_BYTES + 1)?
+        {
+            return Ok(RecipeText::new(&bytes, RECIPE_FILE.to_owned())?);
+        }
+        detect::recipe(&mut tree)
+    }
+
+    /// A digest of the names, modes and contents of these files and folders at the commit.
+    pub fn inputs_digest(&self, inputs: &[String]) -> Result<String> {
+        let listing = if inputs.is_empty() {
+            Vec::new()
+        } else {
+            Git::new(&self.dir, "ls-tree").args(["-r", "-z", &self.commit, "--"]).args(inputs).run()?
+        };
+        Ok(blake3::hash(&listing).to_string())
+    }
+}
+
+fn read_recipe(path: &Path, origin: String) -> Result<RecipeText> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_RECIPE_BYTES + 1).read_to_end(&mut bytes))
+        .cannot("read the recipe", path)?;
+    Ok(RecipeText::new(&bytes, origin)?)
+}
+
+/// The commit that `reference` names, with the branch if it is one.
+fn resolve(dir: &Path, reference: &str) -> Result<Option<(String, Option<String>)>> {
+    let ask = |arguments: &[&str]| -> Result<String> {
+        let output = Git::new(dir, "rev-parse").args(["--verify", "--quiet"]).args(arguments).attempt()?;
+        Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+    };
+    let commit = ask(&[&format!("{reference}^{{commit}}")])?;
+    if !git::is_object_id(&commit) {
+        return Ok(None);
+    }
+    Ok(Some((commit, branch_of(&ask(&["--symbolic-full-name", reference])?))))
+}
+
+fn branch_of(full_name: &str) -> Option<String> {
+    full_name.strip_prefix("refs/heads/").map(str::to_owned)
+}

@@ -1,0 +1,96 @@
+//! Where a repository is.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, IoContext, Result};
+
+const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
+const MAX_NAME_CHARS: usize = 56;
+
+/// Where a repository is. Neither `Display` nor `Debug` shows credentials, but serializing keeps them.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The canonical path of a repository, or of a folder inside one.
+    Path(PathBuf),
+    /// A git URL.
+    Url(String),
+}
+
+impl Source {
+    /// Reads a path, which starts with `.` or `/`, or a git URL. Anything else is a name, and gives `None`.
+    pub fn parse(repo: &str, cwd: &Path) -> Result<Option<Self>> {
+        if repo.starts_with(['.', '/']) {
+            let path = cwd.join(repo).canonicalize().cannot("find", Path::new(repo))?;
+            return if path.is_dir() { Ok(Some(Self::Path(path))) } else { Err(Error::NotAFolder(path)) };
+        }
+        let supported = match repo.split_once(':') {
+            Some((scheme, rest)) if rest.starts_with("//") => SCHEMES.contains(&scheme),
+            // `HELPER::ADDRESS` would have git run a program.
+            Some((host, path)) if !host.contains('/') => {
+                !host.is_empty() && !host.starts_with('-') && !path.is_empty() && !path.starts_with(':')
+            }
+            _ => return Ok(None),
+        };
+        let source = Self::Url(repo.to_owned());
+        if supported { Ok(Some(source)) } else { Err(Error::UnsupportedUrl(source.without_credentials())) }
+    }
+
+    /// An image name made from the last part of the path, which matches `[a-z0-9][a-z0-9._-]{0,55}`.
+    pub fn default_name(&self) -> String {
+        let text = self.to_string().to_ascii_lowercase();
+        let text = text.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+        let is_separator = |c| c == '/' || (c == ':' && matches!(self, Self::Url(_)));
+        let name: String = text
+            .rsplit(is_separator)
+            .next()
+            .unwrap_or_default()
+            .trim_matches(|c: char| !c.is_ascii_alphanumeric())
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' })
+            .take(MAX_NAME_CHARS)
+            .collect();
+        if name.is_empty() { "project".to_owned() } else { name }
+    }
+
+    /// The same source, fit to be stored. An ssh URL keeps its user name, which is part of the address.
+    pub fn without_credentials(&self) -> Self {
+        match self {
+            Self::Path(_) => self.clone(),
+            Self::Url(url) => Self::Url(public_url(url)),
+        }
+    }
+}
+
+pub(crate) fn public_url(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
+    let authority = rest.split('/').next().unwrap_or_default();
+    let Some((user_and_password, _)) = authority.rsplit_once('@') else {
+        return url.to_owned();
+    };
+    let address = &rest[user_and_password.len() + 1..];
+    match user_and_password.split(':').next() {
+        Some(user) if scheme == "ssh" => format!("{scheme}://{user}@{address}"),
+        _ => format!("{scheme}://{address}"),
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => write!(formatter, "{}", path.display()),
+            Self::Url(url) => formatter.write_str(&public_url(url)),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Source({self})")
+    }
+}

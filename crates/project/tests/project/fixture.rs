@@ -1,0 +1,140 @@
+//! A repository to change, and a stand-in for the guest that receives it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rewarm_project::{Changes, Repository, Source};
+use tempfile::TempDir;
+
+pub(crate) struct Fixture {
+    pub(crate) scratch: TempDir,
+    pub(crate) dir: PathBuf,
+}
+
+impl Fixture {
+    pub(crate) fn empty() -> Self {
+        let scratch = TempDir::new().unwrap();
+        let dir = scratch.path().canonicalize().unwrap().join("my project");
+        fs::create_dir(&dir).unwrap();
+        git(&dir, &["init", "--initial-branch=trunk"]);
+        Self { scratch, dir }
+    }
+
+    pub(crate) fn with(files: &[(&str, &str)]) -> Self {
+        let fixture = Self::empty();
+        for (name, content) in files {
+            fixture.write(name, content);
+        }
+        fixture.commit();
+        fixture
+    }
+
+    pub(crate) fn write(&self, name: impl AsRef<Path>, content: &str) {
+        let path = self.dir.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub(crate) fn git(&self, arguments: &[&str]) -> String {
+        git(&self.dir, arguments)
+    }
+
+    pub(crate) fn commit(&self) -> String {
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--allow-empty", "--message=Change"]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    pub(crate) fn path(&self) -> Source {
+        Source::Path(self.dir.clone())
+    }
+
+    pub(crate) fn url(&self) -> Source {
+        Source::Url(format!("file://{}", self.dir.display()))
+    }
+
+    pub(crate) fn try_open(
+        &self,
+        source: &Source,
+        reference: Option<&str>,
+    ) -> rewarm_project::Result<Repository> {
+        Repository::open(source, reference, &self.scratch.path().join("mirrors"))
+    }
+
+    pub(crate) fn open(&self, source: &Source) -> Repository {
+        self.try_open(source, None).unwrap()
+    }
+}
+
+pub(crate) fn git(dir: &Path, arguments: &[&str]) -> String {
+    let output = Command::new("git")
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("GIT_CONFIG_NOSYSTEM", "1")
+        .current_dir(dir)
+        .args(["-c", "user.name=Test", "-c", "user.email=test@example.com"])
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+}
+
+pub(crate) struct Guest {
+    pub(crate) dir: TempDir,
+    pub(crate) commit: String,
+}
+
+impl Guest {
+    pub(crate) fn new(repository: &Repository) -> Self {
+        let mut stream = Vec::new();
+        repository.write_checkout(&mut stream).unwrap();
+        let dir = TempDir::new().unwrap();
+        tar::Archive::new(stream.as_slice()).unpack(&dir).unwrap();
+        Self { dir, commit: repository.commit().to_owned() }
+    }
+
+    pub(crate) fn sync(&self, repository: &Repository) -> Changes {
+        let changes = repository.changes_since(&self.commit).unwrap().unwrap();
+        for path in &changes.removed {
+            let path = self.dir.path().join(path);
+            fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+        }
+        let mut stream = Vec::new();
+        changes.write_tar(&mut stream).unwrap();
+        tar::Archive::new(stream.as_slice()).unpack(&self.dir).unwrap();
+        if let Some(head) = &changes.head {
+            let pack = ".git/objects/pack/new.pack";
+            changes.write_pack(&mut fs::File::create(self.dir.path().join(pack)).unwrap()).unwrap();
+            self.git(&["index-pack", pack]);
+            self.git(&["reset", "--quiet", &head.commit]);
+        }
+        changes
+    }
+
+    pub(crate) fn git(&self, arguments: &[&str]) -> String {
+        git(self.dir.path(), arguments)
+    }
+
+    pub(crate) fn files(&self) -> BTreeMap<PathBuf, String> {
+        files(self.dir.path())
+    }
+}
+
+/// Describes each file and link outside `.git`.
+pub(crate) fn files(dir: &Path) -> BTreeMap<PathBuf, String> {
+    let entries = walkdir::WalkDir::new(dir).into_iter().filter_entry(|entry| entry.file_name() != ".git");
+    let describe = |entry: walkdir::DirEntry| {
+        let description = if entry.path_is_symlink() {
+            format!("link to {:?}", fs::read_link(entry.path()).unwrap())
+        } else {
+            let kind = if entry.metadata().unwrap().mode() & 0o100 == 0 { "file" } else { "program" };
+            format!("{kind} {}", fs::read_to_string(entry.path()).unwrap())
+        };
+        (entry.path().strip_prefix(dir).unwrap().to_owned(), description)
+    };
+    entries.map(Result::unwrap).filter(|entry| !entry.file_type().is_dir()).map(describe).collect()
+}
