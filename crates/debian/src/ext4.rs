@@ -31,6 +31,10 @@ pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<(
             .args(["-i", &BYTES_PER_INODE.to_string(), "-J", &format!("size={JOURNAL_MIB}")])
             .args(["-E", "root_owner=0:0,no_copy_xattrs,lazy_journal_init=1", "-d"])
             .args([root, disk]),
-    )
-    .map(drop)
+    )?;
+    // These are covered by mounts before the installer could give them to root, and debugfs creates as root.
+    for mount_point in ["dev", "proc", "run", "sys"] {
+        tool::run(tool::command("debugfs").args(["-w", "-R", &format!("mkdir {mount_point}")]).arg(disk))?;
+    }
+    Ok(())
 }

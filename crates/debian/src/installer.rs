@@ -20,7 +20,7 @@ const ESSENTIAL: &str = "?or(?essential,?exact-name(usr-is-merged))";
 const MERGED: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 
 /// dpkg keeps the owner and mode of a folder that exists. In these, essential packages have only root's.
-const EXTRACTED: [&str; 6] = ["bin", "etc", "lib", "lib64", "sbin", "usr"];
+const EXTRACTED: [&str; 7] = ["bin", "etc", "lib", "lib64", "sbin", "usr", "var/cache"];
 
 const FILES: [(&str, u32, &str); 5] = [
     (".installer/install.sh", 0o644, include_str!("../files/install.sh")),
@@ -32,7 +32,7 @@ const FILES: [(&str, u32, &str); 5] = [
 
 /// Fills `root` with an installer of the essential set and `packages`.
 pub(crate) fn stage(apt: &Apt, packages: &[&str], root: &Path) -> Result<Footprint> {
-    for folder in ["dev", "proc", "run", "sys", "tmp"] {
+    for folder in ["tmp", "var/cache"] {
         create_folder(&root.join(folder))?;
     }
     for folder in MERGED {

@@ -28,9 +28,10 @@ const MODULES: [&str; 4] = ["virtio_blk", "virtio_net", "overlay", "kvm_amd"];
 const SCRATCH_BYTES: u64 = 64 << 30;
 const REPORTED_LINES: usize = 40;
 
-/// Mitigations and hardening cost an emulated CPU much, and the lab guards nothing.
+/// Mitigations and hardening cost an emulated CPU much, and the lab guards nothing. Random addresses cost
+/// the most, because the emulator translates a program anew for each address that it is loaded at.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check mitigations=off \
-                                init_on_alloc=0 audit=0 cryptomgr.notests";
+                                init_on_alloc=0 norandmaps audit=0 cryptomgr.notests";
 
 /// A running lab. It stops when this is dropped, or when this process dies.
 pub(super) struct Machine {
