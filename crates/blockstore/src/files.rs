@@ -1,0 +1,54 @@
+//! Durable publication and exclusive ownership of files.
+
+use std::fs::{File, TryLockError};
+use std::io::Write;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Context, Error, Result};
+
+/// Replaces `path` with `bytes`, durably: after a crash it holds either its old contents or all of the new.
+/// The file gets mode 0600, and its directory must exist.
+pub fn publish_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let dir = parent(path);
+    let mut file = NamedTempFile::new_in(dir).context("create", path)?;
+    file.as_file_mut().write_all(bytes).context("write", path)?;
+    sync_and_rename(file, path)?;
+    sync_dir(dir)
+}
+
+/// The first half of publishing. The name is durable once the caller has synced the directory.
+pub(crate) fn sync_and_rename(file: NamedTempFile, path: &Path) -> Result<()> {
+    file.as_file().sync_all().context("sync", path)?;
+    file.persist(path).map(drop).context("publish", path)
+}
+
+pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
+    File::open(dir).and_then(|dir| dir.sync_all()).context("sync", dir)
+}
+
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A file under an exclusive `flock`.
+pub(crate) struct Locked(pub File);
+
+impl Locked {
+    /// Locks `file` on behalf of the `format` at `path`, or fails at once.
+    pub(crate) fn new(file: File, format: &'static str, path: &Path) -> Result<Self> {
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::InUse { format, path: path.to_owned() }),
+            Err(TryLockError::Error(cause)) => Err(cause).context("lock", path),
+        }
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // Closing is not enough: a child between fork and exec shares the descriptor, and so the lock.
+        let _ = self.0.unlock();
+    }
+}

@@ -1,0 +1,154 @@
+//! An overlay's data: sparse files that hold each byte at its offset on the disk.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use super::log::FORMAT;
+use crate::error::{Context, Result};
+use crate::files::sync_dir;
+use crate::format::narrow;
+use crate::ranges::BlockSet;
+use crate::sync::lock;
+use crate::{BLOCK_BYTES, sparse};
+
+/// ext4 cannot hold a file of a full 16 TiB, so the data is split.
+const SEGMENT_BYTES: u64 = 1 << 40;
+
+struct Segment {
+    path: PathBuf,
+    len: u64,
+    /// Created by the first write.
+    file: OnceLock<File>,
+    is_dirty: AtomicBool,
+}
+
+pub(crate) struct Data {
+    dir: PathBuf,
+    segments: Vec<Segment>,
+    /// Whether the directory has entries to sync. Held while a segment is created.
+    has_new_files: Mutex<bool>,
+}
+
+impl Data {
+    pub(super) fn new(dir: &Path, disk_len: u64) -> Self {
+        let len = disk_len.next_multiple_of(BLOCK_BYTES);
+        let segments = (0..len.div_ceil(SEGMENT_BYTES)).map(|index| Segment {
+            path: dir.join(format!("data.{index}")),
+            len: SEGMENT_BYTES.min(len - index * SEGMENT_BYTES),
+            file: OnceLock::new(),
+            is_dirty: AtomicBool::new(false),
+        });
+        Self { dir: dir.to_owned(), segments: segments.collect(), has_new_files: Mutex::new(true) }
+    }
+
+    /// Opens the segments that hold `claimed` blocks. What any other holds was never flushed.
+    pub(crate) fn open(dir: &Path, disk_len: u64, claimed: &BlockSet, writable: bool) -> Result<Self> {
+        let mut data = Self::new(dir, disk_len);
+        for (segment, start) in data.segments.iter_mut().zip(segment_starts()) {
+            if claimed.within(crate::blocks_touching(start..start + segment.len)).next().is_none() {
+                continue;
+            }
+            let path = &segment.path;
+            let file = File::options().read(true).write(writable).open(path).context("open", path)?;
+            let len = file.metadata().context("inspect", path)?.len();
+            if len < segment.len {
+                return Err(FORMAT.damaged(path, len, "the file is truncated"));
+            }
+            segment.file = file.into();
+            // The last writer may have ended without a flush.
+            segment.is_dirty = true.into();
+        }
+        Ok(data)
+    }
+
+    pub(crate) fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
+        for (segment, within, part) in self.pieces(offset, buf.len() as u64) {
+            match segment.file.get() {
+                Some(file) => FORMAT.read_exact(file, &segment.path, &mut buf[part], within.start)?,
+                None => buf[part].fill(0),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_at(&self, buf: &[u8], offset: u64) -> Result<()> {
+        self.pieces(offset, buf.len() as u64).try_for_each(|(segment, within, part)| {
+            self.change(segment, |file| file.write_all_at(&buf[part], within.start))
+        })
+    }
+
+    pub(super) fn punch(&self, offset: u64, len: u64) -> Result<()> {
+        self.pieces(offset, len)
+            .try_for_each(|(segment, within, _)| self.change(segment, |file| sparse::punch(file, within)))
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        for segment in &self.segments {
+            if let Some(file) = segment.file.get()
+                && segment.is_dirty.swap(false, Ordering::SeqCst)
+            {
+                file.sync_data().context("sync", &segment.path)?;
+            }
+        }
+        if std::mem::take(&mut *lock(&self.has_new_files)) {
+            sync_dir(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    /// Those of the `claimed` blocks that are not holes.
+    #[cfg(feature = "index")]
+    pub(crate) fn allocated(&self, claimed: &BlockSet) -> Result<BlockSet> {
+        let mut allocated = BlockSet::default();
+        for (segment, start) in self.segments.iter().zip(segment_starts()) {
+            let Some(file) = segment.file.get() else { continue };
+            sparse::for_each_extent(file, 0..segment.len, |extent| {
+                let blocks = crate::blocks_touching(start + extent.start..start + extent.end);
+                claimed.within(blocks).for_each(|blocks| allocated.insert(blocks));
+                Ok(())
+            })
+            .context("find the data in", &segment.path)?;
+        }
+        Ok(allocated)
+    }
+
+    fn change(&self, segment: &Segment, apply: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let result = apply(self.file(segment)?);
+        // Set afterwards: a flush in between would otherwise clear the mark and miss the change.
+        segment.is_dirty.store(true, Ordering::SeqCst);
+        result.context("write", &segment.path)
+    }
+
+    fn file<'a>(&self, segment: &'a Segment) -> Result<&'a File> {
+        if let Some(file) = segment.file.get() {
+            return Ok(file);
+        }
+        let mut has_new_files = lock(&self.has_new_files);
+        if let Some(file) = segment.file.get() {
+            return Ok(file);
+        }
+        let path = &segment.path;
+        let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path);
+        let file = file.context("create", path)?;
+        file.set_len(segment.len).context("extend", path)?;
+        *has_new_files = true;
+        Ok(segment.file.get_or_init(|| file))
+    }
+
+    /// Splits a request by segment: each piece's range in the segment, and its range in the request.
+    fn pieces(&self, offset: u64, len: u64) -> impl Iterator<Item = (&Segment, Range<u64>, Range<usize>)> {
+        self.segments.iter().zip(segment_starts()).filter_map(move |(segment, start)| {
+            let (from, to) = (offset.max(start), (offset + len).min(start + segment.len));
+            (from < to)
+                .then(|| (segment, from - start..to - start, narrow(from - offset)..narrow(to - offset)))
+        })
+    }
+}
+
+fn segment_starts() -> impl Iterator<Item = u64> {
+    (0..).map(|index| index * SEGMENT_BYTES)
+}

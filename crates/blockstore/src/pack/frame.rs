@@ -1,0 +1,67 @@
+//! Frames: the unit of compression and of verification.
+
+use std::cell::RefCell;
+
+use zstd::bulk::Decompressor;
+
+use super::PackId;
+use crate::BLOCK_SIZE;
+use crate::format::{Fields, checksum};
+
+pub(crate) const FRAME_BLOCKS: usize = 16;
+pub(super) const CHECKSUM_BYTES: usize = 16;
+pub(super) const HEADER_BYTES: usize = CHECKSUM_BYTES + 6;
+/// A frame that compression would not shrink is stored raw, so none is longer than this.
+const MAX_STORED_BYTES: usize = HEADER_BYTES + FRAME_BLOCKS * BLOCK_SIZE;
+
+pub(super) const CODEC_RAW: u8 = 0;
+pub(super) const CODEC_ZSTD: u8 = 1;
+
+thread_local! {
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
+/// Where a frame is. `len` includes its header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FrameRef {
+    pub pack: PackId,
+    pub offset: u32,
+    pub len: u32,
+}
+
+impl FrameRef {
+    pub(crate) fn encode(self) -> [u8; 16] {
+        (u128::from(self.pack.0) | u128::from(self.offset) << 64 | u128::from(self.len) << 96).to_le_bytes()
+    }
+
+    pub(crate) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
+        let frame = Self { pack: PackId(fields.u64()?), offset: fields.u32()?, len: fields.u32()? };
+        (HEADER_BYTES..=MAX_STORED_BYTES).contains(&(frame.len as usize)).then_some(frame)
+    }
+
+    /// Ties a checksum to this place, so that an intact frame found anywhere else is refused.
+    pub(super) fn bind(self, checksum: [u8; CHECKSUM_BYTES]) -> [u8; CHECKSUM_BYTES] {
+        (u128::from_le_bytes(checksum) ^ u128::from_le_bytes(self.encode())).to_le_bytes()
+    }
+}
+
+pub(super) fn is_intact(stored: &[u8], at: FrameRef) -> bool {
+    stored.split_first_chunk().is_some_and(|(expected, rest)| *expected == at.bind(checksum(&[rest])))
+}
+
+pub(super) fn decode(mut stored: Vec<u8>) -> Option<Vec<u8>> {
+    let mut fields = Fields(stored.get(CHECKSUM_BYTES..)?);
+    let (_payload_len, codec, blocks) = (fields.u32()?, fields.u8()?, usize::from(fields.u8()?));
+    match codec {
+        CODEC_RAW => {
+            stored.drain(..HEADER_BYTES);
+            Some(stored)
+        }
+        CODEC_ZSTD if blocks <= FRAME_BLOCKS => {
+            let mut decoded = Vec::with_capacity(blocks * BLOCK_SIZE);
+            DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(fields.0, &mut decoded)).ok()?;
+            Some(decoded)
+        }
+        _ => None,
+    }
+}

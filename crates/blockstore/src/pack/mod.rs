@@ -1,0 +1,71 @@
+//! Packs: immutable files of frames, and verified reads from them.
+
+mod frame;
+#[cfg(feature = "index")]
+mod writer;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+pub(crate) use frame::{FRAME_BLOCKS, FrameRef};
+#[cfg(feature = "index")]
+pub(crate) use writer::{EncodedFrame, MAX_PACK_BYTES, PackWriter, count_blocks};
+
+use crate::error::{Context, Result};
+use crate::format::{Format, PREAMBLE_BYTES};
+use crate::sync::Recent;
+
+pub(crate) const FORMAT: Format = Format { name: "pack", magic: *b"RWRMPACK", version: 1 };
+const OPEN_PACKS: usize = 64;
+
+/// Random, and never used twice, so a place in a pack means the same bytes for ever and in every store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PackId(pub u64);
+
+impl PackId {
+    pub(crate) fn path(self, dir: &Path) -> PathBuf {
+        dir.join(format!("{:016x}.pack", self.0))
+    }
+}
+
+struct OpenPack {
+    file: File,
+    path: PathBuf,
+}
+
+/// Reads frames from a directory of packs, opening each pack when it is first needed.
+pub(crate) struct Packs {
+    dir: PathBuf,
+    open: Recent<PackId, OpenPack>,
+}
+
+impl Packs {
+    pub(crate) fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), open: Recent::new(OPEN_PACKS) }
+    }
+
+    /// The decoded contents of a frame.
+    pub(crate) fn read(&self, at: FrameRef) -> Result<Vec<u8>> {
+        frame::decode(self.read_stored(at)?).ok_or_else(|| self.damaged(at, "the frame does not decode"))
+    }
+
+    /// A frame as it is stored, checked against its checksum.
+    pub(crate) fn read_stored(&self, at: FrameRef) -> Result<Vec<u8>> {
+        let pack = self.open.get_or_load(at.pack, || {
+            let path = at.pack.path(&self.dir);
+            let file = File::open(&path).context("open pack", &path)?;
+            FORMAT.read_header::<PREAMBLE_BYTES>(&file, &path)?;
+            Ok(OpenPack { file, path })
+        })?;
+        let mut stored = vec![0; at.len as usize];
+        FORMAT.read_exact(&pack.file, &pack.path, &mut stored, at.offset.into())?;
+        if !frame::is_intact(&stored, at) {
+            return Err(self.damaged(at, "the frame does not match its checksum"));
+        }
+        Ok(stored)
+    }
+
+    pub(crate) fn damaged(&self, at: FrameRef, cause: &'static str) -> crate::Error {
+        FORMAT.damaged(&at.pack.path(&self.dir), at.offset.into(), cause)
+    }
+}

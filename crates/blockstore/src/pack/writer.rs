@@ -1,0 +1,112 @@
+//! Encoding frames and writing packs.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+use zstd::bulk::Compressor;
+
+use super::frame::{self, CHECKSUM_BYTES, CODEC_RAW, CODEC_ZSTD};
+use super::{FORMAT, FrameRef, PackId};
+use crate::BLOCK_SIZE;
+use crate::error::{Context, Result};
+use crate::files::sync_and_rename;
+use crate::format::{checksum, narrow};
+
+pub(crate) const MAX_PACK_BYTES: usize = 64 << 20;
+const HEADER_BYTES: usize = 32;
+
+thread_local! {
+    /// At zstd's default level, 3.
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+}
+
+/// A frame that lacks only its place in a pack. Making one is the costly step, and any thread can do it.
+pub(crate) struct EncodedFrame {
+    checksum: [u8; CHECKSUM_BYTES],
+    blocks: u8,
+    stored: Vec<u8>,
+}
+
+impl EncodedFrame {
+    /// Compresses up to a frame's worth of whole blocks.
+    pub(crate) fn of_blocks(blocks: &[u8]) -> Self {
+        let count = narrow(blocks.len() / BLOCK_SIZE);
+        match COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(blocks)) {
+            Ok(compressed) if compressed.len() < blocks.len() => Self::new(CODEC_ZSTD, count, &compressed),
+            _ => Self::new(CODEC_RAW, count, blocks),
+        }
+    }
+
+    /// A tree node consists of hashes, which do not compress.
+    pub(crate) fn of_node(node: &[u8]) -> Self {
+        Self::new(CODEC_RAW, 0, node)
+    }
+
+    fn new(codec: u8, blocks: u8, payload: &[u8]) -> Self {
+        let mut stored = Vec::with_capacity(frame::HEADER_BYTES + payload.len());
+        stored.extend([0; CHECKSUM_BYTES]);
+        stored.extend(narrow::<u32, _>(payload.len()).to_le_bytes());
+        stored.extend([codec, blocks]);
+        stored.extend_from_slice(payload);
+        Self { checksum: checksum(&[&stored[CHECKSUM_BYTES..]]), blocks, stored }
+    }
+}
+
+/// A pack being written. Dropping it removes the file.
+pub(crate) struct PackWriter {
+    id: PackId,
+    file: NamedTempFile,
+    len: usize,
+    frames: u32,
+    blocks: u32,
+}
+
+impl PackWriter {
+    pub(crate) fn create(temp_dir: &Path) -> Result<Self> {
+        let random = Path::new("/dev/urandom");
+        let mut id = [0; 8];
+        File::open(random).and_then(|mut file| file.read_exact(&mut id)).context("read", random)?;
+        let file = NamedTempFile::new_in(temp_dir).context("create a pack in", temp_dir)?;
+        Ok(Self { id: PackId(u64::from_le_bytes(id)), file, len: HEADER_BYTES, frames: 0, blocks: 0 })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn append(&mut self, mut frame: EncodedFrame) -> Result<FrameRef> {
+        let at = FrameRef { pack: self.id, offset: narrow(self.len), len: narrow(frame.stored.len()) };
+        frame.stored[..CHECKSUM_BYTES].copy_from_slice(&at.bind(frame.checksum));
+        self.write(&frame.stored, at.offset.into())?;
+        self.len += frame.stored.len();
+        self.frames += 1;
+        self.blocks += u32::from(frame.blocks);
+        Ok(at)
+    }
+
+    /// Syncs the pack and moves it into `dir`, which the caller then syncs.
+    pub(crate) fn publish(self, dir: &Path) -> Result<()> {
+        let mut header = FORMAT.preamble();
+        header.extend(narrow::<u32, _>(self.len).to_le_bytes());
+        header.extend(self.id.0.to_le_bytes());
+        header.extend(self.frames.to_le_bytes());
+        header.extend(self.blocks.to_le_bytes());
+        self.write(&header, 0)?;
+        sync_and_rename(self.file, &self.id.path(dir))
+    }
+
+    fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.as_file().write_all_at(bytes, offset).context("write pack", self.file.path())
+    }
+}
+
+/// How many blocks the pack at `path` says that it holds.
+pub(crate) fn count_blocks(path: &Path) -> Result<u32> {
+    let file = File::open(path).context("open pack", path)?;
+    let [.., a, b, c, d] = FORMAT.read_header::<HEADER_BYTES>(&file, path)?;
+    Ok(u32::from_le_bytes([a, b, c, d]))
+}

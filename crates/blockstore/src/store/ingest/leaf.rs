@@ -1,0 +1,111 @@
+//! The parallel step of an ingest: reading one leaf's blocks, hashing them and looking them up.
+
+use blake3::Hash;
+
+use super::lookup::Lookup;
+use super::source::Source;
+use crate::error::Result;
+use crate::format::narrow;
+use crate::store::index::{Place, Places};
+use crate::store::node::{EncodedNode, FANOUT, Node, span};
+use crate::{BLOCK_BYTES, BLOCK_SIZE};
+
+static ZERO_BLOCK: [u8; BLOCK_SIZE] = [0; BLOCK_SIZE];
+
+pub(super) enum Leaf {
+    Zeros,
+    Stored(Hash),
+    New(Box<NewLeaf>),
+}
+
+pub(super) struct NewLeaf {
+    pub node: EncodedNode,
+    /// The places of the blocks that are stored already.
+    pub places: Places,
+    /// The other blocks.
+    pub missing: Vec<ReadBlock>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ReadBlock {
+    pub position: usize,
+    pub hash: Hash,
+    /// Where it starts among the bytes that were read.
+    start: usize,
+}
+
+impl NewLeaf {
+    pub(super) fn bytes_of(&self, block: &ReadBlock) -> &[u8] {
+        &self.bytes[block.start..][..BLOCK_SIZE]
+    }
+}
+
+/// Works out the leaf that starts at block `first`, given the leaf that the base has there.
+pub(super) fn examine(
+    source: &Source<'_>,
+    lookup: &Lookup<'_>,
+    first: u64,
+    base: Option<Hash>,
+) -> Result<Leaf> {
+    let (mut node, mut places) = match base {
+        Some(base) => surviving(source, lookup, first, base)?,
+        None => (Node::empty(0), [None; FANOUT]),
+    };
+    let (bytes, blocks) = read(source, first)?;
+    for block in &blocks {
+        node.children[block.position] = Some(block.hash);
+    }
+    let Some(node) = node.encode() else { return Ok(Leaf::Zeros) };
+    // Most of a disk that was seen before ends here, with one lookup for 64 blocks.
+    if lookup.has_node(node.hash, 0)? {
+        return Ok(Leaf::Stored(node.hash));
+    }
+
+    let hashes: Vec<_> = blocks.iter().map(|block| block.hash).collect();
+    let mut missing = Vec::new();
+    for (block, place) in blocks.into_iter().zip(lookup.blocks(&hashes)?) {
+        places[block.position] = place;
+        if place.is_none() {
+            missing.push(block);
+        }
+    }
+    Ok(Leaf::New(Box::new(NewLeaf { node, places, missing, bytes })))
+}
+
+/// The blocks of the base's leaf that the source does not replace, and their places.
+fn surviving(source: &Source<'_>, lookup: &Lookup<'_>, first: u64, base: Hash) -> Result<(Node, Places)> {
+    let mut node = lookup.trees.node(base, 0)?;
+    let mut places = [None; FANOUT];
+    for run in lookup.trees.leaf_runs(base, lookup.trees.index.node(base)?)? {
+        for (position, slot) in run.range().zip(run.slot..) {
+            places[narrow::<usize, _>(position)] = Some(Place { frame: run.frame, slot });
+        }
+    }
+    for block in source.replaced.within(first..first + span(0)).flatten() {
+        let position: usize = narrow(block - first);
+        node.children[position] = None;
+        places[position] = None;
+    }
+    Ok((node, places))
+}
+
+/// Reads the leaf's allocated blocks, and hashes those that are not zeros.
+fn read(source: &Source<'_>, first: u64) -> Result<(Vec<u8>, Vec<ReadBlock>)> {
+    let extents = || source.allocated.within(first..first + span(0));
+    let mut bytes = vec![0; extents().flatten().count() * BLOCK_SIZE];
+    let mut blocks = Vec::new();
+    let mut start = 0;
+    for extent in extents() {
+        let len = narrow((extent.end - extent.start) * BLOCK_BYTES);
+        source.read(&mut bytes[start..][..len], extent.start * BLOCK_BYTES)?;
+        for number in extent {
+            let block = &bytes[start..][..BLOCK_SIZE];
+            if block != ZERO_BLOCK {
+                blocks.push(ReadBlock { position: narrow(number - first), hash: blake3::hash(block), start });
+            }
+            start += BLOCK_SIZE;
+        }
+    }
+    Ok((bytes, blocks))
+}

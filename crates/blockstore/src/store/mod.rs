@@ -1,0 +1,168 @@
+//! The store: the one writer of packs, the index, manifests and the cache.
+
+mod cache;
+mod export;
+mod index;
+mod ingest;
+mod manifest;
+mod node;
+mod stats;
+mod tree;
+
+use std::fmt;
+use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use self::cache::{Cache, Kind};
+use self::index::Index;
+pub use self::ingest::Ingested;
+use self::ingest::Source;
+use self::manifest::Manifest;
+pub use self::stats::Stats;
+use self::tree::Trees;
+use crate::error::{Context, Error, Result};
+use crate::files::{Locked, sync_dir};
+use crate::format::{Format, narrow};
+use crate::map::Map;
+use crate::pack::Packs;
+use crate::{ManifestId, Reader, Resolved, publish_file};
+
+/// Covers the layout of the directory and the entries in the index.
+const FORMAT: Format = Format { name: "store", magic: *b"RWRMSTOR", version: 1 };
+const MAX_READ_ALL_BYTES: u64 = 1 << 30;
+
+/// A content-addressed store of disks and memory images. One process has it open at a time, and any number
+/// of that process's threads may use it.
+pub struct Store {
+    pack_dir: PathBuf,
+    manifest_dir: PathBuf,
+    temp_dir: PathBuf,
+    cache: Cache,
+    index: Index,
+    /// Last, so that it is released after the index has closed.
+    _lock: Locked,
+}
+
+impl Store {
+    /// Opens or creates the store in `data_dir/store/`, with its cache in `data_dir/cache/`.
+    pub fn open(data_dir: &Path) -> Result<Store> {
+        // Other processes get these paths, and may have another working directory.
+        let data_dir = std::path::absolute(data_dir).context("find", data_dir)?;
+        let dir = data_dir.join("store");
+        create_private_dir(&dir)?;
+        let lock = Locked::new(File::open(&dir).context("open", &dir)?, FORMAT.name, &dir)?;
+
+        let [version_path, pack_dir, manifest_dir, index_dir, temp_dir] =
+            ["version", "packs", "manifests", "index", "tmp"].map(|name| dir.join(name));
+        match fs::read(&version_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                [&pack_dir, &manifest_dir, &index_dir]
+                    .into_iter()
+                    .try_for_each(|dir| create_private_dir(dir))?;
+                publish_file(&version_path, &FORMAT.preamble())?;
+                sync_dir(&data_dir)?;
+            }
+            result => FORMAT.check(&result.context("read", &version_path)?, &version_path).map(|_| ())?,
+        }
+        create_private_dir(&temp_dir)?;
+        for unfinished in list_dir(&temp_dir)? {
+            fs::remove_file(&unfinished).context("remove", &unfinished)?;
+        }
+        let cache = Cache::open(data_dir.join("cache"))?;
+        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index: Index::new(index_dir), _lock: lock })
+    }
+
+    /// Stores the whole of a file, a memfd or a block device, which must not change meanwhile. Holes are
+    /// skipped, not read. The result is durable on return.
+    pub fn ingest_file(&self, file: &File) -> Result<Ingested> {
+        ingest::run(self, &Source::file(file)?)
+    }
+
+    /// Stores `bytes`. The result is durable on return.
+    pub fn ingest_bytes(&self, bytes: &[u8]) -> Result<Ingested> {
+        ingest::run(self, &Source::bytes(bytes)?)
+    }
+
+    /// Stores an overlay as of its last flush, at a cost that follows what was written to it. Another
+    /// process may have the overlay open, but must not write to it meanwhile.
+    pub fn commit(&self, overlay_dir: &Path) -> Result<Ingested> {
+        ingest::run(self, &Source::overlay(overlay_dir, &self.manifest_dir)?)
+    }
+
+    /// The contents of a small manifest. One of more than 1 GiB is refused.
+    pub fn read_all(&self, id: ManifestId) -> Result<Vec<u8>> {
+        let reader = Reader::new(self.open_map(id)?, &self.pack_dir);
+        if reader.len() > MAX_READ_ALL_BYTES {
+            return Err(Error::TooLargeForMemory { id, len: reader.len() });
+        }
+        let mut bytes = vec![0; narrow(reader.len())];
+        reader.read_at(&mut bytes, 0)?;
+        Ok(bytes)
+    }
+
+    /// Finds or builds the block map of a manifest, for a [`Reader`] in any process.
+    pub fn resolve(&self, id: ManifestId) -> Result<Resolved> {
+        let map_path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path))?;
+        Ok(Resolved { manifest: id, pack_dir: self.pack_dir.clone(), map_path })
+    }
+
+    /// Finds or builds a flat, sparse copy of a manifest under `cache/`. Nobody may write to it.
+    pub fn materialize(&self, id: ManifestId) -> Result<PathBuf> {
+        self.cache.get(id, Kind::Flat, |file, _| self.export(id, file))
+    }
+
+    /// Replaces the contents of the regular file `to` with those of a manifest, leaving holes for zeros.
+    /// It does not sync the file.
+    pub fn export(&self, id: ManifestId, to: &File) -> Result<()> {
+        export::export(&self.open_map(id)?, &Packs::new(&self.pack_dir), to)
+    }
+
+    /// Removes a manifest's files from `cache/`. Whoever has them open or mapped is not disturbed.
+    pub fn evict(&self, id: ManifestId) -> Result<()> {
+        self.cache.evict(id)
+    }
+
+    /// Measures the store.
+    pub fn stats(&self) -> Result<Stats> {
+        stats::measure(self)
+    }
+
+    fn write_map(&self, id: ManifestId, file: &File, path: &Path) -> Result<()> {
+        let manifest = Manifest::load(&self.manifest_dir, id)?;
+        Trees::new(&self.index, &self.pack_dir).write_map(id, &manifest, file, path)
+    }
+
+    fn open_map(&self, id: ManifestId) -> Result<Map> {
+        match self.resolve(id).and_then(|resolved| resolved.open_map()) {
+            // The cache is being deleted, so this map is built where that cannot reach it.
+            Err(Error::Evicted { .. }) => {
+                let dir = &self.temp_dir;
+                let file = tempfile::tempfile_in(dir).context("create a file in", dir)?;
+                self.write_map(id, &file, dir)?;
+                Map::open(file, dir, id)
+            }
+            result => result,
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Store").field("pack_dir", &self.pack_dir).finish_non_exhaustive()
+    }
+}
+
+/// Guest memory holds secrets, so only the owner may enter the store's directories.
+fn create_private_dir(dir: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).context("create", dir)
+}
+
+/// The entries of `dir`. One that does not exist has none.
+fn list_dir(dir: &Path) -> Result<Vec<PathBuf>> {
+    match fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        result => result.context("list", dir),
+    }
+}
