@@ -24,6 +24,8 @@ const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const BOOT_DIR_PREFIX: &str = "boot-";
 /// How often a file is built before giving up on a cache that keeps being deleted.
 const BUILD_ATTEMPTS: usize = 8;
+/// Bounds the descriptors that one removal keeps open.
+const MAX_HELD_FILES: usize = 64;
 /// Keeps writeback out of the way of the restore that asked for the file.
 const SYNC_DELAY: Duration = Duration::from_secs(2);
 
@@ -59,14 +61,18 @@ impl Cache {
         let boot_id = fs::read_to_string(BOOT_ID_PATH).context("read", Path::new(BOOT_ID_PATH))?;
         let boot_dir = dir.join(format!("{BOOT_DIR_PREFIX}{}", boot_id.trim()));
         let temp_dir = dir.join("tmp");
+        let is_of_earlier_boot = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with(BOOT_DIR_PREFIX) && *path != boot_dir
+        };
         // Leftovers only waste space, so failing to remove them is no reason to refuse the store.
-        for path in list_dir(&dir)? {
-            let is_boot_dir =
-                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(BOOT_DIR_PREFIX));
-            if (path == temp_dir || (is_boot_dir && path != boot_dir))
-                && let Err(error) = fs::remove_dir_all(&path)
-            {
-                tracing::warn!(path = %path.display(), %error, "cannot remove stale cache files");
+        for stale in list_dir(&dir)?.into_iter().filter(|path| *path == temp_dir || is_of_earlier_boot(path))
+        {
+            let removed = list_dir(&stale)
+                .and_then(|files| remove(&files))
+                .and_then(|()| fs::remove_dir(&stale).context("remove", &stale));
+            if let Err(error) = removed {
+                tracing::warn!(%error, "stale cache files remain");
             }
         }
         Ok(Self {
@@ -110,22 +116,16 @@ impl Cache {
 
     pub(super) fn evict(&self, id: ManifestId) -> Result<()> {
         let _names = lock(&self.names);
-        [Kind::Map, Kind::Flat]
-            .iter()
-            .flat_map(|&kind| self.paths(id, kind))
-            .try_for_each(|path| remove(&path))
+        remove([Kind::Map, Kind::Flat].map(|kind| self.paths(id, kind)).as_flattened())
     }
 
     /// Drops every map, for when blocks have moved.
     pub(super) fn drop_maps(&self) -> Result<()> {
         let mut generation = lock(&self.names);
         *generation += 1;
-        let (paths, suffix) =
-            ([list_dir(&self.dir)?, list_dir(&self.boot_dir)?].concat(), Kind::Map.suffix());
-        paths
-            .iter()
-            .filter(|path| path.to_string_lossy().ends_with(&suffix))
-            .try_for_each(|path| remove(path))
+        let mut paths = [list_dir(&self.dir)?, list_dir(&self.boot_dir)?].concat();
+        paths.retain(|path| path.to_string_lossy().ends_with(&Kind::Map.suffix()));
+        remove(&paths)
     }
 
     /// The name of a file once it is synced, and before.
@@ -210,9 +210,19 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.context("remove", path),
+/// Unlinks files now and frees their space in the background, since freeing a file with many extents can
+/// take seconds.
+fn remove(paths: &[PathBuf]) -> Result<()> {
+    let held: Vec<_> = paths.iter().filter_map(|path| File::open(path).ok()).take(MAX_HELD_FILES).collect();
+    for path in paths {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            result => result.context("remove", path)?,
+        }
     }
+    if !held.is_empty() {
+        // If no thread can be started, the files are closed here instead.
+        let _ = thread::Builder::new().name("cache-free".into()).spawn(move || drop(held));
+    }
+    Ok(())
 }

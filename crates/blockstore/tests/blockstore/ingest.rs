@@ -91,12 +91,12 @@ fn a_large_input_fills_several_packs_of_at_most_64_mib_without_duplicates() {
 fn a_disk_with_a_run_for_every_block_reads_right_everywhere() {
     let fixture = Fixture::new();
     let piece = [noise(5, BLOCK_SIZE), vec![0; BLOCK_SIZE]].concat().repeat(2048);
-    let id = fixture.put(&piece.repeat(2));
+    let id = fixture.put(&piece);
     let reader = fixture.reader(id);
-    for offset in (0..reader.len() - 6000).step_by(40_961) {
+    for offset in (0..reader.len() - 6000).step_by(4097) {
         let mut bytes = [0xEE; 6000];
         reader.read_at(&mut bytes, offset).unwrap();
-        assert_same(&bytes, &piece[offset as usize % (2 * BLOCK_SIZE)..][..6000]);
+        assert_same(&bytes, &piece[offset as usize..][..6000]);
     }
 }
 
