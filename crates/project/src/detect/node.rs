@@ -1,6 +1,6 @@
 //! Node projects.
 //!
-//! The package manager comes from corepack, because Debian's `npm` is several hundred packages.
+//! npm comes from corepack, because Debian's `npm` is several hundred packages.
 
 use serde_json::Value;
 
@@ -28,20 +28,21 @@ pub(super) fn detect(tree: &mut Tree, draft: &mut Draft) -> Result<()> {
         ("COREPACK_ENABLE_AUTO_PIN", "0".to_owned()),
         // `npm test` is to work in a project that pins another manager.
         ("COREPACK_ENABLE_STRICT", "0".to_owned()),
+        ("YARN_NODE_LINKER", "node-modules".to_owned()),
         ("COREPACK_DEFAULT_TO_LATEST", "0".to_owned()),
         ("npm_config_update_notifier", "false".to_owned()),
     ]);
 
-    // A `packageManager` field overrides these versions.
-    let (manager, install) = choose_manager(tree, manifest["packageManager"].as_str().unwrap_or_default())?;
-    draft.setup.push("corepack enable --install-directory /usr/local/bin npm pnpm yarn".to_owned());
-    draft.setup.push(format!("corepack install --global npm@10{manager}"));
+    draft.setup.push("corepack enable --install-directory /usr/local/bin npm pnpm".to_owned());
+    draft.setup.push("corepack install --global npm@10".to_owned());
+    let (setup, install) = choose_manager(tree, manifest["packageManager"].as_str().unwrap_or_default())?;
+    draft.setup.extend(setup.map(str::to_owned));
     draft.update.push(install.to_owned());
     Ok(())
 }
 
-/// Returns the manager to install beside npm, with a leading space, and the command that installs dependencies.
-fn choose_manager(tree: &mut Tree, pinned: &str) -> Result<(&'static str, &'static str)> {
+/// Returns the command that installs the project's manager, unless that is npm, and the one that runs it.
+fn choose_manager(tree: &mut Tree, pinned: &str) -> Result<(Option<&'static str>, &'static str)> {
     let mut header = |name| -> Result<_> {
         Ok(tree.read(name, LOCK_HEADER_BYTES)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     };
@@ -49,20 +50,24 @@ fn choose_manager(tree: &mut Tree, pinned: &str) -> Result<(&'static str, &'stat
     if let Some(lock) = header("pnpm-lock.yaml")?.filter(|_| is_allowed("pnpm@")) {
         let format =
             lock.split_once("lockfileVersion:").map(|(_, rest)| rest.trim_start_matches([' ', '\'', '"']));
-        let manager = match format.and_then(|format| format.chars().next()) {
-            Some('5') => " pnpm@7",
-            Some('6') => " pnpm@8",
-            _ => " pnpm@10",
+        let setup = match format.and_then(|format| format.chars().next()) {
+            Some('5') => "corepack install --global pnpm@7",
+            Some('6') => "corepack install --global pnpm@8",
+            _ => "corepack install --global pnpm@10",
         };
-        return Ok((manager, "CI=true pnpm install --frozen-lockfile"));
+        return Ok((Some(setup), "CI=true pnpm install --frozen-lockfile"));
     }
+    // corepack would fetch Yarn from a site of its own, which package mirrors do not carry.
     if let Some(lock) = header("yarn.lock")?.filter(|_| is_allowed("yarn@")) {
         return Ok(if lock.contains("__metadata:") {
-            (" yarn@4", "yarn install")
+            (Some("npm install --global --prefix /usr/local @yarnpkg/cli-dist@4"), "yarn install")
         } else {
-            (" yarn@1", "yarn install --pure-lockfile --non-interactive")
+            (
+                Some("npm install --global --prefix /usr/local yarn@1"),
+                "yarn install --pure-lockfile --non-interactive",
+            )
         });
     }
     // Unlike `npm ci`, this keeps what is installed and accepts a lock file that lags behind package.json.
-    Ok(("", "npm install --no-save --no-audit --no-fund"))
+    Ok((None, "npm install --no-save --no-audit --no-fund"))
 }

@@ -34,6 +34,7 @@ pub(super) fn detect(tree: &mut Tree, draft: &mut Draft) -> Result<()> {
         // This overrides a `.python-version` file, for which uv would download an interpreter.
         ("UV_PYTHON", format!("{ENVIRONMENT}/bin/python3")),
         ("SSL_CERT_FILE", CERTIFICATES.to_owned()),
+        ("REQUESTS_CA_BUNDLE", CERTIFICATES.to_owned()),
     ]);
     draft.setup.extend([
         format!("/usr/bin/python3 -m venv --without-pip {ENVIRONMENT}"),
@@ -135,7 +136,9 @@ impl Project {
         let from_lock = if tree.has("uv.lock") {
             let choices = options("--extra", &extras) + &options("--group", &groups);
             Some(format!("uv sync --frozen --inexact{choices}"))
-        } else if tree.has("poetry.lock") || self.get(&["tool", "poetry", "dependencies"]).is_some() {
+        } else if tree.has("poetry.lock")
+            || ["dependencies", "group"].iter().any(|key| self.get(&["tool", "poetry", key]).is_some())
+        {
             let choices = options("--extras", &extras) + &options("--with", &groups);
             Some(format!("uv tool run poetry install --no-interaction{choices}"))
         } else {
