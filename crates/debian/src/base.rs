@@ -77,7 +77,8 @@ impl Unfinished {
     /// Finishes the installation, printing its progress. Run it as root in a VM that has [`Self::disk`] as its
     /// writable root, with `/proc`, `/sys`, `/dev` and `/run` mounted. It needs no network.
     // An emulator translates code anew for each address that it is loaded at, so addresses must not be random.
-    pub const COMMAND: &[&str] = &["/usr/bin/setarch", "--addr-no-randomize", "/bin/sh", "/.installer/install.sh"];
+    pub const COMMAND: &[&str] =
+        &["/usr/bin/setarch", "--addr-no-randomize", "/bin/sh", "/.installer/install.sh"];
 
     /// A sparse raw ext4 file system with 4 KiB blocks, which can grow to 16 TiB while mounted.
     pub fn disk(&self) -> &Path {
