@@ -1,1 +1,13 @@
-//! The guest crate.
+//! The protocol between the host and the agent that runs as PID 1 in every VM.
+//!
+//! One byte stream carries everything. [`protocol`] defines the messages, [`frame`] puts them on the
+//! stream, and [`Guest`] is the host's end. The agent is this package's binary.
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "client")]
+mod client;
+pub mod frame;
+pub mod protocol;
+
+#[cfg(feature = "client")]
+pub use client::{Error, Event, Guest, Input, Process};

@@ -1,1 +1,25 @@
-//! The imagebuilder crate.
+//! A repository and its recipe in, a published image out.
+//!
+//! [`Images`] builds, names and restores images. A [`Workspace`] is a machine that holds a checkout
+//! and knows its recipe: a build makes one from a base, and a restore gives one back.
+#![forbid(unsafe_code)]
+
+mod base;
+mod build;
+mod catalog;
+mod error;
+mod images;
+mod name;
+mod report;
+mod services;
+mod settings;
+mod sync;
+mod workspace;
+
+pub use catalog::{Generation, Image, Plan};
+pub use error::{Error, Result};
+pub use images::{BuildRequest, Images, Target};
+pub use name::{ImageName, ImageRef};
+pub use report::{Progress, Reporter};
+pub use settings::Settings;
+pub use workspace::Workspace;

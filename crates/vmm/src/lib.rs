@@ -1,1 +1,21 @@
-//! The vmm crate.
+//! Runs one VM per process, on either of two engines, and saves and restores it.
+//!
+//! [`Vm`] is the controlling side. It starts this package's `rewarm-vm` binary, which owns the VM's
+//! overlay and either is the VMM (`kvm`) or drives QEMU's emulator (`qemu`).
+
+mod config;
+mod console_log;
+mod control;
+mod engine;
+mod error;
+mod handle;
+mod kvm;
+mod platform;
+mod process;
+mod qemu;
+
+pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start, memory_file};
+pub use error::{Error, Result};
+pub use handle::{Ports, Vm};
+pub use platform::{KvmProblem, Platform, QEMU_PROGRAM};
+pub use process::vm_main;

@@ -1,0 +1,223 @@
+//! The command line. The doc comments are the help text.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rewarm_server::api::{ImageName, ImageRef};
+
+/// Restores a repository's pre-warmed VM, services running, in a fraction of a second
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with:\n  rewarm doctor\n  rewarm run ./some-repo -- python3 -m pytest -q"
+)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+pub(crate) struct Global {
+    /// Where images and VMs are kept [default: ~/.local/share/rewarm]
+    #[arg(long, global = true, env = "REWARM_DATA_DIR", value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// What runs VMs
+    #[arg(long, global = true, env = "REWARM_ENGINE", value_enum, default_value_t)]
+    pub(crate) engine: EngineArgument,
+    /// A settings file [default: config.toml in the data directory]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Print the result as one JSON value
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Show the output of each build step
+    #[arg(long, short, global = true)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum EngineArgument {
+    /// kvm where it can run a stock kernel, and otherwise qemu
+    #[default]
+    Auto,
+    /// Hardware virtualization
+    Kvm,
+    /// Emulation
+    Qemu,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Check this host, and say how to mend what is missing
+    Doctor,
+    /// Restore a private VM, run a command in /workspace, and discard the VM
+    Run(Run),
+    /// Build and manage images
+    #[command(subcommand)]
+    Image(ImageCommand),
+    /// Lease VMs and run commands in them
+    #[command(subcommand)]
+    Vm(VmCommand),
+    /// Look at the block store
+    #[command(subcommand)]
+    Store(StoreCommand),
+    /// Measure this host
+    #[command(subcommand)]
+    Bench(BenchCommand),
+    /// Run the daemon in the foreground; other commands start one when they need it
+    Serve {
+        #[arg(long, hide = true)]
+        on_demand: bool,
+    },
+    /// Show the daemon
+    Status,
+    /// Stop the daemon
+    Shutdown {
+        /// Also end leased VMs, builds and commands
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// An image, or a repository: a path that starts with . or /, or a git URL
+    #[arg(value_name = "IMAGE|REPO")]
+    pub(crate) target: String,
+    /// A recipe to use in place of the repository's rewarm.toml
+    #[arg(long, value_name = "FILE")]
+    pub(crate) recipe: Option<PathBuf>,
+    /// Afterwards, fetch this file or folder into the current directory
+    #[arg(long, value_name = "PATH")]
+    pub(crate) copy_out: Vec<String>,
+    #[command(flatten)]
+    pub(crate) command: GuestCommand,
+}
+
+#[derive(Args)]
+pub(crate) struct GuestCommand {
+    /// Set a variable; NAME alone takes its value from here
+    #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub(crate) env: Vec<(String, String)>,
+    /// Run as this user
+    #[arg(long, short)]
+    pub(crate) user: Option<String>,
+    /// Run in this directory, absolute or within /workspace
+    #[arg(long, short, value_name = "DIR")]
+    pub(crate) workdir: Option<String>,
+    /// Kill the command after this long, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    pub(crate) argv: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ImageCommand {
+    /// Build a repository's image and publish it as a new generation
+    Build {
+        /// A path that starts with . or /, or a git URL
+        repo: String,
+        /// The image's name [default: the repository's]
+        #[arg(long)]
+        name: Option<ImageName>,
+        /// A branch, tag or commit [default: the repository's head]
+        #[arg(long = "ref", value_name = "REF")]
+        reference: Option<String>,
+        /// A recipe to use in place of the repository's rewarm.toml
+        #[arg(long, value_name = "FILE")]
+        recipe: Option<PathBuf>,
+        /// Start from the base, as every build does
+        #[arg(long)]
+        clean: bool,
+    },
+    /// List images
+    List {
+        /// Exit with status 1 if an image is older than this
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        max_age: Option<Duration>,
+    },
+    /// Show an image, its generations and its recipe
+    Show {
+        /// NAME, or NAME@N for one generation
+        image: ImageRef,
+    },
+    /// Print the log of an image's latest build, even if it failed
+    Logs {
+        /// NAME, or NAME@N for one generation
+        image: ImageRef,
+    },
+    /// Remove images; their VMs go on running
+    Rm {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<ImageName>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum VmCommand {
+    /// Lease a VM and print its id
+    Start {
+        /// An image, or a repository: a path that starts with . or /, or a git URL
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
+        /// Pause the VM after this long; the next command resumes it
+        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
+        ttl: Duration,
+    },
+    /// Run a command in a leased VM
+    Exec {
+        id: String,
+        #[command(flatten)]
+        command: GuestCommand,
+    },
+    /// Print a VM's console and the end of each service's log
+    Logs { id: String },
+    /// End VMs and delete their files
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// List VMs
+    List,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StoreCommand {
+    /// Show what the store holds and what that takes
+    Stats,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum BenchCommand {
+    /// Time restores, each from the request until its command's output is back
+    Restore {
+        /// An image, or a repository: a path that starts with . or /, or a git URL
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
+        /// How many restores to time
+        #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+        count: u32,
+        /// The first command
+        #[arg(last = true, value_name = "CMD", default_value = "true")]
+        argv: Vec<String>,
+    },
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+fn variable(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some(("", _)) => Err("the name is empty".to_owned()),
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => std::env::var(text).map(|value| (text.to_owned(), value)).map_err(|error| error.to_string()),
+    }
+}

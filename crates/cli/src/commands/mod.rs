@@ -1,0 +1,49 @@
+//! One module for each group of commands. Each returns the status to exit with.
+
+mod bench;
+mod doctor;
+mod image;
+mod serve;
+mod status;
+mod vm;
+
+use anyhow::Result;
+use rewarm_server::Client;
+
+use crate::arguments::{BenchCommand, Command, Global, StoreCommand};
+use crate::daemon::{self, Connection};
+use crate::output::Printer;
+use crate::progress::ProgressDisplay;
+
+pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
+    let data_dir = crate::context::data_dir(&global)?;
+    let printer = Printer { json: global.json };
+    let connection = Connection {
+        client: Client::new(&data_dir, daemon::build()),
+        context: crate::context::context(&global)?,
+        progress: ProgressDisplay::new(global.verbose),
+        data_dir,
+    };
+    let connection = &connection;
+    match command {
+        Command::Doctor => doctor::examine(connection, printer),
+        Command::Serve { on_demand } => serve::serve(connection, on_demand),
+        Command::Run(run) => as_client(vm::run(connection, printer, run)),
+        Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
+        Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),
+        Command::Store(StoreCommand::Stats) => as_client(status::store(connection, printer)),
+        Command::Bench(BenchCommand::Restore { target, count, argv }) => {
+            as_client(bench::restore(connection, printer, &target, count, argv))
+        }
+        Command::Status => as_client(status::daemon(connection, printer)),
+        Command::Shutdown { force } => as_client(status::shutdown(connection, printer, force)),
+    }
+}
+
+/// A client needs one thread, and does not wait for a write that is stuck on a full pipe.
+fn as_client(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(command);
+    runtime.shutdown_background();
+    status
+}

@@ -1,0 +1,104 @@
+//! `rewarm serve`: the daemon's process.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rewarm_machine::Programs;
+use rewarm_server::api::{Shutdown, Status};
+use rewarm_server::{Daemon, Options};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::daemon::{self, Connection};
+
+static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-guest"));
+static VM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-vm"));
+
+const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
+
+pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
+    if on_demand {
+        // SAFETY: this process has opened nothing yet. What it inherited would stay open for as long as
+        // it runs, and might be a pipe or a lock that the command's caller waits for.
+        unsafe { close_fds::close_open_fds(3, &[]) };
+        nix::unistd::setsid().context("leaving the terminal")?;
+    } else {
+        start_logging();
+    }
+    // Each of a guest's connections takes a descriptor.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+
+    let vm_program = load_vm_program().context("preparing the VM program")?;
+    let options = || Options {
+        data_dir: connection.data_dir.clone(),
+        config: connection.context.config.clone(),
+        programs: Programs { vm: format!("/proc/self/fd/{}", vm_program.as_raw_fd()).into(), agent: AGENT },
+        on_demand,
+        build: daemon::build(),
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let lock = runtime.block_on(async {
+        let daemon = match Daemon::start(options()).await? {
+            Some(daemon) => daemon,
+            None if on_demand => return Ok(None),
+            None => {
+                take_over(connection).await?;
+                Daemon::start(options()).await?.context("another daemon took the data directory")?
+            }
+        };
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        if on_demand {
+            redirect_errors(&connection.data_dir.join("logs")).context("opening the daemon's log")?;
+            start_logging();
+        }
+        let signalled = async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        anyhow::Ok(Some(daemon.serve(signalled).await))
+    })?;
+    runtime.shutdown_background();
+    // The lock is released by the exit, which is what `shutdown` waits for.
+    std::mem::forget(lock);
+    Ok(0)
+}
+
+/// The program runs from memory, so it needs no file that could be deleted or be mounted `noexec`.
+fn load_vm_program() -> Result<File> {
+    let mut writable = rewarm_vmm::memory_file("rewarm-vm")?;
+    writable.write_all(VM_PROGRAM)?;
+    // A file that is open for writing cannot be run.
+    Ok(File::open(format!("/proc/self/fd/{}", writable.as_raw_fd()))?)
+}
+
+/// Replaces a daemon that a command started. Its leased VMs carry over.
+async fn take_over(connection: &Connection) -> Result<()> {
+    if let Ok(Status { pid, on_demand, .. }) = connection.client.get("/v1/status").await {
+        if !on_demand {
+            bail!("a daemon already serves {}, as process {pid}", connection.data_dir.display());
+        }
+        connection.client.post::<()>("/v1/shutdown", &Shutdown { force: false, keep_vms: true }).await?;
+    }
+    Ok(connection.client.wait_for_exit().await?)
+}
+
+/// This also closes the pipe on which the command that started the daemon waits.
+fn redirect_errors(logs: &Path) -> Result<()> {
+    let path = logs.join("daemon.log");
+    fs::create_dir_all(logs)?;
+    if fs::metadata(&path).is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {
+        fs::rename(&path, logs.join("daemon.log.1"))?;
+    }
+    Ok(nix::unistd::dup2_stderr(File::options().create(true).append(true).open(path)?)?)
+}
+
+fn start_logging() {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+}

@@ -1,0 +1,54 @@
+//! `rewarm status`, `shutdown` and `store stats`.
+
+use anyhow::Result;
+use rewarm_server::api::{Shutdown, Stats, Status};
+use rewarm_server::{Client, Code};
+use serde_json::json;
+
+use crate::daemon::Connection;
+use crate::output::{Printer, bytes, fields, relative};
+
+pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<u8> {
+    printer.print(&connection.get("/v1/status").await?, |status: &Status| {
+        fields([
+            ("pid", status.pid.to_string()),
+            ("version", status.version.clone()),
+            ("data directory", status.data_dir.display().to_string()),
+            ("started", relative(status.started) + if status.on_demand { ", on demand" } else { "" }),
+            ("images", status.images.to_string()),
+            ("VMs", status.vms.to_string()),
+        ])
+    })?;
+    Ok(0)
+}
+
+pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: bool) -> Result<u8> {
+    let request =
+        async |client: &Client| client.post::<()>("/v1/shutdown", &Shutdown { force, keep_vms: false }).await;
+    // Leased VMs outlive a daemon that was killed, and it takes another to see to them.
+    let vms = std::fs::read_dir(connection.data_dir.join("vms"));
+    let has_vms = vms.is_ok_and(|mut entries| entries.next().is_some());
+    match request(&connection.client).await {
+        Err(failure) if failure.code == Code::NoDaemon && has_vms => connection.call(request).await?,
+        Err(failure) if failure.code == Code::NoDaemon => {}
+        answer => answer?,
+    }
+    if connection.data_dir.exists() {
+        connection.client.wait_for_exit().await?;
+    }
+    printer.print(&json!({ "running": false }), |_| String::new())?;
+    Ok(0)
+}
+
+pub(super) async fn store(connection: &Connection, printer: Printer) -> Result<u8> {
+    printer.print(&connection.get("/v1/store/stats").await?, |stats: &Stats| {
+        fields([
+            ("blocks", stats.blocks.to_string()),
+            ("unique data", bytes(stats.unique_bytes)),
+            ("stored", format!("{} in {} packs", bytes(stats.stored_bytes), stats.packs)),
+            ("index", bytes(stats.index_bytes)),
+            ("cache", bytes(stats.cache_bytes)),
+        ])
+    })?;
+    Ok(0)
+}

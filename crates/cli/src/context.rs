@@ -1,0 +1,75 @@
+//! What a command takes from its own environment and sends along with its request.
+
+use std::env;
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::{Context as _, Result, bail};
+use rewarm_project::Source;
+use rewarm_server::api::{BuildRequest, Context, EngineChoice, Target};
+use rewarm_server::{Code, Failure};
+
+use crate::arguments::{EngineArgument, Global};
+
+/// Where distributions keep their certificate authorities.
+const CA_BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+
+const MIRROR_VARIABLES: [&str; 9] = [
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_TRUSTED_HOST",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX_URL",
+    "NPM_CONFIG_REGISTRY",
+    "npm_config_registry",
+    "COREPACK_NPM_REGISTRY",
+    "GOPROXY",
+];
+
+pub(crate) fn data_dir(global: &Global) -> Result<PathBuf> {
+    let xdg = || env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let default = || Some(xdg().or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("rewarm"));
+    let path =
+        global.data_dir.clone().or_else(default).context("there is no home directory; pass --data-dir")?;
+    absolute(path).context("the data directory")
+}
+
+pub(crate) fn context(global: &Global) -> Result<Context> {
+    let named_bundle = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+    let mut bundles = named_bundle.into_iter().chain(CA_BUNDLES.map(PathBuf::from));
+    // A URL with an `@` holds a credential, which would end up in the image.
+    let mirror =
+        |name: &str| env::var(name).ok().filter(|url| !url.contains('@')).map(|url| (name.to_owned(), url));
+    Ok(Context {
+        engine: match global.engine {
+            EngineArgument::Auto => EngineChoice::Auto,
+            EngineArgument::Kvm => EngineChoice::Kvm,
+            EngineArgument::Qemu => EngineChoice::Qemu,
+        },
+        config: global.config.as_deref().map(absolute).transpose()?,
+        download_dir: Some(absolute(rewarm_debian::default_cache_dir())?),
+        ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
+        environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
+    })
+}
+
+/// `None` if `repo` is a name.
+pub(crate) fn repository(repo: &str, recipe: Option<&Path>) -> Result<Option<BuildRequest>> {
+    let directory = env::current_dir().context("the current directory")?;
+    let source = Source::parse(repo, &directory).map_err(|error| Failure::new(Code::BadRepository, error))?;
+    let recipe = recipe.map(absolute).transpose()?;
+    Ok(source.map(|source| BuildRequest { source, name: None, reference: None, recipe }))
+}
+
+pub(crate) fn target(text: &str, recipe: Option<&Path>) -> Result<Target> {
+    match repository(text, recipe)? {
+        Some(request) => Ok(Target::Repository(request)),
+        None if recipe.is_some() => bail!(not_a_repository(text)),
+        None => Ok(Target::Image(text.parse().map_err(|error| Failure::new(Code::UnknownImage, error))?)),
+    }
+}
+
+pub(crate) fn not_a_repository(text: &str) -> Failure {
+    let message = format!("`{text}` is a name, not a repository; a path starts with . or /, as in ./{text}");
+    Failure::new(Code::BadRepository, message)
+}

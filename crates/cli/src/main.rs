@@ -1,0 +1,29 @@
+//! The `rewarm` command: arguments in, a request to the daemon, results and hints out.
+
+mod arguments;
+mod commands;
+mod context;
+mod copy_out;
+mod daemon;
+mod output;
+mod progress;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command, VmCommand};
+
+/// The status of `run` and `vm exec` when they fail themselves, apart from any that a command gives.
+const OWN_FAILURE: u8 = 125;
+
+fn main() -> ExitCode {
+    let Arguments { global, command } = Arguments::parse();
+    let passes_status_on = matches!(command, Command::Run(_) | Command::Vm(VmCommand::Exec { .. }));
+    let json = global.json;
+    ExitCode::from(commands::dispatch(global, command).unwrap_or_else(|error| {
+        output::report_failure(&error, json);
+        if passes_status_on { OWN_FAILURE } else { 1 }
+    }))
+}

@@ -1,0 +1,74 @@
+//! From the initramfs to a mounted system.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::kmod::{ModuleInitFlags, finit_module};
+use nix::mount::{MsFlags, mount};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{chdir, chroot};
+
+use crate::Context;
+
+pub(crate) const ROOT_DEVICE: &str = "/dev/vda";
+
+pub(crate) fn mount_system() -> io::Result<()> {
+    mount_virtual("devtmpfs", "/dev", "mode=0755")?;
+    load_modules()?;
+    wait_for("the root disk", || Path::new(ROOT_DEVICE).exists().then_some(()))?;
+
+    // A new disk reads as zeros, so nothing is gained by zeroing inode tables in the background.
+    fs::create_dir("/root.disk")?;
+    mount(Some(ROOT_DEVICE), "/root.disk", Some("ext4"), MsFlags::MS_NOATIME, Some("noinit_itable"))
+        .context("mounting the root disk")?;
+    chdir("/root.disk")?;
+    mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>).context("moving the root")?;
+    chroot(".")?;
+    chdir("/")?;
+
+    mount_virtual("devtmpfs", "/dev", "mode=0755")?;
+    mount_virtual("proc", "/proc", "")?;
+    mount_virtual("sysfs", "/sys", "")?;
+    mount_virtual("cgroup2", "/sys/fs/cgroup", "")?;
+    mount_virtual("devpts", "/dev/pts", "gid=5,mode=0620,ptmxmode=0666")?;
+    mount_virtual("tmpfs", "/dev/shm", "mode=1777")?;
+    mount_virtual("tmpfs", "/run", "mode=0755")?;
+    mount_virtual("tmpfs", "/run/lock", "mode=1777")?;
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (descriptor, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
+        symlink(format!("/proc/self/fd/{descriptor}"), format!("/dev/{name}"))?;
+    }
+    // The kernel's own limit of 1,024 is too low for databases and bundlers.
+    setrlimit(Resource::RLIMIT_NOFILE, 65_536, 524_288).context("raising the open file limit")
+}
+
+/// Waits for a device that the kernel is still probing.
+pub(crate) fn wait_for<T>(device: &str, mut find: impl FnMut() -> Option<T>) -> io::Result<T> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while Instant::now() < deadline {
+        if let Some(found) = find() {
+            return Ok(found);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Err(io::Error::other(format!("{device} did not appear")))
+}
+
+fn mount_virtual(kind: &str, target: &str, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target).context(target)?;
+    mount(Some(kind), target, Some(kind), MsFlags::MS_NOSUID, Some(options)).context(target)
+}
+
+/// Loads `/modules` in name order, and deletes them to keep them out of the snapshot.
+fn load_modules() -> io::Result<()> {
+    let mut modules =
+        fs::read_dir("/modules")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    modules.sort();
+    for module in modules {
+        finit_module(File::open(&module)?, c"", ModuleInitFlags::empty()).context(module.display())?;
+    }
+    fs::remove_dir_all("/modules")
+}

@@ -1,0 +1,121 @@
+//! Starting a process inside a cgroup.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
+use nix::unistd::{self, Gid, Pid, Uid};
+use rewarm_guest::protocol::Command;
+
+use crate::Context;
+use crate::cgroup::Cgroup;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// The status of a command that could not be set up, and those that shells use for a program that
+/// cannot be run or found.
+pub(crate) const SETUP_FAILED: u8 = 125;
+const NOT_RUNNABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Starts `command` as the leader of a new session. A command that cannot start says why on its own
+/// standard error and exits, so the caller never waits for the `exec`.
+pub(crate) fn spawn(command: &Command, cgroup: &Cgroup, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Pid> {
+    // Moving a process into a cgroup waits for an RCU grace period. Being born there does not.
+    // SAFETY: `clone_args` is integers, all valid as zeros.
+    let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
+    arguments.flags = CLONE_INTO_CGROUP;
+    arguments.exit_signal = libc::SIGCHLD as u64;
+    arguments.cgroup = cgroup.as_fd().as_raw_fd().cast_unsigned().into();
+    // SAFETY: without `CLONE_VM` this is `fork`, and the agent has one thread, so the child may go on
+    // running Rust.
+    let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
+    match Errno::result(pid).context("starting a process")? {
+        0 => {
+            let (status, message) = become_command(command, stdio);
+            eprintln!("rewarm: {message}");
+            std::process::exit(status.into())
+        }
+        pid => Ok(Pid::from_raw(pid.try_into().map_err(io::Error::other)?)),
+    }
+}
+
+/// Returns only on failure.
+fn become_command(command: &Command, stdio: [BorrowedFd<'_>; 3]) -> (u8, String) {
+    let mut process = match prepare(command, stdio) {
+        Ok(process) => process,
+        Err(error) => return (SETUP_FAILED, error.to_string()),
+    };
+    let error = process.exec();
+    let program = process.get_program().display();
+    if error.kind() == ErrorKind::NotFound {
+        let hint = "add its package to `[base] packages` in rewarm.toml, or install it in `[build] setup`";
+        (NOT_FOUND, format!("`{program}` was not found in the VM; {hint}"))
+    } else {
+        (NOT_RUNNABLE, format!("cannot run `{program}`: {error}"))
+    }
+}
+
+fn prepare(
+    command: &Command,
+    [input, output, errors]: [BorrowedFd<'_>; 3],
+) -> io::Result<std::process::Command> {
+    unistd::dup2_stdin(input)?;
+    unistd::dup2_stdout(output)?;
+    unistd::dup2_stderr(errors)?;
+    unistd::setsid()?;
+    SigSet::empty().thread_set_mask()?;
+
+    let (name, home) = match &command.user {
+        Some(user) => switch_user(user, [input, output, errors])?,
+        None => ("root".to_owned(), "/root".to_owned()),
+    };
+    if let Some(workdir) = &command.workdir {
+        std::env::set_current_dir(workdir).context(format_args!("cannot enter {workdir}"))?;
+    }
+    let (program, arguments) = command.argv.split_first().ok_or_else(|| io::Error::other("no command"))?;
+    let mut process = std::process::Command::new(OsStr::from_bytes(program));
+    process.args(arguments.iter().map(|argument| OsStr::from_bytes(argument))).env_clear();
+    process.envs([("PATH", DEFAULT_PATH), ("HOME", &home), ("USER", &name), ("LOGNAME", &name)]);
+    process.envs(command.env.iter().map(|(name, value)| (name, value)));
+    Ok(process)
+}
+
+/// Takes on a user's ids and returns the name and home. A static binary cannot load the C library's
+/// name service, so this reads the files.
+fn switch_user(user: &str, stdio: [BorrowedFd<'_>; 3]) -> io::Result<(String, String)> {
+    let number = |field: &str| field.parse::<u32>().map_err(io::Error::other).context("reading the accounts");
+    let passwd = std::fs::read_to_string("/etc/passwd").context("/etc/passwd")?;
+    let account =
+        records(&passwd).find(|fields| fields.len() == 7 && (fields[0] == user || fields[2] == user));
+    let (name, uid, gid, home) = match (account, user.parse()) {
+        (Some(fields), _) => (fields[0], number(fields[2])?, number(fields[3])?, fields[5]),
+        (None, Ok(uid)) => (user, uid, uid, "/"),
+        (None, Err(_)) => return Err(io::Error::other(format!("the VM has no user `{user}`"))),
+    };
+    let mut groups = vec![Gid::from_raw(gid)];
+    for fields in records(&std::fs::read_to_string("/etc/group").context("/etc/group")?) {
+        if fields.len() == 4 && fields[3].split(',').any(|member| member == name) {
+            groups.push(Gid::from_raw(number(fields[2])?));
+        }
+    }
+    // Opening /dev/stdout checks the owner of the pipe behind it.
+    for stream in stdio {
+        if nix::sys::stat::fstat(stream)?.st_mode & libc::S_IFMT != libc::S_IFCHR {
+            unistd::fchown(stream, Some(Uid::from_raw(uid)), None)?;
+        }
+    }
+    unistd::setgroups(&groups)?;
+    unistd::setgid(Gid::from_raw(gid))?;
+    unistd::setuid(Uid::from_raw(uid))?;
+    Ok((name.to_owned(), home.to_owned()))
+}
+
+fn records(text: &str) -> impl Iterator<Item = Vec<&str>> {
+    text.lines().map(|line| line.split(':').collect())
+}

@@ -1,0 +1,130 @@
+//! One build: from a base to a snapshot that has been seen to restore.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use rewarm_blockstore::Flushes;
+use rewarm_guest::protocol::{Command, Tool};
+use rewarm_machine::{Host, Snapshot};
+use rewarm_project::{Recipe, RecipeText, Repository};
+
+use crate::base::{self, System};
+use crate::settings::narrowed;
+use crate::workspace::{CHECKOUT, run_reported};
+use crate::{Error, Generation, Plan, Reporter, Result, Settings, Workspace};
+
+/// Makes the checkout's folder for user `$1`, who is added if the base does not have one.
+const MAKE_CHECKOUT: &str = r#"set -e
+id -u -- "$1" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash -- "$1"
+mkdir -p "$2"
+chown -- "$1:" "$2""#;
+
+/// The unpacked files have new inodes. Without this, each restored VM's first `git status` would hash
+/// them all.
+const REFRESH_INDEX: &str = "[ ! -e .git ] || git update-index -q --refresh";
+
+/// A repository at one commit, with its recipe.
+pub(crate) struct Project {
+    pub(crate) repository: Arc<Repository>,
+    pub(crate) reference: Option<String>,
+    pub(crate) recipe: RecipeText,
+    pub(crate) inputs_digest: String,
+}
+
+pub(crate) async fn build(
+    host: &Arc<Host>,
+    project: &Project,
+    number: u32,
+    settings: &Settings,
+    report: &Reporter,
+) -> Result<Generation> {
+    let started = Instant::now();
+    let RecipeText { text, origin, recipe } = &project.recipe;
+    let plan =
+        Plan { recipe: text.clone(), origin: origin.clone(), environment: settings.guest_environment() };
+
+    let System { machine, kernel_release, added_bytes: base_bytes } =
+        base::boot(host, recipe, settings, report).await?;
+    let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
+    check_out(&workspace, &project.repository, settings, report).await?;
+    workspace.within_timeout(report, follow_recipe(&workspace, report)).await?;
+
+    report.step("Storing the snapshot");
+    let (snapshot, added_bytes) = workspace.machine.into_snapshot().await?;
+    report.step("Restoring it once, as a trial");
+    if let Err(error) = trial(host, &snapshot, recipe, &plan, settings, report).await {
+        snapshot.evict(host.store(), None)?;
+        return Err(Error::Trial(Box::new(error)));
+    }
+    Ok(Generation {
+        number,
+        created: SystemTime::now(),
+        commit: project.repository.commit().to_owned(),
+        reference: project.reference.clone(),
+        plan,
+        inputs_digest: project.inputs_digest.clone(),
+        kernel: kernel_release,
+        snapshot,
+        added_bytes: base_bytes + added_bytes,
+        build_ms: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+    })
+}
+
+async fn check_out(
+    workspace: &Workspace,
+    repository: &Arc<Repository>,
+    settings: &Settings,
+    report: &Reporter,
+) -> Result<()> {
+    report.step(format!("Checking out {:.12}", repository.commit()));
+    let machine = &workspace.machine;
+    let step = "preparing the system";
+    let (files, script) = settings.system_files()?;
+    run_reported(machine, step, Command::new(Tool::Unpack.argv()), Some(files), report).await?;
+    let script = [MAKE_CHECKOUT, script.as_deref().unwrap_or_default()].join("\n");
+    let user = workspace.recipe.machine.user.as_deref().unwrap_or("root");
+    run_reported(machine, step, Command::new(["sh", "-c", &script, "sh", user, CHECKOUT]), None, report)
+        .await?;
+
+    let repository = Arc::clone(repository);
+    workspace
+        .run_tool(Tool::Unpack, Box::new(move |output| Ok(repository.write_checkout(output)?)), report)
+        .await
+}
+
+async fn follow_recipe(workspace: &Workspace, report: &Reporter) -> Result<()> {
+    let Recipe { build, services, .. } = &workspace.recipe;
+    workspace.run_steps("setup", &build.setup, report).await?;
+    workspace.run_steps("update", &build.update, report).await?;
+    for service in services {
+        workspace.start_service(service, report).await?;
+    }
+    workspace.run_steps("migrate", &build.migrate, report).await?;
+    workspace.run_steps("warm", &build.warm, report).await?;
+    // Its status is ignored: a recipe may have changed the checkout in any way.
+    workspace.machine.run(workspace.shell(REFRESH_INDEX), None, |_, bytes| report.output(bytes)).await?;
+    Ok(())
+}
+
+/// This also fills `cache/`, so the first real restore is as quick as any.
+async fn trial(
+    host: &Arc<Host>,
+    snapshot: &Snapshot,
+    recipe: &Recipe,
+    plan: &Plan,
+    settings: &Settings,
+    report: &Reporter,
+) -> Result<()> {
+    let policy = narrowed(&settings.policy, recipe);
+    let machine = host.restore(snapshot, settings.platform.clone(), policy, Flushes::Ignore).await?;
+    let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
+    let check = async {
+        run_reported(&workspace.machine, "the first command", workspace.shell("true"), None, report).await?;
+        workspace.run_steps("restore", &recipe.hooks.restore, report).await?;
+        for service in &recipe.services {
+            workspace.wait_until_ready(service).await?;
+        }
+        Ok(())
+    };
+    workspace.within_timeout(report, check).await
+}

@@ -1,0 +1,338 @@
+//! The images of one data directory: which one a request means, when to build, and publishing.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rewarm_blockstore::Flushes;
+use rewarm_machine::{Host, blocking};
+use rewarm_project::{Changes, RecipeText, Repository, Source};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+
+use crate::build::{Project, build};
+use crate::catalog::Catalog;
+use crate::settings::narrowed;
+use crate::{Error, Generation, Image, ImageName, ImageRef, Reporter, Result, Settings, Workspace};
+
+/// What to build.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BuildRequest {
+    /// The repository.
+    pub source: Source,
+    /// The image's name; by default, one made from the repository's.
+    #[serde(default)]
+    pub name: Option<ImageName>,
+    /// A branch, tag or commit; by default, the repository's head.
+    #[serde(default)]
+    pub reference: Option<String>,
+    /// A recipe file to use in place of the repository's own.
+    #[serde(default)]
+    pub recipe: Option<PathBuf>,
+}
+
+/// What to restore.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// An image as it was built.
+    Image(ImageRef),
+    /// A repository as it is now. Its image is built first if there is none, or if the recipe changed.
+    Repository(BuildRequest),
+}
+
+/// The images of one data directory.
+pub struct Images {
+    host: Arc<Host>,
+    catalog: Catalog,
+    /// Whoever holds a name's lock may build or remove that image. Restores need no lock.
+    locks: Mutex<HashMap<ImageName, Weak<AsyncMutex<()>>>>,
+}
+
+/// A generation that is ready to restore, and what it lacks of the request's target.
+struct Found {
+    name: ImageName,
+    generation: Generation,
+    changes: Option<Changes>,
+}
+
+impl Images {
+    /// Opens the images in `host`'s data directory.
+    pub fn open(host: Arc<Host>) -> Result<Self> {
+        Ok(Self { catalog: Catalog::open(host.data_dir())?, host, locks: Mutex::default() })
+    }
+
+    /// Every image, by name.
+    pub fn list(&self) -> Result<Vec<Image>> {
+        self.catalog.list()
+    }
+
+    /// One image.
+    pub fn get(&self, name: &ImageName) -> Result<Image> {
+        self.catalog.get(name)
+    }
+
+    /// The log of a generation's build or, with none named, of the latest build, even if it failed.
+    pub fn log(&self, image: &ImageRef) -> Result<String> {
+        let path = self.log_path(image);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.get(&image.name)?.generation(image.generation)?;
+                Err(Error::NoLog(image.clone()))
+            }
+            Err(error) => Err(rewarm_machine::Error::file(&path)(error).into()),
+        }
+    }
+
+    /// Forgets an image, once any build of it has ended. Its VMs go on running.
+    pub async fn remove(&self, name: &ImageName) -> Result<Image> {
+        let _lock = self.lock(name, &Reporter::new(drop)).await;
+        let image = self.get(name)?;
+        self.catalog.remove(name)?;
+        _ = fs::remove_dir_all(self.log_directory(name));
+        image
+            .generations
+            .iter()
+            .try_for_each(|generation| generation.snapshot.evict(self.host.store(), None))?;
+        Ok(image)
+    }
+
+    /// Builds and publishes a new generation.
+    pub async fn build(
+        &self,
+        request: BuildRequest,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Image> {
+        let project = self.open_project(&request, None, report).await?;
+        let (name, _lock) = self.claim(&request, report).await?;
+        self.publish(&name, &request.source, &project, settings, report).await
+    }
+
+    /// Restores a private copy of `target`, runs its hooks, and brings it up to date.
+    pub async fn restore(
+        &self,
+        target: Target,
+        settings: &Settings,
+        flushes: Flushes,
+        report: &Reporter,
+    ) -> Result<(ImageRef, Workspace)> {
+        let Found { name, generation, changes } = match target {
+            Target::Image(image) => self.find_image(image, settings, report).await?,
+            Target::Repository(request) => self.find_repository(request, settings, report).await?,
+        };
+        let recipe = generation.plan.parse()?;
+        let policy = narrowed(&settings.policy, &recipe);
+        let machine =
+            self.host.restore(&generation.snapshot, settings.platform.clone(), policy, flushes).await?;
+        let workspace = Workspace::new(machine, recipe, generation.plan);
+        let catch_up = async {
+            workspace.run_steps("restore", &workspace.recipe.hooks.restore, report).await?;
+            match changes {
+                Some(changes) => workspace.sync(changes, report).await,
+                None => Ok(()),
+            }
+        };
+        workspace.within_timeout(report, catch_up).await?;
+        Ok((ImageRef { name, generation: Some(generation.number) }, workspace))
+    }
+
+    /// A current generation that cannot be resumed here is built again, from its own commit and recipe.
+    async fn find_image(&self, wanted: ImageRef, settings: &Settings, report: &Reporter) -> Result<Found> {
+        let name = wanted.name;
+        let mut lock = None;
+        loop {
+            let image = self.get(&name)?;
+            let generation = image.generation(wanted.generation)?.clone();
+            let obstacle =
+                generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
+            let Some(obstacle) = obstacle else { return Ok(Found { name, generation, changes: None }) };
+            if lock.is_none() {
+                lock = Some(self.lock(&name, report).await);
+                continue;
+            }
+            report.note(format!("rebuilding {name}: {obstacle}"));
+            let Generation { commit, plan, reference, .. } = generation;
+            let recipe = RecipeText { recipe: plan.parse()?, text: plan.recipe, origin: plan.origin };
+            let request =
+                BuildRequest { source: image.source, name: None, reference: Some(commit), recipe: None };
+            let project = Project { reference, ..self.open_project(&request, Some(recipe), report).await? };
+            self.publish(&name, &request.source, &project, settings, report).await?;
+        }
+    }
+
+    async fn find_repository(
+        &self,
+        request: BuildRequest,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Found> {
+        let project = self.open_project(&request, None, report).await?;
+        if let Ok(found) = self.assess(self.name_for(&request)?, &project, settings).await? {
+            return Ok(found);
+        }
+        // Another request may build it while this one waits for the lock.
+        let (name, _lock) = self.claim(&request, report).await?;
+        match self.assess(name.clone(), &project, settings).await? {
+            Ok(found) => return Ok(found),
+            Err(reason) => report.note(format!("building {name} from {}: {reason}", project.recipe.origin)),
+        }
+        self.publish(&name, &request.source, &project, settings, report).await?;
+        self.assess(name, &project, settings).await?.map_err(|_| Error::Moved)
+    }
+
+    /// The current generation if it can serve `project`, and otherwise why it cannot.
+    async fn assess(
+        &self,
+        name: ImageName,
+        project: &Project,
+        settings: &Settings,
+    ) -> Result<Result<Found, String>> {
+        let Some(image) = self.catalog.find(&name)? else {
+            return Ok(Err("this is its first use".to_owned()));
+        };
+        let generation = image.generation(None)?.clone();
+        if let Some(obstacle) = generation.snapshot.obstacle(&settings.platform) {
+            return Ok(Err(obstacle));
+        }
+        if generation.plan.parse().ok().as_ref() != Some(&project.recipe.recipe) {
+            return Ok(Err("the recipe changed".to_owned()));
+        }
+        if generation.inputs_digest != project.inputs_digest {
+            return Ok(Err("the recipe's inputs changed".to_owned()));
+        }
+        let (repository, commit) = (Arc::clone(&project.repository), generation.commit.clone());
+        Ok(match blocking(move || repository.changes_since(&commit)).await? {
+            None => Err("its commit is no longer in the repository".to_owned()),
+            changes => Ok(Found { name, generation, changes }),
+        })
+    }
+
+    async fn open_project(
+        &self,
+        request: &BuildRequest,
+        recipe: Option<RecipeText>,
+        report: &Reporter,
+    ) -> Result<Project> {
+        if let Source::Url(_) = request.source {
+            report.step(format!("Fetching {}", request.source));
+        }
+        let (request, mirrors) = (request.clone(), self.host.data_dir().join("cache/mirrors"));
+        blocking(move || {
+            let repository = Repository::open(&request.source, request.reference.as_deref(), &mirrors)?;
+            let recipe = recipe.map_or_else(|| repository.recipe(request.recipe.as_deref()), Ok)?;
+            let inputs_digest = repository.inputs_digest(&recipe.recipe.build.inputs)?;
+            Ok(Project {
+                repository: Arc::new(repository),
+                reference: request.reference,
+                recipe,
+                inputs_digest,
+            })
+        })
+        .await
+    }
+
+    /// A default name that belongs to another source gets a suffix made from this one.
+    fn name_for(&self, request: &BuildRequest) -> Result<ImageName> {
+        let source = request.source.without_credentials();
+        let owner = |name: &ImageName| Ok::<_, Error>(self.catalog.find(name)?.map(|image| image.source));
+        let name = match &request.name {
+            Some(name) => name.clone(),
+            None => {
+                let plain: ImageName = source.default_name().parse()?;
+                let digest = blake3::hash(source.to_string().as_bytes()).to_hex();
+                let suffixed = format!("{plain}-{:.6}", digest.as_str()).parse()?;
+                let taken = owner(&plain)?.is_some_and(|owner| owner != source);
+                if taken || owner(&suffixed)?.is_some_and(|owner| owner == source) { suffixed } else { plain }
+            }
+        };
+        match owner(&name)? {
+            Some(owner) if owner != source => Err(Error::NameTaken { name, owner: owner.to_string() }),
+            _ => Ok(name),
+        }
+    }
+
+    /// Locks the request's name. Another source may take that name during the wait.
+    async fn claim(
+        &self,
+        request: &BuildRequest,
+        report: &Reporter,
+    ) -> Result<(ImageName, OwnedMutexGuard<()>)> {
+        loop {
+            let name = self.name_for(request)?;
+            let lock = self.lock(&name, report).await;
+            if self.name_for(request)? == name {
+                return Ok((name, lock));
+            }
+        }
+    }
+
+    async fn lock(&self, name: &ImageName, report: &Reporter) -> OwnedMutexGuard<()> {
+        let lock = {
+            let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
+            locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock = locks.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            locks.insert(name.clone(), Arc::downgrade(&lock));
+            lock
+        };
+        if let Ok(guard) = Arc::clone(&lock).try_lock_owned() {
+            return guard;
+        }
+        report.step(format!("Waiting for another build of {name}"));
+        lock.lock_owned().await
+    }
+
+    /// Builds the next generation and makes it current. The caller holds the name's lock.
+    async fn publish(
+        &self,
+        name: &ImageName,
+        source: &Source,
+        project: &Project,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Image> {
+        let new =
+            || Image { name: name.clone(), source: source.without_credentials(), generations: Vec::new() };
+        let mut image = self.catalog.find(name)?.unwrap_or_else(new);
+        let previous = image.generations.last().cloned();
+        let number = previous.as_ref().map_or(1, |previous| previous.number + 1);
+
+        let log = self.log_path(&name.clone().into());
+        let report = report.logging_to(self.create_log(name)?);
+        let built = build(&self.host, project, number, settings, &report).await;
+        let generation = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
+        let snapshot = generation.snapshot.clone();
+        image.generations.push(generation);
+        let (catalog, published) = (self.catalog.clone(), image.clone());
+        blocking(move || catalog.publish(&published)).await?;
+
+        let reference = ImageRef { name: name.clone(), generation: Some(number) };
+        report.log(&format!("==> Published {reference}"));
+        tracing::info!("published {reference}");
+        _ = fs::hard_link(log, self.log_path(&reference));
+        if let Some(previous) = previous {
+            previous.snapshot.evict(self.host.store(), Some(&snapshot))?;
+        }
+        Ok(image)
+    }
+
+    fn create_log(&self, name: &ImageName) -> Result<File> {
+        let path = self.log_path(&name.clone().into());
+        // The old file is also the previous generation's log, so it is unlinked, not emptied.
+        _ = fs::remove_file(&path);
+        let created = fs::create_dir_all(self.log_directory(name)).and_then(|()| File::create(&path));
+        Ok(created.map_err(rewarm_machine::Error::file(&path))?)
+    }
+
+    fn log_directory(&self, name: &ImageName) -> PathBuf {
+        self.host.data_dir().join("logs/images").join(name.to_string())
+    }
+
+    fn log_path(&self, image: &ImageRef) -> PathBuf {
+        let stem = image.generation.map_or("latest".to_owned(), |number| number.to_string());
+        self.log_directory(&image.name).join(format!("{stem}.log"))
+    }
+}

@@ -1,0 +1,110 @@
+//! The names of images and of their generations.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// An image's name. It is safe as a file name and in a URL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ImageName(String);
+
+/// `NAME` for an image's current generation, or `NAME@N`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ImageRef {
+    /// The image.
+    pub name: ImageName,
+    /// The generation, if one was named.
+    pub generation: Option<u32>,
+}
+
+impl TryFrom<String> for ImageName {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        let valid = text.len() <= 64
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        if valid { Ok(Self(text)) } else { Err(Error::BadName(text)) }
+    }
+}
+
+impl FromStr for ImageName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for ImageName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl From<ImageName> for ImageRef {
+    fn from(name: ImageName) -> Self {
+        Self { name, generation: None }
+    }
+}
+
+impl FromStr for ImageRef {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parsed = match text.split_once('@') {
+            None => text.parse::<ImageName>().ok().map(Self::from),
+            Some((name, number)) => (name.parse().ok().zip(number.parse::<NonZeroU32>().ok()))
+                .map(|(name, number)| Self { name, generation: Some(number.get()) }),
+        };
+        parsed.ok_or_else(|| Error::BadName(text.to_owned()))
+    }
+}
+
+impl TryFrom<String> for ImageRef {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+impl From<ImageRef> for String {
+    fn from(reference: ImageRef) -> Self {
+        reference.to_string()
+    }
+}
+
+impl fmt::Display for ImageRef {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.generation {
+            Some(number) => write!(formatter, "{}@{number}", self.name),
+            None => self.name.fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn references_print_as_they_were_written() {
+        for text in ["app", "App_2.x-y", "app@12"] {
+            assert_eq!(text.parse::<ImageRef>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_leave_its_folder_or_pass_for_an_option() {
+        for text in ["", "..", "a/..", ".a", "-a", "a b", "a@", "a@0", "a@x", "@1", "é", &"a".repeat(65)] {
+            assert!(matches!(text.parse::<ImageRef>(), Err(Error::BadName(_))), "{text}");
+        }
+    }
+}

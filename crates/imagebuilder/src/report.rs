@@ -1,0 +1,94 @@
+//! Where long work says what it is doing: to whoever asked for it, and to the build log.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+/// The guest decides how much is printed, so a log stops growing here.
+const MAX_LOG_BYTES: usize = 64 * 1024 * 1024;
+const TAIL_BYTES: usize = 4096;
+
+/// One piece of news about work in progress.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "text", rename_all = "snake_case")]
+pub enum Progress {
+    /// A new step has begun.
+    Step(String),
+    /// Output of the current step.
+    Output(String),
+    /// Something that the user should see whatever happens next.
+    Note(String),
+}
+
+/// Passes [`Progress`] on, and keeps the end of the current step's output for error messages.
+#[derive(Clone)]
+pub struct Reporter {
+    listener: Arc<dyn Fn(Progress) + Send + Sync>,
+    record: Arc<Mutex<Record>>,
+}
+
+#[derive(Default)]
+struct Record {
+    log: Option<File>,
+    log_bytes: usize,
+    tail: Vec<u8>,
+}
+
+impl Reporter {
+    /// `listener` must not block.
+    pub fn new(listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { listener: Arc::new(listener), record: Arc::default() }
+    }
+
+    /// A reporter that also writes to `log`.
+    pub(crate) fn logging_to(&self, log: File) -> Self {
+        let record = Record { log: Some(log), ..Record::default() };
+        Self { listener: Arc::clone(&self.listener), record: Arc::new(Mutex::new(record)) }
+    }
+
+    pub(crate) fn step(&self, text: impl Into<String>) {
+        let text = text.into();
+        self.record().tail.clear();
+        self.log(&format!("==> {text}"));
+        (self.listener)(Progress::Step(text));
+    }
+
+    pub(crate) fn output(&self, bytes: &[u8]) {
+        let mut record = self.record();
+        record.log_bytes += bytes.len();
+        if let (true, Some(log)) = (record.log_bytes <= MAX_LOG_BYTES, &mut record.log) {
+            _ = log.write_all(bytes);
+        }
+        keep_tail(&mut record.tail, bytes);
+        (self.listener)(Progress::Output(String::from_utf8_lossy(bytes).into_owned()));
+    }
+
+    /// Tells the user something.
+    pub fn note(&self, text: impl Into<String>) {
+        let text = text.into();
+        self.log(&format!("note: {text}"));
+        (self.listener)(Progress::Note(text));
+    }
+
+    /// A log that cannot be written does not fail a build.
+    pub(crate) fn log(&self, line: &str) {
+        if let Some(log) = &mut self.record().log {
+            _ = writeln!(log, "{line}");
+        }
+    }
+
+    pub(crate) fn tail(&self) -> String {
+        String::from_utf8_lossy(&self.record().tail).into_owned()
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) fn keep_tail(tail: &mut Vec<u8>, bytes: &[u8]) {
+    tail.extend_from_slice(bytes);
+    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+}

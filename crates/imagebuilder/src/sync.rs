@@ -1,0 +1,78 @@
+//! Bringing a restored workspace from its image's commit to the repository as it is now.
+
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use rewarm_guest::protocol::Tool;
+use rewarm_machine::Feed;
+use rewarm_project::Changes;
+
+use crate::workspace::run_reported;
+use crate::{Reporter, Result, Workspace};
+
+/// Takes in the pack on standard input, then moves the branch `$2`, if any, and the index to commit
+/// `$1`. The files are right already.
+const MOVE_HEAD: &str = r#"git index-pack --stdin --fix-thin >/dev/null &&
+if [ -n "$2" ]; then git symbolic-ref HEAD "refs/heads/$2" && git update-ref HEAD "$1"
+else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset "$1""#;
+
+impl Workspace {
+    pub(crate) async fn sync(&self, changes: Changes, report: &Reporter) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let changes = Arc::new(changes);
+        let changed_files = changes.removed.len() + changes.written.len();
+        report.step(format!(
+            "Bringing in {changed_files} changed file{}",
+            if changed_files == 1 { "" } else { "s" }
+        ));
+        self.write_changes(&changes, report).await?;
+        if changed_files == 0 {
+            return Ok(());
+        }
+
+        let build = &self.recipe.build;
+        let redo_setup = changes.touches(&build.inputs);
+        if redo_setup {
+            self.run_steps("setup", &build.setup, report).await?;
+        }
+        if redo_setup || changes.touches_lock_file() {
+            self.run_steps("update", &build.update, report).await?;
+        }
+        let restarted: Vec<_> =
+            self.recipe.services.iter().filter(|service| service.restart_on_sync).collect();
+        for service in restarted.iter().rev() {
+            self.stop_service(service).await?;
+        }
+        for service in restarted {
+            self.start_service(service, report).await?;
+        }
+        self.run_steps("migrate", &build.migrate, report).await
+    }
+
+    async fn write_changes(&self, changes: &Arc<Changes>, report: &Reporter) -> Result<()> {
+        // Removals go first, so that a file can take the place of a folder.
+        if !changes.removed.is_empty() {
+            let paths: Vec<_> =
+                changes.removed.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect();
+            let paths = paths.concat();
+            self.run_tool(Tool::Remove, Box::new(move |output| Ok(output.write_all(&paths)?)), report)
+                .await?;
+        }
+        if !changes.written.is_empty() {
+            let changes = Arc::clone(changes);
+            self.run_tool(Tool::Unpack, Box::new(move |output| Ok(changes.write_tar(output)?)), report)
+                .await?;
+        }
+        if let Some(head) = &changes.head {
+            let branch = head.branch.as_deref().unwrap_or_default();
+            let command = self.command(["sh", "-c", MOVE_HEAD, "sh", &head.commit, branch]);
+            let changes = Arc::clone(changes);
+            let pack: Feed = Box::new(move |output: &mut dyn Write| Ok(changes.write_pack(output)?));
+            run_reported(&self.machine, "moving the checkout's HEAD", command, Some(pack), report).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! A machine that holds a checkout, and running the recipe's commands in it.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use rewarm_guest::protocol::{Command, Tool};
+use rewarm_machine::{Feed, Host, Machine, VmId};
+use rewarm_network::Policy;
+use rewarm_project::Recipe;
+
+use crate::settings::narrowed;
+use crate::{Error, Plan, Reporter, Result};
+
+/// Where the checkout is in every guest.
+pub(crate) const CHECKOUT: &str = "/workspace";
+
+/// A machine with its image's recipe.
+pub struct Workspace {
+    pub(crate) machine: Machine,
+    pub(crate) recipe: Recipe,
+    plan: Plan,
+    reported_denials: Mutex<HashSet<String>>,
+}
+
+impl Workspace {
+    pub(crate) fn new(machine: Machine, recipe: Recipe, plan: Plan) -> Self {
+        Self { machine, recipe, plan, reported_denials: Mutex::default() }
+    }
+
+    /// Takes over a workspace whose machine an earlier daemon detached.
+    pub async fn attach(host: &std::sync::Arc<Host>, id: VmId, plan: Plan, policy: &Policy) -> Result<Self> {
+        let recipe = plan.parse()?;
+        Ok(Self::new(host.attach(id, narrowed(policy, &recipe)).await?, recipe, plan))
+    }
+
+    /// The machine.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// What [`attach`](Self::attach) needs.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// A command in the checkout, with the image's user and environment.
+    pub fn command(&self, argv: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Command {
+        let variables = self.plan.environment.iter().chain(&self.recipe.env);
+        Command {
+            env: variables.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            workdir: Some(CHECKOUT.to_owned()),
+            user: self.recipe.machine.user.clone(),
+            ..Command::new(argv)
+        }
+    }
+
+    /// Tells the user of each connection that the network policy has refused, once.
+    pub fn report_denials(&self, report: &Reporter) {
+        let mut reported = self.reported_denials.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let denials: HashSet<_> = self.machine.denials().iter().map(ToString::to_string).collect();
+        denials.difference(&reported).for_each(|denial| report.note(denial));
+        *reported = denials;
+    }
+
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        self.command(["sh", "-c", script])
+    }
+
+    /// Runs one list of the recipe's commands, such as `update`.
+    pub(crate) async fn run_steps(&self, key: &str, scripts: &[String], report: &Reporter) -> Result<()> {
+        for script in scripts {
+            let title = match script.trim().split_once('\n') {
+                Some((first_line, _)) => format!("{first_line} ..."),
+                None => script.trim().to_owned(),
+            };
+            report.step(format!("Running {key}: {title}"));
+            let mut command = self.shell(script);
+            command.env.insert(0, ("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned()));
+            let result =
+                run_reported(&self.machine, &format!("{key} step `{title}`"), command, None, report).await;
+            self.report_denials(report);
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Runs one of the agent's file tools on the checkout.
+    pub(crate) async fn run_tool(&self, tool: Tool, feed: Feed, report: &Reporter) -> Result<()> {
+        run_reported(&self.machine, "writing the checkout", self.command(tool.argv()), Some(feed), report)
+            .await
+    }
+
+    /// Bounds the recipe's commands by its `timeout`.
+    pub(crate) async fn within_timeout(
+        &self,
+        report: &Reporter,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let limit = self.recipe.build.timeout;
+        let timed_out = |_| Error::Timeout { limit, log_tail: report.tail() };
+        tokio::time::timeout(limit, work).await.map_err(timed_out)?
+    }
+}
+
+/// Runs a command that must succeed, with its output going to `report`.
+pub(crate) async fn run_reported(
+    machine: &Machine,
+    step: &str,
+    command: Command,
+    feed: Option<Feed>,
+    report: &Reporter,
+) -> Result<()> {
+    match machine.run(command, feed, |_, bytes| report.output(bytes)).await? {
+        0 => Ok(()),
+        status => Err(Error::Step { step: step.to_owned(), status, log_tail: report.tail() }),
+    }
+}

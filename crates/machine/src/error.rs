@@ -1,0 +1,51 @@
+//! What can go wrong with a machine.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The result of an operation on a machine.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation on a machine failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The engine or the VM process failed.
+    #[error(transparent)]
+    Vm(#[from] rewarm_vmm::Error),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] rewarm_blockstore::Error),
+    /// The agent failed or misbehaved.
+    #[error(transparent)]
+    Guest(rewarm_guest::Error),
+    /// The agent gave no sign of life.
+    #[error("the guest did not answer within {} s, so {stopped}", .waited.as_secs())]
+    Silent {
+        /// How long it was given.
+        waited: Duration,
+        /// The end of its log.
+        stopped: rewarm_vmm::Error,
+    },
+    /// A snapshot cannot go on here.
+    #[error("the snapshot cannot be resumed here: {0}")]
+    Incompatible(String),
+    /// A file on the host could not be used.
+    #[error("{}: {cause}", .path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the host said.
+        cause: io::Error,
+    },
+    /// A command's input could not be produced.
+    #[error("{0}")]
+    Feed(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// For `map_err`: names the file that an I/O error is about.
+    pub fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,25 @@
+//! A running VM as the rest of rewarm sees it: a VM process, the agent inside it and its network.
+//!
+//! A [`Host`] boots a [`Machine`] from a disk in the store, or restores one from a [`Snapshot`].
+#![forbid(unsafe_code)]
+
+mod error;
+mod host;
+mod id;
+mod machine;
+mod process;
+mod snapshot;
+
+pub use error::{Error, Result};
+pub use host::{Boot, EngineChoice, Host, Programs, Selection};
+pub use id::VmId;
+pub use machine::{Feed, Machine};
+pub use snapshot::Snapshot;
+
+/// Runs blocking work off the async threads. A panic in it becomes the caller's.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
+}

@@ -1,0 +1,261 @@
+//! One running machine.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rewarm_blockstore::Ingested;
+use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
+use rewarm_guest::{Event, Guest, Input};
+use rewarm_network::{Denial, Network, Policy};
+use rewarm_vmm::{Platform, Ports, Vm};
+use tokio::runtime::Handle;
+
+use crate::process::Process;
+use crate::{Error, Host, Result, Snapshot, VmId, blocking};
+
+/// How long the agent may take over a boot or a call. Both can be slow on a busy, emulating host.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Lets the agent return to its `poll` before a snapshot, so that no restore has to finish that.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
+
+const _: () = assert!(rewarm_network::MTU <= rewarm_vmm::MAX_MTU);
+
+/// Writes a command's standard input. It runs on a thread of its own, and may block.
+pub type Feed =
+    Box<dyn FnOnce(&mut dyn Write) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send>;
+
+/// A VM, its agent and its network. Dropping it ends the VM, unless it is [detached](Self::detach).
+pub struct Machine {
+    id: VmId,
+    host: Arc<Host>,
+    guest: Guest,
+    network: Network,
+    process: Process,
+    booted: Option<Booted>,
+}
+
+/// What a snapshot needs beyond the VM process.
+struct Booted {
+    platform: Platform,
+    size: rewarm_vmm::Machine,
+    memory: File,
+}
+
+impl Machine {
+    pub(crate) fn connect(
+        host: Arc<Host>,
+        id: VmId,
+        process: Process,
+        ports: Ports,
+        policy: Policy,
+    ) -> Result<Self> {
+        let connect = || -> io::Result<(Guest, Network)> {
+            ports.channel.set_nonblocking(true)?;
+            let guest = Guest::open(tokio::net::UnixStream::from_std(ports.channel)?);
+            Ok((guest, Network::start(ports.link, policy, id.to_string())?))
+        };
+        let (guest, network) = connect().map_err(Error::file(&process.directory))?;
+        Ok(Self { id, host, guest, network, process, booted: None })
+    }
+
+    pub(crate) fn mark_booted(&mut self, platform: Platform, size: rewarm_vmm::Machine, memory: File) {
+        self.booted = Some(Booted { platform, size, memory });
+    }
+
+    pub(crate) fn wake_as_new(&self) {
+        self.guest.wake(Some(Identity { host_name: self.id.to_string(), machine_id: rand::random() }));
+    }
+
+    /// The machine's id.
+    pub fn id(&self) -> VmId {
+        self.id
+    }
+
+    /// The VM process's id.
+    pub fn pid(&self) -> u32 {
+        self.process.vm.pid()
+    }
+
+    /// The channel to the agent. Pass its errors through [`explain`](Self::explain).
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    /// What the network policy has refused so far.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.network.denials()
+    }
+
+    /// Waits for the agent's first answer.
+    pub async fn ready(&self) -> Result<()> {
+        self.patiently(self.guest.opened()).await
+    }
+
+    /// Makes a call to the agent.
+    pub async fn call(&self, call: Call) -> Result<Answer> {
+        self.patiently(self.guest.call(call)).await
+    }
+
+    /// Gives a booted guest its network, the whole of its disk and its identity files.
+    pub async fn set_up(&self) -> Result<()> {
+        let link = Link {
+            address: rewarm_network::GUEST_ADDRESS,
+            prefix_length: rewarm_network::PREFIX_LENGTH,
+            gateway: rewarm_network::GATEWAY_ADDRESS,
+            mtu: rewarm_network::MTU,
+        };
+        self.call(Call::SetUp(link)).await.map(drop)
+    }
+
+    /// Runs a command to its end, and returns its status.
+    pub async fn run(
+        &self,
+        command: Command,
+        feed: Option<Feed>,
+        mut output: impl FnMut(Stream, &[u8]) + Send,
+    ) -> Result<u8> {
+        let (input, mut process) = self.checked(self.guest.start(command)).await?;
+        let feeding = feed.map(|feed| tokio::task::spawn_blocking(move || InputWriter::feed(input, feed)));
+        self.ready().await?;
+        let status = loop {
+            match self.checked(process.next().await).await? {
+                Event::Output(stream, bytes) => output(stream, &bytes),
+                Event::Exited(status) => break status,
+            }
+        };
+        if let Some(feeding) = feeding {
+            feeding.await.map_err(|panic| Error::Feed(panic.into()))??;
+        }
+        Ok(status)
+    }
+
+    /// Turns a failure of the channel into its cause. A guest that broke the protocol is ended.
+    pub async fn explain(&self, error: rewarm_guest::Error) -> Error {
+        match error {
+            rewarm_guest::Error::Closed => self.on_vm(Vm::post_mortem).await.into(),
+            rewarm_guest::Error::Protocol(_) => {
+                self.stop().await;
+                Error::Guest(error)
+            }
+            rewarm_guest::Error::Refused(_) | rewarm_guest::Error::TooLarge => Error::Guest(error),
+        }
+    }
+
+    /// [`explain`](Self::explain) for a result.
+    pub async fn checked<T>(&self, result: Result<T, rewarm_guest::Error>) -> Result<T> {
+        match result {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.explain(error).await),
+        }
+    }
+
+    /// Lets the VM outlive this value and this process, until [`Host::attach`] finds it again.
+    pub async fn detach(&self) -> Result<()> {
+        self.on_vm(Vm::detach).await?;
+        self.process.mark_detached();
+        Ok(())
+    }
+
+    /// Stops the vCPUs. The VM keeps its memory.
+    pub async fn pause(&self) -> Result<()> {
+        Ok(self.on_vm(Vm::pause).await?)
+    }
+
+    /// Lets a paused VM go on, and sets its clock.
+    pub async fn resume(&self) -> Result<()> {
+        self.on_vm(Vm::resume).await?;
+        self.guest.wake(None);
+        Ok(())
+    }
+
+    /// Ends the VM now, and leaves its files.
+    pub async fn stop(&self) {
+        self.on_vm(Vm::stop).await;
+    }
+
+    /// Ends the machine and stores its disk, trimmed and clean.
+    pub async fn into_disk(self) -> Result<Ingested> {
+        self.call(Call::Trim).await?;
+        self.call(Call::Seal).await?;
+        Ok(self.capture().await?.0)
+    }
+
+    /// Ends a booted machine and stores all of it. Also returns how many bytes that added.
+    pub async fn into_snapshot(mut self) -> Result<(Snapshot, u64)> {
+        let restored = || Error::Incompatible("only a booted machine can be captured".to_owned());
+        let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
+        self.call(Call::Trim).await?;
+        self.call(Call::Freeze).await?;
+        tokio::time::sleep(SETTLING_TIME).await;
+        // The disk goes first, so that the guest's page cache is found in the store already.
+        let (disk, state) = self.capture().await?;
+        let host = Arc::clone(&self.host);
+        let ingest =
+            move || Ok::<_, Error>((host.store().ingest_file(&memory)?, host.store().ingest_file(&state)?));
+        let (memory, state) = blocking(ingest).await?;
+        let snapshot = Snapshot {
+            platform,
+            protocol: protocol::VERSION,
+            machine: size,
+            disk_bytes: disk.len,
+            disk: disk.manifest,
+            memory: memory.manifest,
+            state: state.manifest,
+        };
+        Ok((snapshot, disk.added_bytes + memory.added_bytes + state.added_bytes))
+    }
+
+    /// Ends the VM. Returns its disk, stored, and its saved state.
+    async fn capture(&self) -> Result<(Ingested, File)> {
+        let host = Arc::clone(&self.host);
+        self.on_vm(move |vm| {
+            let state = rewarm_vmm::memory_file("rewarm-state")?;
+            vm.pause()?;
+            vm.save(&state)?;
+            vm.stop();
+            Ok((host.store().commit(&vm.overlay())?, state))
+        })
+        .await
+    }
+
+    async fn patiently<T>(&self, answer: impl Future<Output = Result<T, rewarm_guest::Error>>) -> Result<T> {
+        match tokio::time::timeout(PATIENCE, answer).await {
+            Ok(result) => self.checked(result).await,
+            Err(_) => Err(Error::Silent { waited: PATIENCE, stopped: self.on_vm(Vm::post_mortem).await }),
+        }
+    }
+
+    async fn on_vm<T: Send + 'static>(&self, work: impl FnOnce(&Vm) -> T + Send + 'static) -> T {
+        let vm = Arc::clone(&self.process.vm);
+        blocking(move || work(&vm)).await
+    }
+}
+
+/// A command's standard input, for blocking code.
+struct InputWriter {
+    input: Input,
+    command_ended: bool,
+}
+
+impl InputWriter {
+    /// When the command ends early, its own status and output say more than the broken pipe would.
+    fn feed(input: Input, feed: Feed) -> Result<()> {
+        let mut writer = BufWriter::with_capacity(CHUNK_BYTES, Self { input, command_ended: false });
+        let fed = feed(&mut writer).and_then(|()| Ok(writer.flush()?));
+        if writer.get_ref().command_ended { Ok(()) } else { fed.map_err(Error::Feed) }
+    }
+}
+
+impl Write for InputWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.command_ended = !Handle::current().block_on(self.input.write(bytes));
+        if self.command_ended { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

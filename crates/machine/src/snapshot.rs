@@ -1,0 +1,47 @@
+//! A machine at rest in the store.
+
+use rewarm_blockstore::{ManifestId, Store};
+use rewarm_guest::protocol;
+use rewarm_vmm::Platform;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// A disk, a memory and the CPU and device state that belong together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The engine and host that it was taken on.
+    pub platform: Platform,
+    /// The protocol version of the agent inside it.
+    pub protocol: u32,
+    /// The guest's size.
+    pub machine: rewarm_vmm::Machine,
+    /// The size of the disk.
+    pub disk_bytes: u64,
+    /// The disk.
+    pub disk: ManifestId,
+    /// The memory.
+    pub memory: ManifestId,
+    /// CPU, clock and device state, in the engine's format.
+    pub state: ManifestId,
+}
+
+impl Snapshot {
+    /// Why it cannot be resumed on `platform`, if it cannot.
+    pub fn obstacle(&self, platform: &Platform) -> Option<String> {
+        platform.obstacle(&self.platform).or_else(|| {
+            let (theirs, ours) = (self.protocol, protocol::VERSION);
+            (theirs != ours).then(|| format!("its agent speaks protocol {theirs}, and this version {ours}"))
+        })
+    }
+
+    /// Drops from `cache/` what this needs and `kept` does not. Running VMs are unaffected.
+    pub fn evict(&self, store: &Store, kept: Option<&Self>) -> Result<()> {
+        let is_kept = |id: &ManifestId| kept.is_some_and(|kept| kept.manifests().contains(id));
+        Ok(self.manifests().into_iter().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
+    }
+
+    fn manifests(&self) -> [ManifestId; 3] {
+        [self.disk, self.memory, self.state]
+    }
+}

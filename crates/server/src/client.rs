@@ -1,0 +1,188 @@
+//! Calls the API of the daemon on a data directory.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
+
+use crate::api::{Channel, Control, Event};
+use crate::{Code, Failure, socket};
+
+type Socket = WebSocketStream<UnixStream>;
+
+/// A client. Each call makes a connection of its own.
+#[derive(Clone, Debug)]
+pub struct Client {
+    data_dir: PathBuf,
+    build: String,
+}
+
+/// What the daemon sends on a stream whose result is a `T`.
+#[derive(Debug)]
+pub enum Incoming<T> {
+    /// An event.
+    Event(Event<T>),
+    /// Output.
+    Data(Channel, Bytes),
+}
+
+/// The receiving half of a stream.
+pub struct StreamReader<T>(SplitStream<Socket>, PhantomData<fn() -> T>);
+
+/// The sending half of a stream. A failure to send shows on the reader, with its cause.
+pub struct StreamWriter(SplitSink<Socket, Message>);
+
+impl Client {
+    /// `build` says how new the caller is, as in [`Options`](crate::Options). An empty one never makes a
+    /// daemon give way.
+    pub fn new(data_dir: &Path, build: String) -> Self {
+        Self { data_dir: data_dir.to_owned(), build }
+    }
+
+    /// A `GET` of `route`, whose parts are already safe in a URL.
+    pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        self.request(Method::GET, route, Vec::new()).await
+    }
+
+    /// A `DELETE` of `route`.
+    pub async fn delete<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        self.request(Method::DELETE, route, Vec::new()).await
+    }
+
+    /// A `POST` to `route`.
+    pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Failure> {
+        self.request(Method::POST, route, encode(body)?.into_bytes()).await
+    }
+
+    /// Opens the stream at `route` and sends its request.
+    pub async fn stream<T>(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+    ) -> Result<(StreamWriter, StreamReader<T>), Failure> {
+        let uri =
+            format!("ws://daemon{route}").parse().map_err(|error| Failure::new(Code::BadRequest, error))?;
+        let handshake = ClientRequestBuilder::new(uri).with_header(socket::BUILD_HEADER, &self.build);
+        let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
+        let (socket, _) =
+            tokio_tungstenite::client_async_with_config(handshake, self.connect().await?, Some(config))
+                .await
+                .map_err(|error| match &error {
+                    tungstenite::Error::Http(response) => {
+                        serde_json::from_slice(response.body().as_deref().unwrap_or_default())
+                            .unwrap_or_else(|_| no_daemon(error))
+                    }
+                    _ => no_daemon(error),
+                })?;
+        let (mut sink, source) = socket.split();
+        sink.send(Message::text(encode(request)?)).await.map_err(interrupted)?;
+        Ok((StreamWriter(sink), StreamReader(source, PhantomData)))
+    }
+
+    /// Waits until no daemon holds the data directory.
+    pub async fn wait_for_exit(&self) -> Result<(), Failure> {
+        let data_dir = self.data_dir.clone();
+        let wait = move || socket::open_lock(&data_dir)?.lock_shared();
+        rewarm_machine::blocking(wait).await.map_err(|error| Failure::new(Code::Internal, error))
+    }
+
+    async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+    ) -> Result<T, Failure> {
+        let request = (Request::builder().method(method).uri(route).header(HOST, "daemon"))
+            .header(CONTENT_TYPE, "application/json")
+            .header(socket::BUILD_HEADER, &self.build)
+            .body(Full::new(Bytes::from(body)))
+            .map_err(|error| Failure::new(Code::BadRequest, error))?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?))
+                .await
+                .map_err(no_daemon)?;
+        tokio::spawn(connection);
+        // A daemon answers every request that it has read, even while it exits.
+        let response = sender.send_request(request).await.map_err(no_daemon)?;
+        let succeeded = response.status().is_success();
+        let body = response.into_body().collect().await.map_err(interrupted)?.to_bytes();
+        if succeeded { decode(&body) } else { Err(decode(&body)?) }
+    }
+
+    async fn connect(&self) -> Result<UnixStream, Failure> {
+        socket::connect(&self.data_dir).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::WouldBlock => no_daemon(error),
+            _ => Failure::new(Code::Internal, format!("{}: {error}", socket::path(&self.data_dir).display())),
+        })
+    }
+}
+
+impl<T: DeserializeOwned> StreamReader<T> {
+    /// The next message. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Incoming<T>, Failure> {
+        loop {
+            match self
+                .0
+                .next()
+                .await
+                .ok_or_else(|| interrupted("it closed the connection"))?
+                .map_err(interrupted)?
+            {
+                Message::Text(event) => return decode(event.as_bytes()).map(Incoming::Event),
+                Message::Binary(bytes) => {
+                    let mut channels = [Channel::Stdout, Channel::Stderr, Channel::Archive].into_iter();
+                    if let Some(channel) = channels.find(|&channel| bytes.first() == Some(&(channel as u8))) {
+                        return Ok(Incoming::Data(channel, bytes.slice(1..)));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl StreamWriter {
+    /// Sends standard input, once for each [`Event::InputWanted`].
+    pub async fn input(&mut self, bytes: Vec<u8>) {
+        _ = self.0.send(Message::binary(bytes)).await;
+    }
+
+    /// Sends a control message.
+    pub async fn control(&mut self, control: Control) {
+        if let Ok(text) = encode(&control) {
+            _ = self.0.send(Message::text(text)).await;
+        }
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<String, Failure> {
+    serde_json::to_string(value).map_err(|error| Failure::new(Code::BadRequest, error))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        Failure::new(Code::Internal, format!("the daemon's answer is not understood: {error}"))
+    })
+}
+
+fn no_daemon(cause: impl Display) -> Failure {
+    Failure::new(Code::NoDaemon, format!("no daemon answers: {cause}"))
+}
+
+fn interrupted(cause: impl Display) -> Failure {
+    Failure::new(Code::Interrupted, format!("the daemon went away: {cause}"))
+}

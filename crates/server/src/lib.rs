@@ -1,0 +1,19 @@
+//! The daemon: one per data directory, serving an HTTP API on a socket that only its user can open.
+//!
+//! [`api`] holds what travels, [`Daemon`] serves it, and [`Client`] calls it.
+#![forbid(unsafe_code)]
+
+pub mod api;
+mod client;
+mod command;
+mod config;
+mod daemon;
+mod failure;
+mod routes;
+mod socket;
+mod stream;
+
+pub use client::{Client, Incoming, StreamReader, StreamWriter};
+pub use config::check_config;
+pub use daemon::{Daemon, Options};
+pub use failure::{Code, Failure};

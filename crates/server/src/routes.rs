@@ -1,0 +1,135 @@
+//! Each route, from its request to the runtime and back.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{self, Path, Request, WebSocketUpgrade};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use rewarm_agent_runtime::VmState;
+use rewarm_imagebuilder::ImageRef;
+
+use crate::api::{Build, BuildLog, Command, ImageInfo, Lease, Run, Shutdown, Stats, Status, VmInfo, VmLogs};
+use crate::daemon::State;
+use crate::{Code, Failure, command, socket, stream};
+
+type Shared = extract::State<Arc<State>>;
+type Answer<T> = Result<Json<T>, Failure>;
+
+pub(crate) fn router(state: &Arc<State>) -> Router {
+    Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/shutdown", post(shutdown))
+        .route("/v1/store/stats", get(store_stats))
+        .route("/v1/images", get(list_images))
+        .route("/v1/images/{image}", get(show_image).delete(remove_image))
+        .route("/v1/images/{image}/logs", get(image_logs))
+        .route("/v1/vms", get(list_vms))
+        .route("/v1/vms/{id}", delete(remove_vm))
+        .route("/v1/vms/{id}/logs", get(vm_logs))
+        .route("/v1/vms/{id}/exec", get(exec))
+        .route("/v1/builds", get(build))
+        .route("/v1/leases", get(lease))
+        .route("/v1/runs", get(run))
+        .fallback(async || Failure::new(Code::BadRequest, "this daemon has no such route"))
+        .layer(middleware::from_fn_with_state(Arc::clone(state), admit))
+        .with_state(Arc::clone(state))
+}
+
+async fn admit(state: Shared, request: Request, next: Next) -> Result<Response, Failure> {
+    state.admit(request.headers().get(socket::BUILD_HEADER).and_then(|value| value.to_str().ok()))?;
+    Ok(next.run(request).await)
+}
+
+async fn status(state: Shared) -> Answer<Status> {
+    Ok(Json(Status {
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        data_dir: state.options.data_dir.clone(),
+        started: state.started,
+        on_demand: state.options.on_demand,
+        images: state.runtime.images().list()?.len(),
+        vms: state.runtime.list().iter().filter(|vm| vm.state != VmState::Stopped).count(),
+    }))
+}
+
+async fn shutdown(state: Shared, Json(request): Json<Shutdown>) -> Answer<()> {
+    state.shut_down(request).await.map(Json)
+}
+
+async fn store_stats(state: Shared) -> Answer<Stats> {
+    let host = Arc::clone(state.runtime.host());
+    Ok(Json(
+        rewarm_machine::blocking(move || host.store().stats()).await.map_err(rewarm_machine::Error::from)?,
+    ))
+}
+
+async fn list_images(state: Shared) -> Answer<Vec<ImageInfo>> {
+    state
+        .runtime
+        .images()
+        .list()?
+        .iter()
+        .map(|image| ImageInfo::new(image, None))
+        .collect::<Result<_, _>>()
+        .map(Json)
+}
+
+async fn show_image(state: Shared, Path(image): Path<String>) -> Answer<ImageInfo> {
+    let ImageRef { name, generation } = image.parse()?;
+    ImageInfo::new(&state.runtime.images().get(&name)?, generation).map(Json)
+}
+
+async fn remove_image(state: Shared, Path(name): Path<String>) -> Answer<ImageInfo> {
+    ImageInfo::new(&state.runtime.images().remove(&name.parse()?).await?, None).map(Json)
+}
+
+async fn image_logs(state: Shared, Path(image): Path<String>) -> Answer<BuildLog> {
+    Ok(Json(BuildLog { log: state.runtime.images().log(&image.parse()?)? }))
+}
+
+async fn list_vms(state: Shared) -> Json<Vec<VmInfo>> {
+    Json(state.runtime.list())
+}
+
+async fn remove_vm(state: Shared, Path(id): Path<String>) -> Answer<VmInfo> {
+    Ok(Json(state.runtime.remove(&id).await?))
+}
+
+async fn vm_logs(state: Shared, Path(id): Path<String>) -> Answer<VmLogs> {
+    let (console, services) = state.runtime.logs(&id).await?;
+    Ok(Json(VmLogs { console, services: services.into_iter().collect() }))
+}
+
+async fn build(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
+    stream::serve(state, upgrade, |state, Build { context, request }, peer| async move {
+        let settings = state.settings(context, &peer.report).await?;
+        ImageInfo::new(&state.runtime.images().build(request, &settings, &peer.report).await?, None)
+    })
+}
+
+async fn lease(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
+    stream::serve(state, upgrade, |state, Lease { context, target, ttl }, peer| async move {
+        let settings = state.settings(context, &peer.report).await?;
+        Ok(state.runtime.lease(target, ttl, &settings, &peer.report).await?)
+    })
+}
+
+async fn run(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
+    stream::serve(state, upgrade, |state, Run { context, target, command }, peer| async move {
+        let requested = Instant::now();
+        let settings = state.settings(context, &peer.report).await?;
+        let (vm, hold) = state.runtime.restore(target, &settings, &peer.report).await?;
+        command::relay(vm, &hold, command, peer, requested).await
+    })
+}
+
+async fn exec(extract::State(state): Shared, Path(id): Path<String>, upgrade: WebSocketUpgrade) -> Response {
+    stream::serve(state, upgrade, |state, command: Command, peer| async move {
+        let requested = Instant::now();
+        let (vm, hold) = state.runtime.hold(&id).await?;
+        command::relay(vm, &hold, command, peer, requested).await
+    })
+}

@@ -1,0 +1,102 @@
+//! What a VM is made of.
+
+use std::fmt;
+use std::fs::File;
+
+use rewarm_blockstore::{Flushes, Resolved};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use crate::Platform;
+use crate::error::{Context, Result};
+
+/// The largest IP packet that the network device carries.
+pub const MAX_MTU: u16 = 16_000;
+
+/// Every VM has this address, since each has a link of its own.
+pub(crate) const GUEST_MAC: [u8; 6] = [0x02, 0x72, 0x77, 0x00, 0x00, 0x02];
+
+/// Kernel arguments for both engines.
+///
+/// A panic or a reboot ends the VM. Huge pages are on request only, because the first touch of one
+/// would copy 512 pages out of the shared snapshot. The watchdog would wake idle guests.
+pub(crate) const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t pci=off \
+    i8042.nokbd i8042.noaux no_timer_check cryptomgr.notests nowatchdog audit=0 lsm=landlock,yama \
+    init_on_alloc=0 transparent_hugepage=madvise";
+
+/// What runs a VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    /// This crate's own VMM, on hardware virtualization.
+    Kvm,
+    /// QEMU's emulator.
+    Qemu,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Kvm => "kvm",
+            Self::Qemu => "qemu",
+        })
+    }
+}
+
+/// A guest's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    /// The number of vCPUs.
+    pub cpus: u8,
+    /// The size of memory, a multiple of 2 MiB.
+    pub memory_bytes: u64,
+}
+
+/// A guest's one disk: a private overlay on a stored manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Disk {
+    /// What lies under the overlay.
+    pub base: Resolved,
+    /// The disk's size, at least that of `base`.
+    pub bytes: u64,
+    /// Whether the guest's flushes reach the host's disk.
+    pub flushes: Flushes,
+}
+
+/// Everything about a VM but the files that it starts from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Config {
+    /// The engine, as found on this host.
+    pub platform: Platform,
+    /// The guest's size.
+    pub machine: Machine,
+    /// The guest's disk.
+    pub disk: Disk,
+}
+
+/// How a VM begins.
+#[derive(Debug)]
+pub enum Start {
+    /// Boots Linux.
+    Boot {
+        /// Zeros, as many as the guest has memory. It is mapped shared, so once the VM is paused this
+        /// file is its memory snapshot.
+        memory: File,
+        /// An ELF kernel with a PVH entry point.
+        kernel: File,
+        /// A cpio archive.
+        initramfs: File,
+    },
+    /// Goes on from a snapshot.
+    Restore {
+        /// The snapshot's memory. It is mapped privately and never written.
+        memory: File,
+        /// What [`Vm::save`](crate::Vm::save) wrote.
+        state: File,
+    },
+}
+
+/// An empty file that lives in memory.
+pub fn memory_file(name: &str) -> Result<File> {
+    memfd_create(name, MemfdFlags::CLOEXEC).map(File::from).context("creating a file in memory")
+}

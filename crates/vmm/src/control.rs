@@ -1,0 +1,85 @@
+//! The messages between a VM process and its controller: JSON, one per packet, with descriptors.
+//!
+//! A VM outlives the daemon that started it, so a newer controller must still be able to send these.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Config;
+
+/// In the VM's directory, once it is detached.
+pub(crate) const SOCKET_NAME: &str = "control.sock";
+
+const MAX_MESSAGE_BYTES: usize = 16 * 1024;
+const MAX_DESCRIPTORS: usize = 3;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Comes with memory, kernel and initramfs. Answered like `Attach`.
+    Boot(Config),
+    /// Comes with memory and state. Answered like `Attach`.
+    Restore(Config),
+    /// Answered with the host's ends of the channel and the link.
+    Attach,
+    /// Outlive the controller, and listen for the next.
+    Detach,
+    Pause,
+    Resume,
+    /// Comes with the file to write.
+    Save,
+    /// Has no answer.
+    Stop,
+}
+
+/// The VM process's id, or why it refused.
+pub(crate) type Response = Result<i32, String>;
+
+pub(crate) struct Connection(pub(crate) OwnedFd);
+
+impl Connection {
+    pub(crate) fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Ok((Self(ours), theirs))
+    }
+
+    pub(crate) fn socket() -> io::Result<OwnedFd> {
+        Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+    }
+
+    pub(crate) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let bytes = serde_json::to_vec(message)?;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
+        let data = [IoSlice::new(&bytes)];
+        retry_on_intr(|| rustix::net::sendmsg(&self.0, &data, &mut ancillary, SendFlags::NOSIGNAL))?;
+        Ok(())
+    }
+
+    pub(crate) fn receive<M: DeserializeOwned>(&self) -> io::Result<(M, Vec<OwnedFd>)> {
+        let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let received = retry_on_intr(|| {
+            let data = &mut [IoSliceMut::new(&mut bytes)];
+            rustix::net::recvmsg(&self.0, data, &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        let mut descriptors = Vec::new();
+        for message in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = message {
+                descriptors.extend(passed);
+            }
+        }
+        Ok((serde_json::from_slice(&bytes[..received.bytes])?, descriptors))
+    }
+}

@@ -1,0 +1,190 @@
+//! The controller's side of a VM process.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::SocketAddrUnix;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+
+use crate::control::{self, Connection, Request, Response};
+use crate::error::{Context, Error, Result};
+use crate::{Config, Start, console_log};
+
+/// The longest that any request may take. Saving waits for the overlay to reach the host's disk.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+const LOG_TAIL_LINES: usize = 40;
+
+/// A VM process. Its methods block.
+///
+/// Unless it was [detached](Self::detach), the VM ends when this is dropped or this process dies.
+pub struct Vm {
+    directory: PathBuf,
+    control: Mutex<Connection>,
+    pid: Pid,
+    pidfd: OwnedFd,
+}
+
+/// The host's ends of a VM's byte streams. Neither may be shut down: the next controller gets them too.
+#[derive(Debug)]
+pub struct Ports {
+    /// The virtio-console port.
+    pub channel: UnixStream,
+    /// The network link, one Ethernet frame a datagram.
+    pub link: UnixDatagram,
+}
+
+impl Vm {
+    /// Runs `program`, which is the `rewarm-vm` binary, and returns once the guest's vCPUs run. The
+    /// VM keeps its files in `directory`, which must exist and be empty.
+    pub fn start(program: &Path, directory: &Path, config: Config, start: &Start) -> Result<(Self, Ports)> {
+        let (control, theirs) = Connection::pair().context("creating the control socket")?;
+        set_socket_timeout(&control.0, Timeout::Recv, Some(REQUEST_TIMEOUT)).context("setting a timeout")?;
+        let sent = match start {
+            Start::Boot { memory, kernel, initramfs } => {
+                control.send(&Request::Boot(config), &[memory.as_fd(), kernel.as_fd(), initramfs.as_fd()])
+            }
+            Start::Restore { memory, state } => {
+                control.send(&Request::Restore(config), &[memory.as_fd(), state.as_fd()])
+            }
+        };
+        sent.context("sending the configuration")?;
+
+        // The process gets no credentials from the environment, and no signals from a terminal.
+        let child = Command::new(program)
+            .arg0("rewarm-vm")
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .process_group(0)
+            .current_dir(directory)
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(console_log::create(directory).context(directory.display())?)
+            .spawn()
+            .context("starting the VM process")?;
+        let vm = Self::new(directory, control, Pid::from_child(&child))?;
+        let answer = vm.response(&vm.control.lock().unwrap_or_else(PoisonError::into_inner));
+        let ports = answer.and_then(ports)?;
+        Ok((vm, ports))
+    }
+
+    /// Takes control of the detached VM in `directory`.
+    pub fn attach(directory: &Path) -> Result<(Self, Ports)> {
+        let connect = || -> io::Result<(Connection, (Response, Vec<OwnedFd>))> {
+            // A socket's address is short, and the directory's path need not be.
+            let directory = File::open(directory)?;
+            let path = format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), control::SOCKET_NAME);
+            let control = Connection(Connection::socket()?);
+            set_socket_timeout(&control.0, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
+            rustix::net::connect(&control.0, &SocketAddrUnix::new(path)?)?;
+            control.send(&Request::Attach, &[])?;
+            let answer = control.receive()?;
+            set_socket_timeout(&control.0, Timeout::Recv, Some(REQUEST_TIMEOUT))?;
+            Ok((control, answer))
+        };
+        let (control, (response, descriptors)) = connect().context("reaching the VM process")?;
+        let pid = Pid::from_raw(response.map_err(Error::Refused)?.max(0));
+        let vm = Self::new(directory, control, pid.ok_or("it has no id").context("the VM process")?)?;
+        Ok((vm, ports(descriptors)?))
+    }
+
+    fn new(directory: &Path, control: Connection, pid: Pid) -> Result<Self> {
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).context("the VM process")?;
+        Ok(Self { directory: directory.to_owned(), control: Mutex::new(control), pid, pidfd })
+    }
+
+    /// The VM process's id.
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_nonzero().get().cast_unsigned()
+    }
+
+    /// The overlay's directory. After [`save`](Self::save) it is flushed and ready to commit.
+    pub fn overlay(&self) -> PathBuf {
+        self.directory.join(crate::process::OVERLAY_NAME)
+    }
+
+    /// The log of the VM that has, or had, `directory`.
+    pub fn log(directory: &Path) -> Result<String> {
+        let path = directory.join(console_log::FILE_NAME);
+        Ok(String::from_utf8_lossy(&fs::read(&path).context(path.display())?).replace("\r\n", "\n"))
+    }
+
+    /// Lets the VM outlive this controller, until [`attach`](Self::attach) finds it again.
+    pub fn detach(&self) -> Result<()> {
+        self.request(&Request::Detach, &[])
+    }
+
+    /// Stops the vCPUs and waits for I/O in flight.
+    pub fn pause(&self) -> Result<()> {
+        self.request(&Request::Pause, &[])
+    }
+
+    /// Lets a paused VM go on.
+    pub fn resume(&self) -> Result<()> {
+        self.request(&Request::Resume, &[])
+    }
+
+    /// Writes a paused VM's CPU, clock and device state to `state`, and flushes its overlay.
+    pub fn save(&self, state: &File) -> Result<()> {
+        self.request(&Request::Save, &[state.as_fd()])
+    }
+
+    /// Ends the VM, and waits until its processes are gone.
+    pub fn stop(&self) {
+        // Asking first lets the process reap QEMU. A request in progress is no reason to wait.
+        let asked = self.control.try_lock().is_ok_and(|control| control.send(&Request::Stop, &[]).is_ok());
+        if !(asked && self.ends_within_seconds(5)) {
+            _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+            self.ends_within_seconds(30);
+        }
+        // This fails for a process that an earlier controller started, which init reaps.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+        _ = rustix::process::waitid(WaitId::PidFd(self.pidfd.as_fd()), options);
+    }
+
+    /// Ends a VM that has failed, and returns the error that shows the end of its log.
+    pub fn post_mortem(&self) -> Error {
+        // It may still be writing its last words.
+        self.ends_within_seconds(1);
+        self.stop();
+        match Self::log(&self.directory) {
+            Ok(log) => {
+                let lines: Vec<_> = log.lines().collect();
+                Error::Stopped(lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"))
+            }
+            Err(error) => error,
+        }
+    }
+
+    fn ends_within_seconds(&self, seconds: i64) -> bool {
+        let timeout = Timespec { tv_sec: seconds, tv_nsec: 0 };
+        let wait = || rustix::event::poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&timeout));
+        rustix::io::retry_on_intr(wait) == Ok(1)
+    }
+
+    fn request(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        let control = self.control.lock().unwrap_or_else(PoisonError::into_inner);
+        control.send(request, descriptors).map_err(|_| self.post_mortem())?;
+        self.response(&control).map(drop)
+    }
+
+    fn response(&self, control: &Connection) -> Result<Vec<OwnedFd>> {
+        let (response, descriptors) = control.receive::<Response>().map_err(|_| self.post_mortem())?;
+        response.map(|_| descriptors).map_err(Error::Refused)
+    }
+}
+
+fn ports(descriptors: Vec<OwnedFd>) -> Result<Ports> {
+    let [channel, link] =
+        descriptors.try_into().map_err(|_| "they did not arrive").context("the VM's ports")?;
+    Ok(Ports { channel: UnixStream::from(channel), link: UnixDatagram::from(link) })
+}

@@ -1,0 +1,170 @@
+//! The `kvm` engine: a small x86-64 machine on KVM.
+//!
+//! It has KVM's own interrupt controllers, a serial port, VMGenID and four virtio-mmio devices, and no
+//! firmware, PCI bus, PIT or RTC. What is not there costs nothing to restore.
+
+mod acpi;
+mod boot;
+mod bus;
+mod cpuid;
+mod interrupt;
+mod layout;
+mod memory;
+mod serial;
+mod state;
+mod vcpu;
+mod vcpu_state;
+mod virtio;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use kvm_bindings::CpuId;
+use kvm_ioctls::{Kvm, VcpuFd, VmFd};
+use rustix::rand::GetRandomFlags;
+use vm_memory::Bytes;
+use vm_superio::Trigger;
+
+use self::bus::Bus;
+pub(crate) use self::cpuid::feature_words;
+use self::interrupt::Interrupt;
+use self::memory::Memory;
+use self::state::{Chipset, State};
+use self::vcpu::Vcpu;
+use self::vcpu_state::VcpuState;
+use crate::engine::{Backends, Running};
+use crate::error::{Context, Error, Result};
+use crate::{Machine, Start};
+
+pub(crate) struct Guest {
+    kvm: Kvm,
+    vm: Arc<VmFd>,
+    bus: Arc<Bus>,
+    vcpus: Vec<(Vcpu, CpuId)>,
+}
+
+/// A machine that is being put together, and does not run yet.
+struct Assembly {
+    kvm: Kvm,
+    vm: Arc<VmFd>,
+    memory: Memory,
+    vcpus: Vec<(VcpuFd, CpuId)>,
+}
+
+pub(crate) fn start(machine: Machine, start: Start, backends: Backends) -> Result<Guest> {
+    match start {
+        Start::Boot { memory, kernel, initramfs } => {
+            let assembly = Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
+            assembly.boot(machine.cpus, kernel, initramfs, backends)
+        }
+        Start::Restore { memory, state } => {
+            let state = State::read(state)?;
+            if state.vcpus.len() != usize::from(machine.cpus) {
+                return Err(Error::State(format!(
+                    "it has {} vCPUs, not {}",
+                    state.vcpus.len(),
+                    machine.cpus
+                )));
+            }
+            Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?)?
+                .restore(&state, backends)
+        }
+    }
+}
+
+impl Assembly {
+    fn new(memory: Memory) -> Result<Self> {
+        let kvm = Kvm::new().context("opening /dev/kvm")?;
+        let vm = Arc::new(kvm.create_vm().context("creating the VM")?);
+        // Memory comes first. Creating the interrupt controllers starts a grace period in the kernel,
+        // and a later change of memory slots would wait for it.
+        memory::register(&vm, &memory)?;
+        vm.set_tss_address(layout::TASK_STATE).context("placing the task state segment")?;
+        vm.create_irq_chip().context("creating the interrupt controllers")?;
+        Ok(Self { kvm, vm, memory, vcpus: Vec::new() })
+    }
+
+    fn add_vcpu(&mut self, cpuid: CpuId) -> Result<&VcpuFd> {
+        let vcpu = self.vm.create_vcpu(self.vcpus.len() as u64).context("creating a vCPU")?;
+        vcpu.set_cpuid2(&cpuid).context("setting a vCPU's features")?;
+        Ok(&self.vcpus.push_mut((vcpu, cpuid)).0)
+    }
+
+    fn boot(mut self, cpus: u8, kernel: File, initramfs: File, backends: Backends) -> Result<Guest> {
+        let entry = boot::load(&self.memory, kernel, initramfs)?;
+        acpi::write(&self.memory, cpus)?;
+        self.write_generation_id()?;
+        let supported = cpuid::supported(&self.kvm)?;
+        for index in 0..cpus {
+            let vcpu = self.add_vcpu(cpuid::for_vcpu(&supported, index, cpus)?)?;
+            boot::prepare(vcpu)?;
+            if index == 0 {
+                boot::enter(vcpu, entry)?;
+            }
+        }
+        let bus = Bus::new(&self.vm, &self.memory, backends, None)?;
+        self.run(bus)
+    }
+
+    fn restore(mut self, state: &State, backends: Backends) -> Result<Guest> {
+        for saved in &state.vcpus {
+            self.add_vcpu(saved.cpuid().clone())?;
+        }
+        // All vCPUs exist before any gets its TSC, so that KVM sees the writes as one and keeps them in step.
+        for (saved, (vcpu, _)) in state.vcpus.iter().zip(&self.vcpus) {
+            saved.restore(vcpu)?;
+        }
+        // After the local APICs, which receive what the I/O APIC has pending, and before any device can
+        // raise an interrupt.
+        state.chipset.restore(&self.vm)?;
+        let bus = Bus::new(&self.vm, &self.memory, backends, Some(&state.devices))?;
+        self.write_generation_id()?;
+        Interrupt::new(&self.vm, layout::GENERATION_IRQ)
+            .trigger()
+            .context("announcing the new generation")?;
+        self.run(bus)
+    }
+
+    fn write_generation_id(&self) -> Result<()> {
+        let mut id = [0; 16];
+        rustix::rand::getrandom(&mut id, GetRandomFlags::empty()).context("making a generation id")?;
+        self.memory.write_slice(&id, layout::GENERATION_ID).context("writing the generation id")
+    }
+
+    fn run(self, bus: Bus) -> Result<Guest> {
+        vcpu::install_kick_handler()?;
+        let bus = Arc::new(bus);
+        bus.start()?;
+        let spawn = |(fd, cpuid)| Ok((Vcpu::spawn(fd, Arc::clone(&bus))?, cpuid));
+        let vcpus = self.vcpus.into_iter().map(spawn).collect::<Result<_>>()?;
+        Ok(Guest { kvm: self.kvm, vm: self.vm, bus, vcpus })
+    }
+}
+
+impl Running for Guest {
+    /// The vCPUs stop first, so that the devices get no new work.
+    fn pause(&mut self) -> Result<()> {
+        self.vcpus.iter().for_each(|(vcpu, _)| vcpu.request_pause());
+        for (vcpu, _) in &self.vcpus {
+            // Tells the guest's watchdogs that the gap is no lockup. It fails before the guest has a clock.
+            _ = vcpu.wait_until_paused().kvmclock_ctrl();
+        }
+        self.bus.set_paused(true);
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.bus.set_paused(false);
+        self.vcpus.iter().for_each(|(vcpu, _)| vcpu.resume());
+        Ok(())
+    }
+
+    fn save(&mut self, file: File) -> Result<()> {
+        let msrs = vcpu_state::saved_msrs(&self.kvm)?;
+        let save = |(vcpu, cpuid): &(Vcpu, CpuId)| VcpuState::save(&vcpu.wait_until_paused(), cpuid, &msrs);
+        let vcpus = self.vcpus.iter().map(save).collect::<Result<_>>()?;
+        State { vcpus, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)
+    }
+
+    fn stop(&mut self) {}
+}

@@ -1,0 +1,100 @@
+//! The threads that run vCPUs, and stopping them.
+
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use kvm_ioctls::{VcpuExit, VcpuFd};
+use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler};
+
+use super::bus::Bus;
+use crate::engine::end;
+use crate::error::{Context, Result};
+
+pub(super) struct Vcpu {
+    shared: Arc<Shared>,
+    thread: JoinHandle<()>,
+}
+
+struct Shared {
+    /// The thread holds this for as long as it runs the guest, so whoever gets it has a still vCPU.
+    fd: Mutex<VcpuFd>,
+    paused: AtomicBool,
+}
+
+/// Makes the signal that [`Vcpu::wait_until_paused`] sends do nothing but interrupt `KVM_RUN`.
+pub(super) fn install_kick_handler() -> Result<()> {
+    extern "C" fn ignore(_: libc::c_int, _: *mut libc::siginfo_t, _: *mut libc::c_void) {}
+    register_signal_handler(SIGRTMIN(), ignore).context("installing a signal handler")
+}
+
+impl Vcpu {
+    pub(super) fn spawn(fd: VcpuFd, bus: Arc<Bus>) -> Result<Self> {
+        let shared = Arc::new(Shared { fd: Mutex::new(fd), paused: AtomicBool::new(false) });
+        let run = {
+            let shared = Arc::clone(&shared);
+            move || shared.run(&bus)
+        };
+        let thread = thread::Builder::new().name("vcpu".to_owned()).spawn(run).context("starting a vCPU")?;
+        Ok(Self { shared, thread })
+    }
+
+    pub(super) fn request_pause(&self) {
+        self.shared.paused.store(true, Ordering::SeqCst);
+    }
+
+    /// A signal that lands just before `KVM_RUN` is lost, so it is repeated.
+    pub(super) fn wait_until_paused(&self) -> MutexGuard<'_, VcpuFd> {
+        loop {
+            if let Ok(fd) = self.shared.fd.try_lock() {
+                return fd;
+            }
+            // SAFETY: the handle keeps the thread's id valid, and the signal has a handler.
+            unsafe { libc::pthread_kill(self.thread.as_pthread_t(), SIGRTMIN()) };
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    pub(super) fn resume(&self) {
+        self.shared.paused.store(false, Ordering::SeqCst);
+        self.thread.thread().unpark();
+    }
+}
+
+impl Shared {
+    fn run(&self, bus: &Bus) {
+        loop {
+            let mut fd = self.fd.lock().unwrap_or_else(PoisonError::into_inner);
+            while !self.paused.load(Ordering::SeqCst) {
+                step(&mut fd, bus);
+            }
+            // An I/O instruction completes only on the next entry, and until then its state cannot be saved.
+            fd.set_kvm_immediate_exit(1);
+            while step(&mut fd, bus) {}
+            fd.set_kvm_immediate_exit(0);
+            drop(fd);
+            while self.paused.load(Ordering::SeqCst) {
+                thread::park();
+            }
+        }
+    }
+}
+
+/// Runs the guest until it needs this process. Returns false if it was interrupted instead.
+fn step(fd: &mut VcpuFd, bus: &Bus) -> bool {
+    match fd.run() {
+        Ok(VcpuExit::IoIn(port, data)) => bus.read_port(port, data),
+        Ok(VcpuExit::IoOut(port, data)) => bus.write_port(port, data),
+        Ok(VcpuExit::MmioRead(address, data)) => bus.read_memory(address, data),
+        Ok(VcpuExit::MmioWrite(address, data)) => bus.write_memory(address, data),
+        Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => {
+            end("the guest panicked, rebooted or powered off")
+        }
+        Ok(exit) => end(format_args!("KVM cannot go on running the guest: {exit:?}")),
+        Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => return false,
+        Err(error) => end(format_args!("running a vCPU: {error}")),
+    }
+    true
+}

@@ -1,0 +1,71 @@
+//! Virtio devices on the MMIO transport.
+//!
+//! A [`Device`] sees only [`Ring`]s and its backend. [`Transport`](transport::Transport) holds the
+//! registers and is plain state. [`Slot`] ties one to KVM and gives it a thread.
+
+mod block;
+mod console;
+mod net;
+mod ring;
+mod rng;
+mod slot;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::PollFlags;
+
+use self::ring::Ring;
+pub(super) use self::slot::Slot;
+pub(super) use self::transport::State;
+use crate::engine::Backends;
+
+/// Something that no correct driver does. It ends this VM.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("{0}")]
+    Queue(#[from] virtio_queue::Error),
+    #[error("a request is shorter than its header: {0}")]
+    Short(#[from] io::Error),
+    #[error("{0}")]
+    Malformed(&'static str),
+}
+
+/// What never changes about a device.
+pub(super) struct Description {
+    name: &'static str,
+    id: u32,
+    features: u64,
+    queue_sizes: &'static [u16],
+    config: Vec<u8>,
+    /// The host's socket, for a device that has one.
+    backend: Option<Arc<OwnedFd>>,
+}
+
+pub(super) trait Device: Send {
+    fn describe(&self) -> Description;
+
+    /// Does all that can be done without waiting, and returns what to wait for on the backend.
+    fn process(&mut self, rings: &mut [Ring]) -> Result<PollFlags, Fault>;
+
+    /// State beyond the queues. Data on its way to or from a backend is not state: the connection that
+    /// it belongs to ends with a restore.
+    fn save(&self) -> Vec<u8>;
+
+    /// Takes what [`save`](Self::save) gave, or nothing for a reset.
+    fn load(&mut self, saved: &[u8]) -> Result<(), Fault>;
+}
+
+pub(super) fn devices(backends: Backends) -> io::Result<[Box<dyn Device>; 4]> {
+    let socket = |socket: OwnedFd| rustix::io::ioctl_fionbio(socket.as_fd(), true).map(|()| Arc::new(socket));
+    Ok([
+        Box::new(block::Block::new(backends.overlay, backends.flushes)),
+        Box::new(console::Console::new(socket(backends.channel.into())?)),
+        Box::new(net::Net::new(socket(backends.link.into())?)),
+        Box::new(rng::Rng),
+    ])
+}

@@ -1,0 +1,58 @@
+//! A virtqueue as a device uses it: whole, checked requests, and a bounded number of them at a time.
+
+use virtio_queue::{Queue, QueueOwnedT, QueueT, Reader, Writer};
+
+use super::Fault;
+use crate::kvm::memory::Memory;
+
+/// A guest can refill a queue as fast as it is served, so a pass ends after this many requests.
+const REQUESTS_PER_PASS: u32 = 1024;
+
+pub(in crate::kvm) struct Ring {
+    pub(super) queue: Queue,
+    memory: Memory,
+    served: u32,
+}
+
+impl Ring {
+    pub(super) fn new(queue: Queue, memory: &Memory) -> Self {
+        Self { queue, memory: memory.clone(), served: 0 }
+    }
+
+    /// Hands the next request's readable and writable buffers to `serve`, which returns how many bytes
+    /// it wrote. Returns false if there is none for now; the device is then run again when there is.
+    pub(super) fn serve(
+        &mut self,
+        serve: impl FnOnce(Reader<'_>, Writer<'_>) -> Result<usize, Fault>,
+    ) -> Result<bool, Fault> {
+        if !self.queue.ready() || self.served == REQUESTS_PER_PASS {
+            return Ok(false);
+        }
+        let memory = &self.memory;
+        let mut chain = self.queue.iter(memory)?.next();
+        // A request may arrive between finding none and asking to be told of the next.
+        if chain.is_none() && self.queue.enable_notification(memory)? {
+            chain = self.queue.iter(memory)?.next();
+        }
+        let Some(chain) = chain else { return Ok(false) };
+        // The iterator just stops at a loop or a bad index.
+        if chain.clone().last().is_none_or(|last| last.has_next()) {
+            return Err(Fault::Malformed("a descriptor chain does not end"));
+        }
+        let head = chain.head_index();
+        let written = serve(chain.clone().reader(memory)?, chain.writer(memory)?)?;
+        self.queue.add_used(memory, head, written.try_into().unwrap_or(u32::MAX))?;
+        self.served += 1;
+        Ok(true)
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        !self.queue.ready() || self.queue.is_valid(&self.memory)
+    }
+
+    /// Ends a pass. Returns whether the guest wants an interrupt, and whether requests may be left.
+    pub(super) fn finish_pass(&mut self) -> Result<(bool, bool), Fault> {
+        let served = std::mem::take(&mut self.served);
+        Ok((served > 0 && self.queue.needs_notification(&self.memory)?, served == REQUESTS_PER_PASS))
+    }
+}

@@ -1,0 +1,66 @@
+//! QEMU's command line. A change to the machine here needs a new layout number in `platform.rs`.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use super::{Inherited, inherit};
+use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
+use crate::error::Result;
+use crate::{Config, MAX_MTU, Machine, Start};
+
+/// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
+/// maps the file privately, which corrupts every other VM on that file.
+pub(super) fn machine(machine: Machine, inherited: &Inherited) -> Vec<String> {
+    let Inherited { monitor, disk, channel, link } = inherited;
+    let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
+    let line = format!(
+        "-nodefaults -no-user-config -display none -no-reboot -serial stdio \
+         -machine microvm,acpi=on,ioapic2=off,usb=off,pcie=off,memory-backend=memory \
+         -accel tcg,thread=multi -cpu max,la57=off,svm=off -smp {cpus} -m {megabytes} \
+         -global virtio-mmio.force-legacy=false -global migration.send-configuration=off \
+         -global migration.announce-rounds=0 \
+         -chardev socket,id=monitor,fd={monitor} -mon monitor,mode=control \
+         -blockdev driver=nbd,node-name=disk,discard=unmap,server.type=fd,server.str={disk} \
+         -device virtio-blk-device,drive=disk,num-queues=1,werror=report,rerror=report \
+         -chardev socket,id=channel,fd={channel} \
+         -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=channel,nr=1 \
+         -netdev dgram,id=link,local.type=fd,local.str={link} \
+         -device virtio-net-device,netdev=link,mac={mac},host_mtu={MAX_MTU},guest_announce=off \
+         -device virtio-rng-device",
+        cpus = machine.cpus,
+        megabytes = machine.memory_bytes >> 20,
+    );
+    line.split_whitespace().map(str::to_owned).collect()
+}
+
+pub(super) fn start(config: &Config, start: &Start) -> Result<Vec<String>> {
+    let path = |file: &File| inherit(file.as_fd()).map(|number| format!("/proc/self/fd/{number}"));
+    let backend = |memory: &File, share: &str| {
+        let size = config.machine.memory_bytes;
+        path(memory)
+            .map(|path| format!("memory-backend-file,id=memory,size={size},mem-path={path},share={share}"))
+    };
+    let options = match start {
+        Start::Boot { memory, kernel, initramfs } => {
+            // On a busy host the guest fails to calibrate its clock, so it is told the rate. An emulated
+            // CPU does not speculate, and it translates a library anew for each address that it has.
+            let khz = config.platform.tsc_khz().unwrap_or_default();
+            vec![
+                ("-object", backend(memory, "on")?),
+                ("-kernel", path(kernel)?),
+                ("-initrd", path(initramfs)?),
+                (
+                    "-append",
+                    format!("{KERNEL_ARGUMENTS} tsc_early_khz={khz} tsc=reliable mitigations=off norandmaps"),
+                ),
+            ]
+        }
+        Start::Restore { memory, state } => {
+            vec![
+                ("-object", backend(memory, "off")?),
+                ("-incoming", format!("fd:{}", inherit(state.as_fd())?)),
+            ]
+        }
+    };
+    Ok(options.into_iter().flat_map(|(option, value)| [option.to_owned(), value]).collect())
+}

@@ -1,0 +1,58 @@
+//! The few QMP exchanges that the engine needs.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use serde_json::{Value, json};
+
+use crate::error::{Context, Result};
+
+pub(super) struct Monitor(BufReader<UnixStream>);
+
+impl Monitor {
+    pub(super) fn connect(stream: UnixStream) -> Result<Self> {
+        let mut monitor = Self(BufReader::new(stream));
+        monitor.execute("qmp_capabilities", json!({}))?;
+        Ok(monitor)
+    }
+
+    /// QEMU starts the guest by itself once it has loaded the kernel or the saved state.
+    pub(super) fn wait_until_running(&mut self) -> Result<()> {
+        let mut running = false;
+        self.send("query-status", json!({}))?;
+        // Both the answer and the event are awaited, so that no answer is left for the next command.
+        let mut answered = false;
+        while !(running && answered) {
+            let message = self.read()?;
+            answered |= message.get("return").is_some();
+            running |= message["return"]["running"] == true || message["event"] == "RESUME";
+        }
+        Ok(())
+    }
+
+    pub(super) fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
+        self.send(command, arguments)?;
+        loop {
+            let mut message = self.read()?;
+            if let Some(result) = message.get_mut("return") {
+                return Ok(result.take());
+            }
+            if let Some(reason) = message["error"]["desc"].as_str() {
+                return Err(reason).context(format_args!("QEMU's `{command}`"));
+            }
+        }
+    }
+
+    fn send(&mut self, command: &str, arguments: Value) -> Result<()> {
+        let request = json!({ "execute": command, "arguments": arguments }).to_string();
+        self.0.get_mut().write_all(request.as_bytes()).context("writing to QEMU")
+    }
+
+    fn read(&mut self) -> Result<Value> {
+        let mut line = String::new();
+        match self.0.read_line(&mut line).context("reading from QEMU")? {
+            0 => Err("it has ended").context("reading from QEMU"),
+            _ => serde_json::from_str(&line).context("reading from QEMU"),
+        }
+    }
+}
