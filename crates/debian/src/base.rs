@@ -14,14 +14,14 @@ use crate::{Archive, ext4, installer};
 const FORMAT_VERSION: u32 = 1;
 
 /// In every base, beside Debian's essential set.
-const ALWAYS: [&str; 3] = ["apt", "ca-certificates", "git"];
+const ALWAYS: [&str; 4] = ["apt", "ca-certificates", "git", "passwd"];
 
 /// What a base holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BaseSpec {
     /// A Debian release, such as `bookworm`.
     pub suite: String,
-    /// Installed beside the essential set, apt, git and ca-certificates. Order and repeats make no difference.
+    /// Installed beside the essential set, apt, ca-certificates, git and passwd. Order and repeats make no difference.
     pub packages: Vec<String>,
 }
 

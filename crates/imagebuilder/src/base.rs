@@ -39,10 +39,7 @@ pub(crate) async fn boot(
     settings: &Settings,
     report: &Reporter,
 ) -> Result<System> {
-    let mut packages = recipe.base.packages.clone();
-    // For `useradd`.
-    packages.extend(recipe.machine.user.iter().map(|_| "passwd".to_owned()));
-    let spec = BaseSpec { suite: recipe.base.debian.clone(), packages };
+    let spec = BaseSpec { suite: recipe.base.debian.clone(), packages: recipe.base.packages.clone() };
     spec.validate()?;
 
     report.step(format!("Getting the kernel and a Debian {} base", spec.suite));

@@ -10,7 +10,7 @@ use rewarm_project::{Recipe, RecipeText, Repository};
 
 use crate::base::{self, System};
 use crate::settings::narrowed;
-use crate::workspace::{CHECKOUT, run_reported};
+use crate::workspace::{CHECKOUT, run_reported, within_timeout};
 use crate::{Error, Generation, Plan, Reporter, Result, Settings, Workspace};
 
 /// Makes the checkout's folder for user `$1`, who is added if the base does not have one.
@@ -47,12 +47,17 @@ pub(crate) async fn build(
         base::boot(host, recipe, settings, report).await?;
     let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
     check_out(&workspace, &project.repository, settings, report).await?;
-    workspace.within_timeout(report, follow_recipe(&workspace, report)).await?;
+    within_timeout(recipe, report, follow_recipe(&workspace, report)).await?;
 
     report.step("Storing the snapshot");
-    let (snapshot, added_bytes) = workspace.machine.into_snapshot().await?;
-    report.step("Restoring it once, as a trial");
-    if let Err(error) = trial(host, &snapshot, recipe, &plan, settings, report).await {
+    let typical_command = workspace.shell("echo");
+    let (mut snapshot, added_bytes) = workspace.machine.into_snapshot().await?;
+    report.step("Restoring it, as a trial");
+    let tried = async {
+        host.record_working_set(&mut snapshot, &typical_command).await?;
+        trial(host, &snapshot, recipe, &plan, settings, report).await
+    };
+    if let Err(error) = within_timeout(recipe, report, tried).await {
         snapshot.evict(host.store(), None)?;
         return Err(Error::Trial(Box::new(error)));
     }
@@ -118,13 +123,11 @@ async fn trial(
     let policy = narrowed(&settings.policy, recipe);
     let machine = host.restore(snapshot, settings.platform.clone(), policy, Flushes::Ignore).await?;
     let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
-    let check = async {
-        run_reported(&workspace.machine, "the first command", workspace.shell("true"), None, report).await?;
-        workspace.run_steps("restore", &recipe.hooks.restore, report).await?;
-        for service in &recipe.services {
-            workspace.wait_until_ready(service).await?;
-        }
-        Ok(())
-    };
-    workspace.within_timeout(report, check).await
+
+    run_reported(&workspace.machine, "the first command", workspace.shell("true"), None, report).await?;
+    workspace.run_steps("restore", &recipe.hooks.restore, report).await?;
+    for service in &recipe.services {
+        workspace.wait_until_ready(service).await?;
+    }
+    Ok(())
 }

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use crate::build::{Project, build};
 use crate::catalog::Catalog;
 use crate::settings::narrowed;
+use crate::workspace::within_timeout;
 use crate::{Error, Generation, Image, ImageName, ImageRef, Reporter, Result, Settings, Workspace};
 
 /// What to build.
@@ -136,7 +137,7 @@ impl Images {
                 None => Ok(()),
             }
         };
-        workspace.within_timeout(report, catch_up).await?;
+        within_timeout(&workspace.recipe, report, catch_up).await?;
         Ok((ImageRef { name, generation: Some(generation.number) }, workspace))
     }
 

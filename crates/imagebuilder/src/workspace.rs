@@ -89,17 +89,17 @@ impl Workspace {
         run_reported(&self.machine, "writing the checkout", self.command(tool.argv()), Some(feed), report)
             .await
     }
+}
 
-    /// Bounds the recipe's commands by its `timeout`.
-    pub(crate) async fn within_timeout(
-        &self,
-        report: &Reporter,
-        work: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        let limit = self.recipe.build.timeout;
-        let timed_out = |_| Error::Timeout { limit, log_tail: report.tail() };
-        tokio::time::timeout(limit, work).await.map_err(timed_out)?
-    }
+/// Bounds the recipe's commands by its `timeout`.
+pub(crate) async fn within_timeout(
+    recipe: &Recipe,
+    report: &Reporter,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let limit = recipe.build.timeout;
+    let timed_out = |_| Error::Timeout { limit, log_tail: report.tail() };
+    tokio::time::timeout(limit, work).await.map_err(timed_out)?
 }
 
 /// Runs a command that must succeed, with its output going to `report`.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rewarm_blockstore::{Flushes, ManifestId, Store};
+use rewarm_guest::protocol::Command;
 use rewarm_network::Policy;
 use rewarm_vmm::{Config, Disk, Engine, Platform, Start};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use tokio::sync::{OnceCell, RwLock};
 
 use crate::process::{self, Process};
 use crate::{Error, Machine, Result, Snapshot, VmId, blocking};
+
+const RECORDINGS: usize = 3;
 
 /// The two programs that every VM needs.
 #[derive(Clone, Debug)]
@@ -137,7 +140,8 @@ impl Host {
                     bytes: boot.disk_bytes,
                     flushes: Flushes::Ignore,
                 };
-                let config = Config { platform: boot.platform, machine: boot.size, disk };
+                let config =
+                    Config { platform: boot.platform, machine: boot.size, disk, record_working_set: false };
                 Ok((config, Start::Boot { memory, kernel, initramfs }))
             })
             .await?;
@@ -157,6 +161,41 @@ impl Host {
         policy: Policy,
         flushes: Flushes,
     ) -> Result<Machine> {
+        self.resume(snapshot, platform, policy, flushes, false).await
+    }
+
+    /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch, for later
+    /// restores to map ahead. Which pages those are depends on which vCPU does what, so one copy is too few.
+    pub async fn record_working_set(
+        self: &Arc<Self>,
+        snapshot: &mut Snapshot,
+        command: &Command,
+    ) -> Result<()> {
+        if snapshot.platform.engine() == Engine::Kvm {
+            for _ in 0..RECORDINGS {
+                let offline = Policy { allow: Some(Vec::new()), ..Policy::default() };
+                let machine =
+                    self.resume(snapshot, snapshot.platform.clone(), offline, Flushes::Ignore, true).await?;
+                machine.run(command.clone(), None, |_, _| {}).await?;
+                // Each copy maps the previous set ahead, so its own includes that.
+                if let Some(previous) =
+                    std::mem::replace(&mut snapshot.working_set, machine.working_set().await?)
+                {
+                    self.store.evict(previous)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn resume(
+        self: &Arc<Self>,
+        snapshot: &Snapshot,
+        platform: Platform,
+        policy: Policy,
+        flushes: Flushes,
+        record_working_set: bool,
+    ) -> Result<Machine> {
         if let Some(obstacle) = snapshot.obstacle(&platform) {
             return Err(Error::Incompatible(obstacle));
         }
@@ -167,8 +206,9 @@ impl Host {
                 let start = Start::Restore {
                     memory: cached(store, snapshot.memory)?,
                     state: cached(store, snapshot.state)?,
+                    working_set: snapshot.working_set.map(|id| cached(store, id)).transpose()?,
                 };
-                Ok((Config { platform, machine: snapshot.machine, disk }, start))
+                Ok((Config { platform, machine: snapshot.machine, disk, record_working_set }, start))
             })
             .await?;
         machine.wake_as_new();

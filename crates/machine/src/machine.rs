@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_blockstore::Ingested;
+use rewarm_blockstore::{Ingested, ManifestId};
 use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
 use rewarm_guest::{Event, Guest, Input};
 use rewarm_network::{Denial, Network, Policy};
@@ -204,8 +204,21 @@ impl Machine {
             disk: disk.manifest,
             memory: memory.manifest,
             state: state.manifest,
+            working_set: None,
         };
         Ok((snapshot, disk.added_bytes + memory.added_bytes + state.added_bytes))
+    }
+
+    /// Stores the pages that this machine has touched since its restore, if it recorded them.
+    pub(crate) async fn working_set(&self) -> Result<Option<ManifestId>> {
+        let host = Arc::clone(&self.host);
+        self.on_vm(move |vm| {
+            let file = rewarm_vmm::memory_file("rewarm-working-set")?;
+            vm.save_working_set(&file)?;
+            let stored = host.store().ingest_file(&file)?;
+            Ok((stored.len > 0).then_some(stored.manifest))
+        })
+        .await
     }
 
     /// Ends the VM. Returns its disk, stored, and its saved state.

@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub memory: ManifestId,
     /// CPU, clock and device state, in the engine's format.
     pub state: ManifestId,
+    /// The pages that a restore touches first, in the engine's format.
+    pub working_set: Option<ManifestId>,
 }
 
 impl Snapshot {
@@ -37,11 +39,11 @@ impl Snapshot {
 
     /// Drops from `cache/` what this needs and `kept` does not. Running VMs are unaffected.
     pub fn evict(&self, store: &Store, kept: Option<&Self>) -> Result<()> {
-        let is_kept = |id: &ManifestId| kept.is_some_and(|kept| kept.manifests().contains(id));
-        Ok(self.manifests().into_iter().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
+        let is_kept = |id: &ManifestId| kept.is_some_and(|kept| kept.manifests().any(|kept| kept == *id));
+        Ok(self.manifests().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
     }
 
-    fn manifests(&self) -> [ManifestId; 3] {
-        [self.disk, self.memory, self.state]
+    fn manifests(&self) -> impl Iterator<Item = ManifestId> {
+        [self.disk, self.memory, self.state].into_iter().chain(self.working_set)
     }
 }

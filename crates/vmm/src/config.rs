@@ -72,6 +72,8 @@ pub struct Config {
     pub machine: Machine,
     /// The guest's disk.
     pub disk: Disk,
+    /// Makes a restored VM note the pages that it touches, which slows it down.
+    pub record_working_set: bool,
 }
 
 /// How a VM begins.
@@ -93,6 +95,8 @@ pub enum Start {
         memory: File,
         /// What [`Vm::save`](crate::Vm::save) wrote.
         state: File,
+        /// What [`Vm::save_working_set`](crate::Vm::save_working_set) wrote. Those pages are mapped ahead.
+        working_set: Option<File>,
     },
 }
 

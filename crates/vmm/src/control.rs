@@ -26,7 +26,7 @@ const MAX_DESCRIPTORS: usize = 3;
 pub(crate) enum Request {
     /// Comes with memory, kernel and initramfs. Answered like `Attach`.
     Boot(Config),
-    /// Comes with memory and state. Answered like `Attach`.
+    /// Comes with memory, state and perhaps a working set. Answered like `Attach`.
     Restore(Config),
     /// Answered with the host's ends of the channel and the link.
     Attach,
@@ -36,6 +36,8 @@ pub(crate) enum Request {
     Resume,
     /// Comes with the file to write.
     Save,
+    /// Comes with the file to write.
+    SaveWorkingSet,
     /// Has no answer.
     Stop,
 }

@@ -28,6 +28,9 @@ pub(crate) trait Running {
     /// Writes all CPU, clock and device state. The guest is paused.
     fn save(&mut self, state: File) -> Result<()>;
 
+    /// Writes the pages touched since a restore, or nothing if they were not recorded.
+    fn save_working_set(&mut self, file: File) -> Result<()>;
+
     /// Ends whatever the process's own exit would not.
     fn stop(&mut self);
 }

@@ -32,7 +32,7 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     /// The VM process has ended. This holds the end of its log.
-    #[error("the VM stopped; its log ends:\n{0}")]
+    #[error("the VM stopped; its log says:\n{0}")]
     Stopped(String),
 }
 

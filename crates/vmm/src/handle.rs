@@ -53,8 +53,9 @@ impl Vm {
             Start::Boot { memory, kernel, initramfs } => {
                 control.send(&Request::Boot(config), &[memory.as_fd(), kernel.as_fd(), initramfs.as_fd()])
             }
-            Start::Restore { memory, state } => {
-                control.send(&Request::Restore(config), &[memory.as_fd(), state.as_fd()])
+            Start::Restore { memory, state, working_set } => {
+                let files: Vec<_> = [memory, state].into_iter().chain(working_set).map(AsFd::as_fd).collect();
+                control.send(&Request::Restore(config), &files)
             }
         };
         sent.context("sending the configuration")?;
@@ -138,6 +139,12 @@ impl Vm {
         self.request(&Request::Save, &[state.as_fd()])
     }
 
+    /// Writes the pages that a restored VM has touched, if [`Config::record_working_set`] was set and the
+    /// engine and the host can make use of them. Otherwise `file` stays empty.
+    pub fn save_working_set(&self, file: &File) -> Result<()> {
+        self.request(&Request::SaveWorkingSet, &[file.as_fd()])
+    }
+
     /// Ends the VM, and waits until its processes are gone.
     pub fn stop(&self) {
         // Asking first lets the process reap QEMU. A request in progress is no reason to wait.
@@ -159,7 +166,10 @@ impl Vm {
         match Self::log(&self.directory) {
             Ok(log) => {
                 let lines: Vec<_> = log.lines().collect();
-                Error::Stopped(lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"))
+                // A panic's cause comes before a long trace.
+let panic = lines.iter().rposition(|line| line.contains("Kernel panic"));
+let end = panic.map_or(lines.len(), |panic| lines.len().min(panic + 1));
+Error::Stopped(lines[end.saturating_sub(LOG_TAIL_LINES)..end].join("\n"))
             }
             Err(error) => error,
         }

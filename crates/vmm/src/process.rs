@@ -69,7 +69,9 @@ impl Process {
             Request::Boot(config) => {
                 (config, Start::Boot { memory: file()?, kernel: file()?, initramfs: file()? })
             }
-            Request::Restore(config) => (config, Start::Restore { memory: file()?, state: file()? }),
+            Request::Restore(config) => {
+                (config, Start::Restore { memory: file()?, state: file()?, working_set: file().ok() })
+            }
             other => return Err(Error::Refused(format!("{other:?} came before the VM started"))),
         };
         let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start;
@@ -89,7 +91,7 @@ impl Process {
             link: guest_link,
         };
         let guest: Box<dyn Running> = match config.platform.engine() {
-            Engine::Kvm => Box::new(kvm::start(config.machine, start, backends)?),
+            Engine::Kvm => Box::new(kvm::start(&config, start, backends)?),
             Engine::Qemu => Box::new(qemu::start(&config, start, backends)?),
         };
         Ok(Self { guest, paused: false, overlay, channel, link, listener: None })
@@ -119,8 +121,9 @@ impl Process {
                 self.guest.save(state.into())?;
                 self.overlay.flush()?;
             }
+            (Request::SaveWorkingSet, _, Some(file)) => self.guest.save_working_set(file.into())?,
             (Request::Save, ..) => return Err(Error::Refused("only a paused VM can be saved".to_owned())),
-            _ => return Err(Error::Refused("the VM has already started".to_owned())),
+            _ => return Err(Error::Refused(format!("{request:?} makes no sense now"))),
         }
         Ok(())
     }

@@ -14,7 +14,9 @@ mod serial;
 mod state;
 mod vcpu;
 mod vcpu_state;
+mod versioned;
 mod virtio;
+mod working_set;
 
 use std::fs::File;
 use std::sync::Arc;
@@ -32,15 +34,18 @@ use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
 use self::vcpu_state::VcpuState;
+use self::working_set::{Recorder, WorkingSet};
 use crate::engine::{Backends, Running};
 use crate::error::{Context, Error, Result};
-use crate::{Machine, Start};
+use crate::{Config, Start};
 
 pub(crate) struct Guest {
     kvm: Kvm,
     vm: Arc<VmFd>,
     bus: Arc<Bus>,
     vcpus: Vec<(Vcpu, CpuId)>,
+    memory: Memory,
+    recorder: Option<Recorder>,
 }
 
 /// A machine that is being put together, and does not run yet.
@@ -49,15 +54,18 @@ struct Assembly {
     vm: Arc<VmFd>,
     memory: Memory,
     vcpus: Vec<(VcpuFd, CpuId)>,
+    working_set: WorkingSet,
+    recorder: Option<Recorder>,
 }
 
-pub(crate) fn start(machine: Machine, start: Start, backends: Backends) -> Result<Guest> {
+pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result<Guest> {
+    let machine = config.machine;
     match start {
         Start::Boot { memory, kernel, initramfs } => {
             let assembly = Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
             assembly.boot(machine.cpus, kernel, initramfs, backends)
         }
-        Start::Restore { memory, state } => {
+        Start::Restore { memory, state, working_set } => {
             let state = State::read(state)?;
             if state.vcpus.len() != usize::from(machine.cpus) {
                 return Err(Error::State(format!(
@@ -66,8 +74,10 @@ pub(crate) fn start(machine: Machine, start: Start, backends: Backends) -> Resul
                     machine.cpus
                 )));
             }
-            Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?)?
-                .restore(&state, backends)
+            let memory = memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?;
+            let recorder = config.record_working_set.then(|| Recorder::start(&memory).ok()).flatten();
+            let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
+            Assembly { working_set, recorder, ..Assembly::new(memory)? }.restore(&state, backends)
         }
     }
 }
@@ -81,7 +91,7 @@ impl Assembly {
         memory::register(&vm, &memory)?;
         vm.set_tss_address(layout::TASK_STATE).context("placing the task state segment")?;
         vm.create_irq_chip().context("creating the interrupt controllers")?;
-        Ok(Self { kvm, vm, memory, vcpus: Vec::new() })
+        Ok(Self { kvm, vm, memory, vcpus: Vec::new(), working_set: WorkingSet::default(), recorder: None })
     }
 
     fn add_vcpu(&mut self, cpuid: CpuId) -> Result<&VcpuFd> {
@@ -135,9 +145,14 @@ impl Assembly {
         vcpu::install_kick_handler()?;
         let bus = Arc::new(bus);
         bus.start()?;
-        let spawn = |(fd, cpuid)| Ok((Vcpu::spawn(fd, Arc::clone(&bus))?, cpuid));
-        let vcpus = self.vcpus.into_iter().map(spawn).collect::<Result<_>>()?;
-        Ok(Guest { kvm: self.kvm, vm: self.vm, bus, vcpus })
+        let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
+        let spawn = |(index, (fd, cpuid))| {
+            let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
+            let first = move |fd: &VcpuFd| working_set.map_ahead(&memory, fd, index, count);
+            Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, cpuid))
+        };
+        let vcpus = self.vcpus.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
+        Ok(Guest { kvm: self.kvm, vm: self.vm, bus, vcpus, memory: self.memory, recorder: self.recorder })
     }
 }
 
@@ -164,6 +179,10 @@ impl Running for Guest {
         let save = |(vcpu, cpuid): &(Vcpu, CpuId)| VcpuState::save(&vcpu.wait_until_paused(), cpuid, &msrs);
         let vcpus = self.vcpus.iter().map(save).collect::<Result<_>>()?;
         State { vcpus, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)
+    }
+
+    fn save_working_set(&mut self, file: File) -> Result<()> {
+        self.recorder.as_ref().map_or(Ok(()), |_| WorkingSet::scan(&self.memory)?.write(file))
     }
 
     fn stop(&mut self) {}

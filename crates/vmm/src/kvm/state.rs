@@ -1,7 +1,6 @@
 //! The saved machine: everything but memory and the disk.
 
 use std::fs::File;
-use std::io::{Read, Write};
 
 use kvm_bindings::{kvm_clock_data, kvm_irqchip};
 use kvm_ioctls::VmFd;
@@ -9,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::bus;
 use super::vcpu_state::VcpuState;
-use crate::error::{Context, Error, Result};
+use super::versioned::Format;
+use crate::error::{Context, Result};
 
-const MAGIC: &[u8; 8] = b"RWKVMSTA";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { magic: b"RWKVMSTA", version: 1 };
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
@@ -30,21 +29,12 @@ pub(super) struct Chipset {
 }
 
 impl State {
-    pub(super) fn write(&self, mut file: File) -> Result<()> {
-        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-        let bytes = postcard::to_extend(self, header).context("encoding the machine's state")?;
-        file.write_all(&bytes).context("writing the machine's state")
+    pub(super) fn write(&self, file: File) -> Result<()> {
+        FORMAT.write(self, file)
     }
 
-    pub(super) fn read(mut file: File) -> Result<Self> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).context("reading the machine's state")?;
-        let (version, body) = (bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk))
-            .ok_or_else(|| Error::State("it is not from the kvm engine".to_owned()))?;
-        match u32::from_le_bytes(*version) {
-            VERSION => postcard::from_bytes(body).map_err(|error| Error::State(error.to_string())),
-            other => Err(Error::State(format!("it has format {other}, and this version reads {VERSION}"))),
-        }
+    pub(super) fn read(file: File) -> Result<Self> {
+        FORMAT.read(file)
     }
 }
 
@@ -65,25 +55,5 @@ impl Chipset {
         }
         vm.set_clock(&kvm_clock_data { clock: self.clock_ns, ..Default::default() })
             .context("restoring the clock")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::FileExt;
-
-    use super::*;
-
-    fn refusal(bytes: &[u8]) -> String {
-        let file = tempfile::tempfile().unwrap();
-        file.write_all_at(bytes, 0).unwrap();
-        State::read(file).err().unwrap().to_string()
-    }
-
-    #[test]
-    fn foreign_newer_and_truncated_state_is_refused_with_the_cause() {
-        assert!(refusal(b"QEVM\0\0\0\x03").contains("not from the kvm engine"));
-        assert!(refusal(b"RWKVMSTA\x02\0\0\0").contains("format 2"));
-        assert!(refusal(b"RWKVMSTA\x01\0\0\0\x05").contains("end of buffer"));
     }
 }

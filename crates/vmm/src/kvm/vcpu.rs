@@ -31,11 +31,19 @@ pub(super) fn install_kick_handler() -> Result<()> {
 }
 
 impl Vcpu {
-    pub(super) fn spawn(fd: VcpuFd, bus: Arc<Bus>) -> Result<Self> {
+    /// The thread calls `first` before it enters the guest.
+    pub(super) fn spawn(
+        fd: VcpuFd,
+        bus: Arc<Bus>,
+        first: impl FnOnce(&VcpuFd) + Send + 'static,
+    ) -> Result<Self> {
         let shared = Arc::new(Shared { fd: Mutex::new(fd), paused: AtomicBool::new(false) });
         let run = {
             let shared = Arc::clone(&shared);
-            move || shared.run(&bus)
+            move || {
+                first(&shared.fd());
+                shared.run(&bus)
+            }
         };
         let thread = thread::Builder::new().name("vcpu".to_owned()).spawn(run).context("starting a vCPU")?;
         Ok(Self { shared, thread })
@@ -64,9 +72,13 @@ impl Vcpu {
 }
 
 impl Shared {
+    fn fd(&self) -> MutexGuard<'_, VcpuFd> {
+        self.fd.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn run(&self, bus: &Bus) {
         loop {
-            let mut fd = self.fd.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut fd = self.fd();
             while !self.paused.load(Ordering::SeqCst) {
                 step(&mut fd, bus);
             }

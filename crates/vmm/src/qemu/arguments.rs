@@ -51,11 +51,11 @@ pub(super) fn start(config: &Config, start: &Start) -> Result<Vec<String>> {
                 ("-initrd", path(initramfs)?),
                 (
                     "-append",
-                    format!("{KERNEL_ARGUMENTS} tsc_early_khz={khz} tsc=reliable mitigations=off norandmaps"),
+                    format!("{KERNEL_ARGUMENTS} tsc_early_khz={khz} tsc=reliable mitigations=off norandmaps iomem=relaxed"),
                 ),
             ]
         }
-        Start::Restore { memory, state } => {
+        Start::Restore { memory, state, .. } => {
             vec![
                 ("-object", backend(memory, "off")?),
                 ("-incoming", format!("fd:{}", inherit(state.as_fd())?)),

@@ -110,6 +110,11 @@ impl Running for Qemu {
         self.monitor.execute("xen-save-devices-state", json!({ "filename": path, "live": false })).map(drop)
     }
 
+    /// Translating code is what a restore waits for here, not faults.
+    fn save_working_set(&mut self, _: File) -> Result<()> {
+        Ok(())
+    }
+
     fn stop(&mut self) {
         self.stopping.store(true, Ordering::Release);
         _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);

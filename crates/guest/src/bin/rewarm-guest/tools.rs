@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, BufRead, BufWriter, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rewarm_guest::protocol::Tool;
 
@@ -25,7 +25,8 @@ fn unpack() -> io::Result<()> {
     archive.set_preserve_mtime(false);
     for entry in archive.entries()? {
         let mut entry = entry?;
-        let path = entry.path()?.into_owned();
+        // Without a folder's trailing slash, which would hide a file of that name.
+let path: PathBuf = entry.path()?.components().collect();
         let is_folder = entry.header().entry_type().is_dir();
         if fs::symlink_metadata(&path).is_ok_and(|present| present.is_dir() != is_folder) {
             delete(&path)?;

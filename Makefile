@@ -1,0 +1,39 @@
+# Each target installs what it needs first. See docs/development.md.
+
+RELEASE = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release
+BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
+
+.PHONY: build run test test-full lint bench setup
+.NOTPARALLEL:
+
+build: setup
+	cargo build --locked --release --package rewarm
+	@echo $(RELEASE)/rewarm
+
+run: build
+	$(RELEASE)/rewarm run ./examples/redis-counter -- python3 -m pytest -q
+
+setup:
+	@scripts/setup
+
+lint: setup
+	scripts/lint
+
+# The suite runs on qemu first, which leaves its base cached for the lab.
+test: lint
+	cargo test --locked --workspace
+	scripts/contract-on-kvm
+
+test-full: test
+	cargo test --locked --workspace --test full
+
+# FIRECRACKER=PATH adds the comparison with Firecracker.
+bench: setup
+	cargo build --locked --release --package rewarm --package rewarm-benches
+	$(BENCH) --work $(RELEASE)/bench qemu
+	if $(RELEASE)/rewarm --engine kvm doctor >/dev/null; then \
+		$(BENCH) --work $(RELEASE)/bench kvm $(FIRECRACKER:%=--firecracker %); \
+	else \
+		cargo xtask lab -- $(BENCH) --work /lab/tmp --count 30 kvm $(FIRECRACKER:%=--firecracker %); \
+	fi
+	rm -rf $(RELEASE)/bench

@@ -1,0 +1,77 @@
+//! Measures the figures in `docs/performance.md`, and prints them as that page's tables.
+
+mod emulated;
+mod firecracker;
+mod hardware;
+mod samples;
+mod subject;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::subject::Subject;
+
+/// Measures restores. Run it on an otherwise idle host
+#[derive(Parser)]
+struct Arguments {
+    /// The binary to measure
+    #[arg(long, value_name = "PATH")]
+    rewarm: PathBuf,
+    /// A folder for the images, which a later run reuses
+    #[arg(long, value_name = "DIR")]
+    work: PathBuf,
+    /// Restores for each figure
+    #[arg(long, default_value_t = 300)]
+    count: usize,
+    /// Measure only these [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
+    #[command(subcommand)]
+    engine: Engine,
+}
+
+#[derive(Subcommand)]
+enum Engine {
+    /// The figures `run`, `scale`, `redis` and `cold`
+    Qemu,
+    /// The figures `peer`, `scale` and `idle`
+    Kvm {
+        /// A Firecracker binary to compare with
+        #[arg(long, value_name = "PATH")]
+        firecracker: Option<PathBuf>,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let Arguments { rewarm, work, count, only, engine } = Arguments::parse();
+    let wanted = |name: &str| only.is_empty() || only.iter().any(|only| only == name);
+    let subject = Subject::new(&rewarm, &work, if matches!(engine, Engine::Qemu) { "qemu" } else { "kvm" })?;
+    match engine {
+        Engine::Qemu => {
+            if wanted("run") {
+                emulated::run(&subject, count).await?;
+            }
+            if wanted("redis") {
+                emulated::redis(&subject, count).await?;
+            }
+            if wanted("cold") {
+                emulated::cold(&subject, count.min(20))?;
+            }
+        }
+        Engine::Kvm { firecracker } => {
+            if wanted("peer") {
+                hardware::peer(&subject, firecracker.as_deref(), count).await?;
+            }
+            if wanted("idle") {
+                hardware::idle(&subject)?;
+            }
+        }
+    }
+    if wanted("scale") {
+        subject.scale(count).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! The `rewarm` under measurement, and the images that it is measured on.
+
+use std::fs;
+use std::path::{Path, PathBuf, absolute};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use rewarm_server::api::{self, Context, Event, Outcome, Run, Target};
+use rewarm_server::{Client, Incoming};
+use serde_json::Value;
+
+use crate::samples::{Samples, print_ratio, print_table};
+
+pub(crate) const REDIS: &str = "exec redis-server --save ''";
+
+/// The first command, where its output is awaited, and that output.
+pub(crate) const FIRST_COMMAND: [&str; 2] = ["echo", "ready"];
+pub(crate) const FIRST_OUTPUT: &[u8] = b"ready\n";
+
+const SCRIPTS: [(&str, &str); 2] = [
+    ("fill_disk.py", include_str!("../recipes/fill_disk.py")),
+    ("fill_redis.py", include_str!("../recipes/fill_redis.py")),
+];
+
+/// Each is Debian with Python and a running Redis, on 2 vCPUs.
+#[derive(Clone, Copy)]
+pub(crate) struct Image {
+    pub(crate) name: &'static str,
+    pub(crate) memory_gib: u32,
+    script: Option<&'static str>,
+}
+
+pub(crate) const SMALL: Image = Image { name: "small", memory_gib: 1, script: None };
+pub(crate) const STANDARD: Image = Image { name: "standard", memory_gib: 4, script: None };
+pub(crate) const FULL: Image = Image { name: "full", memory_gib: 4, script: Some("fill_redis.py") };
+const LARGE: Image = Image { name: "large", memory_gib: 10, script: Some("fill_disk.py") };
+
+pub(crate) struct Subject {
+    program: PathBuf,
+    pub(crate) work: PathBuf,
+    engine: &'static str,
+}
+
+/// Where the daemon saw the time go.
+pub(crate) struct Phases(pub(crate) [Samples; 3]);
+
+impl Phases {
+    pub(crate) fn new() -> Self {
+        Self(
+            ["until the vCPUs run", "until the agent answers", "until the command ends"]
+                .map(|name| Samples::new(format!("... {name}"))),
+        )
+    }
+
+    pub(crate) fn push(&mut self, times: Option<[f64; 3]>) {
+        self.0.iter_mut().zip(times.into_iter().flatten()).for_each(|(samples, time)| samples.push(time));
+    }
+}
+
+impl Subject {
+    pub(crate) fn new(program: &Path, work: &Path, engine: &'static str) -> Result<Self> {
+        let work = absolute(work)?.join(engine);
+        let repository = work.join("repository");
+        if !repository.exists() {
+            fs::create_dir_all(&repository)?;
+            SCRIPTS.iter().try_for_each(|(name, text)| fs::write(repository.join(name), text))?;
+            let script = "git init -q && git add . && git -c user.name=bench -c user.email=bench@example.com commit -qm scripts";
+            ensure!(
+                Command::new("sh").args(["-c", script]).current_dir(&repository).status()?.success(),
+                "git failed"
+            );
+        }
+        Ok(Self { program: absolute(program)?, work, engine })
+    }
+
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.work.join("data")
+    }
+
+    /// Runs the whole program, and returns its standard output.
+    pub(crate) fn rewarm(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let mut command = Command::new(&self.program);
+        command.args(["--engine", self.engine, "--data-dir"]).arg(self.data_dir()).args(arguments);
+        let output =
+            command.stdin(Stdio::null()).output().with_context(|| self.program.display().to_string())?;
+        ensure!(output.status.success(), "rewarm {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(output.stdout)
+    }
+
+    pub(crate) fn json(&self, arguments: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.rewarm(&[&["--json"], arguments].concat())?)?)
+    }
+
+    pub(crate) fn shell(&self, image: Image, script: &str) -> Result<String> {
+        Ok(String::from_utf8(self.rewarm(&["run", image.name, "--", "sh", "-c", script])?)?.trim().to_owned())
+    }
+
+    /// Builds the image if it is not there, and leaves it in the cache with a daemon running.
+    pub(crate) fn prepare(&self, image: Image) -> Result<()> {
+        if self.rewarm(&["image", "show", image.name]).is_err() {
+            eprintln!("Building the image `{}`", image.name);
+            let warm = image.script.map_or_else(String::new, |script| format!("'python3 {script}'"));
+            let recipe = format!(
+                "base.packages = ['python3-pytest', 'python3-redis', 'redis-server']\n\
+                 machine = {{ cpus = 2, memory = '{}GiB' }}\nbuild.warm = [{warm}]\n\
+                 services.redis = {{ run = {REDIS:?}, ready = 'redis-cli ping' }}\n",
+                image.memory_gib
+            );
+            let [file, repository] =
+                ["recipe.toml", "repository"].map(|name| self.work.join(name).display().to_string());
+            fs::write(&file, recipe)?;
+            self.rewarm(&["image", "build", &repository, "--name", image.name, "--recipe", &file])?;
+        }
+        self.shell(image, "true")?;
+        // Writing out what the build left would otherwise go on during the measurement.
+        nix::unistd::sync();
+        Ok(())
+    }
+
+    /// One restore through the daemon's API. Returns its phases.
+    pub(crate) async fn request(&self, image: Image, argv: &[&str], expected: &[u8]) -> Result<[f64; 3]> {
+        let run = Run {
+            context: Context { engine: serde_json::from_value(self.engine.into())?, ..Context::default() },
+            target: Target::Image(image.name.parse()?),
+            command: api::Command {
+                argv: argv.iter().map(|&word| word.to_owned()).collect(),
+                ..Default::default()
+            },
+        };
+        let (_writer, mut reader) =
+            Client::new(&self.data_dir(), String::new()).stream("/v1/runs", &run).await?;
+        let mut output = Vec::new();
+        loop {
+            match reader.next().await? {
+                Incoming::Data(_, bytes) => output.extend_from_slice(&bytes),
+                Incoming::Event(Event::Done(Outcome { status, phases, .. })) => {
+                    ensure!(
+                        status == 0 && output == expected,
+                        "status {status}: {}",
+                        String::from_utf8_lossy(&output)
+                    );
+                    return Ok([phases.restore_ms, phases.wake_ms, phases.command_ms]);
+                }
+                Incoming::Event(Event::Failed(failure)) => bail!(failure),
+                Incoming::Event(_) => {}
+            }
+        }
+    }
+
+    /// Ten times the disk contents and ten times the memory, alternating with the small image.
+    pub(crate) async fn scale(&self, count: usize) -> Result<()> {
+        let mut rows = Vec::new();
+        for image in [SMALL, LARGE] {
+            self.prepare(image)?;
+            let used = self.shell(image, "df -BM --output=used / | tail -n 1 | tr -d M")?;
+            rows.push((
+                image,
+                Samples::new(format!("{} GiB of memory, {used} MiB on disk", image.memory_gib)),
+            ));
+        }
+        for _ in 0..count {
+            for (image, samples) in &mut rows {
+                samples.time(self.request(*image, &FIRST_COMMAND, FIRST_OUTPUT)).await;
+            }
+        }
+        print_table(rows.iter().map(|(_, samples)| samples));
+        print_ratio(&rows[1].1, &rows[0].1);
+        Ok(())
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        _ = self.rewarm(&["shutdown", "--force"]);
+    }
+}

@@ -1,0 +1,15 @@
+//! What `rewarm` promises, checked through the real binary on real VMs, as an ordinary user.
+//!
+//! The suite runs on the engine in `REWARM_TEST_ENGINE`, `qemu` by default. `make test` runs it a second
+//! time on `kvm`, inside the lab.
+
+mod building;
+mod commands;
+mod daemon;
+mod faults;
+mod fixture;
+mod network;
+mod restoring;
+#[path = "../sandbox/mod.rs"]
+mod sandbox;
+mod working_tree;

@@ -1,0 +1,48 @@
+//! This engine's files: a magic, a version, and then postcard.
+
+use std::io::{Read, Write};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Context, Error, Result};
+
+pub(super) struct Format {
+    pub(super) magic: &'static [u8; 8],
+    pub(super) version: u32,
+}
+
+impl Format {
+    pub(super) fn write(&self, value: &impl Serialize, mut file: impl Write) -> Result<()> {
+        let header = [&self.magic[..], &self.version.to_le_bytes()].concat();
+        let bytes = postcard::to_extend(value, header).context("encoding the machine's state")?;
+        file.write_all(&bytes).context("writing the machine's state")
+    }
+
+    pub(super) fn read<T: DeserializeOwned>(&self, mut file: impl Read) -> Result<T> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).context("reading the machine's state")?;
+        let (version, body) = (bytes.strip_prefix(self.magic).and_then(<[u8]>::split_first_chunk))
+            .ok_or_else(|| Error::State("it is not from the kvm engine".to_owned()))?;
+        let (found, known) = (u32::from_le_bytes(*version), self.version);
+        if found != known {
+            return Err(Error::State(format!("it has format {found}, and this version reads {known}")));
+        }
+        postcard::from_bytes(body).map_err(|error| Error::State(error.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_newer_and_truncated_files_are_refused_with_the_cause() {
+        let format = Format { magic: b"EXAMPLE!", version: 1 };
+        let refusal = |bytes: &[u8]| format.read::<String>(bytes).unwrap_err().to_string();
+        assert_eq!(format.read::<String>(&b"EXAMPLE!\x01\0\0\0\x02ok"[..]).unwrap(), "ok");
+        assert!(refusal(b"QEVM\0\0\0\x03").contains("not from the kvm engine"));
+        assert!(refusal(b"EXAMPLE!\x02\0\0\0").contains("format 2"));
+        assert!(refusal(b"EXAMPLE!\x01\0\0\0\x05").contains("end of buffer"));
+    }
+}

@@ -1,0 +1,137 @@
+//! The pages that a guest touches on its way to a first command, recorded once and mapped ahead.
+//!
+//! Each first touch otherwise costs an exit from the guest, and a page that is read and then written
+//! costs two. Those exits are most of a restore. All of this is advice: where the host's kernel lacks
+//! a call, the guest faults its pages in as it goes.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use kvm_bindings::{KVMIO, kvm_pre_fault_memory};
+use kvm_ioctls::VcpuFd;
+use rustix::mm::{Advice, UserfaultfdFlags};
+use serde::{Deserialize, Serialize};
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
+use vmm_sys_util::ioctl_iowr_nr;
+
+use super::memory::Memory;
+use super::versioned::Format;
+use crate::error::{Context, Result};
+
+const FORMAT: Format = Format { magic: b"RWKVMWSE", version: 1 };
+const PAGE_BYTES: usize = 4096;
+
+/// A guest that is busy from the start would otherwise make every restore map its whole heap.
+const MAX_PAGES: usize = 8192;
+
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_FILE: u64 = 1 << 61;
+
+ioctl_iowr_nr!(KVM_PRE_FAULT_MEMORY, KVMIO, 0xd5, kvm_pre_fault_memory);
+ioctl_iowr_nr!(UFFDIO_API, 0xaa, 0x3f, [u64; 3]);
+ioctl_iowr_nr!(UFFDIO_REGISTER, 0xaa, 0x00, [u64; 4]);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct WorkingSet {
+    runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Run {
+    address: u64,
+    bytes: usize,
+    written: bool,
+}
+
+/// While this lives, a fault maps one page, not its neighbours too, so what is mapped was touched.
+pub(super) struct Recorder {
+    _registration: OwnedFd,
+}
+
+impl Recorder {
+    /// The kernel turns fault-around off where userfaultfd write protection is registered. No page is
+    /// ever protected. This needs Linux 6.7, which is older than `KVM_PRE_FAULT_MEMORY`.
+    pub(super) fn start(memory: &Memory) -> io::Result<Self> {
+        const USER_MODE_ONLY: u32 = 1;
+        const FEATURE_WP_ASYNC: u64 = 1 << 15;
+        const MODE_WP: u64 = 1 << 1;
+        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(USER_MODE_ONLY);
+        // SAFETY: no fault is ever routed to this descriptor.
+        let registration = unsafe { rustix::mm::userfaultfd(flags) }?;
+        let request = |number, argument: &mut [u64]| {
+            // SAFETY: each caller passes the array that the request's number describes.
+            let result = unsafe { libc::ioctl(registration.as_raw_fd(), number, argument.as_mut_ptr()) };
+            if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        };
+        request(UFFDIO_API(), &mut [0xaa, FEATURE_WP_ASYNC, 0])?;
+        for region in memory.iter() {
+            request(UFFDIO_REGISTER(), &mut [region.as_ptr() as u64, region.len(), MODE_WP, 0])?;
+        }
+        Ok(Self { _registration: registration })
+    }
+}
+
+impl WorkingSet {
+    /// What is mapped now. In a private mapping, a page that is no longer the file's was written.
+    pub(super) fn scan(memory: &Memory) -> Result<Self> {
+        let pagemap = File::open("/proc/self/pagemap").context("opening pagemap")?;
+        let mut set = Self::default();
+        let (mut entries, mut pages) = (vec![0; 512 * 1024], 0);
+        for region in memory.iter() {
+            for offset in (0..region.size()).step_by(entries.len() / 8 * PAGE_BYTES) {
+                let length = ((region.size() - offset) / PAGE_BYTES * 8).min(entries.len());
+                let position = (region.as_ptr() as usize + offset) / PAGE_BYTES * 8;
+                pagemap.read_exact_at(&mut entries[..length], position as u64).context("reading pagemap")?;
+                let addresses = (region.start_addr().0 + offset as u64..).step_by(PAGE_BYTES);
+                for (entry, address) in entries[..length].as_chunks().0.iter().zip(addresses) {
+                    let entry = u64::from_le_bytes(*entry);
+                    if entry & PAGEMAP_PRESENT != 0 && pages < MAX_PAGES {
+                        set.add(address, entry & PAGEMAP_FILE == 0);
+                        pages += 1;
+                    }
+                }
+            }
+        }
+        Ok(set)
+    }
+
+    fn add(&mut self, address: u64, written: bool) {
+        match self.runs.last_mut() {
+            Some(run) if run.written == written && run.address + run.bytes as u64 == address => {
+                run.bytes += PAGE_BYTES;
+            }
+            _ => self.runs.push(Run { address, bytes: PAGE_BYTES, written }),
+        }
+    }
+
+    pub(super) fn read(file: File) -> Result<Self> {
+        FORMAT.read(file)
+    }
+
+    pub(super) fn write(&self, file: impl Write) -> Result<()> {
+        FORMAT.write(self, file)
+    }
+
+    /// Maps share `index` of `count`, so that the vCPUs' threads can divide the work.
+    pub(super) fn map_ahead(&self, memory: &Memory, vcpu: &VcpuFd, index: usize, count: usize) {
+        for run in self.runs.iter().skip(index).step_by(count) {
+            let Ok(pages) = memory.get_slice(GuestAddress(run.address), run.bytes) else { continue };
+            if run.written {
+                // SAFETY: the range is guest memory, and this advice leaves its content as it is.
+                _ = unsafe {
+                    rustix::mm::madvise(
+                        pages.ptr_guard_mut().as_ptr().cast(),
+                        run.bytes,
+                        Advice::LinuxPopulateWrite,
+                    )
+                };
+            }
+            let mut range =
+                kvm_pre_fault_memory { gpa: run.address, size: run.bytes as u64, ..Default::default() };
+            // SAFETY: the request reads and updates one `kvm_pre_fault_memory`.
+            unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_PRE_FAULT_MEMORY(), &mut range) };
+        }
+    }
+}
