@@ -79,7 +79,7 @@ impl Snapshot {
         let service = Command::new(["sh", "-c", &format!("{REDIS} --bind '' --unixsocket /run/redis")]);
         guest.call(Call::StartService { name: "redis".to_owned(), command: service }).await?;
         run(&guest, ["sh", "-c", "until redis-cli -s /run/redis ping; do sleep 0.1; done"]).await?;
-        // Our images have run it before their snapshot too.
+        // Our images have the system's small programs in their page cache too.
         run(&guest, FIRST_COMMAND).await?;
         guest.call(Call::Freeze).await?;
         drop(guest);

@@ -19,9 +19,11 @@ id -u -- "$1" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash -- "$1"
 mkdir -p "$2"
 chown -- "$1:" "$2""#;
 
-/// The unpacked files have new inodes. Without this, each restored VM's first `git status` would hash
-/// them all.
-const REFRESH_INDEX: &str = "[ ! -e .git ] || git update-index -q --refresh";
+/// Does once what each restored VM would otherwise do for itself. The unpacked files have new inodes, so
+/// the first `git status` would hash them all. The system's small programs go into the page cache, where
+/// they add nothing to the store, since the disk has the same blocks.
+const FINISH: &str = "[ ! -e .git ] || git update-index -q --refresh
+find /usr/bin -type f -size -128k -readable -exec cat {} + >/dev/null";
 
 /// A repository at one commit, with its recipe.
 pub(crate) struct Project {
@@ -107,7 +109,7 @@ async fn follow_recipe(workspace: &Workspace, report: &Reporter) -> Result<()> {
     workspace.run_steps("migrate", &build.migrate, report).await?;
     workspace.run_steps("warm", &build.warm, report).await?;
     // Its status is ignored: a recipe may have changed the checkout in any way.
-    workspace.machine.run(workspace.shell(REFRESH_INDEX), None, |_, bytes| report.output(bytes)).await?;
+    workspace.machine.run(workspace.shell(FINISH), None, |_, bytes| report.output(bytes)).await?;
     Ok(())
 }
 

@@ -167,9 +167,9 @@ impl Vm {
             Ok(log) => {
                 let lines: Vec<_> = log.lines().collect();
                 // A panic's cause comes before a long trace.
-let panic = lines.iter().rposition(|line| line.contains("Kernel panic"));
-let end = panic.map_or(lines.len(), |panic| lines.len().min(panic + 1));
-Error::Stopped(lines[end.saturating_sub(LOG_TAIL_LINES)..end].join("\n"))
+                let panic = lines.iter().rposition(|line| line.contains("Kernel panic"));
+                let end = panic.map_or(lines.len(), |panic| lines.len().min(panic + 1));
+                Error::Stopped(lines[end.saturating_sub(LOG_TAIL_LINES)..end].join("\n"))
             }
             Err(error) => error,
         }

@@ -31,7 +31,7 @@ const REPORTED_LINES: usize = 40;
 /// Mitigations and hardening cost an emulated CPU much, and the lab guards nothing. Random addresses cost
 /// the most, because the emulator translates a program anew for each address that it is loaded at.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check mitigations=off \
-                                init_on_alloc=0 norandmaps audit=0 cryptomgr.notests";
+                                init_on_alloc=0 norandmaps audit=0 cryptomgr.notests maxcpus=1 noreplace-smp";
 
 /// A running lab. It stops when this is dropped, or when this process dies.
 pub(super) struct Machine {

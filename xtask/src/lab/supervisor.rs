@@ -9,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::mount::{MsFlags, mount};
@@ -27,6 +28,7 @@ const PIPE_BYTES: i32 = 1 << 20;
 pub(crate) fn supervise() -> Result<Infallible> {
     ensure!(process::id() == 1, "lab-supervisor runs only inside the lab");
     let port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let _idle_vm = settle_kernel().context("cannot prepare KVM")?;
     protocol::send(&port, &())?;
     let request: Request = protocol::receive(&port)?;
     clock_settime(ClockId::CLOCK_REALTIME, request.now.duration_since(UNIX_EPOCH)?.into())?;
@@ -45,6 +47,19 @@ pub(crate) fn supervise() -> Result<Infallible> {
     loop {
         thread::park();
     }
+}
+
+/// Starts the second CPU once the kernel has no more reason to patch its own code.
+///
+/// QEMU 7.2 can keep a stale translation of code that one CPU patches while another translates it, and
+/// the kernel then dies on a leftover breakpoint. KVM patches the scheduler whenever its first VM comes or
+/// its last one goes, so the VM that this returns must stay.
+fn settle_kernel() -> Result<(VmFd, VcpuFd)> {
+    let vm = Kvm::new()?.create_vm()?;
+    vm.create_irq_chip()?;
+    let vcpu = vm.create_vcpu(0)?;
+    std::fs::write("/sys/devices/system/cpu/cpu1/online", "1")?;
+    Ok((vm, vcpu))
 }
 
 fn run(request: &Request, port: &File) -> Result<u8> {

@@ -119,7 +119,6 @@ impl Sandbox {
     }
 
     /// Starts `rewarm`, and returns once its command has printed a line.
-    #[allow(dead_code, reason = "each test binary uses a part of this module")]
     pub(crate) fn spawn_until_output(&self, arguments: &[&str]) -> Child {
         let mut child = self.rewarm_command(arguments).stdin(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();

@@ -8,6 +8,14 @@ use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
 use crate::error::Result;
 use crate::{Config, MAX_MTU, Machine, Start};
 
+/// Kernel arguments for an emulated CPU.
+///
+/// - It does not speculate, and it translates a library anew for each address that it is loaded at.
+/// - QEMU 7.2 can keep a stale translation of code that one CPU patches while another runs it. The kernel
+///   does most of its patching as it boots, so the agent starts the other CPUs afterwards.
+/// - `microvm` puts all devices in one page, so a user-space driver could otherwise map none of them.
+const EMULATED: &str = "tsc=reliable mitigations=off norandmaps maxcpus=1 noreplace-smp iomem=relaxed";
+
 /// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
 /// maps the file privately, which corrupts every other VM on that file.
 pub(super) fn machine(machine: Machine, inherited: &Inherited) -> Vec<String> {
@@ -42,17 +50,13 @@ pub(super) fn start(config: &Config, start: &Start) -> Result<Vec<String>> {
     };
     let options = match start {
         Start::Boot { memory, kernel, initramfs } => {
-            // On a busy host the guest fails to calibrate its clock, so it is told the rate. An emulated
-            // CPU does not speculate, and it translates a library anew for each address that it has.
+            // On a busy host the guest fails to calibrate its clock, so it is told the rate.
             let khz = config.platform.tsc_khz().unwrap_or_default();
             vec![
                 ("-object", backend(memory, "on")?),
                 ("-kernel", path(kernel)?),
                 ("-initrd", path(initramfs)?),
-                (
-                    "-append",
-                    format!("{KERNEL_ARGUMENTS} tsc_early_khz={khz} tsc=reliable mitigations=off norandmaps iomem=relaxed"),
-                ),
+                ("-append", format!("{KERNEL_ARGUMENTS} {EMULATED} tsc_early_khz={khz}")),
             ]
         }
         Start::Restore { memory, state, .. } => {

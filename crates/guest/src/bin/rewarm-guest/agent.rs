@@ -15,7 +15,7 @@ use rewarm_guest::protocol::{Answer, CHUNK_BYTES, Call, Command, GuestMessage, H
 
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
-use crate::command::Running;
+use crate::command::{Idle, Running};
 use crate::service::Service;
 use crate::wake::Waker;
 use crate::{disk, link, spawn};
@@ -27,6 +27,8 @@ pub(crate) struct Agent {
     workload: Cgroup,
     command_cgroup: Cgroup,
     commands: BTreeMap<Id, Running>,
+    /// Forked before a snapshot, for the first command after it.
+    spare: Option<Idle>,
     services: BTreeMap<String, Service>,
     /// Output pipes of ended commands. They are drained, or a child in the background would die of
     /// SIGPIPE.
@@ -53,6 +55,7 @@ impl Agent {
             command_cgroup: workload.child("commands")?,
             workload,
             commands: BTreeMap::new(),
+            spare: None,
             services: BTreeMap::new(),
             orphaned_outputs: Vec::new(),
             buffer: Box::new([0; CHUNK_BYTES]),
@@ -132,7 +135,8 @@ impl Agent {
     }
 
     fn start(&mut self, id: Id, command: &Command) {
-        match Running::start(id, command, &self.command_cgroup) {
+        let in_spare = self.spare.take().and_then(|spare| spare.run(id, command).ok());
+        match in_spare.map_or_else(|| Idle::new(&self.command_cgroup)?.run(id, command), Ok) {
             Ok(running) => drop(self.commands.insert(id, running)),
             Err(error) => {
                 let bytes = format!("rewarm: {error}\n").into_bytes();
@@ -165,6 +169,9 @@ impl Agent {
             Call::Trim => disk::trim()?,
             Call::Seal => disk::seal()?,
             Call::Freeze => {
+                self.spare = Some(Idle::new(&self.command_cgroup)?);
+                // Time for it to reach its wait, or each restore would have to get it there.
+                std::thread::sleep(Duration::from_millis(50));
                 self.workload.freeze()?;
                 nix::unistd::sync();
             }

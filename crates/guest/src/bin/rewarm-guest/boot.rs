@@ -41,6 +41,11 @@ pub(crate) fn mount_system() -> io::Result<()> {
     for (descriptor, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{descriptor}"), format!("/dev/{name}"))?;
     }
+    start_cpus()?;
+    // Both would wake an idle guest. The host queues the disk's requests, and nothing here needs huge pages.
+    for setting in ["/sys/block/vda/queue/wbt_lat_usec", "/proc/sys/vm/compaction_proactiveness"] {
+        fs::write(setting, "0").context(setting)?;
+    }
     // The kernel's own limit of 1,024 is too low for databases and bundlers.
     setrlimit(Resource::RLIMIT_NOFILE, 65_536, 524_288).context("raising the open file limit")
 }
@@ -55,6 +60,14 @@ pub(crate) fn wait_for<T>(device: &str, mut find: impl FnMut() -> Option<T>) -> 
         std::thread::sleep(Duration::from_millis(2));
     }
     Err(io::Error::other(format!("{device} did not appear")))
+}
+
+/// Starts the CPUs that `maxcpus=` held back while the kernel was patching its own code.
+fn start_cpus() -> io::Result<()> {
+    let switches = (1..).map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
+    switches
+        .take_while(|switch| Path::new(switch).exists())
+        .try_for_each(|switch| fs::write(&switch, "1").context(&switch))
 }
 
 fn mount_virtual(kind: &str, target: &str, options: &str) -> io::Result<()> {

@@ -12,8 +12,16 @@ use rewarm_guest::protocol::{CHUNK_BYTES, Command, GuestMessage, Id, Stream, WIN
 
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
+use crate::spawn::Forked;
 
 nix::ioctl_read_bad!(unread_bytes, libc::FIONREAD, libc::c_int);
+
+/// A process with its pipes, and no command yet.
+pub(crate) struct Idle {
+    process: Forked,
+    stdin: File,
+    outputs: Vec<Output>,
+}
 
 pub(crate) struct Running {
     id: Id,
@@ -36,29 +44,35 @@ struct Output {
     remaining: usize,
 }
 
-impl Running {
-    pub(crate) fn start(id: Id, command: &Command, cgroup: &Cgroup) -> io::Result<Self> {
+impl Idle {
+    pub(crate) fn new(cgroup: &Cgroup) -> io::Result<Self> {
         let (their_stdin, stdin) = pipe2(OFlag::O_CLOEXEC)?;
         let (stdout, their_stdout) = pipe2(OFlag::O_CLOEXEC)?;
         let (stderr, their_stderr) = pipe2(OFlag::O_CLOEXEC)?;
         let output =
             |stream, pipe| nonblocking(pipe).map(|pipe| Output { stream, pipe, remaining: usize::MAX });
         let outputs = vec![output(Stream::Stdout, stdout)?, output(Stream::Stderr, stderr)?];
-        let stdin = Some(nonblocking(stdin)?);
+
         let stdio = [their_stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
-        Ok(Self {
+        Ok(Self { stdin: nonblocking(stdin)?, outputs, process: Forked::new(cgroup, stdio)? })
+    }
+
+    pub(crate) fn run(self, id: Id, command: &Command) -> io::Result<Running> {
+        Ok(Running {
             id,
-            pid: crate::spawn::spawn(command, cgroup, stdio)?,
+            pid: self.process.run(command)?,
             status: None,
-            stdin,
+            stdin: Some(self.stdin),
             input: VecDeque::new(),
             input_offset: 0,
             input_ended: false,
-            outputs,
+            outputs: self.outputs,
             window: WINDOW_BYTES,
         })
     }
+}
 
+impl Running {
     pub(crate) fn write(&mut self, bytes: Vec<u8>) {
         self.input.push_back(bytes);
     }

@@ -11,6 +11,7 @@ use rewarm_guest::protocol::{Command, ServiceStatus};
 
 use crate::Context;
 use crate::cgroup::Cgroup;
+use crate::spawn::Forked;
 
 const LOG_DIRECTORY: &str = "/var/log/rewarm";
 const LOG_TAIL_BYTES: u64 = 4096;
@@ -100,7 +101,7 @@ impl Service {
         let nothing = File::open("/dev/null")?;
         let log = File::options().create(true).append(true).open(&self.log).context(self.log.display())?;
         let stdio = [nothing.as_fd(), log.as_fd(), log.as_fd()];
-        self.state = State::Running(crate::spawn::spawn(&self.command, &self.cgroup, stdio)?);
+        self.state = State::Running(Forked::new(&self.cgroup, stdio)?.run(&self.command)?);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Starting a process inside a cgroup.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -23,31 +23,48 @@ pub(crate) const SETUP_FAILED: u8 = 125;
 const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-/// Starts `command` as the leader of a new session. A command that cannot start says why on its own
-/// standard error and exits, so the caller never waits for the `exec`.
-pub(crate) fn spawn(command: &Command, cgroup: &Cgroup, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Pid> {
-    // Moving a process into a cgroup waits for an RCU grace period. Being born there does not.
-    // SAFETY: `clone_args` is integers, all valid as zeros.
-    let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
-    arguments.flags = CLONE_INTO_CGROUP;
-    arguments.exit_signal = libc::SIGCHLD as u64;
-    arguments.cgroup = cgroup.as_fd().as_raw_fd().cast_unsigned().into();
-    // SAFETY: without `CLONE_VM` this is `fork`, and the agent has one thread, so the child may go on
-    // running Rust.
-    let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
-    match Errno::result(pid).context("starting a process")? {
-        0 => {
-            let (status, message) = become_command(command, stdio);
-            eprintln!("rewarm: {message}");
-            std::process::exit(status.into())
+/// A process that leads a new session, and waits to be told which command to become.
+///
+/// The two steps are apart so that the first can be done before a snapshot. Forking is a fifth of the
+/// code that a restored guest would otherwise run for its first command.
+pub(crate) struct Forked {
+    pid: Pid,
+    orders: PipeWriter,
+}
+
+impl Forked {
+    pub(crate) fn new(cgroup: &Cgroup, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Self> {
+        let (their_orders, orders) = io::pipe()?;
+        // Moving a process into a cgroup waits for an RCU grace period. Being born there does not.
+        // SAFETY: `clone_args` is integers, all valid as zeros.
+        let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
+        arguments.flags = CLONE_INTO_CGROUP;
+        arguments.exit_signal = libc::SIGCHLD as u64;
+        arguments.cgroup = cgroup.as_fd().as_raw_fd().cast_unsigned().into();
+        // SAFETY: without `CLONE_VM` this is `fork`, and the agent has one thread, so the child may go on
+        // running Rust.
+        let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
+        match Errno::result(pid).context("starting a process")? {
+            0 => {
+                let (status, message) = become_command(their_orders, stdio);
+                eprintln!("rewarm: {message}");
+                std::process::exit(status.into())
+            }
+            pid => Ok(Self { pid: Pid::from_raw(pid.try_into().map_err(io::Error::other)?), orders }),
         }
-        pid => Ok(Pid::from_raw(pid.try_into().map_err(io::Error::other)?)),
+    }
+
+    /// A command that cannot start says why on its own standard error and exits, so this does not wait
+    /// for the `exec`. It fails if the process was killed meanwhile.
+    pub(crate) fn run(mut self, command: &Command) -> io::Result<Pid> {
+        self.orders.write_all(&postcard::to_stdvec(command).map_err(io::Error::other)?)?;
+        Ok(self.pid)
     }
 }
 
 /// Returns only on failure.
-fn become_command(command: &Command, stdio: [BorrowedFd<'_>; 3]) -> (u8, String) {
-    let mut process = match prepare(command, stdio) {
+fn become_command(orders: PipeReader, stdio: [BorrowedFd<'_>; 3]) -> (u8, String) {
+    let mut process = match await_command(orders, stdio).and_then(|command| prepare(&command)) {
         Ok(process) => process,
         Err(error) => return (SETUP_FAILED, error.to_string()),
     };
@@ -61,18 +78,29 @@ fn become_command(command: &Command, stdio: [BorrowedFd<'_>; 3]) -> (u8, String)
     }
 }
 
-fn prepare(
-    command: &Command,
+fn await_command(
+    mut orders: PipeReader,
     [input, output, errors]: [BorrowedFd<'_>; 3],
-) -> io::Result<std::process::Command> {
+) -> io::Result<Command> {
     unistd::dup2_stdin(input)?;
     unistd::dup2_stdout(output)?;
     unistd::dup2_stderr(errors)?;
+    // While this process held the agent's ends of pipes, none of them could reach its end.
+    let kept = orders.as_raw_fd().cast_unsigned();
+    for (first, last) in [(3, kept - 1), (kept + 1, u32::MAX)] {
+        // SAFETY: the owners of those descriptors are never used or dropped in this process.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
     unistd::setsid()?;
     SigSet::empty().thread_set_mask()?;
+    let mut bytes = Vec::new();
+    orders.read_to_end(&mut bytes)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
+}
 
+fn prepare(command: &Command) -> io::Result<std::process::Command> {
     let (name, home) = match &command.user {
-        Some(user) => switch_user(user, [input, output, errors])?,
+        Some(user) => switch_user(user)?,
         None => ("root".to_owned(), "/root".to_owned()),
     };
     if let Some(workdir) = &command.workdir {
@@ -88,7 +116,7 @@ fn prepare(
 
 /// Takes on a user's ids and returns the name and home. A static binary cannot load the C library's
 /// name service, so this reads the files.
-fn switch_user(user: &str, stdio: [BorrowedFd<'_>; 3]) -> io::Result<(String, String)> {
+fn switch_user(user: &str) -> io::Result<(String, String)> {
     let number = |field: &str| field.parse::<u32>().map_err(io::Error::other).context("reading the accounts");
     let passwd = std::fs::read_to_string("/etc/passwd").context("/etc/passwd")?;
     let account =
@@ -105,7 +133,7 @@ fn switch_user(user: &str, stdio: [BorrowedFd<'_>; 3]) -> io::Result<(String, St
         }
     }
     // Opening /dev/stdout checks the owner of the pipe behind it.
-    for stream in stdio {
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
         if nix::sys::stat::fstat(stream)?.st_mode & libc::S_IFMT != libc::S_IFCHR {
             unistd::fchown(stream, Some(Uid::from_raw(uid)), None)?;
         }

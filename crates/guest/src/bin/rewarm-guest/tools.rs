@@ -26,7 +26,7 @@ fn unpack() -> io::Result<()> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         // Without a folder's trailing slash, which would hide a file of that name.
-let path: PathBuf = entry.path()?.components().collect();
+        let path: PathBuf = entry.path()?.components().collect();
         let is_folder = entry.header().entry_type().is_dir();
         if fs::symlink_metadata(&path).is_ok_and(|present| present.is_dir() != is_folder) {
             delete(&path)?;

@@ -28,6 +28,7 @@ nix::ioctl_none!(reseed, b'R', 7);
 pub(crate) struct Waker {
     random: File,
     host_name: File,
+    host_name_bytes: usize,
     machine_id: File,
 }
 
@@ -37,6 +38,7 @@ impl Waker {
         Ok(Self {
             random: File::open("/dev/urandom")?,
             host_name: File::create("/run/rewarm/hostname")?,
+            host_name_bytes: 0,
             machine_id: File::create("/run/rewarm/machine-id")?,
         })
     }
@@ -50,7 +52,12 @@ impl Waker {
         Ok(())
     }
 
-    pub(crate) fn wake(&self, now: Duration, seed: [u8; 32], identity: Option<Identity>) -> io::Result<()> {
+    pub(crate) fn wake(
+        &mut self,
+        now: Duration,
+        seed: [u8; 32],
+        identity: Option<Identity>,
+    ) -> io::Result<()> {
         clock_settime(ClockId::CLOCK_REALTIME, now.into()).context("setting the clock")?;
 
         // Adding entropy alone would not reach readers until the generator's next periodic reseed.
@@ -62,7 +69,9 @@ impl Waker {
 
         if let Some(Identity { host_name, machine_id }) = identity {
             nix::unistd::sethostname(&host_name).context("setting the host name")?;
-            self.host_name.set_len(host_name.len() as u64 + 1)?;
+            if std::mem::replace(&mut self.host_name_bytes, host_name.len()) > host_name.len() {
+                self.host_name.set_len(0)?;
+            }
             self.host_name.write_all_at(format!("{host_name}\n").as_bytes(), 0)?;
             self.machine_id.write_all_at(format!("{machine_id:032x}\n").as_bytes(), 0)?;
         }
