@@ -144,7 +144,6 @@ impl Assembly {
     fn run(self, bus: Bus) -> Result<Guest> {
         vcpu::install_kick_handler()?;
         let bus = Arc::new(bus);
-        bus.start()?;
         let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
         let spawn = |(index, (fd, cpuid))| {
             let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
@@ -152,6 +151,7 @@ impl Assembly {
             Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, cpuid))
         };
         let vcpus = self.vcpus.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
+        bus.start()?;
         Ok(Guest { kvm: self.kvm, vm: self.vm, bus, vcpus, memory: self.memory, recorder: self.recorder })
     }
 }

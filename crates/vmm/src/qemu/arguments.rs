@@ -8,13 +8,18 @@ use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
 use crate::error::Result;
 use crate::{Config, MAX_MTU, Machine, Start};
 
+/// Every instruction that QEMU has, without the features that cost more to emulate than they give. With
+/// `erms` the guest would clear and copy memory a byte at a time.
+const CPU: &str = "max,la57=off,svm=off,erms=off,pku=off,pks=off,smap=off,umip=off,mpx=off";
+
 /// Kernel arguments for an emulated CPU.
 ///
 /// - It does not speculate, and it translates a library anew for each address that it is loaded at.
 /// - QEMU 7.2 can keep a stale translation of code that one CPU patches while another runs it. The kernel
 ///   does most of its patching as it boots, so the agent starts the other CPUs afterwards.
 /// - `microvm` puts all devices in one page, so a user-space driver could otherwise map none of them.
-const EMULATED: &str = "tsc=reliable mitigations=off norandmaps maxcpus=1 noreplace-smp iomem=relaxed";
+const EMULATED: &str =
+    "tsc=reliable mitigations=off norandmaps maxcpus=1 noreplace-smp iomem=relaxed rewarm_emulated=1";
 
 /// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
 /// maps the file privately, which corrupts every other VM on that file.
@@ -24,7 +29,7 @@ pub(super) fn machine(machine: Machine, inherited: &Inherited) -> Vec<String> {
     let line = format!(
         "-nodefaults -no-user-config -display none -no-reboot -serial stdio \
          -machine microvm,acpi=on,ioapic2=off,usb=off,pcie=off,memory-backend=memory \
-         -accel tcg,thread=multi -cpu max,la57=off,svm=off -smp {cpus} -m {megabytes} \
+         -accel tcg,thread=multi -cpu {CPU} -smp {cpus} -m {megabytes} \
          -global virtio-mmio.force-legacy=false -global migration.send-configuration=off \
          -global migration.announce-rounds=0 \
          -chardev socket,id=monitor,fd={monitor} -mon monitor,mode=control \

@@ -16,6 +16,7 @@ use rewarm_guest::protocol::{Answer, CHUNK_BYTES, Call, Command, GuestMessage, H
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
 use crate::command::{Idle, Running};
+use crate::scout::Scout;
 use crate::service::Service;
 use crate::wake::Waker;
 use crate::{disk, link, spawn};
@@ -29,6 +30,7 @@ pub(crate) struct Agent {
     commands: BTreeMap<Id, Running>,
     /// Forked before a snapshot, for the first command after it.
     spare: Option<Idle>,
+    scout: Option<Scout>,
     services: BTreeMap<String, Service>,
     /// Output pipes of ended commands. They are drained, or a child in the background would die of
     /// SIGPIPE.
@@ -56,6 +58,7 @@ impl Agent {
             workload,
             commands: BTreeMap::new(),
             spare: None,
+            scout: None,
             services: BTreeMap::new(),
             orphaned_outputs: Vec::new(),
             buffer: Box::new([0; CHUNK_BYTES]),
@@ -65,6 +68,10 @@ impl Agent {
     pub(crate) fn run(mut self) -> io::Result<()> {
         loop {
             let ready = self.wait()?;
+            // After a snapshot, the host's next word comes from a restore.
+            if let Some(scout) = self.scout.take_if(|_| ready.channel) {
+                scout.send();
+            }
             if ready.listener {
                 self.channel.accept();
             }
@@ -170,7 +177,8 @@ impl Agent {
             Call::Seal => disk::seal()?,
             Call::Freeze => {
                 self.spare = Some(Idle::new(&self.command_cgroup)?);
-                // Time for it to reach its wait, or each restore would have to get it there.
+                self.scout = Scout::prepare()?;
+                // Time for them to reach their wait, or each restore would have to get them there.
                 std::thread::sleep(Duration::from_millis(50));
                 self.workload.freeze()?;
                 nix::unistd::sync();

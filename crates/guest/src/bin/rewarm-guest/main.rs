@@ -10,6 +10,7 @@ mod channel;
 mod command;
 mod disk;
 mod link;
+mod scout;
 mod service;
 mod spawn;
 mod tools;
