@@ -11,9 +11,11 @@ mod daemon;
 mod failure;
 mod routes;
 mod socket;
+mod state;
 mod stream;
 
 pub use client::{Client, Incoming, StreamReader, StreamWriter};
 pub use config::check_config;
-pub use daemon::{Daemon, Options};
+pub use daemon::Daemon;
 pub use failure::{Code, Failure};
+pub use state::Options;

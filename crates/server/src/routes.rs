@@ -12,7 +12,7 @@ use rewarm_agent_runtime::VmState;
 use rewarm_imagebuilder::ImageRef;
 
 use crate::api::{Build, BuildLog, Command, ImageInfo, Lease, Run, Shutdown, Stats, Status, VmInfo, VmLogs};
-use crate::daemon::State;
+use crate::state::State;
 use crate::{Code, Failure, command, socket, stream};
 
 type Shared = extract::State<Arc<State>>;

@@ -31,13 +31,17 @@ pub(crate) fn path(data_dir: &Path) -> PathBuf {
     data_dir.join(DIRECTORY).join(NAME)
 }
 
+pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path).or_else(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => fs::set_permissions(path, Permissions::from_mode(0o700)),
+        _ => Err(error),
+    })
+}
+
 /// The caller holds the lock, so a socket that is there is a dead daemon's.
 pub(crate) fn listen(data_dir: &Path) -> io::Result<UnixListener> {
     let directory = data_dir.join(DIRECTORY);
-    DirBuilder::new().mode(0o700).create(&directory).or_else(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => fs::set_permissions(&directory, Permissions::from_mode(0o700)),
-        _ => Err(error),
-    })?;
+    private_directory(&directory)?;
     let directory = File::open(directory)?;
     let address = short_address(&directory);
     _ = fs::remove_file(&address);

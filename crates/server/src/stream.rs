@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use crate::api::{Channel, Control, Event};
-use crate::daemon::State;
+use crate::state::State;
 use crate::{Code, Failure};
 
 const MAX_MESSAGE_BYTES: usize = 8 * 1024 * 1024;

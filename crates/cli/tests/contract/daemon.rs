@@ -19,7 +19,7 @@ fn commands_at_once_start_one_daemon_on_a_private_socket() {
     });
     assert_eq!(pids, [pids[0]; 6]);
     let mode = |path| sandbox.data(path).metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!([mode(""), mode("run"), mode("run/daemon.sock")], [0o700, 0o700, 0o600]);
+    assert_eq!(["", "vms", "run", "run/daemon.sock"].map(mode), [0o700, 0o700, 0o700, 0o600]);
     sandbox.rewarm(&["shutdown"]).ok();
     assert!(!sandbox.data("run/daemon.sock").exists());
     sandbox.rewarm(&["shutdown"]).ok();

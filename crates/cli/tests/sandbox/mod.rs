@@ -50,7 +50,10 @@ impl Sandbox {
         let home = tempfile::Builder::new().prefix("rewarm-test-").tempdir().unwrap();
         give_to_user(home.path());
         let link = home.path().join("rewarm");
-        fs::hard_link(program, &link).or_else(|_| fs::copy(program, &link).map(drop)).unwrap();
+        // A copy made in this process could be held open by another test's fork, and then would not run.
+        if fs::hard_link(program, &link).is_err() {
+            assert!(Command::new("cp").arg(program).arg(&link).status().unwrap().success());
+        }
         Self { home }
     }
 
