@@ -18,12 +18,15 @@ pub(crate) const GUEST_MAC: [u8; 6] = [0x02, 0x72, 0x77, 0x00, 0x00, 0x02];
 
 /// Kernel arguments for both engines.
 ///
-/// A panic or a reboot ends the VM. Huge pages are on request only, because the first touch of one
-/// would copy 512 pages out of the shared snapshot. The watchdog would wake idle guests, and the
-/// scheduler's extras lengthen the way to a first command.
+/// - A panic or a reboot ends the VM.
+/// - Huge pages are on request only: the first touch of one would copy 512 pages out of the snapshot.
+/// - The watchdogs would wake idle guests, and take a restore on a busy host for a faulty clock.
+/// - The scheduler's extras lengthen the way to a first command.
+/// - The kernel patches its own code as it boots, and the agent starts the other CPUs after that. Each patch
+///   would interrupt them all, and QEMU 7.2, also beneath KVM, can keep a stale translation of such code.
 pub(crate) const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t pci=off \
     i8042.nokbd i8042.noaux no_timer_check cryptomgr.notests nowatchdog audit=0 lsm=landlock,yama \
-    init_on_alloc=0 transparent_hugepage=madvise psi=0 noautogroup";
+    init_on_alloc=0 transparent_hugepage=madvise psi=0 noautogroup tsc=nowatchdog maxcpus=1 noreplace-smp";
 
 /// What runs a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

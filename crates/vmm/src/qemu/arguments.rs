@@ -15,11 +15,8 @@ const CPU: &str = "max,la57=off,svm=off,erms=off,pku=off,pks=off,smap=off,umip=o
 /// Kernel arguments for an emulated CPU.
 ///
 /// - It does not speculate, and it translates a library anew for each address that it is loaded at.
-/// - QEMU 7.2 can keep a stale translation of code that one CPU patches while another runs it. The kernel
-///   does most of its patching as it boots, so the agent starts the other CPUs afterwards.
 /// - `microvm` puts all devices in one page, so a user-space driver could otherwise map none of them.
-const EMULATED: &str =
-    "tsc=reliable mitigations=off norandmaps maxcpus=1 noreplace-smp iomem=relaxed rewarm_emulated=1";
+const EMULATED: &str = "tsc=reliable mitigations=off norandmaps iomem=relaxed rewarm_emulated=1";
 
 /// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
 /// maps the file privately, which corrupts every other VM on that file.
