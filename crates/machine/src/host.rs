@@ -130,22 +130,20 @@ impl Host {
         memory.set_len(boot.size.memory_bytes).map_err(in_memory())?;
         let kept = memory.try_clone().map_err(in_memory())?;
         let (platform, size, policy) = (boot.platform.clone(), boot.size, boot.policy.clone());
+        let disk_bytes = boot.disk_bytes;
         let mut machine = self
             .launch(policy, move |store| {
                 let kernel = File::open(&boot.kernel).map_err(Error::file(&boot.kernel))?;
                 let mut initramfs = rewarm_vmm::memory_file("rewarm-initramfs")?;
                 initramfs.write_all(&boot.initramfs).and_then(|()| initramfs.rewind()).map_err(in_memory())?;
-                let disk = Disk {
-                    base: store.resolve(boot.disk)?,
-                    bytes: boot.disk_bytes,
-                    flushes: Flushes::Ignore,
-                };
+                let disk =
+                    Disk { base: store.resolve(boot.disk)?, bytes: disk_bytes, flushes: Flushes::Ignore };
                 let config =
                     Config { platform: boot.platform, machine: boot.size, disk, record_working_set: false };
                 Ok((config, Start::Boot { memory, kernel, initramfs }))
             })
             .await?;
-        machine.mark_booted(platform, size, kept);
+        machine.mark_booted(platform, size, kept, disk_bytes);
         // The time is sent only now, or it would be as old as the boot.
         machine.ready().await?;
         machine.wake_as_new();

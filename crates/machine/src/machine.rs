@@ -18,6 +18,9 @@ use crate::{Error, Host, Result, Snapshot, VmId, blocking};
 /// How long the agent may take over a boot or a call. Both can be slow on a busy, emulating host.
 const PATIENCE: Duration = Duration::from_secs(300);
 
+/// Growing and trimming a file system take time in proportion to the disk.
+const PATIENCE_PER_TIB: Duration = Duration::from_secs(120);
+
 /// Lets the agent return to its `poll` before a snapshot, so that no restore has to finish that.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 
@@ -35,6 +38,7 @@ pub struct Machine {
     network: Network,
     process: Process,
     booted: Option<Booted>,
+    patience: Duration,
 }
 
 /// What a snapshot needs beyond the VM process.
@@ -58,10 +62,17 @@ impl Machine {
             Ok((guest, Network::start(ports.link, policy, id.to_string())?))
         };
         let (guest, network) = connect().map_err(Error::file(&process.directory))?;
-        Ok(Self { id, host, guest, network, process, booted: None })
+        Ok(Self { id, host, guest, network, process, booted: None, patience: PATIENCE })
     }
 
-    pub(crate) fn mark_booted(&mut self, platform: Platform, size: rewarm_vmm::Machine, memory: File) {
+    pub(crate) fn mark_booted(
+        &mut self,
+        platform: Platform,
+        size: rewarm_vmm::Machine,
+        memory: File,
+        disk_bytes: u64,
+    ) {
+        self.patience += PATIENCE_PER_TIB * u32::try_from(disk_bytes >> 40).unwrap_or(u32::MAX);
         self.booted = Some(Booted { platform, size, memory });
     }
 
@@ -235,9 +246,11 @@ impl Machine {
     }
 
     async fn patiently<T>(&self, answer: impl Future<Output = Result<T, rewarm_guest::Error>>) -> Result<T> {
-        match tokio::time::timeout(PATIENCE, answer).await {
+        match tokio::time::timeout(self.patience, answer).await {
             Ok(result) => self.checked(result).await,
-            Err(_) => Err(Error::Silent { waited: PATIENCE, stopped: self.on_vm(Vm::post_mortem).await }),
+            Err(_) => {
+                Err(Error::Silent { waited: self.patience, stopped: self.on_vm(Vm::post_mortem).await })
+            }
         }
     }
 
