@@ -69,9 +69,7 @@ impl Agent {
         loop {
             let ready = self.wait()?;
             // After a snapshot, the host's next word comes from a restore.
-            if let Some(scout) = self.scout.take_if(|_| ready.channel) {
-                scout.send();
-            }
+            drop(self.scout.take_if(|_| ready.channel));
             if ready.listener {
                 self.channel.accept();
             }

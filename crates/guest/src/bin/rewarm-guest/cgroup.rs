@@ -24,11 +24,6 @@ impl Cgroup {
         Self::create("/sys/fs/cgroup/workload".into())
     }
 
-    /// For the agent's own helpers, which a snapshot does not freeze.
-    pub(crate) fn unfrozen() -> io::Result<Self> {
-        Self::create("/sys/fs/cgroup/agent".into())
-    }
-
     pub(crate) fn child(&self, name: &str) -> io::Result<Self> {
         Self::create(self.path.join(name))
     }

@@ -4,16 +4,15 @@
 //! `exec` and `exit`, the dynamic loader and the C library's start-up are the same for every command, so a
 //! throwaway process goes through them first, on a vCPU that would be idle.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter, Read};
 
-use rewarm_guest::protocol::Command;
+use nix::unistd::{execve, fork};
 
-use crate::cgroup::Cgroup;
-use crate::spawn::Forked;
-
-pub(crate) struct Scout(Forked);
+/// A process outside the workload's cgroup, which starts when this is dropped. It does nothing else on
+/// its way: a command that caught up with it would only translate the same code beside it.
+pub(crate) struct Scout {
+    _hold: PipeWriter,
+}
 
 impl Scout {
     /// `None` where it would only add work. The kernel hands `rewarm_emulated=1` on its command line to
@@ -22,12 +21,14 @@ impl Scout {
         if std::env::var_os("rewarm_emulated").is_none() || std::thread::available_parallelism()?.get() < 2 {
             return Ok(None);
         }
-        let nothing = File::options().read(true).write(true).open("/dev/null")?;
-        Ok(Some(Self(Forked::new(&Cgroup::unfrozen()?, [nothing.as_fd(); 3])?)))
-    }
-
-    /// Nothing depends on how it fares.
-    pub(crate) fn send(self) {
-        _ = self.0.run(&Command::new(["/bin/true"]));
+        let (mut held, hold) = io::pipe()?;
+        // SAFETY: the agent has one thread, so the child may go on running Rust.
+        if unsafe { fork() }?.is_parent() {
+            return Ok(Some(Self { _hold: hold }));
+        }
+        drop(hold);
+        _ = held.read(&mut [0]);
+        _ = execve(c"/usr/bin/true", &[c"true"], &[c"LANG=C.UTF-8"]);
+        std::process::exit(0)
     }
 }
