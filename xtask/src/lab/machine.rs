@@ -60,7 +60,7 @@ impl Machine {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.current_dir(&machine.files)
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-            .args(["-accel", "tcg", "-cpu", "max,la57=off,erms=off", "-smp", "2", "-m", memory])
+            .args(["-accel", "tcg", "-cpu", "max,la57=off,erms=off", "-smp", "3", "-m", memory])
             .args(["-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"])
             .args(["-object", &format!("memory-backend-memfd,id=ram,share=on,size={memory}")])
             .args(["-initrd", "initramfs", "-kernel"])

@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::mount::{MsFlags, mount};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::time::{ClockId, clock_settime};
 use nix::unistd::{Pid, sync};
@@ -23,6 +24,11 @@ use super::protocol::{self, Event, Request};
 
 /// The capacity of the command's pipes, so that one read empties one.
 const PIPE_BYTES: i32 = 1 << 20;
+
+/// No guest may run on CPU 0. Whenever another CPU restores its x87 state, QEMU 7.2 clears a flag of CPU 0
+/// without a lock, in the word that also says whether nested paging is on. A guest there could then write to
+/// the lab's own memory.
+const WORKING_CPUS: [usize; 2] = [1, 2];
 
 /// Serves one request on the port, which is standard input, then waits for the host to stop the lab.
 pub(crate) fn supervise() -> Result<Infallible> {
@@ -49,7 +55,7 @@ pub(crate) fn supervise() -> Result<Infallible> {
     }
 }
 
-/// Starts the second CPU once the kernel has no more reason to patch its own code.
+/// Moves to the working CPUs, and starts them only once the kernel has no more reason to patch its own code.
 ///
 /// QEMU 7.2 can keep a stale translation of code that one CPU patches while another translates it, and
 /// the kernel then dies on a leftover breakpoint. KVM patches the scheduler whenever its first VM comes or
@@ -58,7 +64,12 @@ fn settle_kernel() -> Result<(VmFd, VcpuFd)> {
     let vm = Kvm::new()?.create_vm()?;
     vm.create_irq_chip()?;
     let vcpu = vm.create_vcpu(0)?;
-    std::fs::write("/sys/devices/system/cpu/cpu1/online", "1")?;
+    let mut usable = CpuSet::new();
+    for cpu in WORKING_CPUS {
+        std::fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "1")?;
+        usable.set(cpu)?;
+    }
+    sched_setaffinity(Pid::from_raw(0), &usable)?;
     Ok((vm, vcpu))
 }
 
