@@ -12,6 +12,18 @@ use crate::Error;
 #[serde(into = "String", try_from = "String")]
 pub struct ManifestId(pub(crate) [u8; 32]);
 
+impl ManifestId {
+    /// The id as a file format holds it.
+    pub fn to_bytes(self) -> [u8; 32] {
+        self.0
+    }
+
+    /// The inverse of [`Self::to_bytes`].
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+}
+
 impl fmt::Display for ManifestId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(&blake3::Hash::from_bytes(self.0).to_hex())
