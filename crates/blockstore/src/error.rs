@@ -57,6 +57,12 @@ pub enum Error {
     #[error("the cached files of manifest {id} were deleted before they could be used")]
     Evicted { id: ManifestId },
 
+    #[error("the work was cancelled")]
+    Cancelled,
+
+    #[error("nothing was collected, since manifest {id} is in use and cannot be read: {cause}")]
+    Unmarkable { id: ManifestId, cause: Box<Error> },
+
     #[error("a disk of {len} bytes is larger than the limit of 16 TiB")]
     TooLarge { len: u64 },
 
@@ -72,15 +78,22 @@ pub enum Error {
     #[error("overlay {} was made over manifest {expected}, not {given}", path.display())]
     WrongBase { path: PathBuf, expected: ManifestId, given: ManifestId },
 
+    #[error(
+        "overlay {} does not hold that freeze: it is not flushed yet, was dropped by a rebase, or is another \
+         overlay's",
+        path.display()
+    )]
+    UnknownFreeze { path: PathBuf },
+
+    #[error("overlay {} has {limit} layers, the limit: commit the frozen ones and rebase it", path.display())]
+    TooManyLayers { path: PathBuf, limit: usize },
+
+    #[error("manifest {given} cannot be a commit of overlay {}: their lengths differ", path.display())]
+    NotItsCommit { path: PathBuf, given: ManifestId },
+
     /// After a failed sync the kernel may have dropped the dirty pages, so no later flush can vouch for them.
     #[error("overlay {} may have lost writes: an earlier flush failed", path.display())]
     FlushFailed { path: PathBuf },
-
-    #[error("the NBD connection failed: {cause}")]
-    NbdConnection { cause: io::Error },
-
-    #[error("the NBD client broke the protocol: {cause}")]
-    NbdProtocol { cause: &'static str },
 }
 
 impl Error {
@@ -89,9 +102,10 @@ impl Error {
         match self {
             Self::Io { cause, .. }
             | Self::Input { cause }
-            | Self::Output { cause, .. }
-            | Self::NbdConnection { cause } => cause.kind(),
-            Self::WrongFormat { .. } | Self::Damaged { .. } | Self::NbdProtocol { .. } => Kind::InvalidData,
+            | Self::Output { cause, .. } => cause.kind(),
+            Self::WrongFormat { .. } | Self::Damaged { .. } => Kind::InvalidData,
+            Self::Cancelled => Kind::Other,
+            Self::Unmarkable { .. } => Kind::InvalidData,
             Self::NewerVersion { .. } => Kind::Unsupported,
             Self::InUse { .. } => Kind::ResourceBusy,
             Self::UnknownManifest { .. } | Self::Evicted { .. } => Kind::NotFound,
@@ -100,6 +114,9 @@ impl Error {
             | Self::TooLargeForMemory { .. }
             | Self::OutOfRange { .. }
             | Self::SmallerThanBase { .. }
+            | Self::UnknownFreeze { .. }
+            | Self::TooManyLayers { .. }
+            | Self::NotItsCommit { .. }
             | Self::WrongBase { .. } => Kind::InvalidInput,
             Self::Index { .. } | Self::NotIndexed { .. } | Self::FlushFailed { .. } => Kind::Other,
         }

@@ -11,11 +11,15 @@ use crate::error::{Context, Error, Result};
 /// Replaces `path` with `bytes`, durably: after a crash it holds either its old contents or all of the new.
 /// The file gets mode 0600, and its directory must exist.
 pub fn publish_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let dir = parent(path);
-    let mut file = NamedTempFile::new_in(dir).context("create", path)?;
+    publish_through(parent(path), path, bytes)
+}
+
+/// [`publish_file`], with the unfinished file in `temp_dir`, which is all that a crash can litter.
+pub(crate) fn publish_through(temp_dir: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut file = NamedTempFile::new_in(temp_dir).context("create", path)?;
     file.as_file_mut().write_all(bytes).context("write", path)?;
     sync_and_rename(file, path)?;
-    sync_dir(dir)
+    sync_dir(parent(path))
 }
 
 /// The first half of publishing. The name is durable once the caller has synced the directory.
@@ -30,6 +34,14 @@ pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
 
 pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(feature = "index")]
+pub(crate) fn random_id() -> Result<u64> {
+    use std::io::Read;
+    let (source, mut id) = (Path::new("/dev/urandom"), [0; 8]);
+    File::open(source).and_then(|mut file| file.read_exact(&mut id)).context("read", source)?;
+    Ok(u64::from_le_bytes(id))
 }
 
 /// A file under an exclusive `flock`.

@@ -2,7 +2,7 @@
 //!
 //! A `Store` splits its input into 4 KiB blocks, keeps each distinct block once, and names the whole with a
 //! [`ManifestId`]. It resolves a manifest for a [`Reader`], which works in any process and verifies what it
-//! reads. An [`Overlay`] makes that writable, [`nbd::serve`] exports it, and the store commits it as a new
+//! reads. An [`Overlay`] makes that writable, `rewarm-blockserver` exports it, and the store commits it as a new
 //! manifest. `docs/formats.md` has the invariants and the formats.
 //!
 //! The feature `index` holds the `Store`, and with it RocksDB and the thread pool.
@@ -14,9 +14,10 @@ mod files;
 mod format;
 mod id;
 mod map;
-pub mod nbd;
+mod meter;
 mod overlay;
 mod pack;
+mod pack_list;
 mod ranges;
 mod reader;
 mod sparse;
@@ -31,10 +32,11 @@ use serde::{Deserialize, Serialize};
 pub use crate::error::{Error, Result};
 pub use crate::files::publish_file;
 pub use crate::id::ManifestId;
-pub use crate::overlay::Overlay;
+pub use crate::meter::Meter;
+pub use crate::overlay::{Frozen, Overlay, OverlayInfo};
 pub use crate::reader::{Reader, Resolved};
 #[cfg(feature = "index")]
-pub use crate::store::{Ingested, Stats, Store};
+pub use crate::store::{Changes, data_extents, Contents, Ingested, Patch, Pin, Stats, Store};
 
 /// The unit of deduplication, in bytes.
 pub const BLOCK_SIZE: usize = 4096;

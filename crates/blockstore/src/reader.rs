@@ -3,7 +3,8 @@
 use std::fmt;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use crate::format::narrow;
 use crate::map::{Map, Run};
 use crate::pack::{FrameRef, Packs};
 use crate::sync::Recent;
-use crate::{BLOCK_BYTES, BLOCK_SIZE, ManifestId, blocks_touching};
+use crate::{BLOCK_BYTES, BLOCK_SIZE, ManifestId, blocks_touching, pack_list};
 
 /// 1 MiB of decoded blocks.
 const CACHED_FRAMES: usize = 16;
@@ -26,33 +27,49 @@ pub struct Resolved {
     pub pack_dir: PathBuf,
     /// The block map, a file under `cache/`.
     pub map_path: PathBuf,
+    /// The part of `cache/` that lasts no longer than this boot.
+    pub boot_cache_dir: PathBuf,
 }
 
-impl Resolved {
-    pub(crate) fn open_map(&self) -> Result<Map> {
-        match File::open(&self.map_path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Evicted { id: self.manifest }),
-            file => Map::open(file.context("open block map", &self.map_path)?, &self.map_path, self.manifest),
-        }
-    }
-}
-
-/// Reads the bytes of a manifest. It holds its block map open, so it outlives the deletion of the cache.
+/// Reads the bytes of a manifest. It holds its block map open and its packs pinned, so it outlives the
+/// deletion of the cache, of the manifest and of the process that resolved it.
 pub struct Reader {
-    map: Map,
-    packs: Packs,
+    resolved: Resolved,
+    pub(crate) map: Map,
+    pub(crate) packs: Packs,
     frames: Recent<FrameRef, Vec<u8>>,
+    pack_list: File,
 }
 
 impl Reader {
-    /// Opens the block map and reads its header, and nothing else. Fails with [`Error::Evicted`] if the
-    /// cache was deleted since the manifest was resolved.
+    /// Opens the block map, and pins its packs. Fails with [`Error::Evicted`] if the cache was deleted, or
+    /// the store collected, since the manifest was resolved.
     pub fn open(resolved: &Resolved) -> Result<Reader> {
-        Ok(Self::new(resolved.open_map()?, &resolved.pack_dir))
+        match File::open(&resolved.map_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Evicted { id: resolved.manifest }),
+            map => Self::with_map(resolved, map.context("open block map", &resolved.map_path)?),
+        }
     }
 
-    pub(crate) fn new(map: Map, pack_dir: &Path) -> Self {
-        Self { map, packs: Packs::new(pack_dir), frames: Recent::new(CACHED_FRAMES) }
+    pub(crate) fn with_map(resolved: &Resolved, map: File) -> Result<Self> {
+        let map = Map::open(map, &resolved.map_path, resolved.manifest)?;
+        let pack_list = pack_list::hold(&resolved.pack_dir, map.pack_list)?;
+        Ok(Self::new(resolved, map, pack_list.ok_or(Error::Evicted { id: resolved.manifest })?))
+    }
+
+    /// What another process needs for [`Self::inherit`], which nothing can come between.
+    pub fn share(&self) -> (&Resolved, [BorrowedFd<'_>; 2]) {
+        (&self.resolved, [self.map.file.as_fd(), self.pack_list.as_fd()])
+    }
+
+    /// Opens a copy of a reader from what it [shared](Self::share).
+    pub fn inherit(resolved: &Resolved, [map, pack_list]: [File; 2]) -> Result<Reader> {
+        Ok(Self::new(resolved, Map::open(map, &resolved.map_path, resolved.manifest)?, pack_list))
+    }
+
+    fn new(resolved: &Resolved, map: Map, pack_list: File) -> Self {
+        let (packs, frames) = (Packs::new(&resolved.pack_dir), Recent::new(CACHED_FRAMES));
+        Self { resolved: resolved.clone(), map, packs, frames, pack_list }
     }
 
     pub(crate) fn id(&self) -> ManifestId {

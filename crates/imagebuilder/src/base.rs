@@ -94,8 +94,7 @@ impl Booter<'_> {
         report.step(step);
         let (host, file) = (Arc::clone(self.host), unfinished.disk().to_owned());
         let staged = blocking(move || ingest(&host, &file)).await?;
-        let offline = Policy { allow: Some(Vec::new()), ..Policy::default() };
-        let machine = self.boot(INSTALLER, staged.manifest, staged.len, offline).await?;
+        let machine = self.boot(INSTALLER, staged.manifest, staged.len, Policy::offline()).await?;
         run_reported(
             &machine,
             "installing the base",
@@ -106,9 +105,10 @@ impl Booter<'_> {
         .await?;
         let installed = machine.into_disk().await?;
         let host = Arc::clone(self.host);
+        let (staged_id, installed_id) = (staged.manifest, installed.manifest);
         let file = blocking(move || {
-            host.store().evict(staged.manifest)?;
-            Ok::<_, Error>(unfinished.publish(|file| Ok(host.store().export(installed.manifest, file)?))?)
+            host.store().evict(staged_id)?;
+            Ok::<_, Error>(unfinished.publish(|file| Ok(host.store().export(installed_id, file)?))?)
         });
         Ok((file.await?, staged.added_bytes + installed.added_bytes))
     }
@@ -120,8 +120,9 @@ fn import(host: &Host, file: &Path) -> Result<Ingested> {
     let identity = format!("{} {} {}", file.display(), metadata.mtime(), metadata.mtime_nsec());
     let notes = host.data_dir().join("cache/bases");
     let note = notes.join(blake3::hash(identity.as_bytes()).to_string());
-    if let Some(manifest) = fs::read_to_string(&note).ok().and_then(|text| text.parse().ok()) {
-        return Ok(Ingested { manifest, len: metadata.len(), added_bytes: 0 });
+    // The base that a note names may have been collected since.
+    if let Some(pin) = fs::read_to_string(&note).ok().and_then(|id| host.store().pin(id.parse().ok()?).ok()) {
+        return Ok(Ingested { manifest: pin.manifest(), len: pin.len(), added_bytes: 0, pin });
     }
     let ingested = ingest(host, file)?;
     _ = fs::create_dir_all(&notes).and_then(|()| fs::write(&note, ingested.manifest.to_string()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use rewarm_blockstore::Flushes;
+use rewarm_blockstore::{Flushes, Pin};
 use rewarm_guest::protocol::{Command, Tool};
 use rewarm_machine::{Host, Snapshot};
 use rewarm_project::{Recipe, RecipeText, Repository};
@@ -33,13 +33,14 @@ pub(crate) struct Project {
     pub(crate) inputs_digest: String,
 }
 
+/// The pins keep the generation until it is published.
 pub(crate) async fn build(
     host: &Arc<Host>,
     project: &Project,
     number: u32,
     settings: &Settings,
     report: &Reporter,
-) -> Result<Generation> {
+) -> Result<(Generation, Vec<Pin>)> {
     let started = Instant::now();
     let RecipeText { text, origin, recipe } = &project.recipe;
     let plan =
@@ -53,17 +54,19 @@ pub(crate) async fn build(
 
     report.step("Storing the snapshot");
     let typical_command = workspace.shell("echo");
-    let (mut snapshot, added_bytes) = workspace.machine.into_snapshot().await?;
+    let (mut snapshot, parts) = workspace.machine.into_snapshot().await?;
+    let added_bytes: u64 = parts.iter().map(|part| part.added_bytes).sum();
+    let mut pins = Vec::from(parts.map(|part| part.pin));
     report.step("Restoring it, as a trial");
     let tried = async {
-        host.record_working_set(&mut snapshot, &typical_command).await?;
+        pins.extend(host.record_working_set(&mut snapshot, &typical_command).await?);
         trial(host, &snapshot, recipe, &plan, settings, report).await
     };
     if let Err(error) = within_timeout(recipe, report, tried).await {
         snapshot.evict(host.store(), None)?;
         return Err(Error::Trial(Box::new(error)));
     }
-    Ok(Generation {
+    let generation = Generation {
         number,
         created: SystemTime::now(),
         commit: project.repository.commit().to_owned(),
@@ -74,7 +77,8 @@ pub(crate) async fn build(
         snapshot,
         added_bytes: base_bytes + added_bytes,
         build_ms: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
-    })
+    };
+    Ok((generation, pins))
 }
 
 async fn check_out(

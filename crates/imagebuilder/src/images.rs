@@ -304,7 +304,7 @@ impl Images {
         let log = self.log_path(&name.clone().into());
         let report = report.logging_to(self.create_log(name)?);
         let built = build(&self.host, project, number, settings, &report).await;
-        let generation = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
+        let (generation, _pins) = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
         let snapshot = generation.snapshot.clone();
         image.generations.push(generation);
         let (catalog, published) = (self.catalog.clone(), image.clone());

@@ -5,10 +5,10 @@ use std::io::{ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rewarm_blockstore::{Flushes, ManifestId, Store};
+use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
 use rewarm_guest::protocol::Command;
 use rewarm_network::Policy;
-use rewarm_vmm::{Config, Disk, Engine, Platform, Start};
+use rewarm_vmm::{Config, Disk, Engine, Platform, Start, Vm};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, RwLock};
 
@@ -132,12 +132,11 @@ impl Host {
         let (platform, size, policy) = (boot.platform.clone(), boot.size, boot.policy.clone());
         let disk_bytes = boot.disk_bytes;
         let mut machine = self
-            .launch(policy, move |store| {
+            .launch(boot.disk, policy, move |_| {
                 let kernel = File::open(&boot.kernel).map_err(Error::file(&boot.kernel))?;
                 let mut initramfs = rewarm_vmm::memory_file("rewarm-initramfs")?;
                 initramfs.write_all(&boot.initramfs).and_then(|()| initramfs.rewind()).map_err(in_memory())?;
-                let disk =
-                    Disk { base: store.resolve(boot.disk)?, bytes: disk_bytes, flushes: Flushes::Ignore };
+                let disk = Disk { bytes: disk_bytes, flushes: Flushes::Ignore };
                 let config =
                     Config { platform: boot.platform, machine: boot.size, disk, record_working_set: false };
                 Ok((config, Start::Boot { memory, kernel, initramfs }))
@@ -164,26 +163,27 @@ impl Host {
 
     /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch, for later
     /// restores to map ahead. Which pages those are depends on which vCPU does what, so one copy is too few.
+    /// The pin is that of the new list.
     pub async fn record_working_set(
         self: &Arc<Self>,
         snapshot: &mut Snapshot,
         command: &Command,
-    ) -> Result<()> {
+    ) -> Result<Option<Pin>> {
+        let mut recorded = None;
         if snapshot.platform.engine() == Engine::Kvm {
             for _ in 0..RECORDINGS {
-                let offline = Policy { allow: Some(Vec::new()), ..Policy::default() };
                 let machine =
-                    self.resume(snapshot, snapshot.platform.clone(), offline, Flushes::Ignore, true).await?;
+                    self.resume(snapshot, snapshot.platform.clone(), Policy::offline(), Flushes::Ignore, true).await?;
                 machine.run(command.clone(), None, |_, _| {}).await?;
                 // Each copy maps the previous set ahead, so its own includes that.
-                if let Some(previous) =
-                    std::mem::replace(&mut snapshot.working_set, machine.working_set().await?)
-                {
+                recorded = machine.working_set().await?;
+                let working_set = recorded.as_ref().map(Pin::manifest);
+                if let Some(previous) = std::mem::replace(&mut snapshot.working_set, working_set) {
                     self.store.evict(previous)?;
                 }
             }
         }
-        Ok(())
+        Ok(recorded)
     }
 
     async fn resume(
@@ -199,8 +199,8 @@ impl Host {
         }
         let snapshot = snapshot.clone();
         let machine = self
-            .launch(policy, move |store| {
-                let disk = Disk { base: store.resolve(snapshot.disk)?, bytes: snapshot.disk_bytes, flushes };
+            .launch(snapshot.disk, policy, move |store| {
+                let disk = Disk { bytes: snapshot.disk_bytes, flushes };
                 let start = Start::Restore {
                     memory: cached(store, snapshot.memory)?,
                     state: cached(store, snapshot.state)?,
@@ -224,14 +224,18 @@ impl Host {
 
     async fn launch(
         self: &Arc<Self>,
+        disk: ManifestId,
         policy: Policy,
         prepare: impl FnOnce(&Store) -> Result<(Config, Start)> + Send + 'static,
     ) -> Result<Machine> {
         let (host, id, alive) =
             (Arc::clone(self), VmId::random(), Arc::clone(&self.alive).read_owned().await);
         let (process, ports) = blocking(move || {
+            // Once the VM has started, its overlay is what keeps the disk from collection.
+            let disk = host.store.pin(disk)?;
+            let base = host.store.reader(&disk)?;
             let (config, start) = prepare(&host.store)?;
-            Process::start(&host.programs.vm, host.directory(id), config, &start, alive)
+            Process::start(&host.programs.vm, host.directory(id), config, &base, &start, alive)
         })
         .await?;
         Machine::connect(Arc::clone(self), id, process, ports, policy)
@@ -252,6 +256,11 @@ impl Host {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(Error::file(&parent)(error)),
         }
+    }
+
+    /// Each VM's overlay directory.
+    pub fn overlays(&self) -> Result<Vec<(VmId, PathBuf)>> {
+        Ok(self.directories()?.into_iter().map(|id| (id, Vm::overlay_in(&self.directory(id)))).collect())
     }
 
     /// Deletes the files of a VM that is no longer running.

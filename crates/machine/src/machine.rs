@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_blockstore::{Ingested, ManifestId};
+use rewarm_blockstore::{Ingested, Pin};
 use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
 use rewarm_guest::{Event, Guest, Input};
 use rewarm_network::{Denial, Network, Policy};
@@ -194,8 +194,8 @@ impl Machine {
         Ok(self.capture().await?.0)
     }
 
-    /// Ends a booted machine and stores all of it. Also returns how many bytes that added.
-    pub async fn into_snapshot(mut self) -> Result<(Snapshot, u64)> {
+    /// Ends a booted machine and stores all of it. Also returns its parts, whose pins keep them.
+    pub async fn into_snapshot(mut self) -> Result<(Snapshot, [Ingested; 3])> {
         let restored = || Error::Incompatible("only a booted machine can be captured".to_owned());
         let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
         self.call(Call::Trim).await?;
@@ -217,17 +217,17 @@ impl Machine {
             state: state.manifest,
             working_set: None,
         };
-        Ok((snapshot, disk.added_bytes + memory.added_bytes + state.added_bytes))
+        Ok((snapshot, [disk, memory, state]))
     }
 
     /// Stores the pages that this machine has touched since its restore, if it recorded them.
-    pub(crate) async fn working_set(&self) -> Result<Option<ManifestId>> {
+    pub(crate) async fn working_set(&self) -> Result<Option<Pin>> {
         let host = Arc::clone(&self.host);
         self.on_vm(move |vm| {
             let file = rewarm_vmm::memory_file("rewarm-working-set")?;
             vm.save_working_set(&file)?;
             let stored = host.store().ingest_file(&file)?;
-            Ok((stored.len > 0).then_some(stored.manifest))
+            Ok((stored.len > 0).then_some(stored.pin))
         })
         .await
     }

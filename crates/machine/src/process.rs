@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rewarm_blockstore::Reader;
 use rewarm_vmm::{Config, Ports, Start, Vm};
 use tokio::sync::OwnedRwLockReadGuard;
 
@@ -25,12 +26,13 @@ impl Process {
         program: &Path,
         directory: PathBuf,
         config: Config,
+        base: &Reader,
         start: &Start,
         alive: OwnedRwLockReadGuard<()>,
     ) -> Result<(Self, Ports)> {
         fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
         let (vm, ports) =
-            Vm::start(program, &directory, config, start).inspect_err(|_| delete(&directory))?;
+            Vm::start(program, &directory, config, base, start).inspect_err(|_| delete(&directory))?;
         Ok((
             Self { vm: Arc::new(vm), directory, detached: AtomicBool::new(false), alive: Some(alive) },
             ports,

@@ -43,7 +43,8 @@ impl Snapshot {
         Ok(self.manifests().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
     }
 
-    fn manifests(&self) -> impl Iterator<Item = ManifestId> {
+    /// All that it keeps in the store.
+    pub fn manifests(&self) -> impl Iterator<Item = ManifestId> + use<> {
         [self.disk, self.memory, self.state].into_iter().chain(self.working_set)
     }
 }

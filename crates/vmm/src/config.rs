@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 
-use rewarm_blockstore::{Flushes, Resolved};
+use rewarm_blockstore::Flushes;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
@@ -59,9 +59,7 @@ pub struct Machine {
 /// A guest's one disk: a private overlay on a stored manifest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Disk {
-    /// What lies under the overlay.
-    pub base: Resolved,
-    /// The disk's size, at least that of `base`.
+    /// The disk's size, at least that of its base.
     pub bytes: u64,
     /// Whether the guest's flushes reach the host's disk.
     pub flushes: Flushes,

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use rewarm_blockstore::Resolved;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -20,14 +21,14 @@ use crate::Config;
 pub(crate) const SOCKET_NAME: &str = "control.sock";
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
-const MAX_DESCRIPTORS: usize = 3;
+const MAX_DESCRIPTORS: usize = 5;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes with memory, kernel and initramfs. Answered like `Attach`.
-    Boot(Config),
-    /// Comes with memory, state and perhaps a working set. Answered like `Attach`.
-    Restore(Config),
+    /// Comes with the base's two files, memory, kernel and initramfs. Answered like `Attach`.
+    Boot(Config, Resolved),
+    /// Comes with the base's two files, memory, state and perhaps a working set. Answered like `Attach`.
+    Restore(Config, Resolved),
     /// Answered with the host's ends of the channel and the link.
     Attach,
     /// Outlive the controller, and listen for the next.

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use rewarm_blockstore::Reader;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -45,20 +46,28 @@ pub struct Ports {
 
 impl Vm {
     /// Runs `program`, which is the `rewarm-vm` binary, and returns once the guest's vCPUs run. The
-    /// VM keeps its files in `directory`, which must exist and be empty.
-    pub fn start(program: &Path, directory: &Path, config: Config, start: &Start) -> Result<(Self, Ports)> {
+    /// VM keeps its files in `directory`, which must exist and be empty. `base` lies under its overlay.
+    pub fn start(
+        program: &Path,
+        directory: &Path,
+        config: Config,
+        base: &Reader,
+        start: &Start,
+    ) -> Result<(Self, Ports)> {
         let (control, theirs) = Connection::pair().context("creating the control socket")?;
         set_socket_timeout(&control.0, Timeout::Recv, Some(REQUEST_TIMEOUT)).context("setting a timeout")?;
-        let sent = match start {
+        let (resolved, base_files) = base.share();
+        let (request, files): (_, Vec<_>) = match start {
             Start::Boot { memory, kernel, initramfs } => {
-                control.send(&Request::Boot(config), &[memory.as_fd(), kernel.as_fd(), initramfs.as_fd()])
+                (Request::Boot(config, resolved.clone()), vec![memory, kernel, initramfs])
             }
-            Start::Restore { memory, state, working_set } => {
-                let files: Vec<_> = [memory, state].into_iter().chain(working_set).map(AsFd::as_fd).collect();
-                control.send(&Request::Restore(config), &files)
-            }
+            Start::Restore { memory, state, working_set } => (
+                Request::Restore(config, resolved.clone()),
+                [memory, state].into_iter().chain(working_set).collect(),
+            ),
         };
-        sent.context("sending the configuration")?;
+        let files: Vec<_> = base_files.into_iter().chain(files.into_iter().map(AsFd::as_fd)).collect();
+        control.send(&request, &files).context("sending the configuration")?;
 
         // The process gets no credentials from the environment, and no signals from a terminal.
         let child = Command::new(program)
@@ -110,7 +119,12 @@ impl Vm {
 
     /// The overlay's directory. After [`save`](Self::save) it is flushed and ready to commit.
     pub fn overlay(&self) -> PathBuf {
-        self.directory.join(crate::process::OVERLAY_NAME)
+        Self::overlay_in(&self.directory)
+    }
+
+    /// Where the VM that has, or had, `directory` keeps its overlay.
+    pub fn overlay_in(directory: &Path) -> PathBuf {
+        directory.join(crate::process::OVERLAY_NAME)
     }
 
     /// The log of the VM that has, or had, `directory`.

@@ -65,12 +65,13 @@ impl Process {
     fn start(request: Request, files: Vec<OwnedFd>) -> Result<Self> {
         let mut files = files.into_iter().map(File::from);
         let mut file = || files.next().ok_or_else(|| Error::Refused("a file was not passed".to_owned()));
-        let (config, start) = match request {
-            Request::Boot(config) => {
-                (config, Start::Boot { memory: file()?, kernel: file()?, initramfs: file()? })
+        let base_files = [file()?, file()?];
+        let (config, base, start) = match request {
+            Request::Boot(config, base) => {
+                (config, base, Start::Boot { memory: file()?, kernel: file()?, initramfs: file()? })
             }
-            Request::Restore(config) => {
-                (config, Start::Restore { memory: file()?, state: file()?, working_set: file().ok() })
+            Request::Restore(config, base) => {
+                (config, base, Start::Restore { memory: file()?, state: file()?, working_set: file().ok() })
             }
             other => return Err(Error::Refused(format!("{other:?} came before the VM started"))),
         };
@@ -80,7 +81,7 @@ impl Process {
             return Err(Error::State("the memory file does not have the guest's size".to_owned()));
         }
 
-        let base = Reader::open(&config.disk.base)?;
+        let base = Reader::inherit(&base, base_files)?;
         let overlay = Arc::new(Overlay::create(Path::new(OVERLAY_NAME), base, config.disk.bytes)?);
         let (channel, guest_channel) = UnixStream::pair().context("creating the channel")?;
         let (link, guest_link) = UnixDatagram::pair().context("creating the network link")?;

@@ -21,7 +21,7 @@ use crate::sync::Recent;
 use crate::{MAX_DISK_BYTES, ManifestId};
 
 pub(crate) const FORMAT: Format = Format { name: "block map", magic: *b"RWRMBMAP", version: 1 };
-const HEADER_BYTES: usize = PREAMBLE_BYTES + 32 + 8 + 8 + CHECKSUM_BYTES;
+const HEADER_BYTES: usize = PREAMBLE_BYTES + 32 + 8 + 8 + 8 + CHECKSUM_BYTES;
 const CHECKSUM_BYTES: usize = 16;
 const PAGE_BYTES: usize = 4096;
 const BODY_BYTES: usize = PAGE_BYTES - CHECKSUM_BYTES;
@@ -32,7 +32,7 @@ const RUNS_PER_PAGE: u64 = (BODY_BYTES / RUN_BYTES) as u64;
 const CACHED_PAGES: usize = 48;
 
 /// Consecutive blocks of a disk that are also consecutive in one frame.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Run {
     pub first_block: u32,
     pub blocks: u8,
@@ -62,7 +62,9 @@ struct Level {
 }
 
 pub(crate) struct Map {
-    file: File,
+    pub file: File,
+    /// The id of the list of its packs.
+    pub pack_list: u64,
     path: PathBuf,
     id: ManifestId,
     disk_len: u64,
@@ -77,11 +79,11 @@ impl Map {
         let header = FORMAT.read_header::<HEADER_BYTES>(&file, path)?;
         let (body, expected) = header.split_at(HEADER_BYTES - CHECKSUM_BYTES);
         let mut fields = Fields(&body[PREAMBLE_BYTES..]);
-        let (disk_len, runs) = match (fields.array(), fields.u64(), fields.u64()) {
-            (Some(owner), Some(disk_len @ ..=MAX_DISK_BYTES), Some(runs))
+        let (disk_len, runs, pack_list) = match (fields.array(), fields.u64(), fields.u64(), fields.u64()) {
+            (Some(owner), Some(disk_len @ ..=MAX_DISK_BYTES), Some(runs), Some(pack_list))
                 if owner == id.0 && runs <= disk_len && expected == page_checksum(id, 0, body) =>
             {
-                (disk_len, runs)
+                (disk_len, runs, pack_list)
             }
             _ => return Err(FORMAT.damaged(path, 0, "the header does not match its checksum or manifest")),
         };
@@ -94,7 +96,7 @@ impl Map {
             pages = pages.div_ceil(KEYS_PER_PAGE);
         }
         let (path, pages) = (path.to_owned(), Recent::new(CACHED_PAGES));
-        Ok(Self { file, path, id, disk_len, runs, key_levels, pages })
+        Ok(Self { file, pack_list, path, id, disk_len, runs, key_levels, pages })
     }
 
     pub(crate) fn id(&self) -> ManifestId {

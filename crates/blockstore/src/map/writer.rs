@@ -35,7 +35,7 @@ impl<'a> MapWriter<'a> {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self, disk_len: u64) -> io::Result<()> {
+    pub(crate) fn finish(mut self, disk_len: u64, pack_list: u64) -> io::Result<()> {
         self.close_run()?;
         self.close_page()?;
         while self.keys.len() > KEY_BYTES {
@@ -50,6 +50,7 @@ impl<'a> MapWriter<'a> {
         header.extend(self.id.0);
         header.extend(disk_len.to_le_bytes());
         header.extend(self.runs.to_le_bytes());
+        header.extend(pack_list.to_le_bytes());
         header.extend(page_checksum(self.id, 0, &header));
         self.output.get_ref().write_all_at(&header, 0)
     }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -13,7 +12,7 @@ use super::frame::{self, CHECKSUM_BYTES, CODEC_RAW, CODEC_ZSTD};
 use super::{FORMAT, FrameRef, PackId};
 use crate::BLOCK_SIZE;
 use crate::error::{Context, Result};
-use crate::files::sync_and_rename;
+use crate::files::{random_id, sync_and_rename};
 use crate::format::{checksum, narrow};
 
 pub(crate) const MAX_PACK_BYTES: usize = 64 << 20;
@@ -46,6 +45,16 @@ impl EncodedFrame {
         Self::new(CODEC_RAW, 0, node)
     }
 
+    /// A verified frame as another pack stores it, to be moved without compressing it again.
+    pub(crate) fn of_stored(stored: Vec<u8>) -> Self {
+        Self { checksum: checksum(&[&stored[CHECKSUM_BYTES..]]), blocks: stored[frame::HEADER_BYTES - 1], stored }
+    }
+
+    /// 0 for a tree node.
+    pub(crate) fn blocks(&self) -> u8 {
+        self.blocks
+    }
+
     fn new(codec: u8, blocks: u8, payload: &[u8]) -> Self {
         let mut stored = Vec::with_capacity(frame::HEADER_BYTES + payload.len());
         stored.extend([0; CHECKSUM_BYTES]);
@@ -67,11 +76,13 @@ pub(crate) struct PackWriter {
 
 impl PackWriter {
     pub(crate) fn create(temp_dir: &Path) -> Result<Self> {
-        let random = Path::new("/dev/urandom");
-        let mut id = [0; 8];
-        File::open(random).and_then(|mut file| file.read_exact(&mut id)).context("read", random)?;
+        let id = PackId(random_id()?);
         let file = NamedTempFile::new_in(temp_dir).context("create a pack in", temp_dir)?;
-        Ok(Self { id: PackId(u64::from_le_bytes(id)), file, len: HEADER_BYTES, frames: 0, blocks: 0 })
+        Ok(Self { id, file, len: HEADER_BYTES, frames: 0, blocks: 0 })
+    }
+
+    pub(crate) fn id(&self) -> PackId {
+        self.id
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -89,6 +89,15 @@ impl Cache {
         &self.dir
     }
 
+    pub(super) fn boot_dir(&self) -> &Path {
+        &self.boot_dir
+    }
+
+    pub(super) fn map_path(&self, id: ManifestId) -> PathBuf {
+        let [synced, _] = self.paths(id, Kind::Map);
+        synced
+    }
+
     /// Finds a file, or has `build` write it. Concurrent callers wait for the one that builds.
     pub(super) fn get(
         &self,
@@ -114,9 +123,9 @@ impl Cache {
         Err(Error::Evicted { id })
     }
 
-    pub(super) fn evict(&self, id: ManifestId) -> Result<()> {
+    pub(super) fn evict(&self, id: ManifestId, kind: Kind) -> Result<()> {
         let _names = lock(&self.names);
-        remove([Kind::Map, Kind::Flat].map(|kind| self.paths(id, kind)).as_flattened())
+        remove(&self.paths(id, kind))
     }
 
     /// Drops every map, for when blocks have moved.

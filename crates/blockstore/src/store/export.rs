@@ -13,7 +13,7 @@ use crate::format::narrow;
 use crate::map::{Map, Run};
 use crate::pack::Packs;
 use crate::reader::bytes_of_run;
-use crate::{BLOCK_BYTES, blocks_touching};
+use crate::{BLOCK_BYTES, Meter, Reader, blocks_touching};
 
 /// How many runs are sorted together: 6 MiB of them.
 const BATCH_RUNS: usize = 1 << 18;
@@ -22,18 +22,26 @@ const TASK_FRAMES: usize = 16;
 /// The kernel's limit for one vectored write.
 const MAX_SLICES: usize = 1024;
 
-pub(super) fn export(map: &Map, packs: &Packs, to: &File) -> Result<()> {
+impl Reader {
+    /// Replaces the contents of the regular file `to` with those of the manifest, leaving holes for zeros.
+    /// It does not sync the file.
+    pub fn export(&self, to: &File, meter: &Meter) -> Result<()> {
+        export(&self.map, &self.packs, to, meter)
+    }
+}
+
+fn export(map: &Map, packs: &Packs, to: &File, meter: &Meter) -> Result<()> {
     reset(to, map.disk_len()).map_err(|cause| Error::Output { id: map.id(), cause })?;
     let mut batch = Vec::new();
     map.for_each_run(blocks_touching(0..map.disk_len()), |run| {
         batch.push(run);
         if batch.len() == BATCH_RUNS {
-            write_batch(map, packs, to, &mut batch)?;
+            write_batch(map, packs, to, &mut batch, meter)?;
             batch.clear();
         }
         Ok(())
     })?;
-    write_batch(map, packs, to, &mut batch)
+    write_batch(map, packs, to, &mut batch, meter)
 }
 
 /// Turns the file into one hole of `len` bytes.
@@ -53,10 +61,13 @@ fn reset(file: &File, len: u64) -> io::Result<()> {
 }
 
 /// Works in pack order, so that each frame is read and decoded once however scattered its blocks are.
-fn write_batch(map: &Map, packs: &Packs, to: &File, runs: &mut [Run]) -> Result<()> {
+fn write_batch(map: &Map, packs: &Packs, to: &File, runs: &mut [Run], meter: &Meter) -> Result<()> {
+    let bytes_in = |runs: &[Run]| runs.iter().map(|run| u64::from(run.blocks) * BLOCK_BYTES).sum::<u64>();
+    meter.expect(bytes_in(runs));
     runs.par_sort_unstable_by_key(|run| run.frame);
     let by_frame: Vec<_> = runs.chunk_by(|left, right| left.frame == right.frame).collect();
     by_frame.par_chunks(TASK_FRAMES).try_for_each(|task| {
+        meter.advance(task.iter().map(|runs| bytes_in(runs)).sum())?;
         let frames = task.iter().map(|runs| packs.read(runs[0].frame)).collect::<Result<Vec<_>>>()?;
         let mut pieces = Vec::new();
         for (runs, frame) in task.iter().zip(&frames) {

@@ -15,7 +15,7 @@ use super::node::FANOUT;
 use crate::error::{Context, Error, Result};
 use crate::format::{Fields, narrow};
 use crate::map::Run;
-use crate::pack::{FRAME_BLOCKS, FrameRef};
+use crate::pack::{FRAME_BLOCKS, FrameRef, PackId};
 
 const BLOCKS: &str = "blocks";
 const NODES: &str = "nodes";
@@ -25,7 +25,7 @@ const MEMTABLE_BYTES: usize = 16 << 20;
 const MAX_UNFLUSHED_ENTRIES: u64 = 4096;
 
 /// Where a block is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
     pub frame: FrameRef,
     pub slot: u8,
@@ -55,7 +55,19 @@ pub(super) fn runs_of(places: &Places) -> Vec<Run> {
     runs
 }
 
+/// The reverse of [`runs_of`].
+pub(super) fn places_of(runs: &[Run]) -> Places {
+    let mut places = [None; FANOUT];
+    for run in runs {
+        for (position, slot) in run.range().zip(run.slot..) {
+            places[narrow::<usize, _>(position)] = Some(Place { frame: run.frame, slot });
+        }
+    }
+    places
+}
+
 /// Where a node is.
+#[derive(PartialEq, Eq)]
 pub(super) struct NodeEntry {
     pub frame: FrameRef,
     /// For a leaf, where its blocks were when the entry was written, which saves a lookup for each.
@@ -63,6 +75,14 @@ pub(super) struct NodeEntry {
 }
 
 impl NodeEntry {
+    /// The packs that it leads to.
+    pub(super) fn packs(&self) -> Vec<PackId> {
+        let mut packs = vec![self.frame.pack];
+        packs.extend(self.hints.iter().map(|run| run.frame.pack));
+        packs.dedup();
+        packs
+    }
+
     fn encode(&self) -> Vec<u8> {
         let mut value = self.frame.encode().to_vec();
         for run in &self.hints {
@@ -123,10 +143,6 @@ impl Index {
 
     pub(super) fn nodes(&self, hashes: &[Hash]) -> Result<Vec<Option<NodeEntry>>> {
         self.get(NODES, hashes, NodeEntry::decode)
-    }
-
-    pub(super) fn node(&self, hash: Hash) -> Result<Option<NodeEntry>> {
-        Ok(self.nodes(&[hash])?.pop().flatten())
     }
 
     /// Adds `entries` atomically and durably. Their packs must be durable already.

@@ -8,12 +8,13 @@ use blake3::Hash;
 
 use crate::error::{Context, Error, Result};
 use crate::format::{Fields, Format, PREAMBLE_BYTES};
-use crate::{MAX_DISK_BYTES, ManifestId, publish_file};
+use crate::{MAX_DISK_BYTES, ManifestId};
 
 const FORMAT: Format = Format { name: "manifest", magic: *b"RWRMMANI", version: 1 };
 const FILE_BYTES: usize = PREAMBLE_BYTES + 8 + 32;
 const NO_ROOT: [u8; 32] = [0; 32];
 
+#[derive(Clone, Copy)]
 pub(super) struct Manifest {
     pub len: u64,
     /// `None` when every byte is zero.
@@ -37,12 +38,10 @@ impl Manifest {
         }
     }
 
-    pub(super) fn publish(&self, dir: &Path) -> Result<ManifestId> {
+    pub(super) fn encode(&self) -> (ManifestId, Vec<u8>) {
         let mut bytes = FORMAT.preamble();
         bytes.extend(self.len.to_le_bytes());
         bytes.extend(self.root.map_or(NO_ROOT, Into::into));
-        let id = ManifestId(blake3::hash(&bytes).into());
-        publish_file(&dir.join(id.to_string()), &bytes)?;
-        Ok(id)
+        (ManifestId(blake3::hash(&bytes).into()), bytes)
     }
 }

@@ -1,33 +1,39 @@
 //! The store: the one writer of packs, the index, manifests and the cache.
 
 mod cache;
+mod changes;
 mod export;
 mod index;
 mod ingest;
+mod ledger;
 mod manifest;
 mod node;
+mod resolve;
 mod stats;
 mod tree;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::{self, DirBuilder, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use self::cache::{Cache, Kind};
+pub use self::changes::Changes;
 use self::index::Index;
-pub use self::ingest::Ingested;
 use self::ingest::Source;
+pub use self::ingest::{Contents, Ingested, Patch, data_extents};
+use self::ledger::Ledger;
+pub use self::ledger::Pin;
 use self::manifest::Manifest;
 pub use self::stats::Stats;
-use self::tree::Trees;
+use self::tree::{Trees, damage_marker};
 use crate::error::{Context, Error, Result};
-use crate::files::{Locked, sync_dir};
+use crate::files::{Locked, publish_through, sync_dir};
 use crate::format::{Format, narrow};
-use crate::map::Map;
-use crate::pack::Packs;
-use crate::{ManifestId, Reader, Resolved, publish_file};
+use crate::pack::{PackId, Packs};
+use crate::{ManifestId, Meter, pack_list, publish_file};
 
 /// Covers the layout of the directory and the entries in the index.
 const FORMAT: Format = Format { name: "store", magic: *b"RWRMSTOR", version: 1 };
@@ -41,6 +47,7 @@ pub struct Store {
     temp_dir: PathBuf,
     cache: Cache,
     index: Index,
+    ledger: Ledger,
     /// Last, so that it is released after the index has closed.
     _lock: Locked,
 }
@@ -66,46 +73,66 @@ impl Store {
             }
             result => FORMAT.check(&result.context("read", &version_path)?, &version_path).map(|_| ())?,
         }
+        create_private_dir(&pack_list::directory(&pack_dir))?;
         create_private_dir(&temp_dir)?;
         for unfinished in list_dir(&temp_dir)? {
             fs::remove_file(&unfinished).context("remove", &unfinished)?;
         }
         let cache = Cache::open(data_dir.join("cache"))?;
-        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index: Index::new(index_dir), _lock: lock })
+        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index: Index::new(index_dir), ledger: Ledger::default(), _lock: lock })
     }
 
     /// Stores the whole of a file, a memfd or a block device, which must not change meanwhile. Holes are
     /// skipped, not read. The result is durable on return.
     pub fn ingest_file(&self, file: &File) -> Result<Ingested> {
-        ingest::run(self, &Source::file(file)?)
+        self.ingest_sparse(file, &Meter::default())
+    }
+
+    /// [`Self::ingest_file`], watched.
+    pub fn ingest_sparse(&self, file: &File, meter: &Meter) -> Result<Ingested> {
+        ingest::run(self, &Source::file(file)?, meter)
+    }
+
+    /// Stores all that `input` gives. The result is durable on return.
+    pub fn ingest_stream(&self, input: &mut (dyn Read + Send), meter: &Meter) -> Result<Ingested> {
+        ingest::stream(self, input, meter)
+    }
+
+    /// Stores the result of a patch. It is durable on return.
+    pub fn ingest_patch(&self, patch: Patch, contents: &dyn Contents, meter: &Meter) -> Result<Ingested> {
+        ingest::run(self, &Source::patch(patch, contents), meter)
     }
 
     /// Stores `bytes`. The result is durable on return.
     pub fn ingest_bytes(&self, bytes: &[u8]) -> Result<Ingested> {
-        ingest::run(self, &Source::bytes(bytes)?)
+        ingest::run(self, &Source::bytes(bytes)?, &Meter::default())
     }
 
     /// Stores an overlay as of its last flush, at a cost that follows what was written to it. Another
     /// process may have the overlay open, but must not write to it meanwhile.
     pub fn commit(&self, overlay_dir: &Path) -> Result<Ingested> {
-        ingest::run(self, &Source::overlay(overlay_dir, &self.manifest_dir)?)
+        ingest::run(self, &Source::overlay(overlay_dir, self)?, &Meter::default())
+    }
+
+    /// Keeps a manifest from collection.
+    pub fn pin(&self, id: ManifestId) -> Result<Pin> {
+        self.ledger.pin(id, || Manifest::load(&self.manifest_dir, id))
+    }
+
+    /// A file with no name, on the store's file system.
+    pub fn temp_file(&self) -> Result<File> {
+        tempfile::tempfile_in(&self.temp_dir).context("create a file in", &self.temp_dir)
     }
 
     /// The contents of a small manifest. One of more than 1 GiB is refused.
     pub fn read_all(&self, id: ManifestId) -> Result<Vec<u8>> {
-        let reader = Reader::new(self.open_map(id)?, &self.pack_dir);
+        let reader = self.open_reader(id)?;
         if reader.len() > MAX_READ_ALL_BYTES {
             return Err(Error::TooLargeForMemory { id, len: reader.len() });
         }
         let mut bytes = vec![0; narrow(reader.len())];
         reader.read_at(&mut bytes, 0)?;
         Ok(bytes)
-    }
-
-    /// Finds or builds the block map of a manifest, for a [`Reader`] in any process.
-    pub fn resolve(&self, id: ManifestId) -> Result<Resolved> {
-        let map_path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path))?;
-        Ok(Resolved { manifest: id, pack_dir: self.pack_dir.clone(), map_path })
     }
 
     /// Finds or builds a flat, sparse copy of a manifest under `cache/`. Nobody may write to it.
@@ -116,12 +143,12 @@ impl Store {
     /// Replaces the contents of the regular file `to` with those of a manifest, leaving holes for zeros.
     /// It does not sync the file.
     pub fn export(&self, id: ManifestId, to: &File) -> Result<()> {
-        export::export(&self.open_map(id)?, &Packs::new(&self.pack_dir), to)
+        self.open_reader(id)?.export(to, &Meter::default())
     }
 
     /// Removes a manifest's files from `cache/`. Whoever has them open or mapped is not disturbed.
     pub fn evict(&self, id: ManifestId) -> Result<()> {
-        self.cache.evict(id)
+        [Kind::Map, Kind::Flat].into_iter().try_for_each(|kind| self.cache.evict(id, kind))
     }
 
     /// Measures the store.
@@ -129,22 +156,30 @@ impl Store {
         stats::measure(self)
     }
 
-    fn write_map(&self, id: ManifestId, file: &File, path: &Path) -> Result<()> {
-        let manifest = Manifest::load(&self.manifest_dir, id)?;
-        Trees::new(&self.index, &self.pack_dir).write_map(id, &manifest, file, path)
+    fn packs(&self) -> Packs {
+        Packs::new(&self.pack_dir)
     }
 
-    fn open_map(&self, id: ManifestId) -> Result<Map> {
-        match self.resolve(id).and_then(|resolved| resolved.open_map()) {
-            // The cache is being deleted, so this map is built where that cannot reach it.
-            Err(Error::Evicted { .. }) => {
-                let dir = &self.temp_dir;
-                let file = tempfile::tempfile_in(dir).context("create a file in", dir)?;
-                self.write_map(id, &file, dir)?;
-                Map::open(file, dir, id)
-            }
-            result => result,
+    fn trees(&self) -> Trees<'_> {
+        Trees::new(&self.index, self.packs(), &self.pack_dir, Some(self.ledger.claims()))
+    }
+
+    /// All that the manifest holds must be durable, and claimed or pinned.
+    fn publish(&self, manifest: Manifest) -> Result<Pin> {
+        let (id, bytes) = manifest.encode();
+        let path = self.manifest_dir.join(id.to_string());
+        self.ledger.pin(id, || publish_through(&self.temp_dir, &path, &bytes).map(|()| manifest))
+    }
+
+    /// Stops hints and cached maps from leading to damaged frames, so that every manifest gets any new copies.
+    fn record_damage(&self, packs: &HashSet<PackId>) -> Result<()> {
+        if packs.is_empty() {
+            return Ok(());
         }
+        for &pack in packs.iter().filter(|pack| pack.path(&self.pack_dir).exists()) {
+            publish_through(&self.temp_dir, &damage_marker(&self.pack_dir, pack), &[])?;
+        }
+        self.cache.drop_maps()
     }
 }
 

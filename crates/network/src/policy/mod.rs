@@ -37,6 +37,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Lets a guest reach nothing.
+    pub fn offline() -> Self {
+        Self { allow: Some(Vec::new()), ..Self::default() }
+    }
+
     /// Returns the address to dial for a guest's connection to `destination`.
     ///
     /// `names` are those that this VM looked up and that the host's resolver answered with the destination's

@@ -6,9 +6,9 @@ use super::lookup::Lookup;
 use super::source::Source;
 use crate::error::Result;
 use crate::format::narrow;
-use crate::store::index::{Place, Places};
+use crate::store::index::{Places, places_of};
 use crate::store::node::{EncodedNode, FANOUT, Node, span};
-use crate::{BLOCK_BYTES, BLOCK_SIZE};
+use crate::{BLOCK_BYTES, BLOCK_SIZE, Meter};
 
 static ZERO_BLOCK: [u8; BLOCK_SIZE] = [0; BLOCK_SIZE];
 
@@ -41,18 +41,28 @@ impl NewLeaf {
     }
 }
 
-/// Works out the leaf that starts at block `first`, given the leaf that the base has there.
-pub(super) fn examine(
-    source: &Source<'_>,
-    lookup: &Lookup<'_>,
-    first: u64,
-    base: Option<Hash>,
-) -> Result<Leaf> {
-    let (mut node, mut places) = match base {
-        Some(base) => surviving(source, lookup, first, base)?,
-        None => (Node::empty(0), [None; FANOUT]),
+/// What a leaf is made from.
+pub(super) enum Input<'a> {
+    /// The source's blocks, over the leaf that the base has there.
+    Patched { source: &'a Source<'a>, base: Option<Hash> },
+    /// All of its blocks, up to the end of a stream.
+    Bytes(Vec<u8>),
+}
+
+/// Works out the leaf that starts at block `first`.
+pub(super) fn examine(input: Input<'_>, lookup: &Lookup<'_>, first: u64, meter: &Meter) -> Result<Leaf> {
+    let (mut node, mut places) = match input {
+        Input::Patched { source, base: Some(base) } => surviving(source, lookup, first, base)?,
+        _ => (Node::empty(0), [None; FANOUT]),
     };
-    let (bytes, blocks) = read(source, first)?;
+    let (bytes, blocks) = match input {
+        Input::Patched { source, .. } => read(source, first)?,
+        Input::Bytes(bytes) => {
+            let blocks = hash_blocks(&bytes, 0..);
+            (bytes, blocks)
+        }
+    };
+    meter.advance(bytes.len() as u64)?;
     for block in &blocks {
         node.children[block.position] = Some(block.hash);
     }
@@ -76,13 +86,8 @@ pub(super) fn examine(
 /// The blocks of the base's leaf that the source does not replace, and their places.
 fn surviving(source: &Source<'_>, lookup: &Lookup<'_>, first: u64, base: Hash) -> Result<(Node, Places)> {
     let mut node = lookup.trees.node(base, 0)?;
-    let mut places = [None; FANOUT];
-    for run in lookup.trees.leaf_runs(base, lookup.trees.index.node(base)?)? {
-        for (position, slot) in run.range().zip(run.slot..) {
-            places[narrow::<usize, _>(position)] = Some(Place { frame: run.frame, slot });
-        }
-    }
-    for block in source.replaced.within(first..first + span(0)).flatten() {
+    let mut places = places_of(&lookup.trees.leaf_runs(base)?);
+    for block in source.patch.replaced.within(first..first + span(0)).flatten() {
         let position: usize = narrow(block - first);
         node.children[position] = None;
         places[position] = None;
@@ -90,22 +95,25 @@ fn surviving(source: &Source<'_>, lookup: &Lookup<'_>, first: u64, base: Hash) -
     Ok((node, places))
 }
 
-/// Reads the leaf's allocated blocks, and hashes those that are not zeros.
+/// Reads the blocks that the source writes in a leaf.
 fn read(source: &Source<'_>, first: u64) -> Result<(Vec<u8>, Vec<ReadBlock>)> {
-    let extents = || source.allocated.within(first..first + span(0));
+    let extents = || source.patch.written.within(first..first + span(0));
     let mut bytes = vec![0; extents().flatten().count() * BLOCK_SIZE];
-    let mut blocks = Vec::new();
     let mut start = 0;
     for extent in extents() {
         let len = narrow((extent.end - extent.start) * BLOCK_BYTES);
         source.read(&mut bytes[start..][..len], extent.start * BLOCK_BYTES)?;
-        for number in extent {
-            let block = &bytes[start..][..BLOCK_SIZE];
-            if block != ZERO_BLOCK {
-                blocks.push(ReadBlock { position: narrow(number - first), hash: blake3::hash(block), start });
-            }
-            start += BLOCK_SIZE;
-        }
+        start += len;
     }
+    let blocks = hash_blocks(&bytes, extents().flatten().map(|number| narrow(number - first)));
     Ok((bytes, blocks))
+}
+
+/// Hashes the blocks that are not zeros, given the position of each in its leaf.
+fn hash_blocks(bytes: &[u8], positions: impl Iterator<Item = usize>) -> Vec<ReadBlock> {
+    let blocks = bytes.chunks(BLOCK_SIZE).enumerate().zip(positions);
+    blocks
+        .filter(|&((_, block), _)| block != ZERO_BLOCK)
+        .map(|((index, block), position)| ReadBlock { position, hash: blake3::hash(block), start: index * BLOCK_SIZE })
+        .collect()
 }

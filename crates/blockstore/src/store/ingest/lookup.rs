@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use crate::error::{Error, Result};
 use crate::pack::{FrameRef, PackId};
 use crate::store::index::Place;
-use crate::store::tree::Trees;
+use crate::store::tree::{PackState, Trees};
 use crate::sync::lock;
 
 const MAX_REMEMBERED_FRAMES: usize = 1 << 16;
@@ -30,7 +30,7 @@ impl<'a> Lookup<'a> {
 
     /// Whether a node is stored, and for a leaf, all of its blocks too.
     pub(super) fn has_node(&self, hash: Hash, level: u8) -> Result<bool> {
-        let Some(entry) = self.trees.index.node(hash)? else { return Ok(false) };
+        let Some(entry) = self.trees.entries(&[hash])?.pop().flatten() else { return Ok(false) };
         let mut is_intact = self.is_intact(entry.frame)? && (level > 0 || !entry.hints.is_empty());
         for run in &entry.hints {
             is_intact &= self.is_intact(run.frame)?;
@@ -39,7 +39,7 @@ impl<'a> Lookup<'a> {
     }
 
     pub(super) fn blocks(&self, hashes: &[Hash]) -> Result<Vec<Option<Place>>> {
-        let mut places = self.trees.index.blocks(hashes)?;
+        let mut places = self.trees.places(hashes)?;
         for place in &mut places {
             if let Some(Place { frame, .. }) = *place
                 && !self.is_intact(frame)?
@@ -57,6 +57,15 @@ impl<'a> Lookup<'a> {
     fn is_intact(&self, frame: FrameRef) -> Result<bool> {
         if let Some(&is_intact) = lock(&self.intact_frames).get(&frame) {
             return Ok(is_intact);
+        }
+        match self.trees.state(frame.pack) {
+            PackState::Sound | PackState::Damaged => {}
+            PackState::Remote => return Ok(false),
+            // It may have been lost rather than collected, and then cached maps still lead to it.
+            PackState::Gone => {
+                lock(&self.damaged_packs).insert(frame.pack);
+                return Ok(false);
+            }
         }
         let is_intact = match self.trees.packs.read_stored(frame) {
             Ok(_) => true,
@@ -78,7 +87,7 @@ impl<'a> Lookup<'a> {
 }
 
 /// Tells lost data from failures that say nothing about the pack, such as running out of descriptors.
-fn is_damage(error: &Error) -> bool {
+pub(in crate::store) fn is_damage(error: &Error) -> bool {
     match error {
         Error::Damaged { .. } | Error::WrongFormat { .. } => true,
         Error::Io { cause, .. } => {

@@ -7,30 +7,34 @@
 mod branches;
 mod leaf;
 mod lookup;
+mod patch;
 mod sink;
 mod source;
 
+use std::io::Read;
+
 use blake3::Hash;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use self::branches::Branches;
-use self::leaf::Leaf;
+use self::leaf::{Input, Leaf};
 use self::lookup::Lookup;
+pub(super) use self::lookup::is_damage;
+pub use self::patch::{Contents, Patch};
 use self::sink::Sink;
 pub(super) use self::source::Source;
-use super::Store;
+pub use self::source::data_extents;
 use super::manifest::Manifest;
 use super::node::{FANOUT, Node, ROOT_LEVEL, span};
-use super::tree::{Trees, damage_marker};
-use crate::error::Result;
-use crate::{BLOCK_SIZE, ManifestId, publish_file};
+use super::{Pin, Store};
+use crate::error::{Error, Result};
+use crate::{BLOCK_BYTES, BLOCK_SIZE, MAX_DISK_BYTES, ManifestId, Meter};
 
 const BATCH_LEAVES: usize = 64;
 const BATCH_BYTES: usize = BATCH_LEAVES * FANOUT * BLOCK_SIZE;
 
 /// What an ingest or a commit produced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Ingested {
     /// Names the contents. Equal contents get equal names, however they came in.
     pub manifest: ManifestId,
@@ -38,40 +42,64 @@ pub struct Ingested {
     pub len: u64,
     /// How much the packs grew: new blocks after compression, and new tree nodes.
     pub added_bytes: u64,
+    /// Keep this until the manifest is among the roots that a collection is given.
+    pub pin: Pin,
 }
 
-pub(super) fn run(store: &Store, source: &Source<'_>) -> Result<Ingested> {
-    let lookup = Lookup::new(Trees::new(&store.index, &store.pack_dir));
+pub(super) fn run(store: &Store, source: &Source<'_>, meter: &Meter) -> Result<Ingested> {
+    let Patch { len, base, written, .. } = &source.patch;
+    meter.expect(written.iter().map(|blocks| (blocks.end - blocks.start) * BLOCK_BYTES).sum());
+    let root = base.as_ref().and_then(|base| base.contents.root);
+    with_pipeline(store, meter, |pipeline| pipeline.walk(source, ROOT_LEVEL, 0, root).map(|()| *len))
+}
+
+pub(super) fn stream(store: &Store, input: &mut dyn Read, meter: &Meter) -> Result<Ingested> {
+    with_pipeline(store, meter, |pipeline| {
+        let mut len = 0;
+        loop {
+            let mut bytes = Vec::with_capacity(FANOUT * BLOCK_SIZE);
+            let read = input.take(span(0) * BLOCK_BYTES).read_to_end(&mut bytes).map_err(source::unreadable)?;
+            let first = len / BLOCK_BYTES;
+            len += read as u64;
+            if len > MAX_DISK_BYTES {
+                return Err(Error::TooLarge { len });
+            }
+            bytes.resize(read.next_multiple_of(BLOCK_SIZE), 0);
+            pipeline.queue_leaf(first, Input::Bytes(bytes))?;
+            if read < FANOUT * BLOCK_SIZE {
+                return Ok(len);
+            }
+        }
+    })
+}
+
+/// `feed` queues the subtrees, and returns the length of the contents.
+fn with_pipeline<'a>(
+    store: &Store,
+    meter: &Meter,
+    feed: impl FnOnce(&mut Pipeline<'_, '_, 'a>) -> Result<u64>,
+) -> Result<Ingested> {
+    let lookup = Lookup::new(store.trees());
     let written = std::thread::scope(|scope| {
         let mut pipeline = Pipeline {
-            source,
             lookup: &lookup,
+            meter,
             sink: Sink::new(store, &lookup, scope),
             branches: Branches::new(),
             queued: Vec::new(),
             queued_leaves: 0,
             examined: Vec::new(),
         };
-        pipeline.walk(ROOT_LEVEL, 0, source.base)?;
-        pipeline.finish()
+        Ok((feed(&mut pipeline)?, pipeline.finish()?))
     });
     // An ingest that failed may still have replaced some of the damage that it found.
-    let recorded = record_damage(store, &lookup);
-    let (root, added_bytes) = written?;
+    let recorded = store.record_damage(&lookup.damaged_packs());
+    let (len, (root, added_bytes)) = written?;
     recorded?;
     store.index.settle()?;
-    let manifest = Manifest { len: source.len, root }.publish(&store.manifest_dir)?;
-    Ok(Ingested { manifest, len: source.len, added_bytes })
-}
-
-/// Stops hints and cached maps from leading to damaged frames, so that every manifest gets the new copies.
-fn record_damage(store: &Store, lookup: &Lookup<'_>) -> Result<()> {
-    let packs = lookup.damaged_packs();
-    if packs.is_empty() {
-        return Ok(());
-    }
-    packs.into_iter().try_for_each(|pack| publish_file(&damage_marker(&store.pack_dir, pack), &[]))?;
-    store.cache.drop_maps()
+    // The lookup's claims keep the packs until the pin takes over.
+    let pin = store.publish(Manifest { len, root })?;
+    Ok(Ingested { manifest: pin.manifest(), len, added_bytes, pin })
 }
 
 /// A subtree of the result, with the first block that it spans.
@@ -88,24 +116,24 @@ enum Step<L> {
     },
 }
 
-struct Pipeline<'scope, 'env> {
-    source: &'env Source<'env>,
+struct Pipeline<'scope, 'env, 'a> {
     lookup: &'env Lookup<'env>,
+    meter: &'env Meter,
     sink: Sink<'scope, 'env>,
     branches: Branches,
-    /// The next batch. Each leaf is the one that the base has in its place.
-    queued: Vec<Step<Option<Hash>>>,
+    /// The next batch.
+    queued: Vec<Step<Input<'a>>>,
     queued_leaves: usize,
     /// The batch before it.
     examined: Vec<Step<Leaf>>,
 }
 
-impl Pipeline<'_, '_> {
-    fn walk(&mut self, level: u8, first: u64, base: Option<Hash>) -> Result<()> {
+impl<'a> Pipeline<'_, '_, 'a> {
+    fn walk(&mut self, source: &'a Source<'a>, level: u8, first: u64, base: Option<Hash>) -> Result<()> {
         let blocks = first..first + span(level);
-        let Source { replaced, allocated, .. } = self.source;
+        let Patch { replaced, written, .. } = &source.patch;
         let base = base.filter(|_| !replaced.covers(blocks.clone()));
-        if allocated.within(blocks.clone()).next().is_none() {
+        if written.within(blocks.clone()).next().is_none() {
             let Some(hash) = base else { return Ok(()) };
             if replaced.within(blocks).next().is_none() {
                 self.queued.push(Step::Keep { level, first, hash });
@@ -113,23 +141,27 @@ impl Pipeline<'_, '_> {
             }
         }
         if level == 0 {
-            self.queued.push(Step::Leaf { first, leaf: base });
-            self.queued_leaves += 1;
-            return if self.queued_leaves == BATCH_LEAVES { self.advance() } else { Ok(()) };
+            return self.queue_leaf(first, Input::Patched { source, base });
         }
         let node = base.map_or(Ok(Node::empty(level)), |hash| self.lookup.trees.node(hash, level))?;
         (0..)
             .zip(&node.children)
-            .try_for_each(|(at, &child)| self.walk(level - 1, first + at * span(level - 1), child))
+            .try_for_each(|(at, &child)| self.walk(source, level - 1, first + at * span(level - 1), child))
+    }
+
+    fn queue_leaf(&mut self, first: u64, leaf: Input<'a>) -> Result<()> {
+        self.queued.push(Step::Leaf { first, leaf });
+        self.queued_leaves += 1;
+        if self.queued_leaves == BATCH_LEAVES { self.advance() } else { Ok(()) }
     }
 
     /// Examines the queued batch while it stores the examined one.
     fn advance(&mut self) -> Result<()> {
-        let Self { source, lookup, sink, branches, queued, examined, .. } = self;
+        let Self { lookup, meter, sink, branches, queued, examined, .. } = self;
         let examine = |step| match step {
             Step::Keep { level, first, hash } => Ok(Step::Keep { level, first, hash }),
             Step::Leaf { first, leaf } => {
-                Ok(Step::Leaf { first, leaf: leaf::examine(source, lookup, first, leaf)? })
+                Ok(Step::Leaf { first, leaf: leaf::examine(leaf, lookup, first, meter)? })
             }
         };
         let (stored, next) = rayon::join(

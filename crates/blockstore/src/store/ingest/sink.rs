@@ -1,7 +1,6 @@
 //! The ordered step of an ingest: appending new blocks and nodes to packs, and making them durable.
 
 use std::collections::{HashSet, VecDeque};
-use std::path::Path;
 use std::sync::Arc;
 use std::thread::{Scope, ScopedJoinHandle};
 
@@ -128,7 +127,7 @@ impl<'scope, 'env> Sink<'scope, 'env> {
         let frames: Vec<_> =
             blocks.par_chunks(FRAME_BLOCKS).map(|blocks| EncodedFrame::of_blocks(&blocks.concat())).collect();
         for (frame, hashes) in frames.into_iter().zip(hashes.chunks(FRAME_BLOCKS)) {
-            let frame = started(&mut self.block_pack, &self.store.temp_dir)?.append(frame)?;
+            let frame = started(&mut self.block_pack, self.store, self.lookup)?.append(frame)?;
             for (slot, &hash) in hashes.iter().enumerate() {
                 self.pending.blocks.insert(hash, Place { frame, slot: narrow(slot) });
             }
@@ -138,7 +137,7 @@ impl<'scope, 'env> Sink<'scope, 'env> {
 
     fn write_node(&mut self, node: &EncodedNode, hints: Vec<Run>) -> Result<()> {
         let frame =
-            started(&mut self.node_pack, &self.store.temp_dir)?.append(EncodedFrame::of_node(&node.bytes))?;
+            started(&mut self.node_pack, self.store, self.lookup)?.append(EncodedFrame::of_node(&node.bytes))?;
         self.pending.nodes.insert(node.hash, NodeEntry { frame, hints });
         Ok(())
     }
@@ -167,10 +166,18 @@ impl<'scope, 'env> Sink<'scope, 'env> {
     }
 }
 
-fn started<'a>(pack: &'a mut Option<PackWriter>, temp_dir: &Path) -> Result<&'a mut PackWriter> {
+fn started<'a>(
+    pack: &'a mut Option<PackWriter>,
+    store: &Store,
+    lookup: &Lookup<'_>,
+) -> Result<&'a mut PackWriter> {
     match pack {
         Some(pack) => Ok(pack),
-        None => Ok(pack.insert(PackWriter::create(temp_dir)?)),
+        None => {
+            let pack = pack.insert(PackWriter::create(&store.temp_dir)?);
+            lookup.trees.claim(pack.id());
+            Ok(pack)
+        }
     }
 }
 

@@ -1,29 +1,20 @@
-//! What an ingest reads: a file, a byte slice or an overlay, each described as a change to a tree.
+//! What an ingest reads: a patch, and where its blocks come from.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 
-use blake3::Hash;
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
+use super::patch::{Contents, Patch};
 use crate::error::{Error, Result};
 use crate::format::narrow;
 use crate::overlay::data::Data;
-use crate::overlay::log::Contents;
-use crate::ranges::BlockSet;
-use crate::store::manifest::Manifest;
-use crate::{MAX_DISK_BYTES, blocks_touching, sparse};
+use crate::{Store, sparse};
 
 pub(in crate::store) struct Source<'a> {
-    pub(super) len: u64,
-    /// The root of the tree that is changed.
-    pub(super) base: Option<Hash>,
-    /// The blocks of the base that do not survive.
-    pub(super) replaced: BlockSet,
-    /// The blocks to read. Any other that is replaced becomes zeros.
-    pub(super) allocated: BlockSet,
+    pub(super) patch: Patch,
     input: Input<'a>,
 }
 
@@ -31,13 +22,18 @@ enum Input<'a> {
     File(&'a File),
     Bytes(&'a [u8]),
     Overlay(Data),
+    Contents(&'a dyn Contents),
 }
 
 impl<'a> Source<'a> {
+    pub(in crate::store) fn patch(patch: Patch, contents: &'a dyn Contents) -> Self {
+        Self { patch, input: Input::Contents(contents) }
+    }
+
     pub(in crate::store) fn bytes(bytes: &'a [u8]) -> Result<Self> {
-        let mut source = Self::without_base(bytes.len() as u64, Input::Bytes(bytes))?;
-        source.allocated.insert(blocks_touching(0..source.len));
-        Ok(source)
+        let mut patch = Patch::new(bytes.len() as u64)?;
+        patch.write(0..patch.len);
+        Ok(Self { patch, input: Input::Bytes(bytes) })
     }
 
     pub(in crate::store) fn file(mut file: &'a File) -> Result<Self> {
@@ -47,25 +43,25 @@ impl<'a> Source<'a> {
             return Err(unreadable(io::Error::new(ErrorKind::InvalidInput, cause)));
         }
         let position = file.stream_position().map_err(unreadable)?;
-        let source = Self::scan(file);
+        let patch = scan(file);
         file.seek(SeekFrom::Start(position)).map_err(unreadable)?;
-        source
+        Ok(Self { patch: patch?, input: Input::File(file) })
     }
 
-    pub(in crate::store) fn overlay(dir: &Path, manifest_dir: &Path) -> Result<Self> {
-        let Contents { base, len, claimed, .. } = Contents::load(dir)?;
-        let base = Manifest::load(manifest_dir, base)?;
-        if len < base.len {
-            return Err(Error::SmallerThanBase { len, base_len: base.len });
+    pub(in crate::store) fn overlay(dir: &Path, store: &Store) -> Result<Self> {
+        let crate::overlay::log::Contents { base, len, claimed, .. } = crate::overlay::log::Contents::load(dir)?;
+        let base = store.pin(base)?;
+        if len < base.len() {
+            return Err(Error::SmallerThanBase { len, base_len: base.len() });
         }
         let data = Data::open(dir, len, &claimed, false)?;
-        let allocated = data.allocated(&claimed)?;
-        Ok(Self { len, base: base.root, replaced: claimed, allocated, input: Input::Overlay(data) })
+        let written = data.allocated(&claimed)?;
+        Ok(Self { patch: Patch { len, base: Some(base), replaced: claimed, written }, input: Input::Overlay(data) })
     }
 
     /// Reads into `buf`, leaving alone the part that lies past the end.
     pub(super) fn read(&self, buf: &mut [u8], offset: u64) -> Result<()> {
-        let len = buf.len().min(narrow(self.len - offset));
+        let len = buf.len().min(narrow(self.patch.len - offset));
         let buf = &mut buf[..len];
         match &self.input {
             Input::File(file) => file.read_exact_at(buf, offset).map_err(|cause| match cause.kind() {
@@ -77,27 +73,31 @@ impl<'a> Source<'a> {
                 Ok(())
             }
             Input::Overlay(data) => data.read_at(buf, offset),
+            Input::Contents(contents) => contents.read_at(buf, offset).map_err(unreadable),
         }
     }
+}
 
-    fn without_base(len: u64, input: Input<'a>) -> Result<Self> {
-        if len > MAX_DISK_BYTES {
-            return Err(Error::TooLarge { len });
-        }
-        Ok(Self { len, base: None, replaced: BlockSet::default(), allocated: BlockSet::default(), input })
-    }
+fn scan(mut file: &File) -> Result<Patch> {
+    let mut patch = Patch::new(file.seek(SeekFrom::End(0)).map_err(unreadable)?)?;
+    sync_if_holes_may_lie(file).map_err(unreadable)?;
+    sparse::for_each_extent(file, 0..patch.len, |extent| {
+        patch.write(extent);
+        Ok(())
+    })
+    .map_err(unreadable)?;
+    Ok(patch)
+}
 
-    fn scan(mut file: &'a File) -> Result<Self> {
-        let len = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
-        let mut source = Self::without_base(len, Input::File(file))?;
-        sync_if_holes_may_lie(file).map_err(unreadable)?;
-        sparse::for_each_extent(file, 0..len, |extent| {
-            source.allocated.insert(blocks_touching(extent));
-            Ok(())
-        })
-        .map_err(unreadable)?;
-        Ok(source)
-    }
+/// The parts of a file's first `len` bytes that are not holes, in order. Moves the file's position.
+pub fn data_extents(file: &File, len: u64) -> io::Result<Vec<std::ops::Range<u64>>> {
+    sync_if_holes_may_lie(file)?;
+    let mut extents = Vec::new();
+    sparse::for_each_extent(file, 0..len, |extent| {
+        extents.push(extent);
+        Ok(())
+    })?;
+    Ok(extents)
 }
 
 /// Some file systems, ZFS among them, have reported unsynced data as holes. A sync can take seconds, so
@@ -115,6 +115,6 @@ fn sync_if_holes_may_lie(file: &File) -> io::Result<()> {
     }
 }
 
-fn unreadable(cause: io::Error) -> Error {
+pub(super) fn unreadable(cause: io::Error) -> Error {
     Error::Input { cause }
 }

@@ -1,0 +1,64 @@
+//! Pack lists: how a reader in any process keeps its packs from collection.
+//!
+//! Each block map has a file under `store/pins/` that lists the packs in it. A reader holds a shared
+//! `flock` on that file, and collection deletes no pack in a locked list. Collection deletes an unlocked
+//! list, which makes its map unusable, so no reader can start on packs that are about to go.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::format::{Format, checksum};
+use crate::pack::PackId;
+
+const FORMAT: Format = Format { name: "pack list", magic: *b"RWRMPINS", version: 1 };
+const CHECKSUM_BYTES: usize = 16;
+
+pub(crate) fn directory(pack_dir: &Path) -> PathBuf {
+    pack_dir.with_file_name("pins")
+}
+
+fn path(pack_dir: &Path, id: u64) -> PathBuf {
+    directory(pack_dir).join(format!("{id:016x}"))
+}
+
+/// Locks a list for as long as the file, or any copy of its descriptor, is open. `None` if it is gone.
+pub(crate) fn hold(pack_dir: &Path, id: u64) -> Result<Option<File>> {
+    let path = path(pack_dir, id);
+    let file = match File::open(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        result => result.context("open", &path)?,
+    };
+    file.lock_shared().context("lock", &path)?;
+    // A list is not synced, so after a power loss it may be incomplete.
+    let is_usable = file.metadata().context("inspect", &path)?.nlink() > 0 && read(&file, &path)?.is_some();
+    Ok(is_usable.then_some(file))
+}
+
+/// `None` if the list is incomplete or damaged.
+pub(crate) fn read(mut file: &File, path: &Path) -> Result<Option<BTreeSet<PackId>>> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).context("read", path)?;
+    Ok(decode(&bytes))
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Option<BTreeSet<PackId>> {
+    let (body, expected) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
+    let (ids, _) = body.strip_prefix(&*FORMAT.preamble())?.as_chunks();
+    (*expected == checksum(&[body])).then(|| ids.iter().map(|&id| PackId(u64::from_le_bytes(id))).collect())
+}
+
+/// Writes a new list, and returns its id.
+#[cfg(feature = "index")]
+pub(crate) fn create(pack_dir: &Path, packs: &BTreeSet<PackId>) -> Result<u64> {
+    let mut bytes = FORMAT.preamble();
+    bytes.extend(packs.iter().flat_map(|pack| pack.0.to_le_bytes()));
+    bytes.extend(checksum::<CHECKSUM_BYTES>(&[&bytes]));
+    let id = crate::files::random_id()?;
+    let path = path(pack_dir, id);
+    std::fs::write(&path, bytes).context("write", &path)?;
+    Ok(id)
+}

@@ -1,0 +1,68 @@
+//! From a manifest to a reader, by way of a cached block map.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::cache::Kind;
+use super::{Pin, Store};
+use crate::error::{Context, Error, Result};
+use crate::map::MapWriter;
+use crate::{ManifestId, Reader, Resolved, pack_list};
+
+/// Each failed attempt means that the cache was deleted, or a collection began, at just the wrong moment.
+const ATTEMPTS: usize = 4;
+
+impl Store {
+    /// Finds or builds the block map of a manifest, for a [`Reader`] in any process.
+    pub fn resolve(&self, id: ManifestId) -> Result<Resolved> {
+        Ok(self.open_reader(id)?.share().0.clone())
+    }
+
+    /// Opens a manifest for reading. The reader does not need the pin, or the store.
+    pub fn reader(&self, pin: &Pin) -> Result<Reader> {
+        self.open_reader(pin.manifest())
+    }
+
+    pub(super) fn open_reader(&self, id: ManifestId) -> Result<Reader> {
+        let mut reader = self.open_cached(id, ATTEMPTS);
+        for _ in 0..ATTEMPTS {
+            // The cache is being deleted, so this map is built where that cannot reach it.
+            if let Err(Error::Evicted { .. }) = reader {
+                let file = self.temp_file()?;
+                self.write_map(id, &file, &self.temp_dir)?;
+                reader = Reader::with_map(&self.resolved(id, self.cache.map_path(id)), file);
+            }
+        }
+        let mut reader = reader?;
+        reader.packs = self.packs();
+        Ok(reader)
+    }
+
+    fn open_cached(&self, id: ManifestId, attempts: usize) -> Result<Reader> {
+        let path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path))?;
+        match Reader::open(&self.resolved(id, path)) {
+            Err(Error::Evicted { .. } | Error::Damaged { .. } | Error::WrongFormat { .. }) if attempts > 1 => {
+                self.cache.evict(id, Kind::Map)?;
+                self.open_cached(id, attempts - 1)
+            }
+            result => result,
+        }
+    }
+
+    fn resolved(&self, manifest: ManifestId, map_path: PathBuf) -> Resolved {
+        let boot_cache_dir = self.cache.boot_dir().to_owned();
+        Resolved { manifest, pack_dir: self.pack_dir.clone(), map_path, boot_cache_dir }
+    }
+
+    /// The claims on the packs last until their list is written. A collection that begins later sees it.
+    fn write_map(&self, id: ManifestId, file: &File, path: &Path) -> Result<()> {
+        let (pin, trees, mut packs) = (self.pin(id)?, self.trees(), BTreeSet::new());
+        let mut writer = MapWriter::new(file, id).context("write", path)?;
+        trees.for_each_run(&pin.contents, &mut |run| {
+            packs.insert(run.frame.pack);
+            writer.push(run).context("write", path)
+        })?;
+        writer.finish(pin.len(), pack_list::create(&self.pack_dir, &packs)?).context("write", path)
+    }
+}
