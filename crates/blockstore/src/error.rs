@@ -57,6 +57,12 @@ pub enum Error {
     #[error("the cached files of manifest {id} were deleted before they could be used")]
     Evicted { id: ManifestId },
 
+    #[error("remote {url}: {cause}")]
+    Remote { url: String, cause: String },
+
+    #[error("{name} at remote {url} was changed by someone else meanwhile")]
+    RemoteConflict { url: String, name: String },
+
     #[error("the work was cancelled")]
     Cancelled,
 
@@ -97,6 +103,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the cause is a full disk or quota.
+    pub fn is_full(&self) -> bool {
+        matches!(self.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+
     pub(crate) fn kind(&self) -> io::ErrorKind {
         use io::ErrorKind as Kind;
         match self {
@@ -104,7 +115,7 @@ impl Error {
             | Self::Input { cause }
             | Self::Output { cause, .. } => cause.kind(),
             Self::WrongFormat { .. } | Self::Damaged { .. } => Kind::InvalidData,
-            Self::Cancelled => Kind::Other,
+            Self::Cancelled | Self::Remote { .. } | Self::RemoteConflict { .. } => Kind::Other,
             Self::Unmarkable { .. } => Kind::InvalidData,
             Self::NewerVersion { .. } => Kind::Unsupported,
             Self::InUse { .. } => Kind::ResourceBusy,

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod decoded;
 mod error;
 mod files;
 mod format;
@@ -35,8 +36,10 @@ pub use crate::id::ManifestId;
 pub use crate::meter::Meter;
 pub use crate::overlay::{Frozen, Overlay, OverlayInfo};
 pub use crate::reader::{Reader, Resolved};
+#[cfg(feature = "remote")]
+pub use crate::store::remote;
 #[cfg(feature = "index")]
-pub use crate::store::{Changes, data_extents, Contents, Ingested, Patch, Pin, Stats, Store};
+pub use crate::store::{Changes, data_extents, Contents, Ingested, Patch, Pin, Stats, Store, Collected, Damage, Usage, Verified};
 
 /// The unit of deduplication, in bytes.
 pub const BLOCK_SIZE: usize = 4096;

@@ -45,11 +45,27 @@ impl FrameRef {
     }
 }
 
-pub(super) fn is_intact(stored: &[u8], at: FrameRef) -> bool {
+pub(crate) fn is_intact(stored: &[u8], at: FrameRef) -> bool {
     stored.split_first_chunk().is_some_and(|(expected, rest)| *expected == at.bind(checksum(&[rest])))
 }
 
-pub(super) fn decode(mut stored: Vec<u8>) -> Option<Vec<u8>> {
+/// Checks all of a frame that another store made. Returns its number of blocks, and its contents.
+#[cfg(feature = "remote")]
+pub(crate) fn decode_foreign(stored: &[u8], at: FrameRef) -> Result<(u8, Vec<u8>), &'static str> {
+    if !is_intact(stored, at) {
+        return Err("the frame does not match its checksum");
+    }
+    let decoded = || {
+        let mut fields = Fields(stored.get(CHECKSUM_BYTES..)?);
+        let (payload_len, _codec, blocks) = (fields.u32()?, fields.u8()?, fields.u8()?);
+        let contents = decode(stored.to_vec())?;
+        let is_whole = blocks == 0 || contents.len() == usize::from(blocks) * BLOCK_SIZE;
+        (is_whole && payload_len as usize == fields.0.len()).then_some((blocks, contents))
+    };
+    decoded().ok_or("the frame does not decode")
+}
+
+pub(crate) fn decode(mut stored: Vec<u8>) -> Option<Vec<u8>> {
     let mut fields = Fields(stored.get(CHECKSUM_BYTES..)?);
     let (_payload_len, codec, blocks) = (fields.u32()?, fields.u8()?, usize::from(fields.u8()?));
     match codec {

@@ -2,6 +2,8 @@
 
 mod frame;
 #[cfg(feature = "index")]
+pub(crate) mod scan;
+#[cfg(feature = "index")]
 mod writer;
 
 use std::fs::File;
@@ -9,10 +11,16 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use frame::{FRAME_BLOCKS, FrameRef};
 #[cfg(feature = "index")]
-pub(crate) use writer::{EncodedFrame, MAX_PACK_BYTES, PackWriter, count_blocks};
+pub(crate) use {frame::decode as decode_frame, scan::intact_frames};
+#[cfg(feature = "index")]
+pub(crate) use writer::{PACK_HEADER_BYTES, EncodedFrame, MAX_PACK_BYTES, PackWriter, count_blocks};
+#[cfg(feature = "remote")]
+pub(crate) use {frame::decode_foreign, frame::is_intact, writer::pack_header};
 
 use crate::error::{Context, Result};
 use crate::format::{Format, PREAMBLE_BYTES};
+#[cfg(feature = "remote")]
+use crate::remote::{Fetcher, SharedCredentials};
 use crate::sync::Recent;
 
 pub(crate) const FORMAT: Format = Format { name: "pack", magic: *b"RWRMPACK", version: 1 };
@@ -28,20 +36,34 @@ impl PackId {
     }
 }
 
-struct OpenPack {
-    file: File,
-    path: PathBuf,
+enum OpenPack {
+    Local { file: File, path: PathBuf },
+    /// A lazy pull left it at its remote.
+    #[cfg(feature = "remote")]
+    Remote,
 }
 
 /// Reads frames from a directory of packs, opening each pack when it is first needed.
 pub(crate) struct Packs {
     dir: PathBuf,
     open: Recent<PackId, OpenPack>,
+    #[cfg(feature = "remote")]
+    fetcher: Fetcher,
 }
 
 impl Packs {
     pub(crate) fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), open: Recent::new(OPEN_PACKS) }
+        Self {
+            dir: dir.to_owned(),
+            open: Recent::new(OPEN_PACKS),
+            #[cfg(feature = "remote")]
+            fetcher: Fetcher::new(dir, SharedCredentials::default()),
+        }
+    }
+
+    #[cfg(feature = "remote")]
+    pub(crate) fn with_credentials(self, credentials: SharedCredentials) -> Self {
+        Self { fetcher: Fetcher::new(&self.dir, credentials), ..self }
     }
 
     /// The decoded contents of a frame.
@@ -51,18 +73,31 @@ impl Packs {
 
     /// A frame as it is stored, checked against its checksum.
     pub(crate) fn read_stored(&self, at: FrameRef) -> Result<Vec<u8>> {
-        let pack = self.open.get_or_load(at.pack, || {
-            let path = at.pack.path(&self.dir);
-            let file = File::open(&path).context("open pack", &path)?;
-            FORMAT.read_header::<PREAMBLE_BYTES>(&file, &path)?;
-            Ok(OpenPack { file, path })
-        })?;
-        let mut stored = vec![0; at.len as usize];
-        FORMAT.read_exact(&pack.file, &pack.path, &mut stored, at.offset.into())?;
-        if !frame::is_intact(&stored, at) {
-            return Err(self.damaged(at, "the frame does not match its checksum"));
+        match &*self.open.get_or_load(at.pack, || self.open(at.pack))? {
+            OpenPack::Local { file, path } => {
+                let mut stored = vec![0; at.len as usize];
+                FORMAT.read_exact(file, path, &mut stored, at.offset.into())?;
+                if !frame::is_intact(&stored, at) {
+                    return Err(self.damaged(at, "the frame does not match its checksum"));
+                }
+                Ok(stored)
+            }
+            #[cfg(feature = "remote")]
+            OpenPack::Remote => self.fetcher.read(at),
         }
-        Ok(stored)
+    }
+
+    fn open(&self, pack: PackId) -> Result<OpenPack> {
+        let path = pack.path(&self.dir);
+        let file = match File::open(&path) {
+            #[cfg(feature = "remote")]
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && self.fetcher.has_note(pack) => {
+                return Ok(OpenPack::Remote);
+            }
+            file => file.context("open pack", &path)?,
+        };
+        FORMAT.read_header::<PREAMBLE_BYTES>(&file, &path)?;
+        Ok(OpenPack::Local { file, path })
     }
 
     pub(crate) fn damaged(&self, at: FrameRef, cause: &'static str) -> crate::Error {

@@ -17,6 +17,7 @@ use crate::format::{checksum, narrow};
 
 pub(crate) const MAX_PACK_BYTES: usize = 64 << 20;
 const HEADER_BYTES: usize = 32;
+pub(crate) const PACK_HEADER_BYTES: u64 = HEADER_BYTES as u64;
 
 thread_local! {
     /// At zstd's default level, 3.
@@ -55,6 +56,13 @@ impl EncodedFrame {
         self.blocks
     }
 
+    /// The frame's reference and its bytes, at `offset` in `pack`.
+    pub(crate) fn place(mut self, pack: PackId, offset: usize) -> (FrameRef, Vec<u8>) {
+        let at = FrameRef { pack, offset: narrow(offset), len: narrow(self.stored.len()) };
+        self.stored[..CHECKSUM_BYTES].copy_from_slice(&at.bind(self.checksum));
+        (at, self.stored)
+    }
+
     fn new(codec: u8, blocks: u8, payload: &[u8]) -> Self {
         let mut stored = Vec::with_capacity(frame::HEADER_BYTES + payload.len());
         stored.extend([0; CHECKSUM_BYTES]);
@@ -89,30 +97,34 @@ impl PackWriter {
         self.len
     }
 
-    pub(crate) fn append(&mut self, mut frame: EncodedFrame) -> Result<FrameRef> {
-        let at = FrameRef { pack: self.id, offset: narrow(self.len), len: narrow(frame.stored.len()) };
-        frame.stored[..CHECKSUM_BYTES].copy_from_slice(&at.bind(frame.checksum));
-        self.write(&frame.stored, at.offset.into())?;
-        self.len += frame.stored.len();
+    pub(crate) fn append(&mut self, frame: EncodedFrame) -> Result<FrameRef> {
+        let blocks = frame.blocks;
+        let (at, stored) = frame.place(self.id, self.len);
+        self.write(&stored, at.offset.into())?;
+        self.len += stored.len();
         self.frames += 1;
-        self.blocks += u32::from(frame.blocks);
+        self.blocks += u32::from(blocks);
         Ok(at)
     }
 
     /// Syncs the pack and moves it into `dir`, which the caller then syncs.
     pub(crate) fn publish(self, dir: &Path) -> Result<()> {
-        let mut header = FORMAT.preamble();
-        header.extend(narrow::<u32, _>(self.len).to_le_bytes());
-        header.extend(self.id.0.to_le_bytes());
-        header.extend(self.frames.to_le_bytes());
-        header.extend(self.blocks.to_le_bytes());
-        self.write(&header, 0)?;
+        self.write(&pack_header(self.id, self.len, self.frames, self.blocks), 0)?;
         sync_and_rename(self.file, &self.id.path(dir))
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.file.as_file().write_all_at(bytes, offset).context("write pack", self.file.path())
     }
+}
+
+pub(crate) fn pack_header(id: PackId, len: usize, frames: u32, blocks: u32) -> Vec<u8> {
+    let mut header = FORMAT.preamble();
+    header.extend(narrow::<u32, _>(len).to_le_bytes());
+    header.extend(id.0.to_le_bytes());
+    header.extend(frames.to_le_bytes());
+    header.extend(blocks.to_le_bytes());
+    header
 }
 
 /// How many blocks the pack at `path` says that it holds.

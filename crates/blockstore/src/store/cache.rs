@@ -13,6 +13,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 use tempfile::NamedTempFile;
 
 use super::{create_private_dir, list_dir};
@@ -106,7 +109,7 @@ impl Cache {
         build: impl Fn(&File, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let paths = self.paths(id, kind);
-        let find = || paths.iter().find(|path| path.exists()).cloned();
+        let find = || paths.iter().find(|path| note_use(path)).cloned();
         if let Some(path) = find() {
             return Ok(path);
         }
@@ -204,6 +207,11 @@ impl Cache {
         building.unwrap_or_else(PoisonError::into_inner).insert(key);
         Turn { cache: self, key }
     }
+}
+
+/// Whether a file is there. Its access time decides what a full cache drops first.
+fn note_use(path: &Path) -> bool {
+    utimensat(AT_FDCWD, path, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_OMIT, UtimensatFlags::FollowSymlink).is_ok()
 }
 
 /// The right to build one file.

@@ -1,16 +1,23 @@
 //! The store: the one writer of packs, the index, manifests and the cache.
 
+mod budget;
 mod cache;
 mod changes;
+mod collect;
 mod export;
 mod index;
 mod ingest;
+mod inventory;
 mod ledger;
 mod manifest;
+mod marks;
 mod node;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod resolve;
 mod stats;
 mod tree;
+mod verify;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,19 +28,22 @@ use std::path::{Path, PathBuf};
 
 use self::cache::{Cache, Kind};
 pub use self::changes::Changes;
+pub use self::collect::Collected;
 use self::index::Index;
 use self::ingest::Source;
 pub use self::ingest::{Contents, Ingested, Patch, data_extents};
 use self::ledger::Ledger;
 pub use self::ledger::Pin;
 use self::manifest::Manifest;
-pub use self::stats::Stats;
+pub use self::stats::{Stats, Usage};
 use self::tree::{Trees, damage_marker};
+pub use self::verify::{Damage, Verified};
 use crate::error::{Context, Error, Result};
 use crate::files::{Locked, publish_through, sync_dir};
 use crate::format::{Format, narrow};
+use crate::overlay::flushed::Flushed;
 use crate::pack::{PackId, Packs};
-use crate::{ManifestId, Meter, pack_list, publish_file};
+use crate::{Frozen, ManifestId, Meter, pack_list, publish_file};
 
 /// Covers the layout of the directory and the entries in the index.
 const FORMAT: Format = Format { name: "store", magic: *b"RWRMSTOR", version: 1 };
@@ -48,6 +58,8 @@ pub struct Store {
     cache: Cache,
     index: Index,
     ledger: Ledger,
+    #[cfg(feature = "remote")]
+    credentials: remote::SharedCredentials,
     /// Last, so that it is released after the index has closed.
     _lock: Locked,
 }
@@ -79,7 +91,8 @@ impl Store {
             fs::remove_file(&unfinished).context("remove", &unfinished)?;
         }
         let cache = Cache::open(data_dir.join("cache"))?;
-        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index: Index::new(index_dir), ledger: Ledger::default(), _lock: lock })
+        let index = Index::new(index_dir, pack_dir.clone());
+        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index, ledger: Ledger::default(), #[cfg(feature = "remote")] credentials: Default::default(), _lock: lock })
     }
 
     /// Stores the whole of a file, a memfd or a block device, which must not change meanwhile. Holes are
@@ -111,7 +124,14 @@ impl Store {
     /// Stores an overlay as of its last flush, at a cost that follows what was written to it. Another
     /// process may have the overlay open, but must not write to it meanwhile.
     pub fn commit(&self, overlay_dir: &Path) -> Result<Ingested> {
-        ingest::run(self, &Source::overlay(overlay_dir, self)?, &Meter::default())
+        ingest::run(self, &Source::overlay(Flushed::load(overlay_dir)?, self)?, &Meter::default())
+    }
+
+    /// Stores what an overlay held at a freeze, at a cost that follows what was written before it. The
+    /// writer, in any process, must have flushed since the freeze, and may go on writing.
+    pub fn commit_frozen(&self, overlay_dir: &Path, frozen: &Frozen) -> Result<Ingested> {
+        let flushed = Flushed::load_frozen(overlay_dir, frozen)?;
+        ingest::run(self, &Source::overlay(flushed, self)?, &Meter::default())
     }
 
     /// Keeps a manifest from collection.
@@ -151,13 +171,11 @@ impl Store {
         [Kind::Map, Kind::Flat].into_iter().try_for_each(|kind| self.cache.evict(id, kind))
     }
 
-    /// Measures the store.
-    pub fn stats(&self) -> Result<Stats> {
-        stats::measure(self)
-    }
-
     fn packs(&self) -> Packs {
-        Packs::new(&self.pack_dir)
+        let packs = Packs::new(&self.pack_dir);
+        #[cfg(feature = "remote")]
+        let packs = packs.with_credentials(self.credentials.clone());
+        packs
     }
 
     fn trees(&self) -> Trees<'_> {

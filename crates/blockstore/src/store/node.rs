@@ -47,16 +47,18 @@ impl Node {
 
     /// Returns `None` unless `bytes` are the node that is named `hash`, and it is at `level`.
     pub(super) fn decode(bytes: &[u8], hash: Hash, level: u8) -> Option<Self> {
+        Self::parse(bytes).filter(|(found, node)| *found == hash && node.level == level).map(|(_, node)| node)
+    }
+
+    /// Any node, with its name.
+    pub(super) fn parse(bytes: &[u8]) -> Option<(Hash, Self)> {
         let mut fields = Fields(bytes);
-        if blake3::keyed_hash(HASH_KEY, bytes) != hash || fields.u8()? != level {
-            return None;
-        }
-        let mask = fields.u64()?;
+        let (level, mask) = (fields.u8()?, fields.u64()?);
         let mut node = Self::empty(level);
         for position in (0..FANOUT).filter(|position| mask >> position & 1 == 1) {
             node.children[position] = Some(Hash::from_bytes(fields.array()?));
         }
-        fields.0.is_empty().then_some(node)
+        fields.0.is_empty().then(|| (blake3::keyed_hash(HASH_KEY, bytes), node))
     }
 }
 
