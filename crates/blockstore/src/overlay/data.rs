@@ -1,13 +1,15 @@
-//! An overlay's data: sparse files that hold each byte at its offset on the disk.
+//! A layer's data: sparse files that hold each byte at its offset on the disk.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::log::FORMAT;
+use super::directory::data_path;
+use super::log::{FORMAT, Header};
 use crate::error::{Context, Result};
 use crate::files::sync_dir;
 use crate::format::narrow;
@@ -26,7 +28,7 @@ struct Segment {
     is_dirty: AtomicBool,
 }
 
-pub(crate) struct Data {
+pub(super) struct Data {
     dir: PathBuf,
     segments: Vec<Segment>,
     /// Whether the directory has entries to sync. Held while a segment is created.
@@ -34,10 +36,10 @@ pub(crate) struct Data {
 }
 
 impl Data {
-    pub(super) fn new(dir: &Path, disk_len: u64) -> Self {
-        let len = disk_len.next_multiple_of(BLOCK_BYTES);
+    pub(super) fn new(dir: &Path, header: Header) -> Self {
+        let len = header.len.next_multiple_of(BLOCK_BYTES);
         let segments = (0..len.div_ceil(SEGMENT_BYTES)).map(|index| Segment {
-            path: dir.join(format!("data.{index}")),
+            path: data_path(dir, header.layer, index),
             len: SEGMENT_BYTES.min(len - index * SEGMENT_BYTES),
             file: OnceLock::new(),
             is_dirty: AtomicBool::new(false),
@@ -46,8 +48,8 @@ impl Data {
     }
 
     /// Opens the segments that hold `claimed` blocks. What any other holds was never flushed.
-    pub(crate) fn open(dir: &Path, disk_len: u64, claimed: &BlockSet, writable: bool) -> Result<Self> {
-        let mut data = Self::new(dir, disk_len);
+    pub(super) fn open(dir: &Path, header: Header, claimed: &BlockSet, writable: bool) -> Result<Self> {
+        let mut data = Self::new(dir, header);
         for (segment, start) in data.segments.iter_mut().zip(segment_starts()) {
             if claimed.within(crate::blocks_touching(start..start + segment.len)).next().is_none() {
                 continue;
@@ -65,7 +67,7 @@ impl Data {
         Ok(data)
     }
 
-    pub(crate) fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
+    pub(super) fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         for (segment, within, part) in self.pieces(offset, buf.len() as u64) {
             match segment.file.get() {
                 Some(file) => FORMAT.read_exact(file, &segment.path, &mut buf[part], within.start)?,
@@ -100,20 +102,24 @@ impl Data {
         Ok(())
     }
 
-    /// Those of the `claimed` blocks that are not holes.
-    #[cfg(feature = "index")]
-    pub(crate) fn allocated(&self, claimed: &BlockSet) -> Result<BlockSet> {
-        let mut allocated = BlockSet::default();
-        for (segment, start) in self.segments.iter().zip(segment_starts()) {
+    /// Calls `visit` with each part of `bytes` that is not a hole, in order.
+    pub(super) fn for_each_extent(
+        &self,
+        bytes: Range<u64>,
+        mut visit: impl FnMut(Range<u64>) -> Result<()>,
+    ) -> Result<()> {
+        for (segment, within, part) in self.pieces(bytes.start, bytes.end - bytes.start) {
             let Some(file) = segment.file.get() else { continue };
-            sparse::for_each_extent(file, 0..segment.len, |extent| {
-                let blocks = crate::blocks_touching(start + extent.start..start + extent.end);
-                claimed.within(blocks).for_each(|blocks| allocated.insert(blocks));
-                Ok(())
-            })
-            .context("find the data in", &segment.path)?;
+            let start = bytes.start + part.start as u64 - within.start;
+            let mut visited = Ok(());
+            let searched = sparse::for_each_extent(file, within, |extent| {
+                visited = visit(start + extent.start..start + extent.end);
+                if visited.is_ok() { Ok(()) } else { Err(ErrorKind::Interrupted.into()) }
+            });
+            visited?;
+            searched.context("find the data in", &segment.path)?;
         }
-        Ok(allocated)
+        Ok(())
     }
 
     fn change(&self, segment: &Segment, apply: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {

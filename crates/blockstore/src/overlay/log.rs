@@ -1,4 +1,4 @@
-//! An overlay's log: its base, its length, and the blocks that it has claimed.
+//! A layer's log: what lies beneath the layer, the disk's length, and the blocks that the layer has claimed.
 
 use std::fs::File;
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
@@ -7,97 +7,108 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::files::Locked;
 use crate::format::{Fields, Format, PREAMBLE_BYTES, checksum, narrow};
 use crate::ranges::BlockSet;
-use crate::{BLOCK_BYTES, MAX_DISK_BYTES, ManifestId};
+use crate::{BLOCK_BYTES, MAX_DISK_BYTES};
 
 pub(super) const FORMAT: Format = Format { name: "overlay", magic: *b"RWRMOVLY", version: 1 };
-const FILE_NAME: &str = "log";
 const CHECKSUM_BYTES: usize = 8;
 const HEADER_BYTES: usize = 64;
 /// Divides both the header and a sector, so power loss keeps or drops a record whole.
 const RECORD_BYTES: usize = 16;
 
-/// What a log says.
-pub(crate) struct Contents {
-    pub base: ManifestId,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Header {
+    /// In `log`, the lowest layer that the base does not include. In `log.K`, K.
+    pub layer: u32,
+    /// In `log`, the base's manifest id. In `log.K`, the mark of the freeze that began the layer.
+    pub beneath: [u8; 32],
     pub len: u64,
-    pub claimed: BlockSet,
-    /// Where the next record goes.
-    end: u64,
 }
 
-impl Contents {
-    /// Reads the log of an overlay that another process may have open.
-    #[cfg(feature = "index")]
-    pub(crate) fn load(dir: &Path) -> Result<Self> {
-        let path = dir.join(FILE_NAME);
-        Self::read(&File::open(&path).context("open overlay", &path)?, &path)
+impl Header {
+    /// `None` if the log is missing, or a crash left it without a header before it was first synced.
+    pub(super) fn load(path: &Path) -> Result<Option<Self>> {
+        Ok(Log::open(path, false)?.map(|(_, header)| header))
     }
 
-    fn read(file: &File, path: &Path) -> Result<Self> {
-        let header = FORMAT.read_header::<HEADER_BYTES>(file, path)?;
-        let mut contents = Self::decode_header(&header)
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = FORMAT.preamble();
+        bytes.extend(self.layer.to_le_bytes());
+        bytes.extend(self.beneath);
+        bytes.extend(self.len.to_le_bytes());
+        seal(&mut bytes, 0);
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(&unseal(bytes)?[PREAMBLE_BYTES..]);
+        let (layer, beneath, len) = (fields.u32()?, fields.array()?, fields.u64()?);
+        (len <= MAX_DISK_BYTES).then_some(Self { layer, beneath, len })
+    }
+}
+
+pub(super) struct Log {
+    file: File,
+    path: PathBuf,
+    /// Where the next record goes.
+    end: u64,
+    is_synced: bool,
+}
+
+impl Log {
+    /// Replaces whatever is at `path`.
+    pub(super) fn create(path: &Path, header: Header) -> Result<Self> {
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        let file = file.context("create overlay", path)?;
+        file.write_all_at(&header.encode(), 0).context("write", path)?;
+        Ok(Self::new(file, path))
+    }
+
+    /// `None` as for [`Header::load`]. The records must be read before any is appended.
+    pub(super) fn open(path: &Path, writable: bool) -> Result<Option<(Self, Header)>> {
+        let file = match File::options().read(true).write(writable).open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result.context("open overlay", path)?,
+        };
+        let mut start = [0; HEADER_BYTES];
+        let read = file.read_at(&mut start, 0).context("read", path)?;
+        if start[..read].iter().all(|&byte| byte == 0) {
+            return Ok(None);
+        }
+        let header = Header::decode(&FORMAT.read_header::<HEADER_BYTES>(&file, path)?)
             .ok_or_else(|| FORMAT.damaged(path, 0, "the header does not match its checksum"))?;
-        let mut input = BufReader::with_capacity(64 << 10, file);
-        input.seek(SeekFrom::Start(contents.end)).context("read", path)?;
+        Ok(Some((Self::new(file, path), header)))
+    }
+
+    fn new(file: File, path: &Path) -> Self {
+        // The last writer of a log that is reopened may have ended before its sync.
+        Self { file, path: path.to_owned(), end: HEADER_BYTES as u64, is_synced: false }
+    }
+
+    pub(super) fn read_claims(&mut self, disk_len: u64) -> Result<BlockSet> {
+        let (path, mut claimed) = (&self.path, BlockSet::default());
+        let mut input = BufReader::with_capacity(64 << 10, &self.file);
+        input.seek(SeekFrom::Start(self.end)).context("read", path)?;
         loop {
             let mut record = [0; RECORD_BYTES];
             match input.read_exact(&mut record) {
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(contents),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(claimed),
                 result => result.context("read", path)?,
             }
             // Zeros are records that power loss dropped, from a flush that was never acknowledged.
             if record != [0; RECORD_BYTES] {
                 let blocks = decode_record(&record)
-                    .filter(|blocks| blocks.end <= contents.len.div_ceil(BLOCK_BYTES))
-                    .ok_or_else(|| FORMAT.damaged(path, contents.end, "the record is invalid"))?;
-                contents.claimed.insert(blocks);
+                    .filter(|blocks| blocks.end <= disk_len.div_ceil(BLOCK_BYTES))
+                    .ok_or_else(|| FORMAT.damaged(path, self.end, "the record is invalid"))?;
+                claimed.insert(blocks);
             }
-            contents.end += RECORD_BYTES as u64;
+            self.end += RECORD_BYTES as u64;
         }
     }
 
-    fn decode_header(header: &[u8]) -> Option<Self> {
-        let mut fields = Fields(&unseal(header)?[PREAMBLE_BYTES..]);
-        let (_padding, base, len) = (fields.u32()?, ManifestId(fields.array()?), fields.u64()?);
-        let (claimed, end) = (BlockSet::default(), HEADER_BYTES as u64);
-        (len <= MAX_DISK_BYTES).then_some(Self { base, len, claimed, end })
-    }
-}
-
-/// A log open for appending. Its lock keeps a second writer out of the overlay.
-pub(super) struct Log {
-    file: Locked,
-    path: PathBuf,
-    end: u64,
-}
-
-impl Log {
-    pub(super) fn create(dir: &Path, base: ManifestId, len: u64) -> Result<Self> {
-        let path = dir.join(FILE_NAME);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        let file = Locked::new(file.context("create overlay", &path)?, FORMAT.name, dir)?;
-        let mut header = FORMAT.preamble();
-        header.extend([0; 4]);
-        header.extend(base.0);
-        header.extend(len.to_le_bytes());
-        seal(&mut header, 0);
-        file.0.write_all_at(&header, 0).context("write", &path)?;
-        Ok(Self { file, path, end: HEADER_BYTES as u64 })
-    }
-
-    pub(super) fn open(dir: &Path) -> Result<(Self, Contents)> {
-        let path = dir.join(FILE_NAME);
-        let file = File::options().read(true).write(true).open(&path).context("open overlay", &path)?;
-        let file = Locked::new(file, FORMAT.name, dir)?;
-        let contents = Contents::read(&file.0, &path)?;
-        Ok((Self { file, path, end: contents.end }, contents))
-    }
-
-    /// Records `claims`, whose data must be durable already. Returns whether there were any.
-    pub(super) fn append(&mut self, claims: &BlockSet) -> Result<bool> {
+    /// Records `claims`, whose data must be durable already.
+    pub(super) fn append(&mut self, claims: &BlockSet) -> Result<()> {
         let mut records = Vec::new();
         for blocks in claims.iter() {
             let start = records.len();
@@ -105,13 +116,18 @@ impl Log {
             records.extend(narrow::<u32, _>(blocks.end - 1).to_le_bytes());
             seal(&mut records, start);
         }
-        self.file.0.write_all_at(&records, self.end).context("write", &self.path)?;
+        self.is_synced &= records.is_empty();
+        self.file.write_all_at(&records, self.end).context("write", &self.path)?;
         self.end += records.len() as u64;
-        Ok(!records.is_empty())
+        Ok(())
     }
 
-    pub(super) fn sync(&self) -> Result<()> {
-        self.file.0.sync_data().context("sync", &self.path)
+    pub(super) fn sync(&mut self) -> Result<()> {
+        if !self.is_synced {
+            self.file.sync_data().context("sync", &self.path)?;
+            self.is_synced = true;
+        }
+        Ok(())
     }
 }
 

@@ -1,54 +1,77 @@
-//! Overlays: the private, writable layer over a manifest.
+//! Overlays: the private, writable changes to a manifest.
 //!
-//! A block is either claimed, and read from the overlay's data, or read from the base. Zeroing claims a
-//! block and leaves a hole. So the claimed set only grows, and the log that records it only appends.
+//! An overlay is a stack of layers over its base. Only the top one is written. There is just one until the
+//! overlay is frozen, and again after the frozen ones are committed and dropped.
 
-pub(crate) mod data;
-pub(crate) mod log;
+mod data;
+mod directory;
+#[cfg(feature = "index")]
+pub(crate) mod flushed;
+mod freeze;
+mod layer;
+mod log;
+mod logged;
 
 use std::fmt;
 use std::fs::DirBuilder;
-use std::ops::Range;
+use std::io::ErrorKind;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use self::data::Data;
-use self::log::Log;
+use self::directory::{Owner, log_path, remove_layers};
+pub use self::freeze::Frozen;
+use self::layer::{Layer, for_each_owner, read_through};
+use self::log::{Header, Log};
+use self::logged::Logged;
+pub use self::logged::OverlayInfo;
 use crate::error::{Context, Error, Result, check_range};
 use crate::files::{parent, sync_dir};
-use crate::format::narrow;
-use crate::ranges::BlockSet;
-use crate::sync::lock;
+use crate::sync::{lock, read};
 use crate::{BLOCK_BYTES, BLOCK_SIZE, MAX_DISK_BYTES, Reader, blocks_touching};
+
+/// Bounds the open files, and the layers that a read may pass through.
+const MAX_LAYERS: usize = 64;
 
 /// A writable disk that starts as a copy of a manifest and keeps its changes in a directory.
 pub struct Overlay {
     dir: PathBuf,
-    base: Reader,
     len: u64,
-    data: Data,
-    claims: Mutex<Claims>,
-    /// Shared by writes, and exclusive while a block is copied from the base, which would undo them.
-    copying: RwLock<()>,
+    /// Locked only to copy or replace the pointer, never across I/O.
+    stack: RwLock<Arc<Stack>>,
     flusher: Mutex<Flusher>,
+    _owner: Owner,
 }
 
-struct Claims {
-    all: BlockSet,
-    /// Claimed since the last flush.
-    unlogged: BlockSet,
+struct Stack {
+    base: Arc<Reader>,
+    /// From the lowest up. All but the last are frozen.
+    layers: Vec<Arc<Layer>>,
 }
 
+impl Stack {
+    fn top(&self) -> &Layer {
+        &self.layers[self.layers.len() - 1]
+    }
+
+    fn frozen(&self) -> &[Arc<Layer>] {
+        &self.layers[..self.layers.len() - 1]
+    }
+}
+
+#[derive(Default)]
 struct Flusher {
-    log: Log,
-    has_flushed: bool,
-    has_failed: bool,
+    /// The top layer at the last flush that succeeded.
+    top_layer: Option<u32>,
+    has_lost_writes: bool,
 }
 
 impl Overlay {
     /// Creates an overlay of `len` bytes in `dir`, which is created and must not hold one already. What
-    /// lies past the end of `base` reads as zeros. Nothing is durable before the first flush.
+    /// lies past the end of `base` reads as zeros. Nothing is durable before the first flush, which syncs
+    /// `dir` and its parent.
     pub fn create(dir: &Path, base: Reader, len: u64) -> Result<Overlay> {
         if len > MAX_DISK_BYTES {
             return Err(Error::TooLarge { len });
@@ -56,32 +79,35 @@ impl Overlay {
         if len < base.len() {
             return Err(Error::SmallerThanBase { len, base_len: base.len() });
         }
+        let path = log_path(dir, 0);
         DirBuilder::new().recursive(true).mode(0o700).create(dir).context("create", dir)?;
-        let log = Log::create(dir, base.id(), len)?;
-        Ok(Self::new(dir, base, len, log, Data::new(dir, len), BlockSet::default()))
+        let owner = Owner::new(dir)?;
+        if Header::load(&path)?.is_some() {
+            return Err(ErrorKind::AlreadyExists).context("create overlay", &path);
+        }
+        remove_layers(dir, |_| true)?;
+        let header = Header { layer: 0, beneath: base.id().0, len };
+        let layer = Layer::empty(dir, header, Some(Log::create(&path, header)?));
+        Ok(Self::new(dir, owner, base, len, vec![layer]))
     }
 
-    /// Reopens an overlay over the base that it was created with. Each sector holds what it held at the
-    /// last flush, or something written to it later.
+    /// Reopens an overlay over its base: the one that it was created with, or last rebased onto. Each sector
+    /// holds what it held at the last flush, or something written to it later.
     pub fn open(dir: &Path, base: Reader) -> Result<Overlay> {
-        let (log, contents) = Log::open(dir)?;
-        if contents.base != base.id() {
-            return Err(Error::WrongBase { path: dir.to_owned(), expected: contents.base, given: base.id() });
+        let owner = Owner::new(dir)?;
+        let logged = Logged::require(dir, true)?;
+        if logged.base != base.id() {
+            return Err(Error::WrongBase { path: dir.to_owned(), expected: logged.base, given: base.id() });
         }
-        let data = Data::open(dir, contents.len, &contents.claimed, true)?;
-        Ok(Self::new(dir, base, contents.len, log, data, contents.claimed))
+        let len = logged.len;
+        let layers = logged.open_layers(dir, true)?;
+        remove_layers(dir, |number| layers.iter().all(|layer| layer.header.layer != number))?;
+        Ok(Self::new(dir, owner, base, len, layers))
     }
 
-    fn new(dir: &Path, base: Reader, len: u64, log: Log, data: Data, claimed: BlockSet) -> Self {
-        Self {
-            dir: dir.to_owned(),
-            base,
-            len,
-            data,
-            claims: Mutex::new(Claims { all: claimed, unlogged: BlockSet::default() }),
-            copying: RwLock::new(()),
-            flusher: Mutex::new(Flusher { log, has_flushed: false, has_failed: false }),
-        }
+    fn new(dir: &Path, owner: Owner, base: Reader, len: u64, layers: Vec<Arc<Layer>>) -> Self {
+        let stack = RwLock::new(Arc::new(Stack { base: Arc::new(base), layers }));
+        Self { dir: dir.to_owned(), len, stack, flusher: Mutex::default(), _owner: owner }
     }
 
     /// The length in bytes.
@@ -93,91 +119,97 @@ impl Overlay {
     /// Fills `buf` from `offset`.
     pub fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         check_range(offset, buf.len() as u64, self.len)?;
-        let end = offset + buf.len() as u64;
-        let claimed: Vec<_> = lock(&self.claims).all.within(blocks_touching(offset..end)).collect();
-        let position_of = |block: u64| narrow((block * BLOCK_BYTES).clamp(offset, end) - offset);
-        let mut done = 0;
-        for blocks in claimed {
-            let (from, to) = (position_of(blocks.start), position_of(blocks.end));
-            self.base.read_padded(&mut buf[done..from], offset + done as u64)?;
-            self.data.read_at(&mut buf[from..to], offset + from as u64)?;
-            done = to;
+        let stack = self.stack();
+        read_through(&stack.layers, buf, offset, |part, offset| stack.base.read_padded(part, offset))
+    }
+
+    /// Calls `visit`, in order, with the parts of `bytes` that may hold something other than zeros, until it
+    /// breaks. No two parts touch.
+    pub fn for_each_data(
+        &self,
+        bytes: Range<u64>,
+        visit: &mut dyn FnMut(Range<u64>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        check_range(bytes.start, bytes.end.saturating_sub(bytes.start), self.len)?;
+        let stack = self.stack();
+        let (mut pending, mut has_stopped) = (0..0, false);
+        let mut found = |part: Range<u64>| {
+            if part.start == pending.end {
+                pending.end = part.end;
+                return Ok(());
+            }
+            let complete = std::mem::replace(&mut pending, part);
+            has_stopped = !complete.is_empty() && visit(complete).is_break();
+            if has_stopped { Err(Error::Cancelled) } else { Ok(()) }
+        };
+        let result = for_each_owner(&stack.layers, bytes, &mut |layer, bytes| match layer {
+            Some(layer) => layer.data.for_each_extent(bytes, &mut found),
+            None => stack.base.map.for_each_run(blocks_touching(bytes.clone()), |run| {
+                let Range { start, end } = run.range();
+                found(bytes.start.max(start * BLOCK_BYTES)..bytes.end.min(end * BLOCK_BYTES))
+            }),
+        });
+        if has_stopped {
+            return Ok(());
         }
-        self.base.read_padded(&mut buf[done..], offset + done as u64)
+        result?;
+        if !pending.is_empty() {
+            let _ = visit(pending);
+        }
+        Ok(())
     }
 
     /// Writes all of `buf` at `offset`.
     pub fn write_at(&self, buf: &[u8], offset: u64) -> Result<()> {
-        self.change(offset, buf.len() as u64, || self.data.write_at(buf, offset))
+        self.change(offset, buf.len() as u64, |data| data.write_at(buf, offset))
     }
 
     /// Makes a range read as zeros and frees its space. This also serves as discard.
     pub fn write_zeroes(&self, offset: u64, len: u64) -> Result<()> {
-        self.change(offset, len, || self.data.punch(offset, len))
+        self.change(offset, len, |data| data.punch(offset, len))
     }
 
-    /// Makes every write that has returned durable.
+    /// Makes every write and every freeze that has returned durable.
     pub fn flush(&self) -> Result<()> {
-        let mut flusher = lock(&self.flusher);
-        if flusher.has_failed {
+        self.flush_with(&mut lock(&self.flusher))
+    }
+
+    fn flush_with(&self, flusher: &mut Flusher) -> Result<()> {
+        if flusher.has_lost_writes {
             return Err(Error::FlushFailed { path: self.dir.clone() });
         }
-        // The claims are taken before the data is synced, so that the sync covers each of them.
-        let unlogged = std::mem::take(&mut lock(&self.claims).unlogged);
-        self.data.sync().inspect_err(|_| flusher.has_failed = true)?;
-        // A failed append loses nothing, so a flush can succeed once the disk has room again.
-        let has_appended = flusher.log.append(&unlogged).inspect_err(|_| {
-            let mut claims = lock(&self.claims);
-            unlogged.iter().for_each(|blocks| claims.unlogged.insert(blocks));
-        })?;
-        if has_appended || !flusher.has_flushed {
-            flusher.log.sync().inspect_err(|_| flusher.has_failed = true)?;
-        }
-        if !flusher.has_flushed {
+        let stack = self.stack();
+        stack.frozen().iter().for_each(|layer| layer.settle());
+        // From the lowest up, so that a layer's log proves that those beneath it are complete.
+        stack.layers.iter().try_for_each(|layer| layer.flush(&self.dir, &mut flusher.has_lost_writes))?;
+        if flusher.top_layer.is_none() {
             sync_dir(parent(&self.dir))?;
-            flusher.has_flushed = true;
         }
+        flusher.top_layer = Some(stack.top().header.layer);
         Ok(())
     }
 
-    /// Runs `apply`, which changes a range of the data, and then claims that range's blocks.
-    fn change(&self, offset: u64, len: u64, apply: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn stack(&self) -> Arc<Stack> {
+        Arc::clone(&read(&self.stack))
+    }
+
+    /// Runs `apply`, which changes a range of the data, on the top layer.
+    fn change(&self, offset: u64, len: u64, apply: impl Fn(&Data) -> Result<()>) -> Result<()> {
         check_range(offset, len, self.len)?;
         if len == 0 {
             return Ok(());
         }
-        for edge in [offset, offset + len] {
-            if !edge.is_multiple_of(BLOCK_BYTES) {
-                self.copy_from_base(edge / BLOCK_BYTES)?;
+        // It goes round again only if a freeze came in between.
+        loop {
+            let stack = self.stack();
+            for edge in [offset, offset + len] {
+                if !edge.is_multiple_of(BLOCK_BYTES) && !stack.top().claims(edge / BLOCK_BYTES) {
+                    copy_up(&stack, edge / BLOCK_BYTES)?;
+                }
             }
-        }
-        let _shared = self.copying.read().unwrap_or_else(PoisonError::into_inner);
-        apply()?;
-        self.claim(blocks_touching(offset..offset + len));
-        Ok(())
-    }
-
-    /// Claims a block with its present contents, so that a part of it can be changed.
-    fn copy_from_base(&self, block: u64) -> Result<()> {
-        let is_claimed = || lock(&self.claims).all.covers(block..block + 1);
-        if is_claimed() {
-            return Ok(());
-        }
-        let mut bytes = [0; BLOCK_SIZE];
-        self.base.read_padded(&mut bytes, block * BLOCK_BYTES)?;
-        let _exclusive = self.copying.write().unwrap_or_else(PoisonError::into_inner);
-        if !is_claimed() {
-            self.data.write_at(&bytes, block * BLOCK_BYTES)?;
-            self.claim(block..block + 1);
-        }
-        Ok(())
-    }
-
-    fn claim(&self, blocks: Range<u64>) {
-        let mut claims = lock(&self.claims);
-        if !claims.all.covers(blocks.clone()) {
-            claims.all.insert(blocks.clone());
-            claims.unlogged.insert(blocks);
+            if stack.top().change(offset..offset + len, &apply)? {
+                return Ok(());
+            }
         }
     }
 }
@@ -186,4 +218,13 @@ impl fmt::Debug for Overlay {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Overlay").field("dir", &self.dir).finish_non_exhaustive()
     }
+}
+
+fn copy_up(stack: &Stack, block: u64) -> Result<()> {
+    // The copy would hide a write to another part of the block that is still on its way to a frozen layer.
+    stack.frozen().iter().for_each(|layer| layer.settle());
+    let mut contents = [0; BLOCK_SIZE];
+    let read_base = |part: &mut [u8], offset| stack.base.read_padded(part, offset);
+    read_through(stack.frozen(), &mut contents, block * BLOCK_BYTES, read_base)?;
+    stack.top().copy_up(block, &contents)
 }

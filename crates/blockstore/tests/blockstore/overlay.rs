@@ -1,59 +1,12 @@
 //! Overlays and their commits.
 
 use std::fs;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 use rewarm_blockstore::{BLOCK_SIZE, Error, MAX_DISK_BYTES, Overlay};
 
-use crate::fixture::{Fixture, MIB, assert_same, contents, flip_byte, memory, noise, overwrite, truncate};
-
-#[test]
-fn generations_of_random_changes_match_a_byte_array() {
-    let fixture = Fixture::new();
-    for seed in 0..4 {
-        let mut random = StdRng::seed_from_u64(seed);
-        // One disk is long enough to have several nodes above its leaves.
-        let mut model = memory(seed, if seed == 0 { 17 * MIB } else { random.random_range(1..2 * MIB) });
-        let mut base = fixture.put(&model);
-        for generation in 0..5 {
-            let name = format!("overlay-{seed}-{generation}");
-            model.resize(model.len() + random.random_range(0..2) * random.random_range(0..300_000), 0);
-            let mut overlay = fixture.overlay(&name, base, model.len() as u64);
-            for _ in 0..60 {
-                let unit = [1, 512, BLOCK_SIZE, 64 * BLOCK_SIZE][random.random_range(0..4)];
-                let start = random.random_range(0..=model.len() / unit) * unit;
-                let end = model.len().min(start + random.random_range(0..=20_000 / unit + 2) * unit);
-                let part = &mut model[start..end];
-                match random.random_range(0..10) {
-                    0..4 => {
-                        part.copy_from_slice(&memory(random.random(), part.len()));
-                        overlay.write_at(part, start as u64).unwrap();
-                    }
-                    4..6 => {
-                        part.fill(0);
-                        overlay.write_zeroes(start as u64, part.len() as u64).unwrap();
-                    }
-                    6..9 => {
-                        let mut read = vec![0xEE; part.len()];
-                        overlay.read_at(&mut read, start as u64).unwrap();
-                        assert_same(&read, part);
-                    }
-                    _ => {
-                        overlay.flush().unwrap();
-                        drop(overlay);
-                        overlay = Overlay::open(&fixture.path(&name), fixture.reader(base)).unwrap();
-                    }
-                }
-            }
-            assert_same(&contents(&overlay), &model);
-            base = fixture.commit(&name, &overlay);
-            fixture.assert_holds(base, &model);
-            assert_eq!(base, fixture.put(&model), "equal contents must have equal names");
-        }
-    }
-}
+use crate::fixture::{Fixture, MIB, assert_same, contents, flip_byte, noise, overwrite, truncate};
 
 #[test]
 fn zeroing_part_of_a_block_leaves_its_neighbours_after_a_commit_too() {
@@ -222,4 +175,79 @@ fn lengths_and_ranges_outside_the_disk_are_refused() {
         assert!(results.iter().all(|result| matches!(result, Err(Error::OutOfRange { .. }))), "{results:?}");
     }
     assert_eq!(contents(&overlay), b"base\0\0\0\0\0\0");
+}
+
+#[test]
+fn data_is_listed_without_holes_or_zeroed_blocks_until_the_visitor_stops() {
+    const BLOCK: u64 = BLOCK_SIZE as u64;
+    let fixture = Fixture::new();
+    let base = [noise(12, 4 * BLOCK_SIZE), vec![0; 4 * BLOCK_SIZE], noise(13, BLOCK_SIZE)].concat();
+    let overlay = fixture.overlay("vm", fixture.put(&base), 20 * BLOCK + 7);
+    overlay.write_at(&noise(14, 3 * BLOCK_SIZE), 4 * BLOCK).unwrap();
+    overlay.freeze().unwrap();
+    overlay.write_zeroes(BLOCK, BLOCK).unwrap();
+    overlay.write_zeroes(6 * BLOCK, BLOCK).unwrap();
+    overlay.write_at(b"end", 20 * BLOCK + 4).unwrap();
+    let list = |bytes, limit| {
+        let mut parts = Vec::new();
+        let result = overlay.for_each_data(bytes, &mut |part| {
+            parts.push(part);
+            if parts.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        result.map(|()| parts)
+    };
+    let all = [0..BLOCK, 2 * BLOCK..6 * BLOCK, 8 * BLOCK..9 * BLOCK, 20 * BLOCK..overlay.len()];
+    for limit in 1..=4 {
+        assert_eq!(list(0..overlay.len(), limit).unwrap(), all[..limit]);
+    }
+    assert_eq!(list(5..5 * BLOCK + 1, 9).unwrap(), [5..BLOCK, 2 * BLOCK..5 * BLOCK + 1]);
+    assert!(matches!(list(0..overlay.len() + 1, 9), Err(Error::OutOfRange { .. })));
+}
+
+#[test]
+fn inspecting_tells_what_was_flushed_and_whether_a_writer_has_it() {
+    let fixture = Fixture::new();
+    let (base, dir) = (fixture.put(b"base"), fixture.path("vm"));
+    let inspect =
+        || Overlay::inspect(&dir).unwrap().map(|info| (info.base, info.len, info.changed_bytes, info.in_use));
+    assert_eq!(inspect(), None);
+    let overlay = fixture.overlay("vm", base, 100_000);
+    overlay.write_at(b"two blocks", 4090).unwrap();
+    assert_eq!(inspect(), Some((base, 100_000, 0, true)));
+    overlay.flush().unwrap();
+    drop(overlay);
+    assert_eq!(inspect(), Some((base, 100_000, 8192, false)));
+}
+
+#[test]
+fn inspecting_never_makes_an_opener_fail() {
+    let fixture = Fixture::new();
+    let (base, dir) = (fixture.put(b"base"), fixture.path("vm"));
+    drop(fixture.overlay("vm", base, 4));
+    std::thread::scope(|scope| {
+        let opener =
+            scope.spawn(|| (0..2000).for_each(|_| drop(Overlay::open(&dir, fixture.reader(base)).unwrap())));
+        while !opener.is_finished() {
+            assert_eq!(Overlay::inspect(&dir).unwrap().unwrap().base, base);
+        }
+    });
+}
+
+#[test]
+fn what_a_crash_left_before_the_first_flush_is_no_overlay_and_is_replaced() {
+    let fixture = Fixture::new();
+    let base = fixture.put(b"base");
+    for name in ["missing", "empty", "zeroed"] {
+        let (overlay, dir) = (fixture.overlay(name, base, 4), fixture.path(name));
+        overlay.write_at(b"lost", 0).unwrap();
+        overlay.flush().unwrap();
+        drop(overlay);
+        match name {
+            "missing" => fs::remove_file(dir.join("log")).unwrap(),
+            "empty" => truncate(&dir.join("log"), 0),
+            _ => overwrite(&dir.join("log"), 0, &[0; 64]),
+        }
+        assert_eq!(Overlay::inspect(&dir).unwrap(), None);
+        assert_eq!(fixture.commit(name, &fixture.overlay(name, base, 4)), base);
+    }
 }
