@@ -16,7 +16,14 @@ fn main() {
         return;
     }
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-    for input in ["Cargo.toml", "Cargo.lock", "crates/blockstore/src", "crates/guest/src", "crates/vmm/src"] {
+    for input in [
+        "Cargo.toml",
+        "Cargo.lock",
+        "crates/blockserver/src",
+        "crates/blockstore/src",
+        "crates/guest/src",
+        "crates/vmm/src",
+    ] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 

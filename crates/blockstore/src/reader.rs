@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::decoded::Decoded;
 use crate::error::{Context, Error, Result, check_range};
 use crate::format::narrow;
 use crate::map::{Map, Run};
@@ -38,6 +39,7 @@ pub struct Reader {
     pub(crate) map: Map,
     pub(crate) packs: Packs,
     frames: Recent<FrameRef, Vec<u8>>,
+    decoded: Option<Decoded>,
     pack_list: File,
 }
 
@@ -46,7 +48,9 @@ impl Reader {
     /// the store collected, since the manifest was resolved.
     pub fn open(resolved: &Resolved) -> Result<Reader> {
         match File::open(&resolved.map_path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Evicted { id: resolved.manifest }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Error::Evicted { id: resolved.manifest })
+            }
             map => Self::with_map(resolved, map.context("open block map", &resolved.map_path)?),
         }
     }
@@ -69,7 +73,16 @@ impl Reader {
 
     fn new(resolved: &Resolved, map: Map, pack_list: File) -> Self {
         let (packs, frames) = (Packs::new(&resolved.pack_dir), Recent::new(CACHED_FRAMES));
-        Self { resolved: resolved.clone(), map, packs, frames, pack_list }
+        Self { resolved: resolved.clone(), map, packs, frames, decoded: None, pack_list }
+    }
+
+    /// Makes random reads fast, for a reader that serves many. It keeps the frames that it decodes in files
+    /// under [`Resolved::boot_cache_dir`], which other readers share, and up to 32 MiB of its map in memory.
+    #[must_use]
+    pub fn with_decoded_cache(mut self) -> Reader {
+        self.decoded = Some(Decoded::new(&self.resolved.boot_cache_dir));
+        self.map.cache_many_pages();
+        self
     }
 
     pub(crate) fn id(&self) -> ManifestId {
@@ -96,14 +109,27 @@ impl Reader {
         }
         let end = offset + buf.len() as u64;
         self.map.for_each_run(blocks_touching(offset..end), |run| {
-            let frame = self.frames.get_or_load(run.frame, || self.packs.read(run.frame))?;
-            let bytes = bytes_of_run(&self.packs, &frame, run)?;
             let run_start = run.range().start * BLOCK_BYTES;
             let (from, to) = (offset.max(run_start), end.min(run.range().end * BLOCK_BYTES));
-            buf[narrow(from - offset)..narrow(to - offset)]
-                .copy_from_slice(&bytes[narrow(from - run_start)..narrow(to - run_start)]);
-            Ok(())
+            self.read_run(run, narrow(from - run_start), &mut buf[narrow(from - offset)..narrow(to - offset)])
         })
+    }
+
+    /// Fills `buf` from `offset` within a run.
+    fn read_run(&self, run: Run, offset: usize, buf: &mut [u8]) -> Result<()> {
+        let offset_in_frame = usize::from(run.slot) * BLOCK_SIZE + offset;
+        if self.decoded.as_ref().is_some_and(|decoded| decoded.read(run.frame, offset_in_frame, buf)) {
+            return Ok(());
+        }
+        let frame = self.frames.get_or_load(run.frame, || {
+            let frame = self.packs.read(run.frame)?;
+            if let Some(decoded) = &self.decoded {
+                decoded.fill(run.frame, &frame);
+            }
+            Ok(frame)
+        })?;
+        buf.copy_from_slice(&bytes_of_run(&self.packs, &frame, run)?[offset..][..buf.len()]);
+        Ok(())
     }
 }
 

@@ -30,6 +30,8 @@ const RUN_BYTES: usize = 22;
 const KEYS_PER_PAGE: u64 = (BODY_BYTES / KEY_BYTES) as u64;
 const RUNS_PER_PAGE: u64 = (BODY_BYTES / RUN_BYTES) as u64;
 const CACHED_PAGES: usize = 48;
+/// 32 MiB, which map about 90 GiB of data.
+const MANY_CACHED_PAGES: usize = 8192;
 
 /// Consecutive blocks of a disk that are also consecutive in one frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +99,11 @@ impl Map {
         }
         let (path, pages) = (path.to_owned(), Recent::new(CACHED_PAGES));
         Ok(Self { file, pack_list, path, id, disk_len, runs, key_levels, pages })
+    }
+
+    /// Spends memory on faster random reads.
+    pub(crate) fn cache_many_pages(&mut self) {
+        self.pages = Recent::new(MANY_CACHED_PAGES);
     }
 
     pub(crate) fn id(&self) -> ManifestId {

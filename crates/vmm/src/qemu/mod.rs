@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use rewarm_blockstore::nbd;
+use rewarm_blockserver::nbd;
 use rustix::io::FdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use serde_json::json;

@@ -32,6 +32,8 @@ pub(super) enum Fault {
     #[error("a request is shorter than its header: {0}")]
     Short(#[from] io::Error),
     #[error("{0}")]
+    Block(#[from] rewarm_blockserver::virtio_blk::Malformed),
+    #[error("{0}")]
     Malformed(&'static str),
 }
 
