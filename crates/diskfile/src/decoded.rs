@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use crate::error::Result;
 use crate::narrow;
 
-const SLOTS: u64 = 16;
+const SLOTS: usize = 16;
 
 /// Which file of a chain, and which of its units.
 pub(crate) type Key = (usize, u64);
@@ -18,7 +18,7 @@ struct Slot {
 
 /// An ingest reads neighbouring units at about the same time, so a unit's number chooses its slot.
 #[derive(Default)]
-pub(crate) struct Decoded([Mutex<Slot>; SLOTS as usize]);
+pub(crate) struct Decoded([Mutex<Slot>; SLOTS]);
 
 impl Decoded {
     /// Fills `buf` from `offset` within a unit of `unit_len` bytes, which `decode` yields as a whole.
@@ -35,7 +35,7 @@ impl Decoded {
         }
         // Held while decoding, so that threads that want the same unit wait instead of repeating the work.
         let mut slot =
-            self.0[narrow::<usize, _>(key.1 % SLOTS)].lock().unwrap_or_else(PoisonError::into_inner);
+            self.0[narrow::<usize, _>(key.1 % SLOTS as u64)].lock().unwrap_or_else(PoisonError::into_inner);
         if slot.key != Some(key) {
             slot.key = None;
             slot.bytes.resize(unit_len, 0);

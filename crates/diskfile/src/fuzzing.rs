@@ -13,8 +13,8 @@ use crate::qcow2::Chain;
 use crate::source::Source;
 
 /// A few bytes can describe terabytes, so only the edges of the first ranges are read.
-const READ_RANGES: usize = 32;
-const EDGE_BYTES: u64 = 16 << 10;
+const READ_RANGES: usize = 8;
+const EDGE_BYTES: u64 = 4 << 10;
 
 /// Parses a qcow2 image, checks its tables and reads what it maps. No backing file is opened.
 pub fn qcow2(bytes: &[u8]) {

@@ -8,8 +8,8 @@ use super::layout::{Layout, Piece, check_count};
 use super::output::Output;
 use super::{Parsed, pieces_of};
 use crate::error::Result;
-use crate::field;
 use crate::source::Source;
+use crate::{field, narrow};
 
 pub(super) const MAGIC: &[u8] = b"BDIFFv1\0";
 const HEADER_BYTES: u64 = 32;
@@ -32,7 +32,7 @@ pub(super) fn write(changes: &Changes<'_>, base: &Pin, target: &Pin, output: &mu
     let table = ranges.iter().flat_map(|range| [range.start, range.end - range.start]);
     let mut header = MAGIC.to_vec();
     header.extend(sizes.into_iter().chain(table).flat_map(u64::to_le_bytes));
-    header.resize(header.len().next_multiple_of(ALIGNMENT as usize), 0);
+    header.resize(header.len().next_multiple_of(narrow(ALIGNMENT)), 0);
     output.write(&header)?;
 
     let data = Layout::new(data);
@@ -63,7 +63,7 @@ impl Header {
         let mut position = (HEADER_BYTES + table.len() as u64).next_multiple_of(ALIGNMENT);
         source.require(0, position, "its header's padding")?;
         let mut pieces = Vec::new();
-        for (index, range) in (0..).zip(table.chunks(RANGE_BYTES as usize)) {
+        for (index, range) in (0..).zip(table.chunks(narrow(RANGE_BYTES))) {
             let [start, len] = [0, 8].map(|at| u64::from_le_bytes(field(range, at)));
             if len > self.target_len.saturating_sub(start) {
                 let at = HEADER_BYTES + index * RANGE_BYTES;

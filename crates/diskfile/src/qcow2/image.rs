@@ -65,8 +65,16 @@ impl Image {
         if let Some(pair) = tables.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(self.source.damaged(pair[0].0, "an L2 table is used twice"));
         }
-        // The clusters of a preallocated image are holes in its file until they are written.
-        let extents = self.source.extents()?;
+        // The clusters of a preallocated image are holes in its file until they are written. Smaller holes
+        // are read, so that no cluster yields more than one range.
+        let mut extents = self.source.extents()?;
+        extents.dedup_by(|next, last| {
+            let joins = next.start - last.end < self.header.cluster_bytes();
+            if joins {
+                last.end = next.end;
+            }
+            joins
+        });
         tables.into_iter().try_for_each(|(table, index)| {
             self.map_in_table(table, index * span..len.min((index + 1) * span), &mut |bytes, place| {
                 match place {
