@@ -117,7 +117,7 @@ impl<'a> Mover<'a> {
         if frame.blocks() == 0 {
             let frame = self.append(frame)?;
             self.moved.insert((from, 0), Place { frame, slot: 0 });
-        } else if slots.count_ones() == frame.blocks().into() {
+        } else if slots.count_ones() == u32::from(frame.blocks()) {
             let origins: Vec<_> = (0..frame.blocks()).map(|slot| (from, slot)).collect();
             self.add_blocks(frame, &origins, &bytes)?;
         } else {

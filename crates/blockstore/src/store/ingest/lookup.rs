@@ -17,19 +17,19 @@ use crate::sync::lock;
 
 const MAX_REMEMBERED_FRAMES: usize = 1 << 16;
 
-pub(super) struct Lookup<'a> {
+pub(in crate::store) struct Lookup<'a> {
     pub trees: Trees<'a>,
     intact_frames: Mutex<HashMap<FrameRef, bool>>,
     damaged_packs: Mutex<HashSet<PackId>>,
 }
 
 impl<'a> Lookup<'a> {
-    pub(super) fn new(trees: Trees<'a>) -> Self {
+    pub(in crate::store) fn new(trees: Trees<'a>) -> Self {
         Self { trees, intact_frames: Mutex::default(), damaged_packs: Mutex::default() }
     }
 
     /// Whether a node is stored, and for a leaf, all of its blocks too.
-    pub(super) fn has_node(&self, hash: Hash, level: u8) -> Result<bool> {
+    pub(in crate::store) fn has_node(&self, hash: Hash, level: u8) -> Result<bool> {
         let Some(entry) = self.trees.entries(&[hash])?.pop().flatten() else { return Ok(false) };
         let mut is_intact = self.is_intact(entry.frame)? && (level > 0 || !entry.hints.is_empty());
         for run in &entry.hints {
@@ -38,7 +38,7 @@ impl<'a> Lookup<'a> {
         Ok(is_intact)
     }
 
-    pub(super) fn blocks(&self, hashes: &[Hash]) -> Result<Vec<Option<Place>>> {
+    pub(in crate::store) fn blocks(&self, hashes: &[Hash]) -> Result<Vec<Option<Place>>> {
         let mut places = self.trees.places(hashes)?;
         for place in &mut places {
             if let Some(Place { frame, .. }) = *place
@@ -50,7 +50,7 @@ impl<'a> Lookup<'a> {
         Ok(places)
     }
 
-    pub(super) fn damaged_packs(&self) -> HashSet<PackId> {
+    pub(in crate::store) fn damaged_packs(&self) -> HashSet<PackId> {
         lock(&self.damaged_packs).clone()
     }
 

@@ -18,7 +18,7 @@ use rayon::prelude::*;
 
 use self::branches::Branches;
 use self::leaf::{Input, Leaf};
-use self::lookup::Lookup;
+pub(super) use self::lookup::Lookup;
 pub(super) use self::lookup::is_damage;
 pub use self::patch::{Contents, Patch};
 use self::sink::Sink;
@@ -58,7 +58,8 @@ pub(super) fn stream(store: &Store, input: &mut dyn Read, meter: &Meter) -> Resu
         let mut len = 0;
         loop {
             let mut bytes = Vec::with_capacity(FANOUT * BLOCK_SIZE);
-            let read = input.take(span(0) * BLOCK_BYTES).read_to_end(&mut bytes).map_err(source::unreadable)?;
+            let read =
+                input.take(span(0) * BLOCK_BYTES).read_to_end(&mut bytes).map_err(source::unreadable)?;
             let first = len / BLOCK_BYTES;
             len += read as u64;
             if len > MAX_DISK_BYTES {
