@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rewarm_imagebuilder::{ImageRef, Plan};
+use rewarm_catalog::{Plan, Reference, versioned};
 use rewarm_network::HostPattern;
 use rewarm_vmm::Engine;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,7 @@ const FILE_NAME: &str = "lease.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Lease {
-    version: u32,
-    pub(crate) image: ImageRef,
+    pub(crate) image: Reference,
     pub(crate) engine: Engine,
     #[serde(with = "humantime_serde")]
     pub(crate) created: SystemTime,
@@ -33,35 +32,27 @@ pub(crate) struct Lease {
 
 impl Lease {
     pub(crate) fn new(
-        image: ImageRef,
+        image: Reference,
         engine: Engine,
         ttl: Duration,
         allow_private: Vec<HostPattern>,
         plan: Plan,
     ) -> Self {
         let created = SystemTime::now();
-        Self { version: VERSION, image, engine, created, deadline: created + ttl, ttl, allow_private, plan }
+        Self { image, engine, created, deadline: created + ttl, ttl, allow_private, plan }
     }
 
     /// `None` if the VM was never leased.
     pub(crate) fn read(directory: &Path) -> io::Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
         let bytes = match std::fs::read(directory.join(FILE_NAME)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
-        match serde_json::from_slice::<Header>(&bytes)?.version {
-            VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
-            found => Err(io::Error::other(format!("its lease has format {found}, from a newer rewarm"))),
-        }
+        versioned::decode(VERSION, &bytes).map(Some).map_err(io::Error::other)
     }
 
     pub(crate) async fn write(&self, directory: PathBuf) -> Result<()> {
-        let bytes =
-            serde_json::to_vec_pretty(self).expect("a lease is plain data within the years that print");
+        let bytes = versioned::encode(VERSION, self);
         let write = move || rewarm_blockstore::publish_file(&directory.join(FILE_NAME), &bytes);
         Ok(rewarm_machine::blocking(write).await.map_err(rewarm_machine::Error::from)?)
     }

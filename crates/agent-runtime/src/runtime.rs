@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use rewarm_blockstore::Flushes;
-use rewarm_imagebuilder::{ImageRef, Images, Reporter, Settings, Target, Workspace};
+use rewarm_catalog::{Catalog, Reference};
+use rewarm_imagebuilder::{Images, Reporter, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
 use rewarm_network::Policy;
 use rewarm_vmm::{Engine, Vm};
@@ -32,7 +33,7 @@ pub struct VmInfo {
     /// Its id.
     pub id: VmId,
     /// The generation that it was restored from.
-    pub image: ImageRef,
+    pub image: Reference,
     /// Its engine.
     pub engine: Engine,
     /// What it is doing.
@@ -88,8 +89,8 @@ impl Drop for Hold {
 
 impl Runtime {
     /// Finds the leased VMs of an earlier daemon again, and deletes what its other VMs left.
-    pub async fn open(host: Arc<Host>) -> Result<Arc<Self>> {
-        let images = Images::open(Arc::clone(&host))?;
+    pub async fn open(host: Arc<Host>, catalog: Arc<Catalog>) -> Result<Arc<Self>> {
+        let images = Images::new(Arc::clone(&host), catalog);
         let runtime = Arc::new(Self { host, images, vms: Mutex::default(), switching: Default::default() });
         for id in runtime.host.directories()? {
             match Lease::read(&runtime.host.directory(id)) {
@@ -168,7 +169,7 @@ impl Runtime {
 
     fn insert(
         &self,
-        image: ImageRef,
+        image: Reference,
         settings: &Settings,
         lease: Option<Lease>,
         workspace: Arc<Workspace>,

@@ -1,15 +1,17 @@
 //! Reaching the daemon, and starting one when none runs.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context as _, Result, anyhow};
-use rewarm_server::api::{Context, Event};
-use rewarm_server::{Client, Code, Failure, Incoming};
+use rewarm_server::api::{Context, Control, Event, MAX_INPUT_BYTES};
+use rewarm_server::{Client, Code, Failure, Incoming, StreamWriter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, mpsc};
 
 use crate::progress::ProgressDisplay;
 
@@ -64,19 +66,76 @@ impl Connection {
         route: &str,
         request: &impl Serialize,
     ) -> Result<T> {
-        let (_writer, mut reader) = self.call(async |client| client.stream(route, request).await).await?;
-        loop {
-            match reader.next().await? {
-                Incoming::Event(Event::Progress(progress)) => self.progress.show(progress),
-                Incoming::Event(Event::Done(result)) => {
-                    self.progress.finish();
-                    return Ok(result);
+        self.exchange(route, request, Pipes { input: None, output: None }).await
+    }
+
+    /// [`Self::follow`], for a stream that takes or gives a file.
+    pub(crate) async fn exchange<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+        Pipes { input, mut output }: Pipes<'_>,
+    ) -> Result<T> {
+        let (mut writer, mut reader) = self.call(async |client| client.stream(route, request).await).await?;
+        let wanted = Notify::new();
+        let receive = async {
+            loop {
+                match reader.next().await? {
+                    Incoming::Event(Event::Progress(progress)) => self.progress.show(progress),
+                    Incoming::Event(Event::Advanced { done_bytes, total_bytes }) => {
+                        self.progress.advance((done_bytes, total_bytes));
+                    }
+                    Incoming::Event(Event::Done(result)) => {
+                        self.progress.finish();
+                        return Ok(result);
+                    }
+                    Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
+                    Incoming::Event(Event::InputWanted) => wanted.notify_one(),
+                    Incoming::Event(Event::Copied(_)) => {}
+                    Incoming::Data(_, bytes) => output.iter_mut().try_for_each(|output| output(&bytes))?,
                 }
-                Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
-                Incoming::Event(Event::InputWanted | Event::Copied(_)) | Incoming::Data(..) => {}
             }
+        };
+        let send = async {
+            if let Some(input) = input {
+                send_file(input, &mut writer, &wanted).await.context("cannot read the input")?;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = receive => result,
+            failure = send => failure,
         }
     }
+}
+
+/// What travels on a stream beside its events.
+pub(crate) struct Pipes<'a> {
+    pub(crate) input: Option<File>,
+    pub(crate) output: Option<&'a mut Sink<'a>>,
+}
+
+type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
+
+/// The file is read on a thread of its own, which may wait for ever on a pipe.
+async fn send_file(file: File, writer: &mut StreamWriter, wanted: &Notify) -> io::Result<()> {
+    let (queue, mut chunks) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        loop {
+            let mut chunk = Vec::with_capacity(MAX_INPUT_BYTES);
+            let read = (&file).take(MAX_INPUT_BYTES as u64).read_to_end(&mut chunk);
+            if matches!(read, Ok(0)) || queue.blocking_send(read.map(|_| chunk)).is_err() {
+                return;
+            }
+        }
+    });
+    while let Some(chunk) = chunks.recv().await {
+        let chunk = chunk?;
+        wanted.notified().await;
+        writer.input(chunk).await;
+    }
+    writer.control(Control::CloseInput).await;
+    Ok(())
 }
 
 /// Returns once the new daemon listens, or has found that another holds the data directory. Until then

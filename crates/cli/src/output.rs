@@ -45,6 +45,17 @@ fn hint(code: Code) -> Option<&'static str> {
         Code::UnknownImage => {
             "`rewarm image list` shows the images, and `rewarm image build REPO` makes one; a path starts with . or /"
         }
+        Code::UnknownDisk => "`rewarm disk list` shows the disks, and `rewarm image list` the images",
+        Code::WrongBase => {
+            "`rewarm disk list` shows each disk's size and manifest; name the base with --base"
+        }
+        Code::Damaged => {
+            "`rewarm store verify` names what is affected; import, build or pull that again, or remove it"
+        }
+        Code::IndexDamaged => "`rewarm store verify --rebuild-index` makes the index anew from the packs",
+        Code::NoSpace => {
+            "remove what is no longer needed and run `rewarm store gc`, which works on a full disk"
+        }
         Code::UnknownVm => "`rewarm vm list` shows the VMs",
         Code::EngineUnavailable => {
             "`rewarm doctor` says what this host lacks; `--engine qemu` emulates where KVM cannot run"

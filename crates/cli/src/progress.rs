@@ -7,6 +7,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use rewarm_server::api::Progress;
 
+use crate::output::bytes;
+
 pub(crate) struct ProgressDisplay {
     verbose: bool,
     silent: Cell<bool>,
@@ -42,6 +44,14 @@ impl ProgressDisplay {
             (Progress::Output(_), None) => {}
             (Progress::Note(note), Some(spinner)) => spinner.suspend(|| say(&note)),
             (Progress::Note(note), None) => say(&note),
+        }
+    }
+
+    /// Shows on a terminal how many bytes the step has done, and of how many if that is known.
+    pub(crate) fn advance(&self, (done, total): (u64, u64)) {
+        if let Some(spinner) = self.spinner.borrow().as_ref().filter(|_| done > 0) {
+            let whole = if total >= done { format!(" of {}", bytes(total)) } else { String::new() };
+            spinner.set_message(bytes(done) + &whole);
         }
     }
 

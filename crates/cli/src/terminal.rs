@@ -84,6 +84,7 @@ async fn receive(
                 }
             }
             Incoming::Event(Event::Progress(progress)) => connection.progress.show(progress),
+            Incoming::Event(Event::Advanced { .. }) => {}
             Incoming::Event(Event::InputWanted) => {
                 connection.progress.finish();
                 input_wanted.notify_one();

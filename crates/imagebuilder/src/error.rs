@@ -1,9 +1,8 @@
 //! What can go wrong with an image.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ImageName, ImageRef};
+use crate::{Name, Reference};
 
 /// The result of an operation on an image.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,20 +21,12 @@ pub enum Error {
     Project(#[from] rewarm_project::Error),
     #[error(transparent)]
     Recipe(#[from] rewarm_project::RecipeError),
-    #[error(
-        "`{0}` is not an image's name, which is up to 64 letters, digits, `.`, `_` and `-`, with `@N` for a generation"
-    )]
-    BadName(String),
-    #[error("there is no image `{0}`")]
-    Unknown(ImageRef),
+    #[error(transparent)]
+    Catalog(#[from] rewarm_catalog::Error),
     #[error("there is no build log for `{0}`")]
-    NoLog(ImageRef),
-    #[error("the name `{name}` belongs to {owner}; choose another with --name, or remove that image")]
-    NameTaken { name: ImageName, owner: String },
-    #[error("{}: {cause}", .path.display())]
-    Record { path: PathBuf, cause: serde_json::Error },
-    #[error("{} has format {found}, from a newer rewarm; upgrade to read it", .path.display())]
-    NewerRecord { path: PathBuf, found: u32 },
+    NoLog(Reference),
+    #[error("the name `{name}` belongs to {owner}; choose another with --name, or remove that")]
+    NameTaken { name: Name, owner: String },
     #[error("`[machine] disk` is {disk_bytes} bytes, and the base alone needs {base_bytes}")]
     DiskTooSmall { disk_bytes: u64, base_bytes: u64 },
     #[error("{step} failed with status {status}{}", ending(.log_tail))]

@@ -1,22 +1,20 @@
 //! The images of one data directory: which one a request means, when to build, and publishing.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use rewarm_blockstore::Flushes;
+use rewarm_catalog::{Catalog, NameLock, Record};
 use rewarm_machine::{Host, blocking};
 use rewarm_project::{Changes, RecipeText, Repository, Source};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use crate::build::{Project, build};
-use crate::catalog::Catalog;
 use crate::settings::narrowed;
 use crate::workspace::within_timeout;
-use crate::{Error, Generation, Image, ImageName, ImageRef, Reporter, Result, Settings, Workspace};
+use crate::{Error, Generation, Image, Name, Reference, Reporter, Result, Settings, Workspace};
 
 /// What to build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +23,7 @@ pub struct BuildRequest {
     pub source: Source,
     /// The image's name; by default, one made from the repository's.
     #[serde(default)]
-    pub name: Option<ImageName>,
+    pub name: Option<Name>,
     /// A branch, tag or commit; by default, the repository's head.
     #[serde(default)]
     pub reference: Option<String>,
@@ -39,7 +37,7 @@ pub struct BuildRequest {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     /// An image as it was built.
-    Image(ImageRef),
+    Image(Reference),
     /// A repository as it is now. Its image is built first if there is none, or if the recipe changed.
     Repository(BuildRequest),
 }
@@ -47,36 +45,38 @@ pub enum Target {
 /// The images of one data directory.
 pub struct Images {
     host: Arc<Host>,
-    catalog: Catalog,
-    /// Whoever holds a name's lock may build or remove that image. Restores need no lock.
-    locks: Mutex<HashMap<ImageName, Weak<AsyncMutex<()>>>>,
+    catalog: Arc<Catalog>,
 }
 
 /// A generation that is ready to restore, and what it lacks of the request's target.
 struct Found {
-    name: ImageName,
+    name: Name,
     generation: Generation,
     changes: Option<Changes>,
 }
 
 impl Images {
-    /// Opens the images in `host`'s data directory.
-    pub fn open(host: Arc<Host>) -> Result<Self> {
-        Ok(Self { catalog: Catalog::open(host.data_dir())?, host, locks: Mutex::default() })
+    /// `catalog` is that of `host`'s data directory.
+    pub fn new(host: Arc<Host>, catalog: Arc<Catalog>) -> Self {
+        Self { host, catalog }
     }
 
     /// Every image, by name.
     pub fn list(&self) -> Result<Vec<Image>> {
-        self.catalog.list()
+        let images = self.catalog.records()?.into_iter().filter_map(|record| match record {
+            Record::Image(image) => Some(image),
+            Record::Disk(_) => None,
+        });
+        Ok(images.collect())
     }
 
     /// One image.
-    pub fn get(&self, name: &ImageName) -> Result<Image> {
-        self.catalog.get(name)
+    pub fn get(&self, name: &Name) -> Result<Image> {
+        Ok(self.catalog.image(name)?)
     }
 
     /// The log of a generation's build or, with none named, of the latest build, even if it failed.
-    pub fn log(&self, image: &ImageRef) -> Result<String> {
+    pub fn log(&self, image: &Reference) -> Result<String> {
         let path = self.log_path(image);
         match fs::read(&path) {
             Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
@@ -89,10 +89,10 @@ impl Images {
     }
 
     /// Forgets an image, once any build of it has ended. Its VMs go on running.
-    pub async fn remove(&self, name: &ImageName) -> Result<Image> {
-        let _lock = self.lock(name, &Reporter::new(drop)).await;
+    pub async fn remove(&self, name: &Name) -> Result<Image> {
+        let lock = self.lock(name, &Reporter::new(drop)).await;
         let image = self.get(name)?;
-        self.catalog.remove(name)?;
+        self.catalog.remove(name, &lock)?;
         _ = fs::remove_dir_all(self.log_directory(name));
         image
             .generations
@@ -109,8 +109,8 @@ impl Images {
         report: &Reporter,
     ) -> Result<Image> {
         let project = self.open_project(&request, None, report).await?;
-        let (name, _lock) = self.claim(&request, report).await?;
-        self.publish(&name, &request.source, &project, settings, report).await
+        let (name, lock) = self.claim(&request, report).await?;
+        self.publish(&name, lock, &request.source, &project, settings, report).await
     }
 
     /// Restores a private copy of `target`, runs its hooks, and brings it up to date.
@@ -120,7 +120,7 @@ impl Images {
         settings: &Settings,
         flushes: Flushes,
         report: &Reporter,
-    ) -> Result<(ImageRef, Workspace)> {
+    ) -> Result<(Reference, Workspace)> {
         let Found { name, generation, changes } = match target {
             Target::Image(image) => self.find_image(image, settings, report).await?,
             Target::Repository(request) => self.find_repository(request, settings, report).await?,
@@ -138,11 +138,11 @@ impl Images {
             }
         };
         within_timeout(&workspace.recipe, report, catch_up).await?;
-        Ok((ImageRef { name, generation: Some(generation.number) }, workspace))
+        Ok((Reference { name, generation: Some(generation.number) }, workspace))
     }
 
     /// A current generation that cannot be resumed here is built again, from its own commit and recipe.
-    async fn find_image(&self, wanted: ImageRef, settings: &Settings, report: &Reporter) -> Result<Found> {
+    async fn find_image(&self, wanted: Reference, settings: &Settings, report: &Reporter) -> Result<Found> {
         let name = wanted.name;
         let mut lock = None;
         loop {
@@ -151,17 +151,17 @@ impl Images {
             let obstacle =
                 generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
             let Some(obstacle) = obstacle else { return Ok(Found { name, generation, changes: None }) };
-            if lock.is_none() {
+            let Some(lock) = lock.take() else {
                 lock = Some(self.lock(&name, report).await);
                 continue;
-            }
+            };
             report.note(format!("rebuilding {name}: {obstacle}"));
             let Generation { commit, plan, reference, .. } = generation;
             let recipe = RecipeText { recipe: plan.parse()?, text: plan.recipe, origin: plan.origin };
             let request =
                 BuildRequest { source: image.source, name: None, reference: Some(commit), recipe: None };
             let project = Project { reference, ..self.open_project(&request, Some(recipe), report).await? };
-            self.publish(&name, &request.source, &project, settings, report).await?;
+            self.publish(&name, lock, &request.source, &project, settings, report).await?;
         }
     }
 
@@ -176,23 +176,23 @@ impl Images {
             return Ok(found);
         }
         // Another request may build it while this one waits for the lock.
-        let (name, _lock) = self.claim(&request, report).await?;
+        let (name, lock) = self.claim(&request, report).await?;
         match self.assess(name.clone(), &project, settings).await? {
             Ok(found) => return Ok(found),
             Err(reason) => report.note(format!("building {name} from {}: {reason}", project.recipe.origin)),
         }
-        self.publish(&name, &request.source, &project, settings, report).await?;
+        self.publish(&name, lock, &request.source, &project, settings, report).await?;
         self.assess(name, &project, settings).await?.map_err(|_| Error::Moved)
     }
 
     /// The current generation if it can serve `project`, and otherwise why it cannot.
     async fn assess(
         &self,
-        name: ImageName,
+        name: Name,
         project: &Project,
         settings: &Settings,
     ) -> Result<Result<Found, String>> {
-        let Some(image) = self.catalog.find(&name)? else {
+        let Some(image) = self.catalog.find_image(&name)? else {
             return Ok(Err("this is its first use".to_owned()));
         };
         let generation = image.generation(None)?.clone();
@@ -237,31 +237,37 @@ impl Images {
     }
 
     /// A default name that belongs to another source gets a suffix made from this one.
-    fn name_for(&self, request: &BuildRequest) -> Result<ImageName> {
+    fn name_for(&self, request: &BuildRequest) -> Result<Name> {
         let source = request.source.without_credentials();
-        let owner = |name: &ImageName| Ok::<_, Error>(self.catalog.find(name)?.map(|image| image.source));
+        // `Some(None)` stands for a disk.
+        let owner = |name: &Name| {
+            Ok::<_, Error>(self.catalog.find(name)?.map(|record| match record {
+                Record::Image(image) => Some(image.source),
+                Record::Disk(_) => None,
+            }))
+        };
+        let is_ours = |owner: &Option<Source>| owner.as_ref() == Some(&source);
         let name = match &request.name {
             Some(name) => name.clone(),
             None => {
-                let plain: ImageName = source.default_name().parse()?;
+                let plain: Name = source.default_name().parse()?;
                 let digest = blake3::hash(source.to_string().as_bytes()).to_hex();
                 let suffixed = format!("{plain}-{:.6}", digest.as_str()).parse()?;
-                let taken = owner(&plain)?.is_some_and(|owner| owner != source);
-                if taken || owner(&suffixed)?.is_some_and(|owner| owner == source) { suffixed } else { plain }
+                let taken = owner(&plain)?.is_some_and(|owner| !is_ours(&owner));
+                if taken || owner(&suffixed)?.is_some_and(|owner| is_ours(&owner)) { suffixed } else { plain }
             }
         };
         match owner(&name)? {
-            Some(owner) if owner != source => Err(Error::NameTaken { name, owner: owner.to_string() }),
+            Some(owner) if !is_ours(&owner) => Err(Error::NameTaken {
+                name,
+                owner: owner.map_or("a disk".to_owned(), |source| source.to_string()),
+            }),
             _ => Ok(name),
         }
     }
 
     /// Locks the request's name. Another source may take that name during the wait.
-    async fn claim(
-        &self,
-        request: &BuildRequest,
-        report: &Reporter,
-    ) -> Result<(ImageName, OwnedMutexGuard<()>)> {
+    async fn claim(&self, request: &BuildRequest, report: &Reporter) -> Result<(Name, NameLock)> {
         loop {
             let name = self.name_for(request)?;
             let lock = self.lock(&name, report).await;
@@ -271,25 +277,15 @@ impl Images {
         }
     }
 
-    async fn lock(&self, name: &ImageName, report: &Reporter) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(name.clone(), Arc::downgrade(&lock));
-            lock
-        };
-        if let Ok(guard) = Arc::clone(&lock).try_lock_owned() {
-            return guard;
-        }
-        report.step(format!("Waiting for another build of {name}"));
-        lock.lock_owned().await
+    async fn lock(&self, name: &Name, report: &Reporter) -> NameLock {
+        self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await
     }
 
-    /// Builds the next generation and makes it current. The caller holds the name's lock.
+    /// Builds the next generation and makes it current.
     async fn publish(
         &self,
-        name: &ImageName,
+        name: &Name,
+        lock: NameLock,
         source: &Source,
         project: &Project,
         settings: &Settings,
@@ -297,20 +293,21 @@ impl Images {
     ) -> Result<Image> {
         let new =
             || Image { name: name.clone(), source: source.without_credentials(), generations: Vec::new() };
-        let mut image = self.catalog.find(name)?.unwrap_or_else(new);
+        let mut image = self.catalog.find_image(name)?.unwrap_or_else(new);
         let previous = image.generations.last().cloned();
         let number = previous.as_ref().map_or(1, |previous| previous.number + 1);
 
         let log = self.log_path(&name.clone().into());
         let report = report.logging_to(self.create_log(name)?);
         let built = build(&self.host, project, number, settings, &report).await;
-        let (generation, _pins) = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
+        let (generation, pins) = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
         let snapshot = generation.snapshot.clone();
         image.generations.push(generation);
-        let (catalog, published) = (self.catalog.clone(), image.clone());
-        blocking(move || catalog.publish(&published)).await?;
+        let (catalog, published) = (Arc::clone(&self.catalog), Record::Image(image.clone()));
+        // These go along, since the publishing goes on even if this future is dropped.
+        let _held = blocking(move || catalog.publish(&published, &lock).map(|()| (lock, pins))).await?;
 
-        let reference = ImageRef { name: name.clone(), generation: Some(number) };
+        let reference = Reference { name: name.clone(), generation: Some(number) };
         report.log(&format!("==> Published {reference}"));
         tracing::info!("published {reference}");
         _ = fs::hard_link(log, self.log_path(&reference));
@@ -320,7 +317,7 @@ impl Images {
         Ok(image)
     }
 
-    fn create_log(&self, name: &ImageName) -> Result<File> {
+    fn create_log(&self, name: &Name) -> Result<File> {
         let path = self.log_path(&name.clone().into());
         // The old file is also the previous generation's log, so it is unlinked, not emptied.
         _ = fs::remove_file(&path);
@@ -328,11 +325,11 @@ impl Images {
         Ok(created.map_err(rewarm_machine::Error::file(&path))?)
     }
 
-    fn log_directory(&self, name: &ImageName) -> PathBuf {
+    fn log_directory(&self, name: &Name) -> PathBuf {
         self.host.data_dir().join("logs/images").join(name.to_string())
     }
 
-    fn log_path(&self, image: &ImageRef) -> PathBuf {
+    fn log_path(&self, image: &Reference) -> PathBuf {
         let stem = image.generation.map_or("latest".to_owned(), |number| number.to_string());
         self.log_directory(&image.name).join(format!("{stem}.log"))
     }

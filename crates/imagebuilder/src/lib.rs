@@ -6,20 +6,17 @@
 
 mod base;
 mod build;
-mod catalog;
 mod error;
 mod images;
-mod name;
 mod report;
 mod services;
 mod settings;
 mod sync;
 mod workspace;
 
-pub use catalog::{Generation, Image, Plan};
 pub use error::{Error, Result};
 pub use images::{BuildRequest, Images, Target};
-pub use name::{ImageName, ImageRef};
 pub use report::{Progress, Reporter};
+use rewarm_catalog::{Generation, Image, Name, Plan, Reference};
 pub use settings::Settings;
 pub use workspace::Workspace;

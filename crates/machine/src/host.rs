@@ -172,8 +172,9 @@ impl Host {
         let mut recorded = None;
         if snapshot.platform.engine() == Engine::Kvm {
             for _ in 0..RECORDINGS {
-                let machine =
-                    self.resume(snapshot, snapshot.platform.clone(), Policy::offline(), Flushes::Ignore, true).await?;
+                let machine = self
+                    .resume(snapshot, snapshot.platform.clone(), Policy::offline(), Flushes::Ignore, true)
+                    .await?;
                 machine.run(command.clone(), None, |_, _| {}).await?;
                 // Each copy maps the previous set ahead, so its own includes that.
                 recorded = machine.working_set().await?;
@@ -249,9 +250,9 @@ impl Host {
     /// The VMs that have a directory, running or not.
     pub fn directories(&self) -> Result<Vec<VmId>> {
         let parent = self.data_dir.join("vms");
-        match fs::read_dir(&parent) {
+        match fs::read_dir(&parent).and_then(Iterator::collect::<std::io::Result<Vec<_>>>) {
             Ok(entries) => {
-                Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+                Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
             }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(Error::file(&parent)(error)),

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use bytesize::ByteSize;
 use rewarm_network::HostPattern;
 use serde::Deserialize;
 
@@ -13,6 +14,19 @@ use crate::{Code, Failure};
 pub(crate) struct Config {
     pub(crate) debian_mirror: Option<String>,
     pub(crate) network: Network,
+    pub(crate) cache: Cache,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Cache {
+    pub(crate) max_size: ByteSize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { max_size: ByteSize::gib(32) }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rewarm_agent_runtime::Runtime;
+use rewarm_catalog::Catalog;
 use rewarm_machine::Host;
+use rewarm_storage::Storage;
 use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
@@ -14,6 +16,7 @@ use crate::state::{Options, State};
 use crate::{Code, Failure, routes, socket};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A daemon that holds its data directory and listens.
 pub struct Daemon {
@@ -36,10 +39,12 @@ impl Daemon {
         for name in ["vms", "names", "logs"] {
             socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
         }
-        let runtime = Runtime::open(Host::open(&data_dir, options.programs.clone())?).await?;
+        let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);
+        let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
+        let runtime = Runtime::open(host, catalog).await?;
         let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
         tracing::info!("listening on {}", socket::path(&data_dir).display());
-        Ok(Some(Self { state: Arc::new(State::new(options, runtime)), listener, lock }))
+        Ok(Some(Self { state: Arc::new(State::new(options, runtime, storage)), listener, lock }))
     }
 
     /// Serves until `interrupt`, a shutdown request or idleness. Leased VMs go on running.
@@ -72,6 +77,7 @@ impl Daemon {
             () = interrupt => {}
             () = state.stopping.cancelled() => {}
             () = housekeeping => {}
+            () = keep_cache_trimmed(&state) => {}
         }
 
         tracing::info!("stopping");
@@ -87,6 +93,20 @@ impl Daemon {
         // Neither a client that stopped reading nor a stuck download may keep the daemon.
         _ = tokio::time::timeout(Duration::from_secs(20), drained).await;
         lock
+    }
+}
+
+/// Other processes add to the cache too, so it is trimmed by the clock.
+async fn keep_cache_trimmed(state: &State) {
+    loop {
+        tokio::time::sleep(TRIM_INTERVAL).await;
+        // Bad settings are reported to each request that needs them.
+        let Ok(config) = state.config(None) else { continue };
+        let storage = Arc::clone(&state.storage);
+        let trim = move || storage.store().trim_cache(config.cache.max_size.0);
+        if let Err(error) = rewarm_machine::blocking(trim).await {
+            tracing::warn!("cannot trim the cache: {error}");
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use rewarm_catalog::versioned;
 use serde::{Deserialize, Serialize};
 
 /// A failed request.
@@ -33,8 +34,26 @@ pub enum Code {
     UnknownImage,
     /// No such VM.
     UnknownVm,
-    /// The name belongs to another repository.
+    /// No such disk, here or at a remote.
+    UnknownDisk,
+    /// The name belongs to another repository or to other contents, here or at a remote.
     NameTaken,
+    /// A crashed `disk serve` left changes that the request would lose or pass over.
+    Uncommitted,
+    /// A disk image or a diff cannot be read, is damaged, or is of another format.
+    BadFile,
+    /// A diff needs another base.
+    WrongBase,
+    /// Data in the store cannot be read.
+    Damaged,
+    /// The index cannot be read.
+    IndexDamaged,
+    /// The file system or the quota is full.
+    NoSpace,
+    /// A newer rewarm wrote the store, a record or a file.
+    NewerFormat,
+    /// A remote cannot be reached or read.
+    RemoteFailed,
     /// The engine that was asked for cannot run here.
     EngineUnavailable,
     /// The snapshot was made on another engine or kind of host.
@@ -55,7 +74,7 @@ pub enum Code {
     NoDaemon,
     /// The daemon went away in the middle of the request.
     Interrupted,
-    /// Anything else, such as a full disk, and any code from a newer daemon.
+    /// Anything else, and any code from a newer daemon.
     #[serde(other)]
     Internal,
 }
@@ -79,12 +98,61 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self.code {
             Code::BadRequest => StatusCode::BAD_REQUEST,
-            Code::UnknownImage | Code::UnknownVm => StatusCode::NOT_FOUND,
-            Code::Busy | Code::VmFailed => StatusCode::CONFLICT,
+            Code::UnknownImage | Code::UnknownVm | Code::UnknownDisk => StatusCode::NOT_FOUND,
+            Code::Busy | Code::VmFailed | Code::NameTaken => StatusCode::CONFLICT,
             Code::NoDaemon => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(self)).into_response()
+    }
+}
+
+fn store_code(error: &rewarm_blockstore::Error) -> Code {
+    use rewarm_blockstore::Error;
+    match error {
+        _ if error.is_full() => Code::NoSpace,
+        Error::NewerVersion { .. } => Code::NewerFormat,
+        Error::Damaged { .. } | Error::WrongFormat { .. } | Error::Unmarkable { .. } => Code::Damaged,
+        Error::UnknownManifest { .. } | Error::NotIndexed { .. } => Code::Damaged,
+        Error::Index { .. } => Code::IndexDamaged,
+        Error::Input { .. } | Error::TooLarge { .. } => Code::BadFile,
+        Error::InvalidId { .. } => Code::BadRequest,
+        Error::Remote { .. } => Code::RemoteFailed,
+        Error::RemoteConflict { .. } => Code::NameTaken,
+        _ => Code::Internal,
+    }
+}
+
+fn record_code(error: &versioned::Error) -> Code {
+    if matches!(error, versioned::Error::Newer(_)) { Code::NewerFormat } else { Code::Damaged }
+}
+
+fn catalog_code(error: &rewarm_catalog::Error) -> Code {
+    use rewarm_catalog::Error;
+    match error {
+        Error::BadName(_) => Code::BadRequest,
+        Error::UnknownImage(_) | Error::NotAnImage(_) => Code::UnknownImage,
+        Error::UnknownDisk(_) | Error::NotADisk(_) => Code::UnknownDisk,
+        Error::Record { cause, .. } => record_code(cause),
+        Error::Store(error) => store_code(error),
+        Error::File { .. } => Code::Internal,
+    }
+}
+
+fn storage_code(error: &rewarm_storage::Error) -> Code {
+    use rewarm_storage::Error;
+    match error {
+        Error::Store(error) | Error::File(rewarm_diskfile::Error::Store(error)) => store_code(error),
+        Error::Catalog(error) => catalog_code(error),
+        Error::Host(error) => machine_code(error),
+        Error::File(rewarm_diskfile::Error::WrongBase { .. }) => Code::WrongBase,
+        Error::File(rewarm_diskfile::Error::NewerVersion { .. }) => Code::NewerFormat,
+        Error::File(_) => Code::BadFile,
+        Error::Exists(_) | Error::Taken { .. } | Error::TakenAtRemote { .. } => Code::NameTaken,
+        Error::NotAtRemote(_) => Code::UnknownDisk,
+        Error::RemoteRecord { cause, .. } => record_code(cause),
+        Error::Unmarkable { .. } => Code::Damaged,
+        Error::BadSlot(_) => Code::BadRequest,
     }
 }
 
@@ -95,7 +163,8 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
         Error::Vm(rewarm_vmm::Error::Stopped(_)) | Error::Guest(_) | Error::Silent { .. } => Code::VmFailed,
         Error::Incompatible(_) => Code::Incompatible,
         Error::Feed(_) => Code::BadRepository,
-        Error::Vm(_) | Error::Store(_) | Error::File { .. } => Code::Internal,
+        Error::Store(error) => store_code(error),
+        Error::Vm(_) | Error::File { .. } => Code::Internal,
     }
 }
 
@@ -108,27 +177,33 @@ fn image_code(error: &rewarm_imagebuilder::Error) -> Code {
             Code::BadRecipe
         }
         Error::Project(_) | Error::Moved => Code::BadRepository,
-        Error::BadName(_) => Code::BadRequest,
-        Error::Unknown(_) | Error::NoLog(_) => Code::UnknownImage,
+        Error::Catalog(error) => catalog_code(error),
+        Error::NoLog(_) => Code::UnknownImage,
         Error::NameTaken { .. } => Code::NameTaken,
         Error::Step { .. } | Error::Service { .. } | Error::Timeout { .. } | Error::Trial(_) => {
             Code::BuildFailed
         }
-        Error::Store(_) | Error::Record { .. } | Error::NewerRecord { .. } => Code::Internal,
+        Error::Store(error) => store_code(error),
     }
 }
 
-impl From<rewarm_machine::Error> for Failure {
-    fn from(error: rewarm_machine::Error) -> Self {
-        Self::new(machine_code(&error), error)
-    }
+macro_rules! coded {
+    ($($error:ty => $code:ident),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::new($code(&error), error)
+            }
+        }
+    )*};
 }
 
-impl From<rewarm_imagebuilder::Error> for Failure {
-    fn from(error: rewarm_imagebuilder::Error) -> Self {
-        Self::new(image_code(&error), error)
-    }
-}
+coded!(
+    rewarm_blockstore::Error => store_code,
+    rewarm_catalog::Error => catalog_code,
+    rewarm_imagebuilder::Error => image_code,
+    rewarm_machine::Error => machine_code,
+    rewarm_storage::Error => storage_code
+);
 
 impl From<rewarm_agent_runtime::Error> for Failure {
     fn from(error: rewarm_agent_runtime::Error) -> Self {

@@ -9,6 +9,7 @@ mod command;
 mod config;
 mod daemon;
 mod failure;
+mod metered;
 mod routes;
 mod socket;
 mod state;

@@ -1,6 +1,6 @@
 //! What the routes share: the runtime, each request's settings, and whether the daemon should go on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,6 +9,7 @@ use rewarm_debian::Archive;
 use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_machine::Programs;
 use rewarm_network::Policy;
+use rewarm_storage::Storage;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -39,6 +40,7 @@ pub struct Options {
 pub(crate) struct State {
     pub(crate) options: Options,
     pub(crate) runtime: Arc<Runtime>,
+    pub(crate) storage: Arc<Storage>,
     pub(crate) started: SystemTime,
     /// Builds, leases being made, and commands.
     pub(crate) streams: TaskTracker,
@@ -47,10 +49,11 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(options: Options, runtime: Arc<Runtime>) -> Self {
+    pub(crate) fn new(options: Options, runtime: Arc<Runtime>, storage: Arc<Storage>) -> Self {
         Self {
             options,
             runtime,
+            storage,
             started: SystemTime::now(),
             streams: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -58,12 +61,14 @@ impl State {
         }
     }
 
+    /// The settings in the file that a request `named`, or else the daemon's.
+    pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
+        Config::load(&self.options.data_dir, named.or(self.options.config.as_deref()))
+    }
+
     /// Settles a request's engine and settings, and says so if that means emulation.
     pub(crate) async fn settings(&self, context: Context, report: &Reporter) -> Result<Settings, Failure> {
-        let config = Config::load(
-            &self.options.data_dir,
-            context.config.as_ref().or(self.options.config.as_ref()).map(|path| &**path),
-        )?;
+        let config = self.config(context.config.as_deref())?;
         let selection = self.runtime.host().select(context.engine).await?;
         if let Some(reason) = selection.fallback {
             report.note(format!("emulating with QEMU, which is slower: {reason}"));
@@ -106,7 +111,10 @@ impl State {
             let deadline = Instant::now() + DRAIN_LIMIT;
             while !self.streams.is_empty() {
                 if Instant::now() > deadline {
-                    return Err(Failure::new(Code::Busy, "a build or a command is in progress"));
+                    return Err(Failure::new(
+                        Code::Busy,
+                        "a build, a command or work on the store is in progress",
+                    ));
                 }
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }

@@ -33,6 +33,7 @@ pub(crate) struct Peer {
 }
 
 /// Sending waits while the client is behind. A client that has gone is noticed by the reader.
+#[derive(Clone)]
 pub(crate) struct Sender(mpsc::Sender<Message>);
 
 impl Sender {

@@ -1,16 +1,18 @@
 //! One module for each group of commands. Each returns the status to exit with.
 
 mod bench;
+mod disk;
 mod doctor;
 mod image;
 mod serve;
 mod status;
+mod store;
 mod vm;
 
 use anyhow::Result;
 use rewarm_server::Client;
 
-use crate::arguments::{BenchCommand, Command, Global, StoreCommand};
+use crate::arguments::{BenchCommand, Command, Global};
 use crate::daemon::{self, Connection};
 use crate::output::Printer;
 use crate::progress::ProgressDisplay;
@@ -31,7 +33,8 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Run(run) => as_client(vm::run(connection, printer, run)),
         Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
         Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),
-        Command::Store(StoreCommand::Stats) => as_client(status::store(connection, printer)),
+        Command::Disk(command) => as_client(disk::dispatch(connection, printer, command)),
+        Command::Store(command) => as_client(store::dispatch(connection, printer, command)),
         Command::Bench(BenchCommand::Restore { target, count, argv }) => {
             as_client(bench::restore(connection, printer, &target, count, argv))
         }

@@ -1,12 +1,12 @@
-//! `rewarm status`, `shutdown` and `store stats`.
+//! `rewarm status` and `shutdown`.
 
 use anyhow::Result;
-use rewarm_server::api::{Shutdown, Stats, Status};
+use rewarm_server::api::{Shutdown, Status};
 use rewarm_server::{Client, Code};
 use serde_json::json;
 
 use crate::daemon::Connection;
-use crate::output::{Printer, bytes, fields, relative};
+use crate::output::{Printer, fields, relative};
 
 pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<u8> {
     printer.print(&connection.get("/v1/status").await?, |status: &Status| {
@@ -37,18 +37,5 @@ pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: b
         connection.client.wait_for_exit().await?;
     }
     printer.print(&json!({ "running": false }), |_| String::new())?;
-    Ok(0)
-}
-
-pub(super) async fn store(connection: &Connection, printer: Printer) -> Result<u8> {
-    printer.print(&connection.get("/v1/store/stats").await?, |stats: &Stats| {
-        fields([
-            ("blocks", stats.blocks.to_string()),
-            ("unique data", bytes(stats.unique_bytes)),
-            ("stored", format!("{} in {} packs", bytes(stats.stored_bytes), stats.packs)),
-            ("index", bytes(stats.index_bytes)),
-            ("cache", bytes(stats.cache_bytes)),
-        ])
-    })?;
     Ok(0)
 }

@@ -1,16 +1,19 @@
 //! The API's requests and results. `docs/api.md` lists the routes.
 
+mod store;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 pub use rewarm_agent_runtime::{VmInfo, VmState};
-pub use rewarm_blockstore::Stats;
-pub use rewarm_imagebuilder::{BuildRequest, ImageName, ImageRef, Progress, Target};
+pub use rewarm_catalog::{Name, Reference};
+pub use rewarm_imagebuilder::{BuildRequest, Progress, Target};
 pub use rewarm_machine::EngineChoice;
 use rewarm_vmm::Engine;
 use serde::{Deserialize, Serialize};
 
+pub use self::store::*;
 use crate::Failure;
 
 /// The most standard input in one message.
@@ -118,6 +121,13 @@ pub enum Channel {
 pub enum Event<T> {
     /// News of work in progress.
     Progress(Progress),
+    /// How far the current step has got.
+    Advanced {
+        /// The bytes that it has been through.
+        done_bytes: u64,
+        /// All that it is known to have to go through, or 0.
+        total_bytes: u64,
+    },
     /// The client may send one more message of input. The first also says that the command has started.
     InputWanted,
     /// The archive of this path is complete.
@@ -154,7 +164,7 @@ pub struct Phases {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ImageInfo {
     /// Its name.
-    pub name: ImageName,
+    pub name: Name,
     /// Its repository.
     pub source: String,
     /// The generation that was asked for, or the current one.
@@ -195,7 +205,7 @@ pub struct GenerationInfo {
 }
 
 impl ImageInfo {
-    pub(crate) fn new(image: &rewarm_imagebuilder::Image, number: Option<u32>) -> Result<Self, Failure> {
+    pub(crate) fn new(image: &rewarm_catalog::Image, number: Option<u32>) -> Result<Self, Failure> {
         let shown = image.generation(number)?;
         Ok(Self {
             name: image.name.clone(),
@@ -209,7 +219,7 @@ impl ImageInfo {
 }
 
 impl GenerationInfo {
-    fn new(generation: &rewarm_imagebuilder::Generation) -> Self {
+    fn new(generation: &rewarm_catalog::Generation) -> Self {
         let snapshot = &generation.snapshot;
         Self {
             generation: generation.number,

@@ -1,10 +1,14 @@
 //! The command line. The doc comments are the help text.
 
+mod store;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rewarm_server::api::{ImageName, ImageRef};
+use rewarm_server::api::{Name, Reference};
+
+pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
 
 /// Restores a repository's pre-warmed VM, services running, in a fraction of a second
 #[derive(Parser)]
@@ -22,7 +26,7 @@ pub(crate) struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "Options for every command")]
 pub(crate) struct Global {
-    /// Where images and VMs are kept [default: ~/.local/share/rewarm]
+    /// Where disks, images and VMs are kept [default: ~/.local/share/rewarm]
     #[arg(long, global = true, env = "REWARM_DATA_DIR", value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
     /// What runs VMs
@@ -62,7 +66,10 @@ pub(crate) enum Command {
     /// Lease VMs and run commands in them
     #[command(subcommand)]
     Vm(VmCommand),
-    /// Look at the block store
+    /// Import, export, compare and serve disks
+    #[command(subcommand)]
+    Disk(DiskCommand),
+    /// Measure, verify and collect the block store, and copy to and from remotes
     #[command(subcommand)]
     Store(StoreCommand),
     /// Measure this host
@@ -125,7 +132,7 @@ pub(crate) enum ImageCommand {
         repo: String,
         /// The image's name [default: the repository's]
         #[arg(long)]
-        name: Option<ImageName>,
+        name: Option<Name>,
         /// A branch, tag or commit [default: the repository's head]
         #[arg(long = "ref", value_name = "REF")]
         reference: Option<String>,
@@ -145,17 +152,17 @@ pub(crate) enum ImageCommand {
     /// Show an image, its generations and its recipe
     Show {
         /// NAME, or NAME@N for one generation
-        image: ImageRef,
+        image: Reference,
     },
     /// Print the log of an image's latest build, even if it failed
     Logs {
         /// NAME, or NAME@N for one generation
-        image: ImageRef,
+        image: Reference,
     },
     /// Remove images; their VMs go on running
     Rm {
         #[arg(required = true, value_name = "NAME")]
-        names: Vec<ImageName>,
+        names: Vec<Name>,
     },
 }
 
@@ -185,12 +192,6 @@ pub(crate) enum VmCommand {
     },
     /// List VMs
     List,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum StoreCommand {
-    /// Show what the store holds and what that takes
-    Stats,
 }
 
 #[derive(Subcommand)]

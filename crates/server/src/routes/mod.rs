@@ -1,5 +1,7 @@
 //! Each route, from its request to the runtime and back.
 
+mod store;
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,9 +11,9 @@ use axum::response::Response;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use rewarm_agent_runtime::VmState;
-use rewarm_imagebuilder::ImageRef;
+use rewarm_catalog::Reference;
 
-use crate::api::{Build, BuildLog, Command, ImageInfo, Lease, Run, Shutdown, Stats, Status, VmInfo, VmLogs};
+use crate::api::{Build, BuildLog, Command, ImageInfo, Lease, Run, Shutdown, Status, VmInfo, VmLogs};
 use crate::state::State;
 use crate::{Code, Failure, command, socket, stream};
 
@@ -22,7 +24,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/shutdown", post(shutdown))
-        .route("/v1/store/stats", get(store_stats))
+        .merge(store::router())
         .route("/v1/images", get(list_images))
         .route("/v1/images/{image}", get(show_image).delete(remove_image))
         .route("/v1/images/{image}/logs", get(image_logs))
@@ -59,13 +61,6 @@ async fn shutdown(state: Shared, Json(request): Json<Shutdown>) -> Answer<()> {
     state.shut_down(request).await.map(Json)
 }
 
-async fn store_stats(state: Shared) -> Answer<Stats> {
-    let host = Arc::clone(state.runtime.host());
-    Ok(Json(
-        rewarm_machine::blocking(move || host.store().stats()).await.map_err(rewarm_machine::Error::from)?,
-    ))
-}
-
 async fn list_images(state: Shared) -> Answer<Vec<ImageInfo>> {
     state
         .runtime
@@ -78,7 +73,7 @@ async fn list_images(state: Shared) -> Answer<Vec<ImageInfo>> {
 }
 
 async fn show_image(state: Shared, Path(image): Path<String>) -> Answer<ImageInfo> {
-    let ImageRef { name, generation } = image.parse()?;
+    let Reference { name, generation } = image.parse()?;
     ImageInfo::new(&state.runtime.images().get(&name)?, generation).map(Json)
 }
 

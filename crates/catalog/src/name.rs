@@ -1,4 +1,4 @@
-//! The names of images and of their generations.
+//! The names of disks, of images and of their generations.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// An image's name. It is safe as a file name and in a URL.
+/// A disk's or an image's name. It is safe as a file name and in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct ImageName(String);
+pub struct Name(String);
 
-/// `NAME` for an image's current generation, or `NAME@N`.
+/// `NAME` for a disk or an image's current generation, or `NAME@N`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct ImageRef {
-    /// The image.
-    pub name: ImageName,
+pub struct Reference {
+    /// The disk or the image.
+    pub name: Name,
     /// The generation, if one was named.
     pub generation: Option<u32>,
 }
 
-impl TryFrom<String> for ImageName {
+impl TryFrom<String> for Name {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self, Error> {
@@ -34,7 +34,7 @@ impl TryFrom<String> for ImageName {
     }
 }
 
-impl FromStr for ImageName {
+impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -42,24 +42,24 @@ impl FromStr for ImageName {
     }
 }
 
-impl fmt::Display for ImageName {
+impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
     }
 }
 
-impl From<ImageName> for ImageRef {
-    fn from(name: ImageName) -> Self {
+impl From<Name> for Reference {
+    fn from(name: Name) -> Self {
         Self { name, generation: None }
     }
 }
 
-impl FromStr for ImageRef {
+impl FromStr for Reference {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let parsed = match text.split_once('@') {
-            None => text.parse::<ImageName>().ok().map(Self::from),
+            None => text.parse::<Name>().ok().map(Self::from),
             Some((name, number)) => (name.parse().ok().zip(number.parse::<NonZeroU32>().ok()))
                 .map(|(name, number)| Self { name, generation: Some(number.get()) }),
         };
@@ -67,7 +67,7 @@ impl FromStr for ImageRef {
     }
 }
 
-impl TryFrom<String> for ImageRef {
+impl TryFrom<String> for Reference {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self, Error> {
@@ -75,13 +75,13 @@ impl TryFrom<String> for ImageRef {
     }
 }
 
-impl From<ImageRef> for String {
-    fn from(reference: ImageRef) -> Self {
+impl From<Reference> for String {
+    fn from(reference: Reference) -> Self {
         reference.to_string()
     }
 }
 
-impl fmt::Display for ImageRef {
+impl fmt::Display for Reference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.generation {
             Some(number) => write!(formatter, "{}@{number}", self.name),
@@ -97,14 +97,14 @@ mod tests {
     #[test]
     fn references_print_as_they_were_written() {
         for text in ["app", "App_2.x-y", "app@12"] {
-            assert_eq!(text.parse::<ImageRef>().unwrap().to_string(), text);
+            assert_eq!(text.parse::<Reference>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn a_name_cannot_leave_its_folder_or_pass_for_an_option() {
         for text in ["", "..", "a/..", ".a", "-a", "a b", "a@", "a@0", "a@x", "@1", "é", &"a".repeat(65)] {
-            assert!(matches!(text.parse::<ImageRef>(), Err(Error::BadName(_))), "{text}");
+            assert!(matches!(text.parse::<Reference>(), Err(Error::BadName(_))), "{text}");
         }
     }
 }

@@ -1,0 +1,34 @@
+//! What can go wrong with a name.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::{Name, Reference, versioned};
+
+/// The result of an operation on the catalog.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation on the catalog failed.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
+pub enum Error {
+    #[error(
+        "`{0}` is not a name, which is up to 64 letters, digits, `.`, `_` and `-` and starts with a letter or \
+         a digit; `@N` adds an image's generation"
+    )]
+    BadName(String),
+    #[error("there is no image `{0}`")]
+    UnknownImage(Reference),
+    #[error("there is no disk `{0}`")]
+    UnknownDisk(Reference),
+    #[error("`{0}` is a disk, not an image")]
+    NotAnImage(Name),
+    #[error("`{0}` is an image, not a disk")]
+    NotADisk(Name),
+    #[error("{}: {cause}", .path.display())]
+    Record { path: PathBuf, cause: versioned::Error },
+    #[error("{}: {cause}", .path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Store(#[from] rewarm_blockstore::Error),
+}

@@ -1,0 +1,142 @@
+//! What a name stands for.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use rewarm_blockstore::ManifestId;
+use rewarm_machine::Snapshot;
+use rewarm_project::{Recipe, RecipeError, Source};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Name, Reference, Result, versioned};
+
+const VERSION: u32 = 1;
+
+/// A disk or an image.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Record {
+    /// A disk.
+    Disk(Disk),
+    /// An image.
+    Image(Image),
+}
+
+/// A name for a manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Disk {
+    /// The disk's name.
+    pub name: Name,
+    /// Its contents. Equal contents have equal manifests, in any store.
+    pub manifest: ManifestId,
+    /// Its length.
+    pub size_bytes: u64,
+    /// When it was made.
+    #[serde(with = "humantime_serde")]
+    pub created: SystemTime,
+    /// What making it added to the store.
+    pub added_bytes: u64,
+}
+
+/// A repository's published snapshots.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Image {
+    /// The image's name.
+    pub name: Name,
+    /// The repository, without credentials.
+    pub source: Source,
+    /// Oldest first. The last is current.
+    pub generations: Vec<Generation>,
+}
+
+/// One published build.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Generation {
+    /// Counts from 1.
+    pub number: u32,
+    /// When it was published.
+    #[serde(with = "humantime_serde")]
+    pub created: SystemTime,
+    /// The commit that is checked out in it.
+    pub commit: String,
+    /// The branch, tag or commit that the build asked for.
+    pub reference: Option<String>,
+    /// How its machine was set up.
+    pub plan: Plan,
+    /// Stands for the content of the recipe's `inputs` at the commit.
+    pub inputs_digest: String,
+    /// The guest kernel's release.
+    pub kernel: String,
+    /// The machine.
+    pub snapshot: Snapshot,
+    /// What the build added to the store.
+    pub added_bytes: u64,
+    /// How long the build took.
+    pub build_ms: u64,
+}
+
+/// What is needed to run commands in an image's machines.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// The recipe, as TOML.
+    pub recipe: String,
+    /// The file that the recipe came from, or how it was detected.
+    pub origin: String,
+    /// Variables that come from the host, such as its mirrors. The recipe's own win.
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Record {
+    /// The name that it is filed under.
+    pub fn name(&self) -> &Name {
+        match self {
+            Self::Disk(Disk { name, .. }) | Self::Image(Image { name, .. }) => name,
+        }
+    }
+
+    /// All that it keeps in the store.
+    pub fn manifests(&self) -> Vec<ManifestId> {
+        match self {
+            Self::Disk(disk) => vec![disk.manifest],
+            Self::Image(image) => {
+                image.generations.iter().flat_map(|each| each.snapshot.manifests()).collect()
+            }
+        }
+    }
+
+    /// The record as it is stored, here and at a remote.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.encode()).expect("it was just encoded")
+    }
+
+    /// The reverse of [`Self::to_json`].
+    pub fn from_json(json: &serde_json::Value) -> Result<Self, versioned::Error> {
+        Self::decode(json.to_string().as_bytes())
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        versioned::encode(VERSION, self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, versioned::Error> {
+        versioned::decode(VERSION, bytes)
+    }
+}
+
+impl Plan {
+    /// The recipe.
+    pub fn parse(&self) -> Result<Recipe, RecipeError> {
+        Recipe::parse(&self.recipe, &self.origin)
+    }
+}
+
+impl Image {
+    /// The generation with this number, or the current one.
+    pub fn generation(&self, number: Option<u32>) -> Result<&Generation> {
+        let found = self
+            .generations
+            .iter()
+            .rfind(|generation| number.is_none_or(|number| number == generation.number));
+        found.ok_or_else(|| Error::UnknownImage(Reference { name: self.name.clone(), generation: number }))
+    }
+}
