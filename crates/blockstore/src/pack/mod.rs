@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use frame::{FRAME_BLOCKS, FrameRef};
 #[cfg(feature = "index")]
-pub(crate) use {frame::decode as decode_frame, scan::intact_frames};
+pub(crate) use writer::{EncodedFrame, MAX_PACK_BYTES, PACK_HEADER_BYTES, PackWriter, count_blocks};
 #[cfg(feature = "index")]
-pub(crate) use writer::{PACK_HEADER_BYTES, EncodedFrame, MAX_PACK_BYTES, PackWriter, count_blocks};
+pub(crate) use {frame::decode as decode_frame, scan::intact_frames};
 #[cfg(feature = "remote")]
 pub(crate) use {frame::decode_foreign, frame::is_intact, writer::pack_header};
 
@@ -37,7 +37,10 @@ impl PackId {
 }
 
 enum OpenPack {
-    Local { file: File, path: PathBuf },
+    Local {
+        file: File,
+        path: PathBuf,
+    },
     /// A lazy pull left it at its remote.
     #[cfg(feature = "remote")]
     Remote,

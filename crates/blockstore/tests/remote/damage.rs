@@ -10,6 +10,7 @@ use crate::fixture::{Far, MIB, Near, assert_about, assert_fails, flip_middle, no
 contract![
     damage_to_any_object_is_named_and_publishes_nothing,
     a_frame_with_a_good_checksum_and_other_bytes_is_refused,
+    a_tree_that_is_longer_than_its_manifest_is_refused,
     pushing_again_replaces_what_the_remote_lost,
     pulling_again_replaces_what_the_store_lost,
     a_newer_remote_is_refused,
@@ -56,6 +57,17 @@ fn a_frame_with_a_good_checksum_and_other_bytes_is_refused(far: &Far) {
         assert_fails(lazily, &[&pack, "does not match its hashes"]);
         far.put(&pack, original);
     }
+}
+
+fn a_tree_that_is_longer_than_its_manifest_is_refused(far: &Far) {
+    let mut object = far.get(&format!("manifests/{}", far.seed(&noise(1, 8192))));
+    object[12..20].copy_from_slice(&4096u64.to_le_bytes());
+    let end = object.len() - 16;
+    let checksum = blake3::hash(&object[..end]);
+    object[end..].copy_from_slice(&checksum.as_bytes()[..16]);
+    let id = blake3::hash(&[b"RWRMMANI", &object[8..52]].concat()).to_string();
+    far.put(&format!("manifests/{id}"), object);
+    assert_fails(Near::new().fetch(far, id.parse().unwrap()), &[&id, "malformed"]);
 }
 
 fn pushing_again_replaces_what_the_remote_lost(far: &Far) {

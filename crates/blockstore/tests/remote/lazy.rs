@@ -197,6 +197,33 @@ fn keys_are_needed_for_lazy_reads_and_never_stored() {
 }
 
 #[test]
+fn a_lazy_disk_survives_the_loss_of_the_index() {
+    let (far, bytes) = (Far::folder(), mixed(1, MIB));
+    let (near, id) = lazy(&far, &bytes);
+    let near = near.reopen(|dir| {
+        ["store/index", "cache"].into_iter().for_each(|lost| fs::remove_dir_all(dir.join(lost)).unwrap())
+    });
+    near.assert_holds(id, &bytes);
+}
+
+#[test]
+fn readers_in_many_threads_fetch_the_right_bytes() {
+    let (far, bytes) = (Far::s3(), noise(1, 4 * MIB));
+    let (near, id) = lazy(&far, &bytes);
+    let readers = [reader(&near, &far, id), reader(&near, &far, id)];
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let (reader, bytes) = (&readers[thread % 2], &bytes);
+            scope.spawn(move || {
+                for offset in (0..200).map(|turn| (turn * (2 * thread + 37) % 1024) * BLOCK_SIZE) {
+                    assert!(read(reader, offset).unwrap() == bytes[offset..][..BLOCK_SIZE]);
+                }
+            });
+        }
+    });
+}
+
+#[test]
 fn another_lazy_pull_follows_a_remote_that_moved() {
     let (old, new, bytes) = (Far::folder(), Far::folder(), noise(1, MIB));
     let (near, id) = lazy(&old, &bytes);

@@ -153,12 +153,12 @@ fn pulls_beside_collections_stay_whole(far: &Far) {
 
 #[test]
 fn a_disk_of_several_rounds_sends_each_block_once() {
-    // One block in each of 13,000 leaves. The last thousand repeat the first, in another position.
-    let (far, from, to, blocks) = (Far::folder(), Near::new(), Near::new(), noise(1, 12_000 * BLOCK_SIZE));
+    // One block in each of 7,000 leaves. The last thousand repeat the first, in another position.
+    let (far, from, to, blocks) = (Far::folder(), Near::new(), Near::new(), noise(1, 6000 * BLOCK_SIZE));
     let (file, exported) = (from.temp_file().unwrap(), to.temp_file().unwrap());
     let placed = || {
-        let blocks = blocks.chunks(BLOCK_SIZE).cycle().take(13_000).enumerate();
-        blocks.map(|(leaf, block)| (((leaf * 64 + leaf / 12_000) * BLOCK_SIZE) as u64, block))
+        let blocks = blocks.chunks(BLOCK_SIZE).cycle().take(7000).enumerate();
+        blocks.map(|(leaf, block)| (((leaf * 64 + leaf / 6000) * BLOCK_SIZE) as u64, block))
     };
     placed().for_each(|(offset, block)| file.write_all_at(block, offset).unwrap());
     let pin = from.ingest_file(&file).unwrap().pin;

@@ -84,5 +84,7 @@ fn is_addressing(name: &str) -> bool {
 }
 
 fn setting(name: &str) -> Option<AmazonS3ConfigKey> {
-    name.starts_with("AWS_").then(|| name.to_lowercase().parse().ok())?
+    // One spelling for each, so that no variable can undo what `has_source` saw.
+    (name.starts_with("AWS_") && !name.contains(char::is_lowercase))
+        .then(|| name.to_lowercase().parse().ok())?
 }

@@ -7,8 +7,8 @@ use blake3::Hash;
 use crate::error::Result;
 use crate::store::node::{Node, ROOT_LEVEL};
 
-/// Up to 3 GiB of a disk, for which a round holds about 100 MiB of names and places.
-const ROUND_LEAVES: usize = 12_288;
+/// Up to 1.5 GiB of a disk, for which a round holds up to about 100 MiB of names and places.
+const ROUND_LEAVES: usize = 6144;
 const BATCH_BRANCHES: usize = 1024;
 
 pub(super) trait Visitor {
