@@ -146,7 +146,8 @@ impl Index {
     }
 
     fn open(&self, access: Access) -> Result<Database> {
-        if !rebuild::exists(&self.path) && !list_dir(&self.pack_dir)?.is_empty() {
+        let is_empty = |dir| list_dir(dir).map(|entries| entries.is_empty());
+        if !(rebuild::exists(&self.path) || is_empty(&self.pack_dir)? && is_empty(&self.path)?) {
             tracing::warn!("{} is missing, so it is rebuilt from the packs", self.path.display());
             rebuild::rebuild(&self.path, &self.pack_dir)?;
         }

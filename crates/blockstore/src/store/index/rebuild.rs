@@ -22,8 +22,13 @@ use crate::store::tree::remote_note;
 const CURRENT: &str = "CURRENT";
 const MAX_PENDING_BLOCKS: usize = 100_000;
 
+/// RocksDB does not sync the directory between creating a manifest and naming it in `CURRENT`, so power loss
+/// may keep only the name.
 pub(super) fn exists(path: &Path) -> bool {
-    path.join(CURRENT).exists()
+    match fs::read_to_string(path.join(CURRENT)) {
+        Ok(manifest) => path.join(manifest.trim_end()).exists(),
+        Err(error) => error.kind() != ErrorKind::NotFound,
+    }
 }
 
 pub(super) fn rebuild(path: &Path, pack_dir: &Path) -> Result<()> {
