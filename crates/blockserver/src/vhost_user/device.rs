@@ -41,6 +41,7 @@ pub(super) struct Device {
     memory: Memory,
     writes_through: AtomicBool,
     handlers: [Mutex<Handler>; WORKERS],
+    has_started: [AtomicBool; QUEUES as usize],
     /// Made ahead, since the library cannot be told of a failure and would wait for that worker for ever.
     exits: Mutex<Vec<(EventConsumer, EventNotifier)>>,
 }
@@ -60,6 +61,7 @@ impl Device {
                 handler.serial = Some(SERIAL);
                 Mutex::new(handler)
             }),
+            has_started: std::array::from_fn(|_| false.into()),
             exits: Mutex::new(exits.collect::<io::Result<_>>()?),
         })
     }
@@ -83,9 +85,14 @@ impl Device {
     /// Serves the requests that are in a queue now. Returns whether more have come, perhaps without a kick.
     ///
     /// They complete in order, so a front end that reconnects can resume from the used index alone.
-    fn pass(&self, vring: &mut VringState, handler: &mut Handler) -> Result<bool, Fault> {
+    fn pass(&self, index: usize, vring: &mut VringState, handler: &mut Handler) -> Result<bool, Fault> {
         if !vring.is_enabled() || !vring.get_queue().ready() {
             return Ok(false);
+        }
+        // An earlier server may have ended between completing a request and saying so. A front end that gave
+        // a bad descriptor goes without its interrupts.
+        if !self.has_started[index].swap(true, Ordering::Relaxed) {
+            let _ = vring.signal_used_queue();
         }
         let queue = vring.get_queue_mut();
         let offered = queue.avail_idx(&*self.memory.memory(), Ordering::Acquire)?;
@@ -101,7 +108,6 @@ impl Device {
             }
             // Told halfway too, the driver refills the queue while the rest is served.
             if (served == count || served == count / 2) && vring.get_queue_mut().needs_notification(memory)? {
-                // A front end that gave a bad descriptor goes without its interrupts.
                 let _ = vring.signal_used_queue();
             }
         }
@@ -178,9 +184,9 @@ impl VhostUserBackend for Device {
     fn handle_event(&self, _: u16, _: EventSet, vrings: &[VringMutex], worker: usize) -> io::Result<()> {
         let mut handler = lock(&self.handlers[worker]);
         let mut round = || {
-            vrings
-                .iter()
-                .try_fold(false, |more, vring| Ok(self.pass(&mut vring.get_mut(), &mut handler)? | more))
+            (worker..).step_by(WORKERS).zip(vrings).try_fold(false, |more, (index, vring)| {
+                Ok(self.pass(index, &mut vring.get_mut(), &mut handler)? | more)
+            })
         };
         loop {
             match round() {

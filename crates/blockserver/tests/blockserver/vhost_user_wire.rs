@@ -58,14 +58,14 @@ fn a_request_that_fails_gets_its_status_and_the_next_is_served() {
 }
 
 #[test]
-fn the_driver_is_interrupted_only_at_the_index_that_it_asked_for() {
+fn the_driver_is_interrupted_at_the_start_and_then_only_at_the_index_that_it_asked_for() {
     let disk = Disk::new(&[7; 4096]);
     let _server = disk.serve(Protocol::VhostUser);
     let mut front_end = FrontEnd::connect(&disk);
     front_end.write(USED_EVENT, &2u16.to_le_bytes());
     (0..5).for_each(|_| assert_reads(&mut front_end));
     assert_eq!(front_end.protocol.get_vring_base(0).unwrap(), 5);
-    assert_eq!(front_end.call.read().unwrap(), 1);
+    assert_eq!(front_end.call.read().unwrap(), 2);
 }
 
 #[test]
@@ -134,9 +134,11 @@ fn the_server_stops_with_no_front_end_a_silent_one_or_one_that_takes_no_interrup
     silent.assert_dropped();
 
     let mut deaf = FrontEnd::connect(&disk);
+    assert_reads(&mut deaf);
     let full = EventFd::new(0).unwrap();
     full.write(u64::MAX - 1).unwrap();
     deaf.protocol.set_vring_call(0, &full).unwrap();
+    deaf.write(USED_EVENT, &1u16.to_le_bytes());
     assert_reads(&mut deaf);
     disk.stop(server);
     deaf.assert_dropped();
