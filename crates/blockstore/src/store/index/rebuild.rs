@@ -32,6 +32,8 @@ pub(super) fn exists(path: &Path) -> bool {
 }
 
 pub(super) fn rebuild(path: &Path, pack_dir: &Path) -> Result<()> {
+    // A process may have been killed between moving a pack there and syncing the directory.
+    sync_dir(pack_dir)?;
     let new = path.with_extension("new");
     unless_absent(fs::remove_dir_all(&new)).context("remove", &new)?;
     fill(&Database::open(&new, true)?, pack_dir).inspect_err(|_| _ = fs::remove_dir_all(&new))?;
