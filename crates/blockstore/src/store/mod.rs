@@ -5,6 +5,8 @@ mod cache;
 mod changes;
 mod collect;
 mod export;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod index;
 mod ingest;
 mod inventory;
@@ -80,8 +82,10 @@ impl Store {
                 [&pack_dir, &manifest_dir, &index_dir]
                     .into_iter()
                     .try_for_each(|dir| create_private_dir(dir))?;
-                publish_file(&version_path, &FORMAT.preamble())?;
+                // Whoever finds the version takes the directories for durable.
+                sync_dir(&dir)?;
                 sync_dir(&data_dir)?;
+                publish_file(&version_path, &FORMAT.preamble())?;
             }
             result => FORMAT.check(&result.context("read", &version_path)?, &version_path).map(|_| ())?,
         }
@@ -92,7 +96,17 @@ impl Store {
         }
         let cache = Cache::open(data_dir.join("cache"))?;
         let index = Index::new(index_dir, pack_dir.clone());
-        Ok(Self { pack_dir, manifest_dir, temp_dir, cache, index, ledger: Ledger::default(), #[cfg(feature = "remote")] credentials: Default::default(), _lock: lock })
+        Ok(Self {
+            pack_dir,
+            manifest_dir,
+            temp_dir,
+            cache,
+            index,
+            ledger: Ledger::default(),
+            #[cfg(feature = "remote")]
+            credentials: Default::default(),
+            _lock: lock,
+        })
     }
 
     /// Stores the whole of a file, a memfd or a block device, which must not change meanwhile. Holes are
