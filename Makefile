@@ -2,8 +2,9 @@
 
 RELEASE = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release
 BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build run test test-full lint bench setup
+.PHONY: build run test test-full lint fuzz bench setup
 .NOTPARALLEL:
 
 build: setup
@@ -27,7 +28,11 @@ test: lint
 test-full: test
 	cargo test --locked --workspace --test full
 
-# FIRECRACKER=PATH adds the comparison with Firecracker.
+fuzz: setup
+	scripts/fuzz
+
+# FIRECRACKER=PATH adds the comparison with Firecracker, and BLOCKDIFF=PATH the one with blockdiff.
+# The store's disks are made through loop mounts, which need root.
 bench: setup
 	cargo build --locked --release --package rewarm --package rewarm-benches
 	$(BENCH) --work $(RELEASE)/bench qemu
@@ -36,4 +41,7 @@ bench: setup
 	else \
 		cargo xtask lab -- $(BENCH) --work /lab/tmp --count 30 kvm $(FIRECRACKER:%=--firecracker %); \
 	fi
-	rm -rf $(RELEASE)/bench
+	$(BENCH) --work $(RELEASE)/bench serving
+	cargo bench --locked --package rewarm-blockstore --features index --bench overlay
+	$(AS_ROOT) $(BENCH) --work $(RELEASE)/bench store $(BLOCKDIFF:%=--blockdiff %)
+	$(AS_ROOT) rm -rf $(RELEASE)/bench

@@ -4,6 +4,8 @@ mod emulated;
 mod firecracker;
 mod hardware;
 mod samples;
+mod serving;
+mod store;
 mod subject;
 
 use std::path::PathBuf;
@@ -42,12 +44,22 @@ enum Engine {
         #[arg(long, value_name = "PATH")]
         firecracker: Option<PathBuf>,
     },
+    /// The figures `nbd` and `vhost-user`
+    Serving(serving::Options),
+    /// The figures `series`, `diffs`, `scale` and `empty`; making their disks needs root
+    Store(store::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let Arguments { rewarm, work, count, only, engine } = Arguments::parse();
     let wanted = |name: &str| only.is_empty() || only.iter().any(|only| only == name);
+    if let Engine::Serving(options) = &engine {
+        return serving::run(&rewarm, &work, options, wanted);
+    }
+    if let Engine::Store(options) = &engine {
+        return store::run(&rewarm, &work, options, wanted);
+    }
     let subject = Subject::new(&rewarm, &work, if matches!(engine, Engine::Qemu) { "qemu" } else { "kvm" })?;
     match engine {
         Engine::Qemu => {
@@ -69,6 +81,7 @@ async fn main() -> Result<()> {
                 hardware::idle(&subject)?;
             }
         }
+        Engine::Serving(_) | Engine::Store(_) => {}
     }
     if wanted("scale") {
         subject.scale(count).await?;
