@@ -87,6 +87,10 @@ impl Fields<'_> {
 
 /// The first `N` bytes of the BLAKE3 hash of `parts`, joined.
 pub(crate) fn checksum<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+    // A fuzzer cannot find checksums, and what lies behind them must withstand it too.
+    if cfg!(fuzzing) {
+        return [0; N];
+    }
     let mut hasher = blake3::Hasher::new();
     for part in parts {
         hasher.update(part);

@@ -36,10 +36,14 @@ pub use crate::id::ManifestId;
 pub use crate::meter::Meter;
 pub use crate::overlay::{Frozen, Overlay, OverlayInfo};
 pub use crate::reader::{Reader, Resolved};
+#[cfg(all(fuzzing, feature = "index"))]
+pub use crate::store::fuzzing::fuzz;
 #[cfg(feature = "remote")]
 pub use crate::store::remote;
 #[cfg(feature = "index")]
-pub use crate::store::{Changes, data_extents, Contents, Ingested, Patch, Pin, Stats, Store, Collected, Damage, Usage, Verified};
+pub use crate::store::{
+    Changes, Collected, Contents, Damage, Ingested, Patch, Pin, Stats, Store, Usage, Verified, data_extents,
+};
 
 /// The unit of deduplication, in bytes.
 pub const BLOCK_SIZE: usize = 4096;

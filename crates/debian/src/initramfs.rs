@@ -132,7 +132,7 @@ fn read_list(path: &Path) -> Result<HashMap<String, PathBuf>> {
 }
 
 /// The comma-separated names of the modules that this one needs.
-fn dependencies(module: &[u8]) -> Option<&str> {
+pub(crate) fn dependencies(module: &[u8]) -> Option<&str> {
     let elf = ElfBytes::<LittleEndian>::minimal_parse(module).ok()?;
     let (fields, _) = elf.section_data(&elf.section_header_by_name(".modinfo").ok()??).ok()?;
     str::from_utf8(fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"depends="))?).ok()

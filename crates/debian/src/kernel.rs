@@ -70,7 +70,7 @@ impl Archive {
 }
 
 /// The compressed ELF inside a bzImage, found as the x86 boot protocol describes.
-fn payload(bzimage: &[u8]) -> Option<&[u8]> {
+pub(crate) fn payload(bzimage: &[u8]) -> Option<&[u8]> {
     const SETUP_SECTS: usize = 0x1f1;
     const PAYLOAD_OFFSET: usize = 0x248;
     const PAYLOAD_LENGTH: usize = 0x24c;

@@ -12,6 +12,8 @@ mod cache;
 mod deb;
 mod error;
 mod ext4;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod initramfs;
 mod installer;
 mod kernel;

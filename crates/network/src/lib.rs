@@ -7,6 +7,8 @@
 
 mod dns;
 mod egress;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod link;
 mod name;
 mod network;

@@ -8,6 +8,8 @@ mod directory;
 #[cfg(feature = "index")]
 pub(crate) mod flushed;
 mod freeze;
+#[cfg(all(fuzzing, feature = "index"))]
+pub(crate) mod fuzzing;
 mod layer;
 mod log;
 mod logged;

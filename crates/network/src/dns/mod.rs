@@ -1,5 +1,7 @@
 //! The gateway's DNS server.
 
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod host;
 mod message;
 #[cfg(test)]

@@ -3,6 +3,8 @@
 mod connection;
 mod device;
 mod endpoint;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod relay;
 mod segment;
 
