@@ -111,9 +111,7 @@ impl Error {
     pub(crate) fn kind(&self) -> io::ErrorKind {
         use io::ErrorKind as Kind;
         match self {
-            Self::Io { cause, .. }
-            | Self::Input { cause }
-            | Self::Output { cause, .. } => cause.kind(),
+            Self::Io { cause, .. } | Self::Input { cause } | Self::Output { cause, .. } => cause.kind(),
             Self::WrongFormat { .. } | Self::Damaged { .. } => Kind::InvalidData,
             Self::Cancelled | Self::Remote { .. } | Self::RemoteConflict { .. } => Kind::Other,
             Self::Unmarkable { .. } => Kind::InvalidData,

@@ -10,6 +10,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::ManifestId;
 use crate::error::{Context, Result};
 use crate::format::{Format, checksum};
 use crate::pack::PackId;
@@ -21,13 +22,19 @@ pub(crate) fn directory(pack_dir: &Path) -> PathBuf {
     pack_dir.with_file_name("pins")
 }
 
-fn path(pack_dir: &Path, id: u64) -> PathBuf {
-    directory(pack_dir).join(format!("{id:016x}"))
+fn path(pack_dir: &Path, manifest: ManifestId, id: u64) -> PathBuf {
+    directory(pack_dir).join(format!("{manifest}.{id:016x}"))
+}
+
+/// The manifest whose map the list at `path` belongs to.
+#[cfg(feature = "index")]
+pub(crate) fn manifest(path: &Path) -> Option<ManifestId> {
+    path.file_stem()?.to_str()?.parse().ok()
 }
 
 /// Locks a list for as long as the file, or any copy of its descriptor, is open. `None` if it is gone.
-pub(crate) fn hold(pack_dir: &Path, id: u64) -> Result<Option<File>> {
-    let path = path(pack_dir, id);
+pub(crate) fn hold(pack_dir: &Path, manifest: ManifestId, id: u64) -> Result<Option<File>> {
+    let path = path(pack_dir, manifest, id);
     let file = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         result => result.context("open", &path)?,
@@ -53,12 +60,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<BTreeSet<PackId>> {
 
 /// Writes a new list, and returns its id.
 #[cfg(feature = "index")]
-pub(crate) fn create(pack_dir: &Path, packs: &BTreeSet<PackId>) -> Result<u64> {
+pub(crate) fn create(pack_dir: &Path, manifest: ManifestId, packs: &BTreeSet<PackId>) -> Result<u64> {
     let mut bytes = FORMAT.preamble();
     bytes.extend(packs.iter().flat_map(|pack| pack.0.to_le_bytes()));
     bytes.extend(checksum::<CHECKSUM_BYTES>(&[&bytes]));
     let id = crate::files::random_id()?;
-    let path = path(pack_dir, id);
+    let path = path(pack_dir, manifest, id);
     std::fs::write(&path, bytes).context("write", &path)?;
     Ok(id)
 }

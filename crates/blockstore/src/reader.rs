@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::error::{Context, Error, Result, check_range};
 use crate::format::narrow;
 use crate::map::{Map, Run};
 use crate::pack::{FrameRef, Packs};
-use crate::sync::Recent;
+use crate::sync::{Recent, lock};
 use crate::{BLOCK_BYTES, BLOCK_SIZE, ManifestId, blocks_touching, pack_list};
 
 /// 1 MiB of decoded blocks.
@@ -41,6 +42,8 @@ pub struct Reader {
     frames: Recent<FrameRef, Vec<u8>>,
     decoded: Option<Decoded>,
     pack_list: File,
+    /// The same manifest by a later map, which leads to new copies of damaged blocks.
+    repaired: Mutex<Option<Box<Reader>>>,
 }
 
 impl Reader {
@@ -57,7 +60,7 @@ impl Reader {
 
     pub(crate) fn with_map(resolved: &Resolved, map: File) -> Result<Self> {
         let map = Map::open(map, &resolved.map_path, resolved.manifest)?;
-        let pack_list = pack_list::hold(&resolved.pack_dir, map.pack_list)?;
+        let pack_list = pack_list::hold(&resolved.pack_dir, resolved.manifest, map.pack_list)?;
         Ok(Self::new(resolved, map, pack_list.ok_or(Error::Evicted { id: resolved.manifest })?))
     }
 
@@ -73,7 +76,15 @@ impl Reader {
 
     fn new(resolved: &Resolved, map: Map, pack_list: File) -> Self {
         let (packs, frames) = (Packs::new(&resolved.pack_dir), Recent::new(CACHED_FRAMES));
-        Self { resolved: resolved.clone(), map, packs, frames, decoded: None, pack_list }
+        Self {
+            resolved: resolved.clone(),
+            map,
+            packs,
+            frames,
+            decoded: None,
+            pack_list,
+            repaired: Mutex::default(),
+        }
     }
 
     /// Makes random reads fast, for a reader that serves many. It keeps the frames that it decodes in files
@@ -103,6 +114,22 @@ impl Reader {
 
     /// Like [`Self::read_at`], with zeros past the end.
     pub(crate) fn read_padded(&self, buf: &mut [u8], offset: u64) -> Result<()> {
+        self.read_mapped(buf, offset).or_else(|error| self.read_repaired(buf, offset).ok_or(error))
+    }
+
+    /// The store resolves a manifest again when it has replaced damaged blocks that a reader may need.
+    fn read_repaired(&self, buf: &mut [u8], offset: u64) -> Option<()> {
+        let mut repaired = lock(&self.repaired);
+        if repaired.as_ref().is_some_and(|reader| reader.read_mapped(buf, offset).is_ok()) {
+            return Some(());
+        }
+        let map_path = self.resolved.boot_cache_dir.join(self.resolved.map_path.file_name()?);
+        let newer = Self::open(&Resolved { map_path, ..self.resolved.clone() }).ok();
+        let newer = newer.filter(|newer| newer.map.pack_list != self.map.pack_list)?;
+        repaired.insert(Box::new(newer)).read_mapped(buf, offset).ok()
+    }
+
+    fn read_mapped(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         buf.fill(0);
         if buf.is_empty() || offset >= self.len() {
             return Ok(());

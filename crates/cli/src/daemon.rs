@@ -1,16 +1,16 @@
 //! Reaching the daemon, and starting one when none runs.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use rewarm_server::api::{Context, Control, Event, MAX_INPUT_BYTES};
 use rewarm_server::{Client, Code, Failure, Incoming, StreamWriter};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 
 use crate::progress::ProgressDisplay;
@@ -141,19 +141,30 @@ async fn send_file(file: File, writer: &mut StreamWriter, wanted: &Notify) -> io
 /// Returns once the new daemon listens, or has found that another holds the data directory. Until then
 /// its standard error comes here, so the reason for a failure is shown and not just logged.
 fn start(data_dir: &Path) -> Result<()> {
+    let mut result = rewarm_vmm::memory_file("rewarm-daemon-failure")?;
     let mut daemon = Command::new(std::env::current_exe().context("finding this program")?)
-        .args(["serve", "--on-demand", "--data-dir"])
+        .args(["serve", "--json", "--on-demand", "--data-dir"])
         .arg(data_dir)
         .current_dir("/")
         .stdin(Stdio::null())
-        .stdout(Stdio::null())
+        .stdout(result.try_clone()?)
         .stderr(Stdio::piped())
         .spawn()
         .context("starting the daemon")?;
     let mut complaint = String::new();
     daemon.stderr.take().context("the daemon's errors")?.read_to_string(&mut complaint)?;
-    match complaint.trim_end() {
-        "" => Ok(()),
-        complaint => Err(anyhow!("the daemon did not start: {}", complaint.trim_start_matches("error: "))),
+    if complaint.trim_end().is_empty() {
+        return Ok(());
     }
+    // A daemon that could not even report its failure as JSON has still said something.
+    result.rewind()?;
+    let failure = serde_json::from_reader(result).map(|Failed { error }| error);
+    let Failure { code, message } =
+        failure.unwrap_or_else(|_| Failure::new(Code::Internal, complaint.trim_end()));
+    Err(Failure::new(code, format!("the daemon did not start: {message}")).into())
+}
+
+#[derive(Deserialize)]
+struct Failed {
+    error: Failure,
 }

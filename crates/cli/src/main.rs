@@ -7,6 +7,7 @@ mod copy_out;
 mod daemon;
 mod output;
 mod progress;
+mod service;
 mod terminal;
 
 use std::process::ExitCode;

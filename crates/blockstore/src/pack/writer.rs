@@ -48,7 +48,11 @@ impl EncodedFrame {
 
     /// A verified frame as another pack stores it, to be moved without compressing it again.
     pub(crate) fn of_stored(stored: Vec<u8>) -> Self {
-        Self { checksum: checksum(&[&stored[CHECKSUM_BYTES..]]), blocks: stored[frame::HEADER_BYTES - 1], stored }
+        Self {
+            checksum: checksum(&[&stored[CHECKSUM_BYTES..]]),
+            blocks: stored[frame::HEADER_BYTES - 1],
+            stored,
+        }
     }
 
     /// 0 for a tree node.

@@ -211,7 +211,8 @@ impl Cache {
 
 /// Whether a file is there. Its access time decides what a full cache drops first.
 fn note_use(path: &Path) -> bool {
-    utimensat(AT_FDCWD, path, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_OMIT, UtimensatFlags::FollowSymlink).is_ok()
+    utimensat(AT_FDCWD, path, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_OMIT, UtimensatFlags::FollowSymlink)
+        .is_ok()
 }
 
 /// The right to build one file.

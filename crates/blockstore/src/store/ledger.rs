@@ -160,7 +160,11 @@ pub(super) struct Collection<'a> {
 
 impl Collection<'_> {
     /// Runs `delete` unless the manifest has been in use. Returns whether it ran.
-    pub(super) fn delete_manifest(&self, id: ManifestId, delete: impl FnOnce() -> Result<()>) -> Result<bool> {
+    pub(super) fn delete_manifest(
+        &self,
+        id: ManifestId,
+        delete: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
         let manifests = lock(&self.ledger.manifests);
         if manifests.is_spared(id) { Ok(false) } else { delete().map(|()| true) }
     }

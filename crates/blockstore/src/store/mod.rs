@@ -211,7 +211,8 @@ impl Store {
         for &pack in packs.iter().filter(|pack| pack.path(&self.pack_dir).exists()) {
             publish_through(&self.temp_dir, &damage_marker(&self.pack_dir, pack), &[])?;
         }
-        self.cache.drop_maps()
+        self.cache.drop_maps()?;
+        self.resolve_anew(packs)
     }
 }
 

@@ -1,13 +1,14 @@
 //! From a manifest to a reader, by way of a cached block map.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::cache::Kind;
-use super::{Pin, Store};
+use super::{Pin, Store, list_dir};
 use crate::error::{Context, Error, Result};
 use crate::map::MapWriter;
+use crate::pack::PackId;
 use crate::{ManifestId, Reader, Resolved, pack_list};
 
 /// Each failed attempt means that the cache was deleted, or a collection began, at just the wrong moment.
@@ -39,10 +40,27 @@ impl Store {
         Ok(reader)
     }
 
+    /// Resolves again each manifest whose map led to one of `packs`, for its running readers to find.
+    pub(super) fn resolve_anew(&self, packs: &HashSet<PackId>) -> Result<()> {
+        let leads_there = |path: &PathBuf| {
+            let listed = File::open(path).ok().and_then(|file| pack_list::read(&file, path).ok()?);
+            listed.is_some_and(|listed| listed.iter().any(|pack| packs.contains(pack)))
+        };
+        let lists = list_dir(&pack_list::directory(&self.pack_dir))?.into_iter().filter(leads_there);
+        for id in lists.filter_map(|path| pack_list::manifest(&path)).collect::<HashSet<_>>() {
+            if let Err(error) = self.open_reader(id) {
+                tracing::debug!(%error, "the readers of a damaged manifest keep their old map");
+            }
+        }
+        Ok(())
+    }
+
     fn open_cached(&self, id: ManifestId, attempts: usize) -> Result<Reader> {
         let path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path))?;
         match Reader::open(&self.resolved(id, path)) {
-            Err(Error::Evicted { .. } | Error::Damaged { .. } | Error::WrongFormat { .. }) if attempts > 1 => {
+            Err(Error::Evicted { .. } | Error::Damaged { .. } | Error::WrongFormat { .. })
+                if attempts > 1 =>
+            {
                 self.cache.evict(id, Kind::Map)?;
                 self.open_cached(id, attempts - 1)
             }
@@ -63,6 +81,6 @@ impl Store {
             packs.insert(run.frame.pack);
             writer.push(run).context("write", path)
         })?;
-        writer.finish(pin.len(), pack_list::create(&self.pack_dir, &packs)?).context("write", path)
+        writer.finish(pin.len(), pack_list::create(&self.pack_dir, id, &packs)?).context("write", path)
     }
 }

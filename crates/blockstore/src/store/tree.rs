@@ -185,8 +185,11 @@ impl<'a> Trees<'a> {
         let mut runs = Vec::new();
         for (&(first, hash), entry) in leaves.iter().zip(self.entries(&hashes)?) {
             let first: u32 = narrow(first);
-            let within_leaf = self.follow(hash, entry.ok_or(Error::NotIndexed { object: "tree node", hash })?)?;
-            runs.extend(within_leaf.into_iter().map(|run| Run { first_block: first + run.first_block, ..run }));
+            let within_leaf =
+                self.follow(hash, entry.ok_or(Error::NotIndexed { object: "tree node", hash })?)?;
+            runs.extend(
+                within_leaf.into_iter().map(|run| Run { first_block: first + run.first_block, ..run }),
+            );
         }
         Ok(runs)
     }

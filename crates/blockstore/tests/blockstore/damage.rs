@@ -37,6 +37,9 @@ fn harm_and_heal(harm: impl FnOnce(&Path)) -> usize {
     fixture.assert_holds(unrelated_id, &unrelated);
 
     assert_eq!(fixture.put(&bytes), id);
+    let mut healed = vec![0; MIB];
+    reader.read_at(&mut healed, 0).unwrap();
+    assert_same(&healed, &bytes);
     fixture.assert_holds(id, &bytes);
     fixture.assert_holds(rotated_id, &rotated);
     unreadable
@@ -83,11 +86,12 @@ fn a_damaged_tree_is_reported_until_the_data_is_imported_again() {
 fn a_damaged_map_or_manifest_is_never_followed() {
     let fixture = Fixture::new();
     let id = fixture.put(&noise(4, MIB));
-    for offset in [45, 4096 + 1] {
-        flip_byte(&fixture.store.resolve(id).unwrap().map_path, offset);
-        assert!(matches!(fixture.store.read_all(id), Err(Error::Damaged { .. })));
-        fixture.store.evict(id).unwrap();
-    }
+    // A bad header is noticed on opening, so that map is built again.
+    flip_byte(&fixture.store.resolve(id).unwrap().map_path, 45);
+    assert_same(&fixture.store.read_all(id).unwrap(), &noise(4, MIB));
+    flip_byte(&fixture.store.resolve(id).unwrap().map_path, 4096 + 1);
+    assert!(matches!(fixture.store.read_all(id), Err(Error::Damaged { .. })));
+    fixture.store.evict(id).unwrap();
     flip_byte(&fixture.path(&format!("store/manifests/{id}")), 13);
     assert!(matches!(fixture.store.read_all(id), Err(Error::Damaged { .. })));
 }

@@ -3,8 +3,12 @@
 #![allow(clippy::cast_possible_truncation, reason = "test sizes are small constants")]
 
 mod cache;
+mod collect;
 mod damage;
+mod decoded;
 mod fixture;
+mod freeze;
 mod ingest;
-mod nbd;
+mod model;
 mod overlay;
+mod upkeep;

@@ -85,11 +85,15 @@ impl Seaweedfs {
 
         // A bucket is a folder of the filer, which asks for no signature.
         let deadline = Instant::now() + Duration::from_secs(120);
-        while status(ports[0], "GET /").is_none()
-            || status(ports[1], &format!("POST /buckets/{BUCKET}/")) != Some(201)
-        {
+        loop {
+            let bucket =
+                status(ports[0], "GET /").and_then(|_| status(ports[1], &format!("POST /buckets/{BUCKET}/")));
+            // 409 says that an earlier attempt made it after all.
+            if matches!(bucket, Some(201 | 409)) {
+                break;
+            }
             let log = || fs::read_to_string(dir.join("log")).unwrap_or_default();
-            assert!(Instant::now() < deadline, "seaweedfs did not start:\n{}", log());
+            assert!(Instant::now() < deadline, "seaweedfs did not start, and answers {bucket:?}:\n{}", log());
             thread::sleep(Duration::from_millis(100));
         }
         Self { port: ports[0], _supervisor: supervisor }

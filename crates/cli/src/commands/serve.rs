@@ -6,13 +6,12 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rewarm_machine::Programs;
 use rewarm_server::api::{Shutdown, Status};
 use rewarm_server::{Daemon, Options};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::{self, Connection};
+use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
 
 static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-guest"));
 static VM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-vm"));
@@ -28,9 +27,7 @@ pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
     } else {
         start_logging();
     }
-    // Each of a guest's connections takes a descriptor.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    raise_descriptor_limit()?;
 
     let vm_program = load_vm_program().context("preparing the VM program")?;
     let options = || Options {
@@ -50,19 +47,12 @@ pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
                 Daemon::start(options()).await?.context("another daemon took the data directory")?
             }
         };
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut signalled = catch_signals()?;
         if on_demand {
             redirect_errors(&connection.data_dir.join("logs")).context("opening the daemon's log")?;
             start_logging();
         }
-        let signalled = async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        };
-        anyhow::Ok(Some(daemon.serve(signalled).await))
+        anyhow::Ok(Some(daemon.serve(async { _ = signalled().await }).await))
     })?;
     runtime.shutdown_background();
     // The lock is released by the exit, which is what `shutdown` waits for.
@@ -97,8 +87,4 @@ fn redirect_errors(logs: &Path) -> Result<()> {
         fs::rename(&path, logs.join("daemon.log.1"))?;
     }
     Ok(nix::unistd::dup2_stderr(File::options().create(true).append(true).open(path)?)?)
-}
-
-fn start_logging() {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
 }

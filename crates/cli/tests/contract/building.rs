@@ -118,15 +118,10 @@ fn a_snapshot_from_another_host_is_rebuilt_and_the_old_generation_says_why_not()
 }
 
 #[test]
-fn a_removed_image_is_unknown_and_its_vm_goes_on() {
+fn list_fails_for_an_image_older_than_max_age() {
     let sandbox = built();
-    let id = sandbox.start();
-    assert!(sandbox.json(&["store", "stats"])["stored_bytes"].as_u64() > Some(10_000_000));
     sandbox.rewarm(&["image", "list", "--max-age", "1d"]).ok();
     sandbox.rewarm(&["image", "list", "--max-age", "1ms"]).says(1, &["older than --max-age: app"]);
-    sandbox.rewarm(&["image", "rm", "app"]).ok();
-    sandbox.run("app", "true").says(125, &["no image `app`", "rewarm image list"]);
-    assert_eq!(sandbox.exec(&id, "echo 3 >/proc/sys/vm/drop_caches; cat code.txt").ok(), "one\n");
 }
 
 #[test]
@@ -138,6 +133,6 @@ fn bad_recipes_and_repositories_are_refused_before_anything_is_built() {
     sandbox.run("./app", "true").says(125, &["rewarm.toml", "3", "pakages", "`packages`"]);
     sandbox.run("./absent", "true").says(125, &["absent"]);
     sandbox.rewarm(&["image", "build", "app"]).says(1, &["./app"]);
-    sandbox.rewarm(&["image", "build", "./app", "--name", "../x"]).says(2, &["not an image's name"]);
+    sandbox.rewarm(&["image", "build", "./app", "--name", "../x"]).says(2, &["is not a name"]);
     assert_eq!(sandbox.json(&["image", "list"]), serde_json::json!([]));
 }

@@ -12,4 +12,5 @@ mod network;
 mod restoring;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
+mod storing;
 mod working_tree;

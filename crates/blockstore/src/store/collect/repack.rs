@@ -20,6 +20,9 @@ const GROUP_PLACES: usize = 100_000;
 /// Leaves room for any one frame.
 const FULL_PACK_BYTES: usize = MAX_PACK_BYTES - 2 * FRAME_BLOCKS * BLOCK_SIZE;
 
+/// Where a frame is, which of its blocks are live, and how it is stored.
+type LiveFrame = (FrameRef, Slots, Vec<u8>);
+
 impl Sweep<'_> {
     pub(super) fn repack(&mut self, packs: &[PackId], meter: &Meter) -> Result<()> {
         if packs.is_empty() {
@@ -66,7 +69,7 @@ impl Sweep<'_> {
     }
 
     /// `None` if the pack must stay: it has come into use, or has damage that is not yet repaired.
-    fn live_frames(&self, pack: PackId, meter: &Meter) -> Result<Option<Vec<(FrameRef, Slots, Vec<u8>)>>> {
+    fn live_frames(&self, pack: PackId, meter: &Meter) -> Result<Option<Vec<LiveFrame>>> {
         if self.collection.is_spared(pack) {
             return Ok(None);
         }

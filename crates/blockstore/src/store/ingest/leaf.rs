@@ -114,6 +114,10 @@ fn hash_blocks(bytes: &[u8], positions: impl Iterator<Item = usize>) -> Vec<Read
     let blocks = bytes.chunks(BLOCK_SIZE).enumerate().zip(positions);
     blocks
         .filter(|&((_, block), _)| block != ZERO_BLOCK)
-        .map(|((index, block), position)| ReadBlock { position, hash: blake3::hash(block), start: index * BLOCK_SIZE })
+        .map(|((index, block), position)| ReadBlock {
+            position,
+            hash: blake3::hash(block),
+            start: index * BLOCK_SIZE,
+        })
         .collect()
 }

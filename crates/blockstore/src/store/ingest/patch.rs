@@ -71,6 +71,10 @@ impl Patch {
 
 impl fmt::Debug for Patch {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Patch").field("len", &self.len).field("base", &self.base).finish_non_exhaustive()
+        formatter
+            .debug_struct("Patch")
+            .field("len", &self.len)
+            .field("base", &self.base)
+            .finish_non_exhaustive()
     }
 }

@@ -136,8 +136,8 @@ impl<'scope, 'env> Sink<'scope, 'env> {
     }
 
     fn write_node(&mut self, node: &EncodedNode, hints: Vec<Run>) -> Result<()> {
-        let frame =
-            started(&mut self.node_pack, self.store, self.lookup)?.append(EncodedFrame::of_node(&node.bytes))?;
+        let frame = started(&mut self.node_pack, self.store, self.lookup)?
+            .append(EncodedFrame::of_node(&node.bytes))?;
         self.pending.nodes.insert(node.hash, NodeEntry { frame, hints });
         Ok(())
     }

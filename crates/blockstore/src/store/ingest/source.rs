@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt};
-use std::path::Path;
 
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
 use super::patch::{Contents, Patch};
 use crate::error::{Error, Result};
 use crate::format::narrow;
-use crate::overlay::data::Data;
+use crate::overlay::flushed::Flushed;
 use crate::{Store, sparse};
 
 pub(in crate::store) struct Source<'a> {
@@ -21,7 +20,7 @@ pub(in crate::store) struct Source<'a> {
 enum Input<'a> {
     File(&'a File),
     Bytes(&'a [u8]),
-    Overlay(Data),
+    Overlay(Flushed),
     Contents(&'a dyn Contents),
 }
 
@@ -48,15 +47,13 @@ impl<'a> Source<'a> {
         Ok(Self { patch: patch?, input: Input::File(file) })
     }
 
-    pub(in crate::store) fn overlay(dir: &Path, store: &Store) -> Result<Self> {
-        let crate::overlay::log::Contents { base, len, claimed, .. } = crate::overlay::log::Contents::load(dir)?;
-        let base = store.pin(base)?;
+    pub(in crate::store) fn overlay(mut flushed: Flushed, store: &Store) -> Result<Self> {
+        let (len, base) = (flushed.len, store.pin(flushed.base)?);
         if len < base.len() {
             return Err(Error::SmallerThanBase { len, base_len: base.len() });
         }
-        let data = Data::open(dir, len, &claimed, false)?;
-        let written = data.allocated(&claimed)?;
-        Ok(Self { patch: Patch { len, base: Some(base), replaced: claimed, written }, input: Input::Overlay(data) })
+        let (written, replaced) = (flushed.allocated()?, std::mem::take(&mut flushed.claimed));
+        Ok(Self { patch: Patch { len, base: Some(base), replaced, written }, input: Input::Overlay(flushed) })
     }
 
     /// Reads into `buf`, leaving alone the part that lies past the end.
@@ -72,7 +69,7 @@ impl<'a> Source<'a> {
                 buf.copy_from_slice(&bytes[narrow(offset)..][..len]);
                 Ok(())
             }
-            Input::Overlay(data) => data.read_at(buf, offset),
+            Input::Overlay(flushed) => flushed.read_at(buf, offset),
             Input::Contents(contents) => contents.read_at(buf, offset).map_err(unreadable),
         }
     }

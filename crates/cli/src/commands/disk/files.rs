@@ -3,17 +3,17 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Seek};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{SigHandler, Signal, raise};
+use nix::sys::signal::{SigHandler, raise};
 use rewarm_server::api::Upload;
 use rewarm_server::{Code, Failure};
 use tempfile::NamedTempFile;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::Printer;
+use crate::service::catch_signals;
 
 /// Says how the daemon gets at `path`: by its name if it can, which lets it skip holes and find backing
 /// files, and otherwise as the stream that is returned.
@@ -101,23 +101,11 @@ impl Destination {
 }
 
 fn open_exclusive(path: &Path) -> io::Result<File> {
-    use std::os::unix::fs::OpenOptionsExt;
     File::options().write(true).custom_flags(nix::libc::O_EXCL).open(path)
 }
 
 pub(super) fn writing(path: &Path) -> String {
     format!("cannot write {}", if path == "-" { Path::new("standard output") } else { path }.display())
-}
-
-/// From now on SIGINT and SIGTERM only complete the returned future.
-pub(super) fn catch_signals() -> Result<impl AsyncFnMut() -> Signal> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move || {
-        tokio::select! {
-            _ = interrupt.recv() => Signal::SIGINT,
-            _ = terminate.recv() => Signal::SIGTERM,
-        }
-    })
 }
 
 /// A signal drops `work`, and so its unfinished file, before it ends the process.

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use rewarm_blockserver::{Protocol, Server};
 use rewarm_blockstore::Overlay;
@@ -17,12 +16,12 @@ use rewarm_server::{Code, Failure};
 use rewarm_storage::{Leftover, Slot, Slots};
 use serde_json::json;
 
-use super::files::catch_signals;
 use super::{find, is_unknown, open, print_new, resolve};
 use crate::arguments::Serve;
 use crate::daemon::Connection;
 use crate::output::{Printer, bytes};
 use crate::progress::say;
+use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
 
 struct Served {
     slot: Slot,
@@ -42,9 +41,8 @@ pub(super) async fn serve(connection: &Connection, printer: Printer, arguments: 
         connection.call(async |client| client.post::<()>("/v1/store/check-name", naming).await).await?;
     }
     clear_socket(&path).with_context(|| cannot_listen(&path))?;
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).without_time().init();
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    start_logging();
+    raise_descriptor_limit()?;
 
     let Served { slot, overlay, is_resumed } = open_overlay(connection, &name, resume, discard).await?;
     let mut signalled = catch_signals()?;

@@ -1,0 +1,14 @@
+//! `rewarm disk` and `rewarm store`, through the real binary, as an ordinary user, with no VM of ours.
+
+mod files;
+mod fixture;
+mod formats;
+mod guest;
+mod remotes;
+#[path = "../sandbox/mod.rs"]
+#[expect(dead_code, reason = "the rest is for the tests that run VMs")]
+mod sandbox;
+#[path = "../../../blockstore/tests/remote/seaweedfs.rs"]
+mod seaweedfs;
+mod serving;
+mod upkeep;
