@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rand::rngs::StdRng;
 use rand::seq::index::sample;
 use rand::{Rng, RngCore, SeedableRng};
@@ -121,6 +122,9 @@ fn commit(bench: &mut Bench) {
 }
 
 fn generations(bench: &mut Bench) {
+    // As the daemon and `disk serve` do.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let first = bench.base(256 * MIB);
     let mut last = first.clone();
     for _ in 1..GENERATIONS {

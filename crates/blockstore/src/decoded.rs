@@ -16,6 +16,7 @@ use std::time::{Instant, SystemTime};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::statvfs::fstatvfs;
 
+use crate::files::open_file_budget;
 use crate::format::{Format, PREAMBLE_BYTES};
 use crate::pack::{FRAME_BLOCKS, FrameRef, PackId};
 use crate::sync::Recent;
@@ -32,7 +33,6 @@ const MARKS_START: u64 = BLOCK_BYTES;
 const SLOTS_START: u64 = (MARKS_START + SLOTS as u64).next_multiple_of(SLOT_BYTES);
 const MARK: u8 = 1;
 
-const OPEN_FILES: usize = 256;
 /// The cache leaves this much of the file system to writes that matter.
 const SPARED_BYTES: u64 = 1 << 30;
 
@@ -48,7 +48,7 @@ impl Decoded {
     pub(crate) fn new(dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
-            files: Recent::new(OPEN_FILES),
+            files: Recent::new(open_file_budget()),
             created: Instant::now(),
             swept_at_s: 0.into(),
         }

@@ -4,9 +4,11 @@ use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::path::Path;
 
+use nix::sys::resource::{Resource, getrlimit};
 use tempfile::NamedTempFile;
 
 use crate::error::{Context, Error, Result};
+use crate::format::narrow;
 
 /// Replaces `path` with `bytes`, durably: after a crash it holds either its old contents or all of the new.
 /// The file gets mode 0600, and its directory must exist.
@@ -42,6 +44,13 @@ pub(crate) fn random_id() -> Result<u64> {
     let (source, mut id) = (Path::new("/dev/urandom"), [0; 8]);
     File::open(source).and_then(|mut file| file.read_exact(&mut id)).context("read", source)?;
     Ok(u64::from_le_bytes(id))
+}
+
+/// How many files of one kind a reader may keep open. After many commits a disk lies in as many packs, and
+/// opening one costs more than a read.
+pub(crate) fn open_file_budget() -> usize {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    narrow((limit / 8).clamp(64, 4096))
 }
 
 /// A file under an exclusive `flock`.

@@ -11,20 +11,20 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use frame::{FRAME_BLOCKS, FrameRef};
 #[cfg(feature = "index")]
-pub(crate) use writer::{EncodedFrame, MAX_PACK_BYTES, PACK_HEADER_BYTES, PackWriter, count_blocks};
+pub(crate) use writer::{Effort, EncodedFrame, MAX_PACK_BYTES, PACK_HEADER_BYTES, PackWriter, count_blocks};
 #[cfg(feature = "index")]
 pub(crate) use {frame::decode as decode_frame, scan::intact_frames};
 #[cfg(feature = "remote")]
 pub(crate) use {frame::decode_foreign, frame::is_intact, writer::pack_header};
 
 use crate::error::{Context, Result};
+use crate::files::open_file_budget;
 use crate::format::{Format, PREAMBLE_BYTES};
 #[cfg(feature = "remote")]
 use crate::remote::{Fetcher, SharedCredentials};
 use crate::sync::Recent;
 
 pub(crate) const FORMAT: Format = Format { name: "pack", magic: *b"RWRMPACK", version: 1 };
-const OPEN_PACKS: usize = 64;
 
 /// Random, and never used twice, so a place in a pack means the same bytes for ever and in every store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,7 +58,7 @@ impl Packs {
     pub(crate) fn new(dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
-            open: Recent::new(OPEN_PACKS),
+            open: Recent::new(open_file_budget()),
             #[cfg(feature = "remote")]
             fetcher: Fetcher::new(dir, SharedCredentials::default()),
         }

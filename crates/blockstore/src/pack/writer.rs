@@ -20,8 +20,15 @@ const HEADER_BYTES: usize = 32;
 pub(crate) const PACK_HEADER_BYTES: u64 = HEADER_BYTES as u64;
 
 thread_local! {
-    /// At zstd's default level, 3.
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+}
+
+/// How hard to compress, as a level of zstd. Reading costs the same at each.
+#[derive(Clone, Copy)]
+pub(crate) enum Effort {
+    Quick = 1,
+    /// Four times the work, for a tenth less to store.
+    Thorough = 6,
 }
 
 /// A frame that lacks only its place in a pack. Making one is the costly step, and any thread can do it.
@@ -33,9 +40,13 @@ pub(crate) struct EncodedFrame {
 
 impl EncodedFrame {
     /// Compresses up to a frame's worth of whole blocks.
-    pub(crate) fn of_blocks(blocks: &[u8]) -> Self {
+    pub(crate) fn of_blocks(blocks: &[u8], effort: Effort) -> Self {
         let count = narrow(blocks.len() / BLOCK_SIZE);
-        match COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(blocks)) {
+        let compress = |zstd: &mut Compressor<'_>| {
+            zstd.set_compression_level(effort as i32)?;
+            zstd.compress(blocks)
+        };
+        match COMPRESSOR.with_borrow_mut(compress) {
             Ok(compressed) if compressed.len() < blocks.len() => Self::new(CODEC_ZSTD, count, &compressed),
             _ => Self::new(CODEC_RAW, count, blocks),
         }

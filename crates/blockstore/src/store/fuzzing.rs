@@ -8,7 +8,7 @@ use super::manifest::Manifest;
 use super::node::Node;
 use crate::format::{Fields, PREAMBLE_BYTES};
 use crate::map::Map;
-use crate::pack::{self, EncodedFrame, FRAME_BLOCKS, PackId};
+use crate::pack::{self, Effort, EncodedFrame, FRAME_BLOCKS, PackId};
 use crate::{BLOCK_SIZE, Error, ManifestId, pack_list};
 
 /// Feeds `bytes` to the parser that their first byte picks. Files go in the directory `scratch`.
@@ -44,7 +44,7 @@ fn frame(bytes: &[u8]) {
     assert!(pack::decode_frame(bytes.to_vec()).is_none_or(|decoded| decoded.len() <= limit));
     let mut block = bytes.to_vec();
     block.resize(BLOCK_SIZE, 0);
-    let (_, stored) = EncodedFrame::of_blocks(&block).place(PackId(1), 32);
+    let (_, stored) = EncodedFrame::of_blocks(&block, Effort::Quick).place(PackId(1), 32);
     assert_eq!(pack::decode_frame(stored), Some(block));
 }
 

@@ -7,7 +7,9 @@ use blake3::Hash;
 use super::Sweep;
 use crate::error::Result;
 use crate::files::sync_dir;
-use crate::pack::{EncodedFrame, FRAME_BLOCKS, FrameRef, MAX_PACK_BYTES, PackId, PackWriter, decode_frame};
+use crate::pack::{
+    Effort, EncodedFrame, FRAME_BLOCKS, FrameRef, MAX_PACK_BYTES, PackId, PackWriter, decode_frame,
+};
 use crate::store::Store;
 use crate::store::index::{Entries, NodeEntry, Place, places_of, runs_of};
 use crate::store::ingest::is_damage;
@@ -141,7 +143,7 @@ impl<'a> Mover<'a> {
         if origins.is_empty() {
             Ok(())
         } else {
-            self.add_blocks(EncodedFrame::of_blocks(&bytes), &origins, &bytes)
+            self.add_blocks(EncodedFrame::of_blocks(&bytes, Effort::Thorough), &origins, &bytes)
         }
     }
 

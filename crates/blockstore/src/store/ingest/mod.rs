@@ -2,7 +2,7 @@
 //!
 //! One walk goes down the base's tree, entering only the subtrees that the source touches, and queues steps
 //! in address order. The leaves of one batch are examined on every core while the batch before it is
-//! compressed and written, so memory holds two batches whatever the size of the disk.
+//! written, so memory holds two batches whatever the size of the disk.
 
 mod branches;
 mod leaf;
@@ -17,11 +17,11 @@ use blake3::Hash;
 use rayon::prelude::*;
 
 use self::branches::Branches;
-use self::leaf::{Input, Leaf};
+use self::leaf::{Input, Leaf, NewLeaf};
 pub(super) use self::lookup::Lookup;
 pub(super) use self::lookup::is_damage;
 pub use self::patch::{Contents, Patch};
-use self::sink::Sink;
+use self::sink::{Frames, Sink};
 pub(super) use self::source::Source;
 pub use self::source::data_extents;
 use super::manifest::Manifest;
@@ -165,8 +165,10 @@ impl<'a> Pipeline<'_, '_, 'a> {
                 Ok(Step::Leaf { first, leaf: leaf::examine(leaf, lookup, first, meter)? })
             }
         };
+        let frames = compress_batch(sink, examined);
+        // Storing takes one thread, so this is when the others examine.
         let (stored, next) = rayon::join(
-            || store_batch(sink, branches, examined),
+            || store_batch(sink, branches, examined, frames),
             || queued.par_drain(..).map(examine).collect::<Result<_>>(),
         );
         stored?;
@@ -179,18 +181,33 @@ impl<'a> Pipeline<'_, '_, 'a> {
     /// Returns the root and the bytes added.
     fn finish(mut self) -> Result<(Option<Hash>, u64)> {
         self.advance()?;
-        store_batch(&mut self.sink, &mut self.branches, &self.examined)?;
+        let frames = compress_batch(&mut self.sink, &self.examined);
+        store_batch(&mut self.sink, &mut self.branches, &self.examined, frames)?;
         let root = self.branches.finish(&mut self.sink)?;
         Ok((root, self.sink.finish()?))
     }
 }
 
-fn store_batch(sink: &mut Sink<'_, '_>, branches: &mut Branches, steps: &[Step<Leaf>]) -> Result<()> {
-    let new_leaves = steps.iter().filter_map(|step| match step {
+fn new_leaves(steps: &[Step<Leaf>]) -> Vec<&NewLeaf> {
+    let leaves = steps.iter().filter_map(|step| match step {
         Step::Leaf { leaf: Leaf::New(leaf), .. } => Some(&**leaf),
         _ => None,
     });
-    sink.add_leaves(&new_leaves.collect::<Vec<_>>())?;
+    leaves.collect()
+}
+
+fn compress_batch(sink: &mut Sink<'_, '_>, steps: &[Step<Leaf>]) -> Frames {
+    let stored_leaves = steps.iter().filter(|step| matches!(step, Step::Leaf { leaf: Leaf::Stored(_), .. }));
+    sink.compress(&new_leaves(steps), stored_leaves.count())
+}
+
+fn store_batch(
+    sink: &mut Sink<'_, '_>,
+    branches: &mut Branches,
+    steps: &[Step<Leaf>],
+    frames: Frames,
+) -> Result<()> {
+    sink.add_leaves(&new_leaves(steps), frames)?;
     steps.iter().try_for_each(|step| match *step {
         Step::Keep { level, first, hash } => branches.add(sink, level, first, hash),
         Step::Leaf { first, leaf: Leaf::Stored(hash) } => branches.add(sink, 0, first, hash),

@@ -12,12 +12,11 @@ use super::lookup::Lookup;
 use super::{BATCH_BYTES, BATCH_LEAVES};
 use crate::error::{Context, Result};
 use crate::files::sync_dir;
-use crate::format::narrow;
 use crate::map::Run;
-use crate::pack::{EncodedFrame, FRAME_BLOCKS, MAX_PACK_BYTES, PackWriter};
+use crate::pack::{Effort, EncodedFrame, FRAME_BLOCKS, MAX_PACK_BYTES, PackWriter};
 use crate::store::Store;
 use crate::store::index::{Entries, NodeEntry, Place, runs_of};
-use crate::store::node::EncodedNode;
+use crate::store::node::{EncodedNode, FANOUT};
 
 /// Packs end between batches, so one ends when another batch, with its frame headers, might not fit.
 const FULL_PACK_BYTES: usize = MAX_PACK_BYTES - BATCH_BYTES - (BATCH_LEAVES << 10);
@@ -28,6 +27,12 @@ const NODE_WEIGHT: usize = 4;
 /// The next batch is looked up while this one is written, so it may have missed both the checkpoint that is
 /// running and the one before it.
 const REMEMBERED_CHECKPOINTS: usize = 2;
+/// An ingest compresses this many blocks thoroughly, and one more for each that it finds stored already. So
+/// changes, which pile up, are stored small, and a disk that is all new is stored quickly.
+const THOROUGH_BLOCKS: usize = 4096;
+
+/// A batch's new blocks, compressed, with the names of the blocks in each frame.
+pub(super) type Frames = Vec<(EncodedFrame, Vec<Hash>)>;
 
 pub(super) struct Sink<'scope, 'env> {
     store: &'env Store,
@@ -40,6 +45,8 @@ pub(super) struct Sink<'scope, 'env> {
     checkpointed: VecDeque<Arc<Entries>>,
     checkpoint: Option<ScopedJoinHandle<'scope, Result<()>>>,
     added_bytes: u64,
+    /// How many more may be compressed thoroughly.
+    thorough_blocks: usize,
 }
 
 impl<'scope, 'env> Sink<'scope, 'env> {
@@ -58,12 +65,40 @@ impl<'scope, 'env> Sink<'scope, 'env> {
             checkpointed: VecDeque::new(),
             checkpoint: None,
             added_bytes: 0,
+            thorough_blocks: THOROUGH_BLOCKS,
         }
     }
 
-    /// Stores a batch of leaves and their missing blocks.
-    pub(super) fn add_leaves(&mut self, leaves: &[&NewLeaf]) -> Result<()> {
-        self.add_blocks(leaves)?;
+    /// Compresses, on every core and in address order, the first copy of each block that `leaves` miss.
+    /// `stored_leaves` more were found to need nothing.
+    pub(super) fn compress(&mut self, leaves: &[&NewLeaf], stored_leaves: usize) -> Frames {
+        let missing = leaves
+            .iter()
+            .flat_map(|leaf| leaf.missing.iter().map(|block| (block.hash, leaf.bytes_of(block))));
+        let mut seen = HashSet::with_capacity(leaves.len() * FANOUT);
+        let blocks: Vec<_> =
+            missing.filter(|&(hash, _)| self.written_block(hash).is_none() && seen.insert(hash)).collect();
+
+        self.thorough_blocks += stored_leaves * FANOUT;
+        let left = self.thorough_blocks.checked_sub(blocks.len());
+        self.thorough_blocks = left.unwrap_or(self.thorough_blocks);
+        let effort = if left.is_some() { Effort::Thorough } else { Effort::Quick };
+        let encode = |bytes: &mut Vec<u8>, blocks: &[(Hash, &[u8])]| {
+            bytes.clear();
+            blocks.iter().for_each(|(_, block)| bytes.extend_from_slice(block));
+            (EncodedFrame::of_blocks(bytes, effort), blocks.iter().map(|&(hash, _)| hash).collect())
+        };
+        blocks.par_chunks(FRAME_BLOCKS).map_init(Vec::new, encode).collect()
+    }
+
+    /// Stores a batch of leaves, and the frames that were compressed for them.
+    pub(super) fn add_leaves(&mut self, leaves: &[&NewLeaf], frames: Frames) -> Result<()> {
+        for (frame, hashes) in frames {
+            let frame = started(&mut self.block_pack, self.store, self.lookup)?.append(frame)?;
+            self.pending
+                .blocks
+                .extend(hashes.into_iter().zip(0..).map(|(hash, slot)| (hash, Place { frame, slot })));
+        }
         for leaf in leaves {
             if !self.has_written_node(leaf.node.hash) {
                 let mut places = leaf.places;
@@ -110,29 +145,6 @@ impl<'scope, 'env> Sink<'scope, 'env> {
         self.wait_for_checkpoint()?;
         make_durable(self.store, self.take_packs(), &self.pending)?;
         Ok(self.added_bytes)
-    }
-
-    /// Writes the first copy of each missing block, in address order, compressing on every core.
-    fn add_blocks(&mut self, leaves: &[&NewLeaf]) -> Result<()> {
-        let mut seen = HashSet::new();
-        let (mut hashes, mut blocks) = (Vec::new(), Vec::new());
-        for leaf in leaves {
-            for block in &leaf.missing {
-                if self.written_block(block.hash).is_none() && seen.insert(block.hash) {
-                    hashes.push(block.hash);
-                    blocks.push(leaf.bytes_of(block));
-                }
-            }
-        }
-        let frames: Vec<_> =
-            blocks.par_chunks(FRAME_BLOCKS).map(|blocks| EncodedFrame::of_blocks(&blocks.concat())).collect();
-        for (frame, hashes) in frames.into_iter().zip(hashes.chunks(FRAME_BLOCKS)) {
-            let frame = started(&mut self.block_pack, self.store, self.lookup)?.append(frame)?;
-            for (slot, &hash) in hashes.iter().enumerate() {
-                self.pending.blocks.insert(hash, Place { frame, slot: narrow(slot) });
-            }
-        }
-        Ok(())
     }
 
     fn write_node(&mut self, node: &EncodedNode, hints: Vec<Run>) -> Result<()> {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::listing::Holds;
 use crate::BLOCK_SIZE;
-use crate::pack::{EncodedFrame, FRAME_BLOCKS, FrameRef, decode_foreign};
+use crate::pack::{Effort, EncodedFrame, FRAME_BLOCKS, FrameRef, decode_foreign};
 use crate::store::node::Node;
 
 /// What is wanted of one frame.
@@ -94,7 +94,7 @@ impl Regrouper {
     fn encode(&mut self, blocks: usize) -> Vec<Named> {
         let frames = (self.bytes[..blocks * BLOCK_SIZE].par_chunks(FRAME_BLOCKS * BLOCK_SIZE))
             .zip(self.hashes[..blocks].par_chunks(FRAME_BLOCKS))
-            .map(|(bytes, hashes)| (EncodedFrame::of_blocks(bytes), hashes.to_vec()))
+            .map(|(bytes, hashes)| (EncodedFrame::of_blocks(bytes, Effort::Quick), hashes.to_vec()))
             .collect();
         self.bytes.drain(..blocks * BLOCK_SIZE);
         self.hashes.drain(..blocks);

@@ -25,6 +25,7 @@ pub(super) async fn export(
     name: &Reference,
     path: &Path,
 ) -> Result<()> {
+    crate::service::raise_descriptor_limit()?;
     let disk = super::find(connection, name).await?;
     let reader = super::open(connection, disk.manifest).await?;
     let destination = Destination::open(path, printer)?;
