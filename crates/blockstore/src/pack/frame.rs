@@ -65,19 +65,28 @@ pub(crate) fn decode_foreign(stored: &[u8], at: FrameRef) -> Result<(u8, Vec<u8>
     decoded().ok_or("the frame does not decode")
 }
 
-pub(crate) fn decode(mut stored: Vec<u8>) -> Option<Vec<u8>> {
+pub(crate) fn decode(stored: Vec<u8>) -> Option<Vec<u8>> {
+    let mut decoded = Vec::new();
+    decode_into(&stored, &mut decoded).map(|()| decoded)
+}
+
+/// Replaces the contents of `decoded`.
+pub(super) fn decode_into(stored: &[u8], decoded: &mut Vec<u8>) -> Option<()> {
     let mut fields = Fields(stored.get(CHECKSUM_BYTES..)?);
     let (_payload_len, codec, blocks) = (fields.u32()?, fields.u8()?, usize::from(fields.u8()?));
+    decoded.clear();
     match codec {
-        CODEC_RAW => {
-            stored.drain(..HEADER_BYTES);
-            Some(stored)
-        }
+        CODEC_RAW => decoded.extend_from_slice(fields.0),
         CODEC_ZSTD if blocks <= FRAME_BLOCKS => {
-            let mut decoded = Vec::with_capacity(blocks * BLOCK_SIZE);
-            DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(fields.0, &mut decoded)).ok()?;
-            Some(decoded)
+            decoded.reserve_exact(blocks * BLOCK_SIZE);
+            let len =
+                DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(fields.0, decoded)).ok()?;
+            // A buffer that was used before has room for more.
+            if len > blocks * BLOCK_SIZE {
+                return None;
+            }
         }
-        _ => None,
+        _ => return None,
     }
+    Some(())
 }

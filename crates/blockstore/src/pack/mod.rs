@@ -74,6 +74,13 @@ impl Packs {
         frame::decode(self.read_stored(at)?).ok_or_else(|| self.damaged(at, "the frame does not decode"))
     }
 
+    /// Like [`Self::read`], into a buffer that is used again.
+    #[cfg(feature = "index")]
+    pub(crate) fn read_into(&self, at: FrameRef, decoded: &mut Vec<u8>) -> Result<()> {
+        frame::decode_into(&self.read_stored(at)?, decoded)
+            .ok_or_else(|| self.damaged(at, "the frame does not decode"))
+    }
+
     /// A frame as it is stored, checked against its checksum.
     pub(crate) fn read_stored(&self, at: FrameRef) -> Result<Vec<u8>> {
         match &*self.open.get_or_load(at.pack, || self.open(at.pack))? {

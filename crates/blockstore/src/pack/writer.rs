@@ -18,6 +18,8 @@ use crate::format::{checksum, narrow};
 pub(crate) const MAX_PACK_BYTES: usize = 64 << 20;
 const HEADER_BYTES: usize = 32;
 pub(crate) const PACK_HEADER_BYTES: u64 = HEADER_BYTES as u64;
+/// The page cache takes a few large, aligned writes for much less than one for each frame.
+const WRITE_BYTES: usize = 256 << 10;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
@@ -92,6 +94,8 @@ impl EncodedFrame {
 pub(crate) struct PackWriter {
     id: PackId,
     file: NamedTempFile,
+    /// The end of the pack, from the last multiple of [`WRITE_BYTES`].
+    unwritten: Vec<u8>,
     len: usize,
     frames: u32,
     blocks: u32,
@@ -101,7 +105,7 @@ impl PackWriter {
     pub(crate) fn create(temp_dir: &Path) -> Result<Self> {
         let id = PackId(random_id()?);
         let file = NamedTempFile::new_in(temp_dir).context("create a pack in", temp_dir)?;
-        Ok(Self { id, file, len: HEADER_BYTES, frames: 0, blocks: 0 })
+        Ok(Self { id, file, unwritten: vec![0; HEADER_BYTES], len: HEADER_BYTES, frames: 0, blocks: 0 })
     }
 
     pub(crate) fn id(&self) -> PackId {
@@ -115,17 +119,27 @@ impl PackWriter {
     pub(crate) fn append(&mut self, frame: EncodedFrame) -> Result<FrameRef> {
         let blocks = frame.blocks;
         let (at, stored) = frame.place(self.id, self.len);
-        self.write(&stored, at.offset.into())?;
+        self.unwritten.extend_from_slice(&stored);
         self.len += stored.len();
+        if self.unwritten.len() >= WRITE_BYTES {
+            self.write_out(WRITE_BYTES)?;
+        }
         self.frames += 1;
         self.blocks += u32::from(blocks);
         Ok(at)
     }
 
     /// Syncs the pack and moves it into `dir`, which the caller then syncs.
-    pub(crate) fn publish(self, dir: &Path) -> Result<()> {
+    pub(crate) fn publish(mut self, dir: &Path) -> Result<()> {
+        self.write_out(self.unwritten.len())?;
         self.write(&pack_header(self.id, self.len, self.frames, self.blocks), 0)?;
         sync_and_rename(self.file, &self.id.path(dir))
+    }
+
+    fn write_out(&mut self, len: usize) -> Result<()> {
+        self.write(&self.unwritten[..len], (self.len - self.unwritten.len()) as u64)?;
+        self.unwritten.drain(..len);
+        Ok(())
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {

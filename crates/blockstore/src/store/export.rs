@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FallocateFlags, FcntlArg, OFlag, fallocate, fcntl};
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, fstatfs};
 use nix::sys::uio::pwritev;
 use rayon::prelude::*;
 
@@ -19,6 +20,8 @@ use crate::{BLOCK_BYTES, Meter, Reader, blocks_touching};
 const BATCH_RUNS: usize = 1 << 18;
 /// How many frames one task decodes before it writes: few enough to stay in the processor's cache.
 const TASK_FRAMES: usize = 16;
+/// A shorter extent is not worth a call of its own.
+const MIN_PREALLOCATED_BYTES: u64 = 256 << 10;
 /// The kernel's limit for one vectored write.
 const MAX_SLICES: usize = 1024;
 
@@ -62,15 +65,17 @@ fn reset(file: &File, len: u64) -> io::Result<()> {
 
 /// Works in pack order, so that each frame is read and decoded once however scattered its blocks are.
 fn write_batch(map: &Map, packs: &Packs, to: &File, runs: &mut [Run], meter: &Meter) -> Result<()> {
-    let bytes_in = |runs: &[Run]| runs.iter().map(|run| u64::from(run.blocks) * BLOCK_BYTES).sum::<u64>();
     meter.expect(bytes_in(runs));
+    preallocate(to, runs);
     runs.par_sort_unstable_by_key(|run| run.frame);
     let by_frame: Vec<_> = runs.chunk_by(|left, right| left.frame == right.frame).collect();
-    by_frame.par_chunks(TASK_FRAMES).try_for_each(|task| {
+    // Fresh buffers for each task would be handed back to the kernel and faulted in again every time.
+    let buffers = || vec![Vec::new(); TASK_FRAMES];
+    by_frame.par_chunks(TASK_FRAMES).try_for_each_init(buffers, |frames, task| {
         meter.advance(task.iter().map(|runs| bytes_in(runs)).sum())?;
-        let frames = task.iter().map(|runs| packs.read(runs[0].frame)).collect::<Result<Vec<_>>>()?;
+        task.iter().zip(&mut *frames).try_for_each(|(runs, frame)| packs.read_into(runs[0].frame, frame))?;
         let mut pieces = Vec::new();
-        for (runs, frame) in task.iter().zip(&frames) {
+        for (runs, frame) in task.iter().zip(&*frames) {
             for &run in *runs {
                 let (offset, bytes) = (run.range().start * BLOCK_BYTES, bytes_of_run(packs, frame, run)?);
                 pieces.push((offset, &bytes[..bytes.len().min(narrow(map.disk_len() - offset))]));
@@ -83,6 +88,26 @@ fn write_batch(map: &Map, packs: &Packs, to: &File, runs: &mut [Run], meter: &Me
             .try_for_each(|adjacent| write_adjacent(to, adjacent))
             .map_err(|cause| Error::Output { id: map.id(), cause })
     })
+}
+
+fn bytes_in(runs: &[Run]) -> u64 {
+    runs.iter().map(|run| u64::from(run.blocks) * BLOCK_BYTES).sum()
+}
+
+/// Spares ext4 reserving each block as it is written, which it does under the file's lock. Other file systems
+/// are left alone: btrfs does not compress what was preallocated.
+fn preallocate(file: &File, runs: &[Run]) {
+    if !fstatfs(file).is_ok_and(|found| found.filesystem_type() == EXT4_SUPER_MAGIC) {
+        return;
+    }
+    for adjacent in runs.chunk_by(|left, right| left.range().end == right.range().start) {
+        let (offset, len) = (adjacent[0].range().start * BLOCK_BYTES, bytes_in(adjacent));
+        if len >= MIN_PREALLOCATED_BYTES {
+            // A failure that matters is reported by the write.
+            let _ =
+                fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, offset.cast_signed(), len.cast_signed());
+        }
+    }
 }
 
 fn write_adjacent(file: &File, pieces: &[(u64, &[u8])]) -> io::Result<()> {

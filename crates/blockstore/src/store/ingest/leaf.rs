@@ -2,6 +2,7 @@
 
 use blake3::Hash;
 
+use super::buffers::Buffers;
 use super::lookup::Lookup;
 use super::source::Source;
 use crate::error::Result;
@@ -24,7 +25,7 @@ pub(super) struct NewLeaf {
     pub places: Places,
     /// The other blocks.
     pub missing: Vec<ReadBlock>,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,13 +51,19 @@ pub(super) enum Input<'a> {
 }
 
 /// Works out the leaf that starts at block `first`.
-pub(super) fn examine(input: Input<'_>, lookup: &Lookup<'_>, first: u64, meter: &Meter) -> Result<Leaf> {
+pub(super) fn examine(
+    input: Input<'_>,
+    lookup: &Lookup<'_>,
+    buffers: &Buffers,
+    first: u64,
+    meter: &Meter,
+) -> Result<Leaf> {
     let (mut node, mut places) = match input {
         Input::Patched { source, base: Some(base) } => surviving(source, lookup, first, base)?,
         _ => (Node::empty(0), [None; FANOUT]),
     };
     let (bytes, blocks) = match input {
-        Input::Patched { source, .. } => read(source, first)?,
+        Input::Patched { source, .. } => read(source, buffers, first)?,
         Input::Bytes(bytes) => {
             let blocks = hash_blocks(&bytes, 0..);
             (bytes, blocks)
@@ -66,9 +73,13 @@ pub(super) fn examine(input: Input<'_>, lookup: &Lookup<'_>, first: u64, meter: 
     for block in &blocks {
         node.children[block.position] = Some(block.hash);
     }
-    let Some(node) = node.encode() else { return Ok(Leaf::Zeros) };
+    let Some(node) = node.encode() else {
+        buffers.give_back(bytes);
+        return Ok(Leaf::Zeros);
+    };
     // Most of a disk that was seen before ends here, with one lookup for 64 blocks.
     if lookup.has_node(node.hash, 0)? {
+        buffers.give_back(bytes);
         return Ok(Leaf::Stored(node.hash));
     }
 
@@ -96,9 +107,11 @@ fn surviving(source: &Source<'_>, lookup: &Lookup<'_>, first: u64, base: Hash) -
 }
 
 /// Reads the blocks that the source writes in a leaf.
-fn read(source: &Source<'_>, first: u64) -> Result<(Vec<u8>, Vec<ReadBlock>)> {
+fn read(source: &Source<'_>, buffers: &Buffers, first: u64) -> Result<(Vec<u8>, Vec<ReadBlock>)> {
     let extents = || source.patch.written.within(first..first + span(0));
-    let mut bytes = vec![0; extents().flatten().count() * BLOCK_SIZE];
+    let total = extents().flatten().count() * BLOCK_SIZE;
+    let mut bytes = buffers.take(total);
+    bytes.resize(total, 0);
     let mut start = 0;
     for extent in extents() {
         let len = narrow((extent.end - extent.start) * BLOCK_BYTES);

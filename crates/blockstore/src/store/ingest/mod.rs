@@ -5,6 +5,7 @@
 //! written, so memory holds two batches whatever the size of the disk.
 
 mod branches;
+mod buffers;
 mod leaf;
 mod lookup;
 mod patch;
@@ -17,6 +18,7 @@ use blake3::Hash;
 use rayon::prelude::*;
 
 use self::branches::Branches;
+use self::buffers::Buffers;
 use self::leaf::{Input, Leaf, NewLeaf};
 pub(super) use self::lookup::Lookup;
 pub(super) use self::lookup::is_damage;
@@ -57,7 +59,7 @@ pub(super) fn stream(store: &Store, input: &mut dyn Read, meter: &Meter) -> Resu
     with_pipeline(store, meter, |pipeline| {
         let mut len = 0;
         loop {
-            let mut bytes = Vec::with_capacity(FANOUT * BLOCK_SIZE);
+            let mut bytes = pipeline.buffers.take(FANOUT * BLOCK_SIZE);
             let read =
                 input.take(span(0) * BLOCK_BYTES).read_to_end(&mut bytes).map_err(source::unreadable)?;
             let first = len / BLOCK_BYTES;
@@ -87,6 +89,7 @@ fn with_pipeline<'a>(
             meter,
             sink: Sink::new(store, &lookup, scope),
             branches: Branches::new(),
+            buffers: Buffers::default(),
             queued: Vec::new(),
             queued_leaves: 0,
             examined: Vec::new(),
@@ -122,6 +125,7 @@ struct Pipeline<'scope, 'env, 'a> {
     meter: &'env Meter,
     sink: Sink<'scope, 'env>,
     branches: Branches,
+    buffers: Buffers,
     /// The next batch.
     queued: Vec<Step<Input<'a>>>,
     queued_leaves: usize,
@@ -158,11 +162,11 @@ impl<'a> Pipeline<'_, '_, 'a> {
 
     /// Examines the queued batch while it stores the examined one.
     fn advance(&mut self) -> Result<()> {
-        let Self { lookup, meter, sink, branches, queued, examined, .. } = self;
+        let Self { lookup, meter, sink, branches, buffers, queued, examined, .. } = self;
         let examine = |step| match step {
             Step::Keep { level, first, hash } => Ok(Step::Keep { level, first, hash }),
             Step::Leaf { first, leaf } => {
-                Ok(Step::Leaf { first, leaf: leaf::examine(leaf, lookup, first, meter)? })
+                Ok(Step::Leaf { first, leaf: leaf::examine(leaf, lookup, buffers, first, meter)? })
             }
         };
         let frames = compress_batch(sink, examined);
@@ -172,7 +176,11 @@ impl<'a> Pipeline<'_, '_, 'a> {
             || queued.par_drain(..).map(examine).collect::<Result<_>>(),
         );
         stored?;
-        self.examined = next?;
+        for step in std::mem::replace(examined, next?) {
+            if let Step::Leaf { leaf: Leaf::New(leaf), .. } = step {
+                buffers.give_back(leaf.bytes);
+            }
+        }
         self.queued_leaves = 0;
         // This may wait for the disk, so it is kept off the pool's threads, which restores need too.
         self.sink.end_batch()

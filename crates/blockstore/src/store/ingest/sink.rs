@@ -27,9 +27,11 @@ const NODE_WEIGHT: usize = 4;
 /// The next batch is looked up while this one is written, so it may have missed both the checkpoint that is
 /// running and the one before it.
 const REMEMBERED_CHECKPOINTS: usize = 2;
-/// An ingest compresses this many blocks thoroughly, and one more for each that it finds stored already. So
+/// An ingest compresses this many blocks thoroughly, and more for each that it finds stored already. So
 /// changes, which pile up, are stored small, and a disk that is all new is stored quickly.
 const THOROUGH_BLOCKS: usize = 4096;
+/// More than one, since a disk's changes often come before most of what it has kept.
+const THOROUGH_BLOCKS_PER_STORED: usize = 8;
 
 /// A batch's new blocks, compressed, with the names of the blocks in each frame.
 pub(super) type Frames = Vec<(EncodedFrame, Vec<Hash>)>;
@@ -79,7 +81,7 @@ impl<'scope, 'env> Sink<'scope, 'env> {
         let blocks: Vec<_> =
             missing.filter(|&(hash, _)| self.written_block(hash).is_none() && seen.insert(hash)).collect();
 
-        self.thorough_blocks += stored_leaves * FANOUT;
+        self.thorough_blocks += stored_leaves * FANOUT * THOROUGH_BLOCKS_PER_STORED;
         let left = self.thorough_blocks.checked_sub(blocks.len());
         self.thorough_blocks = left.unwrap_or(self.thorough_blocks);
         let effort = if left.is_some() { Effort::Thorough } else { Effort::Quick };
