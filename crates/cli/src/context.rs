@@ -50,6 +50,7 @@ pub(crate) fn context(global: &Global) -> Result<Context> {
         download_dir: Some(absolute(rewarm_debian::default_cache_dir())?),
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
+        allow: None,
     })
 }
 
@@ -65,6 +66,7 @@ pub(crate) fn target(text: &str, recipe: Option<&Path>) -> Result<Target> {
     match repository(text, recipe)? {
         Some(request) => Ok(Target::Repository(request)),
         None if recipe.is_some() => bail!(not_a_repository(text)),
+        None if let Ok(id) = text.parse() => Ok(Target::Snapshot(id)),
         None => Ok(Target::Image(text.parse().map_err(|error| Failure::new(Code::UnknownImage, error))?)),
     }
 }

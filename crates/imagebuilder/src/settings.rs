@@ -4,27 +4,39 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rewarm_debian::Archive;
-use rewarm_machine::Feed;
-use rewarm_network::Policy;
-use rewarm_project::Recipe;
-use rewarm_vmm::Platform;
+use rewarm_guest::protocol::Command;
+use rewarm_machine::{Feed, Machine, blocking};
+use rewarm_network::{Authority, Level, Policy, Rules};
+use rewarm_project::{Recipe, Source};
+use rewarm_vmm::{Limits, Platform};
 
-use crate::Result;
+use crate::{Reporter, Result};
 
 const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// These programs carry their own list of authorities unless told otherwise.
 const TRUST_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
 
+/// Adds certificate `$2` to trust store `$3`, once. Kept as file `$1`, it outlasts `update-ca-certificates`.
+const TRUST_AUTHORITY: &str = r#"[ -s "$1" ] || { printf '\n%s' "$2" >>"$3" && printf %s "$2" >"$1"; }"#;
+
+/// A snapshot's guest may be in any state, and must not hold up its restore for ever.
+const TRUST_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// The host's side of a build or a restore.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The engine.
     pub platform: Platform,
-    /// What guests may reach, before a recipe narrows it.
+    /// The daemon's policy, with the request's own list.
     pub policy: Policy,
+    /// The operator's rules for single repositories, by [`repository_key`](Self::repository_key).
+    pub repositories: BTreeMap<String, Rules>,
+    /// What each VM may take of the host.
+    pub limits: Limits,
     /// Where the kernel and the bases come from.
     pub archive: Archive,
     /// The host's certificate authorities, which a built guest trusts too.
@@ -34,6 +46,21 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What a guest of this repository and recipe may reach.
+    pub fn policy_for(&self, source: &Source, recipe: &Recipe) -> Policy {
+        let rules = self.repositories.get(&Self::repository_key(source)).cloned().unwrap_or_default();
+        self.policy.clone().for_repository(rules).narrowed(Level::Recipe, recipe.network.allow.clone())
+    }
+
+    /// What is the same in all the usual spellings of one repository's address, and in no other's.
+    pub fn repository_key(source: &Source) -> String {
+        let text = source.to_string();
+        let text = text.trim_end_matches('/');
+        // On a disk, `app` and `app.git` are two folders.
+        let is_local = matches!(source, Source::Path(_)) || text.starts_with("file:");
+        text.strip_suffix(".git").filter(|_| !is_local).unwrap_or(text).to_owned()
+    }
+
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {
         let defaults =
             TRUST_VARIABLES.map(|name| (name, TRUST_STORE)).into_iter().chain([("LANG", "C.UTF-8")]);
@@ -68,6 +95,20 @@ impl Settings {
     }
 }
 
-pub(crate) fn narrowed(policy: &Policy, recipe: &Recipe) -> Policy {
-    Policy { allow: recipe.network.allow.clone(), ..policy.clone() }
+/// Fits a guest that has just been booted or restored to its policy: if the host will end its TLS to add
+/// credentials, the guest must trust the host's authority. One that cannot be made to runs all the same.
+pub(crate) async fn fit_guest(machine: &Machine, policy: &Policy, report: &Reporter) -> Result<()> {
+    let Some(path) = policy.authority_file().map(ToOwned::to_owned) else { return Ok(()) };
+    let authority =
+        blocking(move || Authority::open(&path).map_err(rewarm_machine::Error::file(&path))).await?;
+    let file = format!("/usr/local/share/ca-certificates/rewarm-{}.crt", authority.id());
+    let command =
+        Command::new(["sh", "-c", TRUST_AUTHORITY, "sh", &file, authority.certificate(), TRUST_STORE]);
+    let status = tokio::time::timeout(TRUST_TIMEOUT, machine.run(command, None, |_, _| {})).await;
+    if status.ok().transpose()? != Some(0) {
+        report.note(format!(
+            "the guest could not add to {TRUST_STORE}, so it will distrust hosts that have a credential"
+        ));
+    }
+    Ok(())
 }

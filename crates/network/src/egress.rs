@@ -3,27 +3,20 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::pin::Pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
-
+use crate::dial::{Dial, Dialler};
 use crate::name::HostName;
 use crate::policy::{DenialLog, Policy};
 
 const MAX_REMEMBERED_ANSWERS: usize = 4096;
 const HOST_ADDRESSES_LIFETIME: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The guest's own keep-alive probes end at the gateway, so the host has to notice a dead server.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
-
-/// An allowed connection that is being opened.
-pub(crate) type Dial = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>;
 
 pub(crate) struct Egress {
-    policy: Policy,
+    policy: Arc<Policy>,
     denials: DenialLog,
+    dialler: Arc<Dialler>,
     /// What the host's resolver told this VM, latest first. Entries outlive their time to live, because
     /// many programs keep an address for as long as they run.
     answers: VecDeque<(Ipv4Addr, HostName)>,
@@ -33,7 +26,9 @@ pub(crate) struct Egress {
 
 impl Egress {
     pub(crate) fn new(policy: Policy, denials: DenialLog) -> Self {
+        let policy = Arc::new(policy);
         Self {
+            dialler: Dialler::new(Arc::clone(&policy), denials.clone()),
             policy,
             denials,
             answers: VecDeque::new(),
@@ -66,12 +61,8 @@ impl Egress {
             tracing::warn!(%destination, %error, "refusing a connection: cannot list the host's addresses");
             return None;
         }
-        match self.policy.check_connection(
-            destination,
-            &self.names_of(*destination.ip()),
-            &self.host_addresses,
-        ) {
-            Ok(address) => Some(Box::pin(connect(address))),
+        match self.policy.route(destination, &self.names_of(*destination.ip()), &self.host_addresses) {
+            Ok(route) => Some(self.dialler.dial(route)),
             Err(denial) => {
                 self.denials.record(denial);
                 None
@@ -88,14 +79,6 @@ impl Egress {
         }
         Ok(())
     }
-}
-
-async fn connect(address: SocketAddrV4) -> io::Result<TcpStream> {
-    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-    // The guest's kernel has already chosen when to send.
-    stream.set_nodelay(true)?;
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_IDLE))?;
-    Ok(stream)
 }
 
 #[cfg(test)]

@@ -1,10 +1,13 @@
 //! `config.toml`. It is read for each request, so an edit needs no restart.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use rewarm_network::HostPattern;
+use rewarm_imagebuilder::Settings;
+use rewarm_network::{Credential, HostPattern, Proxy, Rules};
+use rewarm_project::Source;
 use serde::Deserialize;
 
 use crate::{Code, Failure};
@@ -14,7 +17,10 @@ use crate::{Code, Failure};
 pub(crate) struct Config {
     pub(crate) debian_mirror: Option<String>,
     pub(crate) network: Network,
+    /// By [`Settings::repository_key`], once loaded.
+    pub(crate) repositories: BTreeMap<String, Repository>,
     pub(crate) cache: Cache,
+    pub(crate) limits: rewarm_vmm::Limits,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -32,7 +38,17 @@ impl Default for Cache {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Network {
+    pub(crate) allow: Option<Vec<HostPattern>>,
     pub(crate) allow_private: Vec<HostPattern>,
+    pub(crate) listed_private_only: bool,
+    pub(crate) proxy: Option<Proxy>,
+    pub(crate) credentials: Vec<Credential>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Repository {
+    pub(crate) network: Rules,
 }
 
 impl Config {
@@ -43,16 +59,64 @@ impl Config {
             Failure::new(Code::BadConfig, format!("{}: {cause}", path.display()))
         };
         match std::fs::read_to_string(&path) {
-            Ok(text) => toml::from_str(&text).map_err(|error| invalid(&error.to_string().trim_end())),
+            Ok(text) => {
+                let config: Self =
+                    toml::from_str(&text).map_err(|error| invalid(&error.to_string().trim_end()))?;
+                let file = std::path::absolute(&path).map_err(|error| invalid(&error))?;
+                config.settled(file.parent().unwrap_or(&file)).map_err(|error| invalid(&error))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => Ok(Self::default()),
             Err(error) => Err(invalid(&error)),
         }
     }
+
+    /// Checks what the types do not, and reads paths as relative to `folder`. No secret is read, so that one
+    /// repository's missing file stops nobody else.
+    fn settled(mut self, folder: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+        let anchor = |path: &mut PathBuf| *path = folder.join(&*path);
+        for credential in self.credentials() {
+            credential.validate()?;
+            credential.ca_file.iter_mut().chain([&mut credential.secret_file]).for_each(anchor);
+        }
+        if let Some(proxy) = &mut self.network.proxy {
+            proxy.validate()?;
+            proxy.password_file.iter_mut().for_each(anchor);
+        }
+        for (written, repository) in std::mem::take(&mut self.repositories) {
+            let source = match Source::parse(&written, folder) {
+                Ok(Some(source)) => source,
+                // An image outlives its checkout.
+                Err(_) if written.starts_with('/') => {
+                    Source::Path(Path::new(&written).components().collect())
+                }
+                Err(error) => return Err(format!("under [repositories]: {error}").into()),
+                Ok(None) => {
+                    let fix = "write its git URL, or its path starting with / or .";
+                    return Err(
+                        format!("under [repositories]: {written:?} is not a repository; {fix}").into()
+                    );
+                }
+            };
+            if self.repositories.insert(Settings::repository_key(&source), repository).is_some() {
+                return Err(format!("under [repositories]: {source} is there twice").into());
+            }
+        }
+        Ok(self)
+    }
+
+    fn credentials(&mut self) -> impl Iterator<Item = &mut Credential> {
+        let of_repositories = self.repositories.values_mut().flat_map(|entry| &mut entry.network.credentials);
+        self.network.credentials.iter_mut().chain(of_repositories)
+    }
 }
 
-/// Checks the settings that a daemon on `data_dir` would use, from `named` if given.
+/// Checks the settings that a daemon on `data_dir` would use, from `named` if given, and the secrets that they name.
 pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure> {
-    Config::load(data_dir, named).map(drop)
+    let mut config = Config::load(data_dir, named)?;
+    let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
+    let checked =
+        proxy.and_then(|()| config.credentials().try_for_each(|credential| credential.check_secret()));
+    checked.map_err(|error| Failure::new(Code::BadConfig, error))
 }
 
 #[cfg(test)]
@@ -78,6 +142,57 @@ mod tests {
         for part in ["config.toml", "line 2", "`allow_private`"] {
             assert!(message.contains(part), "{message}");
         }
+    }
+
+    #[test]
+    fn a_repository_is_found_by_each_spelling_of_its_source_and_by_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("app")).unwrap();
+        std::os::unix::fs::symlink("app", folder.path().join("link")).unwrap();
+        let text = "[repositories.'./link']\n[repositories.'/gone//app/']\n[repositories.'https://git.test/a/app.git']";
+        std::fs::write(folder.path().join("config.toml"), text).unwrap();
+        let config = Config::load(folder.path(), None).unwrap();
+        let has = |source: Source| config.repositories.contains_key(&Settings::repository_key(&source));
+
+        assert!(has(Source::parse("./app", folder.path()).unwrap().unwrap()));
+        assert!(has(Source::Path("/gone/app".into())));
+        assert!(!has(Source::Path("/gone/app.git".into())) && !has(Source::Path("/gone/app/part".into())));
+        for url in ["https://git.test/a/app", "https://me:token@git.test/a/app.git/"] {
+            assert!(has(Source::Url(url.to_owned())), "{url}");
+        }
+        for url in ["https://git.test/b/app", "http://git.test/a/app", "https://git.test/a/app2"] {
+            assert!(!has(Source::Url(url.to_owned())), "{url}");
+        }
+    }
+
+    #[test]
+    fn each_mistake_in_a_repository_a_credential_or_the_proxy_is_named() {
+        let credential = |rest| format!("[[network.credentials]]\nsecret_file = 'a'\n{rest}");
+        for (text, part) in [
+            ("[repositories.app]".to_owned(), "\"app\" is not a repository"),
+            ("[repositories.'a.test:app']\n[repositories.'a.test:app.git']".to_owned(), "twice"),
+            ("[repositories.'/app']\nallow = []".to_owned(), "expected `network`"),
+            ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
+            ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),
+            (credential("host = '*.a.test'"), "*.a.test: `host` must be one name"),
+            (credential("host = 'a.test'\nheader = 'Authorization: Bearer'"), "name alone"),
+            (credential("host = 'a.test'\nheader = 'Host'"), "cannot hold a secret"),
+            (credential("host = 'a.test'\nscheme = 'Bearer'\nuser = 'me'"), "leave out `scheme`"),
+        ] {
+            let message = load(&text).unwrap_err().message;
+            assert!(message.contains(part) && message.contains("config.toml"), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_secret_lies_beside_the_settings_and_only_a_check_needs_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = "[[repositories.'/app'.network.credentials]]\nhost = 'a.test'\nsecret_file = 'token'";
+        std::fs::write(folder.path().join("config.toml"), text).unwrap();
+        Config::load(folder.path(), None).unwrap();
+        assert!(check_config(folder.path(), None).unwrap_err().message.contains("/token: No such file"));
+        std::fs::write(folder.path().join("token"), "s3cret\n").unwrap();
+        check_config(folder.path(), None).unwrap();
     }
 
     #[test]

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 
 use super::*;
-use crate::policy::{DenialLog, Policy};
+use crate::policy::{DenialLog, Level, Policy};
 
 const MIRROR: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 5);
 
@@ -79,8 +79,8 @@ async fn an_address_asked_as_a_name_opens_nothing() {
 
 #[tokio::test]
 async fn a_name_outside_the_recipes_list_is_not_looked_up() {
-    let mut fixture =
-        Fixture::new(Policy { allow: Some(vec!["a.test:443".parse().unwrap()]), ..Policy::default() });
+    let listed = vec!["a.test:443".parse().unwrap()];
+    let mut fixture = Fixture::new(Policy::default().narrowed(Level::Recipe, Some(listed)));
     assert_eq!(fixture.code(&query("b.test")).await, RCODE::NameError);
     assert!(fixture.egress.names_of(MIRROR).is_empty());
     for name in ["a.test", "localhost", "vm"] {

@@ -1,52 +1,115 @@
 //! Where a guest may connect. Nothing in this module opens a socket.
 
+mod credential;
 mod denial;
 mod pattern;
+mod proxy;
 mod range;
+mod route;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::Path;
 
+pub use credential::{Credential, Injection};
 pub use denial::Denial;
-pub(crate) use denial::DenialLog;
-use denial::Reason;
+pub(crate) use denial::{DenialLog, Reason};
 pub use pattern::{HostPattern, HostPatternError};
+pub use proxy::{Proxy, ProxyUrl};
 use range::Range;
+pub(crate) use route::Route;
+use serde::{Deserialize, Serialize};
 
 use crate::GATEWAY_ADDRESS;
 use crate::name::HostName;
 
 const WEB_PORTS: [u16; 2] = [80, 443];
 
-/// The egress rules of one VM.
+/// The egress rules of one VM. It holds no secret, only the paths of files that do, so it can be stored.
 ///
 /// By default a guest reaches public addresses, and ports 80 and 443 of a private address that the host's
 /// resolver gave it. It does not reach the host.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Policy {
-    /// Drops the exception for ports 80 and 443 of resolved private addresses. True for a daemon that
-    /// listens on TCP.
+    /// Drops the exception for ports 80 and 443 of resolved private addresses.
     pub listed_private_only: bool,
-    /// The operator's `[network] allow_private`: private names or addresses that guests may reach. An entry
-    /// without a port means 80 and 443. One of the host's own addresses opens only as a literal with a port.
+    /// Private names or addresses that the operator lets guests reach. An entry without a port means 80 and
+    /// 443. One of the host's own addresses opens only as a literal with a port.
     pub allow_private: Vec<HostPattern>,
-    /// The recipe's `[network] allow`: when present, only these may be looked up and reached. An entry
-    /// without a port means every port. It narrows the other rules and never widens them.
+    /// Only what is in every one of these lists may be looked up and reached. An entry without a port means
+    /// every port. They narrow the other rules and never widen them.
+    pub allow: BTreeMap<Level, Vec<HostPattern>>,
+    /// The way out for what is allowed.
+    pub proxy: Option<Proxy>,
+    /// What is added to requests on their way out.
+    pub injection: Injection,
+}
+
+/// Who wrote an allow-list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// The operator, for every VM.
+    Daemon,
+    /// The operator, for the VMs of one repository.
+    Repository,
+    /// The repository itself.
+    Recipe,
+    /// Whoever started the VM.
+    Lease,
+}
+
+/// The operator's rules for one repository.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    /// Takes the place of the daemon's list.
     pub allow: Option<Vec<HostPattern>>,
+    /// Added to the daemon's.
+    pub allow_private: Vec<HostPattern>,
+    /// Added to the daemon's. Of two for the same host and header, the repository's is sent.
+    pub credentials: Vec<Credential>,
 }
 
 impl Policy {
     /// Lets a guest reach nothing.
     pub fn offline() -> Self {
-        Self { allow: Some(Vec::new()), ..Self::default() }
+        Self::default().narrowed(Level::Lease, Some(Vec::new()))
+    }
+
+    /// This policy, with the list of `level` if it has one.
+    #[must_use]
+    pub fn narrowed(mut self, level: Level, list: Option<Vec<HostPattern>>) -> Self {
+        self.allow.extend(list.map(|list| (level, list)));
+        self
+    }
+
+    /// This policy, with a repository's rules.
+    #[must_use]
+    pub fn for_repository(mut self, rules: Rules) -> Self {
+        self.allow_private.extend(rules.allow_private);
+        self.injection.credentials.extend(rules.credentials);
+        if rules.allow.is_some() {
+            self.allow.remove(&Level::Daemon);
+        }
+        self.narrowed(Level::Repository, rules.allow)
+    }
+
+    /// The file of the [`Authority`](crate::Authority) that the guest must trust, if any TLS may be ended.
+    pub fn authority_file(&self) -> Option<&Path> {
+        let is_offline = self.allow.values().any(Vec::is_empty);
+        let ends_tls = self.injection.credentials.iter().any(|credential| !credential.plain_http);
+        (ends_tls && !is_offline).then_some(&self.injection.authority_file)
     }
 
     /// Returns the address to dial for a guest's connection to `destination`.
     ///
     /// `names` are those that this VM looked up and that the host's resolver answered with the destination's
     /// address, latest first. `host_addresses` are those of the host's interfaces.
-    pub(crate) fn check_connection(
+    fn check_connection(
         &self,
         destination: SocketAddrV4,
         names: &[&HostName],
@@ -54,9 +117,7 @@ impl Policy {
     ) -> Result<SocketAddrV4, Denial> {
         let (address, port) = (*destination.ip(), destination.port());
         let is_web = WEB_PORTS.contains(&port);
-        let has_host = |pattern: &HostPattern| {
-            pattern.is_address(address) || names.iter().any(|name| pattern.matches_name(name))
-        };
+        let has_host = |pattern: &HostPattern| pattern.has_host(address, names);
         let mut listed_for_port = self
             .allow_private
             .iter()
@@ -82,12 +143,9 @@ impl Policy {
             Range::LinkLocal => require(false, Reason::LinkLocal)?,
             Range::Group => require(false, Reason::Group)?,
         }
-        require(
-            self.recipe_lists(|pattern| {
-                has_host(pattern) && pattern.port().is_none_or(|listed| listed == port)
-            }),
-            Reason::NotInRecipe,
-        )?;
+        if let Some(reason) = self.first_list_without(|pattern| pattern.covers(destination, names)) {
+            require(false, reason)?;
+        }
 
         Ok(if address == GATEWAY_ADDRESS {
             SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)
@@ -98,14 +156,14 @@ impl Policy {
 
     /// Decides whether `name` may go to the host's resolver. A lookup carries data out, as a connection does.
     pub(crate) fn check_lookup(&self, name: &HostName) -> Result<(), Denial> {
-        if name.as_str() == "localhost" || self.recipe_lists(|pattern| pattern.matches_name(name)) {
-            Ok(())
-        } else {
-            Err(Denial::lookup(name))
+        match self.first_list_without(|pattern| pattern.matches_name(name)) {
+            Some(reason) if name.as_str() != "localhost" => Err(Denial::lookup(name, reason)),
+            _ => Ok(()),
         }
     }
 
-    fn recipe_lists(&self, matches: impl Fn(&HostPattern) -> bool) -> bool {
-        self.allow.as_ref().is_none_or(|patterns| patterns.iter().any(matches))
+    fn first_list_without(&self, matches: impl Fn(&HostPattern) -> bool) -> Option<Reason> {
+        let (level, _) = self.allow.iter().find(|(_, list)| !list.iter().any(&matches))?;
+        Some(Reason::Unlisted(*level))
     }
 }

@@ -1,7 +1,7 @@
 //! The entries of the allow-lists.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
@@ -29,6 +29,21 @@ enum Host {
 impl HostPattern {
     pub(super) fn port(&self) -> Option<u16> {
         self.port
+    }
+
+    /// The one name that this stands for, unless it is a wildcard or an address.
+    pub(super) fn name(&self) -> Option<&HostName> {
+        if let Host::Name(name) = &self.host { Some(name) } else { None }
+    }
+
+    /// Whether this stands for `address`, or for one of the `names` that it is known by.
+    pub(super) fn has_host(&self, address: Ipv4Addr, names: &[&HostName]) -> bool {
+        self.is_address(address) || names.iter().any(|name| self.matches_name(name))
+    }
+
+    /// [`has_host`](Self::has_host), on the port that it names or else on any.
+    pub(super) fn covers(&self, destination: SocketAddrV4, names: &[&HostName]) -> bool {
+        self.has_host(*destination.ip(), names) && self.port.is_none_or(|port| port == destination.port())
     }
 
     pub(super) fn is_address(&self, address: Ipv4Addr) -> bool {

@@ -8,11 +8,11 @@ fn patterns(texts: &[&str]) -> Vec<HostPattern> {
 }
 
 fn operator(listed: &[&str]) -> Policy {
-    Policy { listed_private_only: true, allow_private: patterns(listed), allow: None }
+    Policy { listed_private_only: true, allow_private: patterns(listed), ..Policy::default() }
 }
 
 fn recipe(listed: &[&str]) -> Policy {
-    Policy { allow: Some(patterns(listed)), ..Policy::default() }
+    Policy::default().narrowed(Level::Recipe, Some(patterns(listed)))
 }
 
 fn check(policy: &Policy, destination: &str, names: &[&str]) -> Result<SocketAddrV4, Denial> {
@@ -83,9 +83,8 @@ fn the_gateway_stands_for_the_hosts_loopback() {
 #[test]
 fn nothing_opens_link_local_multicast_or_broadcast_addresses() {
     for destination in ["169.254.169.254:80", "169.254.0.20:80", "224.0.0.1:80", "255.255.255.255:80"] {
-        let listed = patterns(&[destination, "name.test"]);
-        let policy =
-            Policy { listed_private_only: false, allow_private: listed.clone(), allow: Some(listed) };
+        let listed = [destination, "name.test"];
+        let policy = Policy { allow_private: patterns(&listed), ..recipe(&listed) };
         assert!(!allows(&policy, destination, &["name.test"]), "{destination}");
     }
 }
@@ -117,6 +116,41 @@ fn the_recipes_list_never_widens() {
     for destination in ["10.0.0.5:5432", "10.213.77.1:80", "192.168.1.20:80", "168.63.129.16:80"] {
         assert!(!allows(&recipe(&[destination, "name.test"]), destination, &["name.test"]), "{destination}");
     }
+}
+
+#[test]
+fn every_level_must_list_a_destination_and_the_one_that_does_not_is_named() {
+    let policy = Policy::default()
+        .narrowed(Level::Daemon, Some(patterns(&["*.a.test", "b.test:443"])))
+        .narrowed(Level::Recipe, Some(patterns(&["x.a.test", "y.a.test", "b.test", "c.test"])))
+        .narrowed(Level::Lease, Some(patterns(&["x.a.test", "z.a.test", "b.test", "c.test"])));
+    assert!(allows(&policy, "44.0.0.1:22", &["x.a.test"]) && allows(&policy, "44.0.0.1:443", &["b.test"]));
+    assert!(!allows(&policy, "44.0.0.1:22", &["b.test"]));
+    for (name, remedy) in
+        [("c.test", "in config.toml"), ("z.a.test", "in rewarm.toml"), ("y.a.test", "with `--allow y.a.test")]
+    {
+        let lookup = policy.check_lookup(&HostName::parse(name).unwrap()).unwrap_err();
+        for denial in [lookup, check(&policy, "44.0.0.1:443", &[name]).unwrap_err()] {
+            assert!(denial.to_string().contains(remedy), "{denial}");
+        }
+    }
+}
+
+#[test]
+fn a_repositorys_rules_replace_the_daemons_list_and_add_private_hosts() {
+    let daemon = operator(&["mirror.test"]).narrowed(Level::Daemon, Some(patterns(&["a.test"])));
+    let policy = daemon.clone().for_repository(Rules {
+        allow: Some(patterns(&["b.test", "db.test", "mirror.test"])),
+        allow_private: patterns(&["db.test:5432"]),
+        ..Rules::default()
+    });
+    for (destination, name) in [("44.0.0.1:443", "b.test"), ("10.0.0.5:5432", "db.test")] {
+        assert!(allows(&policy, destination, &[name]) && !allows(&daemon, destination, &[name]), "{name}");
+        assert!(!allows(&policy.clone().narrowed(Level::Lease, Some(Vec::new())), destination, &[name]));
+    }
+    assert!(allows(&policy, "10.0.0.6:443", &["mirror.test"]));
+    assert!(!allows(&policy, "44.0.0.1:443", &["a.test"]) && !allows(&policy, "10.0.0.5:22", &["db.test"]));
+    assert_eq!(daemon.clone().for_repository(Rules::default()), daemon);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use smoltcp::wire::TcpControl;
 use super::endpoint::Endpoint;
 use super::relay::Relay;
 use super::segment::Segment;
-use crate::egress::Dial;
+use crate::dial::Dial;
 use crate::link::Link;
 
 pub(super) struct Connection {

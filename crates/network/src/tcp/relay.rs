@@ -1,23 +1,32 @@
 //! Carries bytes, ends and failures between the guest's endpoint and the host's socket.
 
 use std::io;
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use smoltcp::socket::tcp::RecvError;
-use socket2::SockRef;
+use smoltcp::socket::tcp::{RecvError, State};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
+use tracing::Instrument;
 
 use super::endpoint::{Ending, Endpoint};
 use super::segment::Segment;
+use crate::dial::Server;
+use crate::inject::{Candidates, MAX_OPENING_BYTES, Verdict};
 use crate::link::Link;
+use crate::stream::Stream;
+
+/// How much waits in each direction between the guest's endpoint and an injector.
+const PIPE_BYTES: usize = 64 * 1024;
 
 pub(super) struct Relay {
     guest: Endpoint,
-    server: TcpStream,
+    server: Box<dyn Stream>,
+    /// While this is set, the guest's first bytes wait until they show whether they are owed a credential.
+    candidates: Option<Candidates>,
+    /// The task that stands before the server if they are. It ends when this is dropped.
+    injector: JoinSet<()>,
     upload_ended: bool,
     download_ended: bool,
     /// The guest gets a reset, but first whatever the server had said: that is often the reason.
@@ -26,9 +35,18 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new(guest: Endpoint, server: TcpStream) -> Self {
+    pub(super) fn new(guest: Endpoint, Server { stream, candidates }: Server) -> Self {
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
-        Self { guest, server, upload_ended: false, download_ended: false, server_failed: false, timer }
+        Self {
+            guest,
+            server: stream,
+            candidates,
+            injector: JoinSet::new(),
+            upload_ended: false,
+            download_ended: false,
+            server_failed: false,
+            timer,
+        }
     }
 
     pub(super) fn receive(&mut self, segment: Segment<'_>, link: &mut Link) {
@@ -42,6 +60,7 @@ impl Relay {
 
     /// Ready when the connection is over.
     pub(super) fn poll(&mut self, context: &mut Context<'_>, link: &mut Link) -> Poll<()> {
+        self.inspect();
         self.upload(context);
         self.download(context);
         if self.server_failed && self.download_ended && self.guest.socket().send_queue() == 0 {
@@ -68,8 +87,27 @@ impl Relay {
         self.guest.reset(link);
     }
 
+    fn inspect(&mut self) {
+        let Some(candidates) = &self.candidates else { return };
+        let socket = self.guest.socket();
+        let mut opening = vec![0; socket.recv_queue().min(MAX_OPENING_BYTES)];
+        let length = socket.peek_slice(&mut opening).unwrap_or(0);
+        let may_grow =
+            length < MAX_OPENING_BYTES && matches!(socket.state(), State::SynReceived | State::Established);
+        match candidates.judge(&opening[..length]) {
+            Verdict::Undecided if may_grow => return,
+            Verdict::Undecided | Verdict::Pass => {}
+            Verdict::Intercept(interception) => {
+                let (near, far) = tokio::io::duplex(PIPE_BYTES);
+                let server = std::mem::replace(&mut self.server, Box::new(near));
+                self.injector.spawn(interception.run(Box::new(far), server).in_current_span());
+            }
+        }
+        self.candidates = None;
+    }
+
     fn upload(&mut self, context: &mut Context<'_>) {
-        while !self.upload_ended {
+        while !self.upload_ended && self.candidates.is_none() {
             let written = self.guest.socket().recv(|bytes| {
                 if bytes.is_empty() {
                     return (0, Poll::Pending);
@@ -83,7 +121,8 @@ impl Relay {
                 Ok(Poll::Pending) | Err(RecvError::InvalidState) => return,
                 Err(RecvError::Finished) => {
                     self.upload_ended = true;
-                    if let Err(error) = SockRef::from(&self.server).shutdown(Shutdown::Write) {
+                    // Neither a socket nor a pipe ever makes this wait.
+                    if let Poll::Ready(Err(error)) = Pin::new(&mut self.server).poll_shutdown(context) {
                         self.fail(&error);
                     }
                 }
@@ -99,6 +138,10 @@ impl Relay {
                 let count = space.filled().len();
                 (count, read.map_ok(|()| count))
             });
+            // A server that speaks first speaks neither TLS nor HTTP.
+            if matches!(read, Ok(Poll::Ready(_))) && self.candidates.take().is_some() {
+                context.waker().wake_by_ref();
+            }
             match read {
                 Ok(Poll::Ready(Ok(0))) => {
                     self.download_ended = true;
@@ -128,8 +171,7 @@ impl Drop for Relay {
     /// Resets an unfinished upload, so that the server cannot take it for a whole one.
     fn drop(&mut self) {
         if !self.upload_ended {
-            // Fails only on a socket that is already dead.
-            let _ = SockRef::from(&self.server).set_linger(Some(std::time::Duration::ZERO));
+            self.server.reset_on_drop();
         }
     }
 }

@@ -1,5 +1,7 @@
 //! A guest with a whole TCP stack.
 
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Ipv4Addr;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
@@ -16,6 +18,8 @@ use crate::wire::GUEST_MAC;
 const FRAME_BYTES: usize = ETHERNET_HEADER_LEN + MTU as usize;
 
 pub(crate) struct Guest {
+    /// The address that it dials, at first the gateway's.
+    pub(crate) destination: Ipv4Addr,
     card: Card,
     interface: Interface,
     sockets: SocketSet<'static>,
@@ -36,20 +40,27 @@ impl Guest {
         let mut interface = Interface::new(Config::new(GUEST_MAC.into()), &mut card, Instant::now());
         let address = IpCidr::new(GUEST_ADDRESS.into(), PREFIX_LENGTH);
         interface.update_ip_addrs(|addresses| addresses.push(address).unwrap());
-        Self { card, interface, sockets: SocketSet::new(Vec::new()), next_port: 40_000 }
+        interface.routes_mut().add_default_ipv4_route(GATEWAY_ADDRESS).unwrap();
+        Self {
+            destination: GATEWAY_ADDRESS,
+            card,
+            interface,
+            sockets: SocketSet::new(Vec::new()),
+            next_port: 40_000,
+        }
     }
 
     pub(crate) fn socket(&mut self, handle: SocketHandle) -> &mut Socket<'static> {
         self.sockets.get_mut(handle)
     }
 
-    /// Starts to connect to a port of the gateway.
+    /// Starts to connect to a port of its destination.
     pub(crate) fn dial(&mut self, port: u16) -> SocketHandle {
         let buffer = || SocketBuffer::new(vec![0; 65_535]);
         let mut socket = Socket::new(buffer(), buffer());
         socket.set_ack_delay(None);
         self.next_port += 1;
-        socket.connect(self.interface.context(), (GATEWAY_ADDRESS, port), self.next_port).unwrap();
+        socket.connect(self.interface.context(), (self.destination, port), self.next_port).unwrap();
         self.sockets.add(socket)
     }
 
@@ -117,6 +128,44 @@ impl Guest {
             end.is_some()
         });
         (received, end.unwrap())
+    }
+}
+
+/// One connection of a guest's, for code that blocks.
+pub(crate) struct GuestStream<'a>(&'a mut Guest, SocketHandle);
+
+impl<'a> GuestStream<'a> {
+    pub(crate) fn connect(guest: &'a mut Guest, port: u16) -> Self {
+        let handle = guest.connect(port);
+        Self(guest, handle)
+    }
+}
+
+impl Read for GuestStream<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(guest, handle) = self;
+        guest.run_until(|guest| guest.socket(*handle).can_recv() || !guest.socket(*handle).may_recv());
+        match guest.socket(*handle).recv_slice(buffer) {
+            Ok(count) => Ok(count),
+            Err(RecvError::Finished) => Ok(0),
+            Err(RecvError::InvalidState) => Err(ErrorKind::ConnectionReset.into()),
+        }
+    }
+}
+
+impl Write for GuestStream<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Self(guest, handle) = self;
+        guest.run_until(|guest| guest.socket(*handle).can_send() || !guest.socket(*handle).may_send());
+        let sent = guest.socket(*handle).send_slice(bytes).map_err(|_| ErrorKind::BrokenPipe)?;
+        guest.run_until(|_| true);
+        Ok(sent)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let Self(guest, handle) = self;
+        guest.run_until(|guest| guest.socket(*handle).send_queue() == 0 || !guest.socket(*handle).is_open());
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
-use rewarm_network::{GATEWAY_ADDRESS, Network, Policy};
+use rewarm_network::{GATEWAY_ADDRESS, Level, Network, Policy};
 use tokio::runtime::{Builder, Runtime};
 
 /// Turns a hang into a failure.
@@ -37,7 +37,7 @@ impl Host {
 
     pub(crate) fn listener_only(&self) -> Policy {
         let listed = vec![format!("{GATEWAY_ADDRESS}:{}", self.port).parse().unwrap()];
-        Policy { listed_private_only: true, allow_private: listed.clone(), allow: Some(listed) }
+        Policy { allow_private: listed.clone(), ..Policy::default() }.narrowed(Level::Daemon, Some(listed))
     }
 
     /// Attaches a new network to the same socket.
@@ -50,6 +50,19 @@ impl Host {
 
     pub(crate) fn accept(&self) -> TcpStream {
         self.listener.accept().unwrap().0
+    }
+
+    /// Whether nothing has dialled the listener.
+    pub(crate) fn is_undialled(&self) -> bool {
+        self.listener.set_nonblocking(true).unwrap();
+        let accepted = self.listener.accept();
+        self.listener.set_nonblocking(false).unwrap();
+        accepted.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_denied(&self, text: &str) {
+        assert!(self.denials().iter().any(|denial| denial.contains(text)), "{:?}", self.denials());
     }
 
     pub(crate) fn denials(&self) -> Vec<String> {

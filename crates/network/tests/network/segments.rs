@@ -124,7 +124,7 @@ fn damaged_segment(random: &mut StdRng, ack: TcpRepr<'_>) -> Vec<u8> {
 }
 
 /// A frame that is damaged below TCP. Its IP addresses stay as they are.
-fn damaged_frame(random: &mut StdRng, ack: TcpRepr<'_>) -> Vec<u8> {
+pub(crate) fn damaged_frame(random: &mut StdRng, ack: TcpRepr<'_>) -> Vec<u8> {
     let noise = random_bytes(random.random(), random.random_range(0..64));
     let mut bytes = match random.random_range(0..4) {
         0 => return frame([0x0806, 0x86dd][random.random_range(0..2)], &noise),

@@ -105,8 +105,7 @@ fn an_unlisted_host_port_is_refused_undialled_and_reported_once() {
     }
     let [denial] = &host.denials()[..] else { panic!("{:?}", host.denials()) };
     assert!(denial.contains(&format!("add \"10.213.77.1:{}\" to `allow_private`", host.port)), "{denial}");
-    host.listener.set_nonblocking(true).unwrap();
-    assert_eq!(host.listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert!(host.is_undialled());
 }
 
 #[test]

@@ -1,0 +1,27 @@
+//! The caller's side of a request.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use rewarm_network::HostPattern;
+use serde::{Deserialize, Serialize};
+
+use super::EngineChoice;
+
+/// What a local command brings with it, so that it does not matter who started the daemon.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    /// The engine.
+    pub engine: EngineChoice,
+    /// A settings file to use in place of the daemon's.
+    pub config: Option<PathBuf>,
+    /// Where kernels and bases are kept.
+    pub download_dir: Option<PathBuf>,
+    /// The certificate authorities that a built guest should trust, and that vouch for hosts with a credential.
+    pub ca_bundle: Option<PathBuf>,
+    /// Variables that name package mirrors, for a built guest.
+    pub environment: BTreeMap<String, String>,
+    /// Narrows what the VM may reach to these hosts. With none in it, the VM has no network.
+    pub allow: Option<Vec<HostPattern>>,
+}
