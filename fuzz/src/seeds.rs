@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rewarm_blockstore::{Overlay, Store};
 use rewarm_guest::frame;
-use rewarm_guest::protocol::{GuestMessage, HostMessage};
+use rewarm_guest::protocol::{CommandId, CommandStatus, GuestMessage, HostMessage, Id, Request, Response};
 
 type Seeds = Vec<Vec<u8>>;
 
@@ -133,8 +133,24 @@ pub(crate) fn remote() -> Seeds {
 pub(crate) fn guest() -> Seeds {
     let ip = b"\x45\0\0\x30\0\0\0\0\x40\x06\0\0\x0a\xd5\x4d\x02\xc0\x00\x02\x01";
     let syn = b"\x80\0\0\x50\0\0\0\x01\0\0\0\0\x70\x02\xff\xff\0\0\0\0\x02\x04\x05\xb4\x01\x03\x03\x07";
+    let name = CommandId::random();
+    let listed = Response::Commands(vec![CommandStatus {
+        name,
+        line: "sleep 1".to_owned(),
+        user: "root".to_owned(),
+        pid: 2,
+        started_unix_s: 3,
+        terminal: false,
+        detached: true,
+        status: Some(4),
+        kept_from: 5,
+        output_bytes: 6,
+    }]);
+    let attach = Request::Attach { name, offset: 1 };
     vec![
         seed(0, &[&frame::encode(&GuestMessage::Opened { epoch: 1 })]),
+        seed(0, &[&frame::encode(&GuestMessage::Response { id: Id(1), result: Ok(listed) })]),
+        seed(1, &[&frame::encode(&HostMessage::Request { id: Id(1), request: attach })]),
         seed(1, &[&frame::encode(&HostMessage::Wake { unix_time_ns: 1, seed: [1; 32], identity: None })]),
         seed(2, &[b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x01a\x07example\0\0\x01\0\x01"]),
         seed(3, &[ip, syn]),

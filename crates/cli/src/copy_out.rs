@@ -1,109 +1,72 @@
-//! `--copy-out`: putting a guest's files on the host. The guest wrote the archive, so it is unpacked
-//! aside, and only the name that the user asked for is moved into place.
+//! `--copy-out`: putting a guest's files on the host. The guest wrote each archive, so only the path that the
+//! user asked for says where it lands.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{BufReader, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
+use rewarm_guest::tree;
 
-/// A tar stream as it arrives.
+/// One command's tar streams, as they arrive.
 #[derive(Default)]
-pub(crate) struct Archive(Option<File>);
+pub(crate) struct CopyOut {
+    spool: Option<File>,
+    copied: Vec<PathBuf>,
+}
 
-impl Archive {
+impl CopyOut {
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let spool = match &mut self.0 {
+        let spool = match &mut self.spool {
             Some(spool) => spool,
             empty => empty.insert(tempfile::tempfile_in(".").context("writing to the current directory")?),
         };
         spool.write_all(bytes).context("receiving files")
     }
 
-    pub(crate) fn unpack(self, guest_path: &str) -> Result<()> {
-        let mut spool = self.0.context("the VM sent no archive")?;
-        spool.rewind()?;
-        unpack(spool, Path::new(guest_path), Path::new("."))
-            .with_context(|| format!("copying out {guest_path}"))
+    pub(crate) fn unpack(&mut self, guest_path: &str) -> Result<()> {
+        let mut unpack = || {
+            let mut spool = self.spool.take().context("the VM sent no archive")?;
+            spool.rewind()?;
+            let target = destination(Path::new(guest_path)).context("the path does not end in a name")?;
+            self.make_way(&target)?;
+            anyhow::Ok(tree::unpack(BufReader::new(spool), &target)?)
+        };
+        unpack().with_context(|| format!("copying out {guest_path}"))
+    }
+
+    /// Makes the folders above `target`. Links among them are the user's, unless an earlier copy brought them.
+    fn make_way(&mut self, target: &Path) -> Result<()> {
+        for folder in target.ancestors().skip(1).filter(|folder| folder.is_symlink()) {
+            let is_guests = self.copied.iter().any(|copied| folder.starts_with(copied));
+            ensure!(!is_guests, "{} is a link from the VM", folder.display());
+        }
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        self.copied.push(target.to_owned());
+        Ok(())
     }
 }
 
-/// A plain relative path keeps its folders under `base`. Any other lands there by its last component.
+/// A plain relative path keeps its folders. Any other lands in the current directory by its last component.
 pub(crate) fn destination(guest_path: &Path) -> Option<PathBuf> {
-    let is_plain =
-        guest_path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     let name = guest_path.file_name()?;
-    Some(if is_plain { guest_path.components().collect() } else { name.into() })
-}
-
-fn unpack(archive: impl io::Read, guest_path: &Path, base: &Path) -> Result<()> {
-    let (Some(name), Some(destination)) = (guest_path.file_name(), destination(guest_path)) else {
-        bail!("the path does not end in a name");
-    };
-    let destination = base.join(destination);
-    let parent = destination.parent().unwrap_or(base);
-    fs::create_dir_all(parent)?;
-    let staging = tempfile::Builder::new().prefix(".rewarm-").tempdir_in(parent)?;
-    tar::Archive::new(archive).unpack(staging.path())?;
-    Ok(merge(&staging.path().join(name), &destination)?)
-}
-
-/// Files replace files, folders are merged, and links on either side are never followed.
-fn merge(source: &Path, destination: &Path) -> io::Result<()> {
-    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    if !(is_folder(source) && is_folder(destination)) {
-        return fs::rename(source, destination);
-    }
-    fs::read_dir(source)?.try_for_each(|entry| {
-        let name = entry?.file_name();
-        merge(&source.join(&name), &destination.join(&name))
-    })
+    let parts = guest_path.components().filter(|part| *part != Component::CurDir);
+    let is_plain = parts.clone().all(|part| matches!(part, Component::Normal(_)));
+    Some(if is_plain { parts.collect() } else { name.into() })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Each entry is a file with this content, or a link if the content starts with `->`.
-    fn archive(entries: &[(&str, &str)]) -> io::Cursor<Vec<u8>> {
-        let mut builder = tar::Builder::new(Vec::new());
-        for (path, content) in entries {
-            let mut header = tar::Header::new_gnu();
-            header.set_mode(0o644);
-            header.set_size(0);
-            if let Some(target) = content.strip_prefix("->") {
-                header.set_entry_type(tar::EntryType::Symlink);
-                builder.append_link(&mut header, path, target).unwrap();
-            } else {
-                header.set_size(content.len() as u64);
-                builder.append_data(&mut header, path, content.as_bytes()).unwrap();
-            }
-        }
-        io::Cursor::new(builder.into_inner().unwrap())
-    }
-
     #[test]
-    fn a_folder_is_merged_and_entries_beside_it_are_dropped() {
-        let base = tempfile::tempdir().unwrap();
-        fs::create_dir_all(base.path().join("a/out")).unwrap();
-        fs::write(base.path().join("a/out/mine"), "kept").unwrap();
-        unpack(archive(&[("out/new", "new"), (".profile", "evil")]), Path::new("a/out"), base.path())
-            .unwrap();
-        assert_eq!(fs::read_to_string(base.path().join("a/out/mine")).unwrap(), "kept");
-        assert_eq!(fs::read_to_string(base.path().join("a/out/new")).unwrap(), "new");
-        assert_eq!(fs::read_dir(base.path().join("a")).unwrap().count(), 1);
-    }
-
-    #[test]
-    fn nothing_is_written_through_a_link() {
+    fn a_link_that_one_copy_brought_does_not_lead_the_next_away() {
         let (base, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let link = format!("->{}", outside.path().display());
-        assert!(
-            unpack(archive(&[("out", &link), ("out/file", "evil")]), Path::new("out"), base.path()).is_err()
-        );
-        // Nor through one that an earlier copy left.
-        unpack(archive(&[("out", &link)]), Path::new("out"), base.path()).unwrap();
-        assert!(unpack(archive(&[("out/file", "evil")]), Path::new("out"), base.path()).is_err());
+        let (out, mut copies) = (base.path().join("out"), CopyOut::default());
+        copies.make_way(&out).unwrap();
+        fs::create_dir(&out).unwrap();
+        std::os::unix::fs::symlink(outside.path(), out.join("link")).unwrap();
+        assert!(copies.make_way(&out.join("link/deep/file")).is_err());
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
     }
 
@@ -111,7 +74,7 @@ mod tests {
     fn a_path_outside_the_checkout_lands_by_its_name() {
         assert_eq!(destination(Path::new("/var/log/x.log")).unwrap(), Path::new("x.log"));
         assert_eq!(destination(Path::new("../x")).unwrap(), Path::new("x"));
-        assert_eq!(destination(Path::new("./a/b/")).unwrap(), Path::new("./a/b"));
+        assert_eq!(destination(Path::new("./a/b/")).unwrap(), Path::new("a/b"));
         assert_eq!(destination(Path::new(".")), None);
     }
 }

@@ -16,12 +16,15 @@ use clap::Parser;
 
 use crate::arguments::{Arguments, Command, VmCommand};
 
-/// The status of `run` and `vm exec` when they fail themselves, apart from any that a command gives.
+/// The status of `run`, `vm exec` and the like when they fail themselves, apart from any that a command gives.
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
     let Arguments { global, command } = Arguments::parse();
-    let passes_status_on = matches!(command, Command::Run(_) | Command::Vm(VmCommand::Exec { .. }));
+    let passes_status_on = match &command {
+        Command::Vm(VmCommand::Access(access)) => access.passes_status_on(),
+        other => matches!(other, Command::Run(_)),
+    };
     let json = global.json;
     ExitCode::from(commands::dispatch(global, command).unwrap_or_else(|error| {
         output::report_failure(&error, json);

@@ -1,12 +1,16 @@
 //! The messages. A snapshot holds the agent that was running when it was taken, so a change to their
 //! encoding needs a new [`VERSION`]. Variants are encoded by position: add new ones at the end.
 
+mod access;
+
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::access::*;
+
 /// The protocol's version, which every snapshot records.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most payload in one `Input` or `Output` message.
 pub const CHUNK_BYTES: usize = 32 * 1024;
@@ -19,14 +23,14 @@ pub const WINDOW_BYTES: usize = 256 * 1024;
 pub const VSOCK_PORT: u32 = 1024;
 
 /// The kernel modules that the agent needs in its initramfs.
-pub const MODULES: &[&str] = &["virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng"];
+pub const MODULES: &[&str] = &["virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "virtio_balloon"];
 
 /// What a payload takes from the window. The fixed part bounds the number of queued messages too.
 pub fn cost(payload: &[u8]) -> usize {
     payload.len() + 64
 }
 
-/// Names a command or a call within one epoch.
+/// Names a call, a connection or a client's hold on a command, within one epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id(pub u64);
 
@@ -34,12 +38,13 @@ pub struct Id(pub u64);
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum HostMessage {
-    /// Starts an epoch: commands of the previous one are killed and its unsent output is dropped.
+    /// Starts an epoch. The previous one's connections and unsent messages are dropped, and its commands are
+    /// killed unless they have a [`CommandId`].
     Open { epoch: u64 },
     /// Sets the clock, reseeds the kernel, takes on `identity`, and only then thaws the workload.
     Wake { unix_time_ns: u64, seed: [u8; 32], identity: Option<Identity> },
     /// Runs a command.
-    Start { id: Id, command: Command },
+    Start { id: Id, command: Command, options: Options },
     /// Standard input for a command.
     Input {
         id: Id,
@@ -52,10 +57,17 @@ pub enum HostMessage {
     Signal { id: Id, signal: i32 },
     /// Gives back part of a command's output window.
     Taken { id: Id, cost: usize },
-    /// Kills a command whose client has gone.
+    /// A client has gone. That resets a connection, and kills all that is in a command's cgroup unless the
+    /// command is detached or has another client.
     Abandon { id: Id },
     /// Asks for one [`GuestMessage::Reply`].
     Call { id: Id, call: Call },
+    /// Lets go of a command, which goes on.
+    Release { id: Id },
+    /// Gives a command's terminal a new size.
+    Resize { id: Id, size: TerminalSize },
+    /// Asks for one [`GuestMessage::Response`].
+    Request { id: Id, request: Request },
 }
 
 /// From the agent to the host.
@@ -64,7 +76,7 @@ pub enum HostMessage {
 pub enum GuestMessage {
     /// Everything after this belongs to `epoch`.
     Opened { epoch: u64 },
-    /// A command's output.
+    /// A command's or a connection's output. An empty chunk ends a connection's.
     Output {
         id: Id,
         stream: Stream,
@@ -74,9 +86,12 @@ pub enum GuestMessage {
     /// Gives back part of a command's input window.
     Taken { id: Id, cost: usize },
     /// A command's last message. The status is 128 plus the signal if one ended it, as in a shell.
+    /// A connection's last message too, with 1 if it was reset.
     Exited { id: Id, status: u8 },
     /// The result of a call.
     Reply { id: Id, result: Result<Answer, String> },
+    /// The result of a request.
+    Response { id: Id, result: Result<Response, String> },
 }
 
 /// Which output a chunk came from.
@@ -100,7 +115,7 @@ pub struct Identity {
 /// A process to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
-    /// The program, looked up in `PATH`, and its arguments.
+    /// The program, looked up in `PATH`, and its arguments. On a terminal, none means the user's shell.
     pub argv: Vec<Vec<u8>>,
     /// The environment, on top of `PATH`, `HOME`, `USER` and `LOGNAME`. Later entries win.
     pub env: Vec<(String, String)>,
@@ -127,6 +142,8 @@ pub enum Tool {
     Remove,
     /// Writes a tar stream of the paths that follow as arguments, each under its last component.
     Pack,
+    /// Copies the tree on standard input to the path that follows, or into it under the name after that.
+    Receive,
 }
 
 impl Tool {
@@ -136,6 +153,7 @@ impl Tool {
             Self::Unpack => "unpack",
             Self::Remove => "remove",
             Self::Pack => "pack",
+            Self::Receive => "receive",
         }
     }
 
@@ -161,7 +179,11 @@ pub enum Call {
     Trim,
     /// Makes the root file system read-only, which leaves its disk clean.
     Seal,
-    /// Freezes every command and service until the next `Wake`, and flushes the disk.
+    /// Does the slow part of getting ready for a snapshot, while the workload runs: it flushes the disk and
+    /// forks the processes for a clone's first command.
+    Prepare,
+    /// Freezes every command and service until the next `Wake`. If one does not stop within two seconds,
+    /// this fails and all of them go on.
     Freeze,
 }
 

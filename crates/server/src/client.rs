@@ -19,7 +19,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 
-use crate::api::{Channel, Control, Event};
+use crate::api::{Attachment, Channel, Control, Event, Notice};
 use crate::{Code, Failure, socket};
 
 type Socket = WebSocketStream<UnixStream>;
@@ -41,7 +41,11 @@ pub enum Incoming<T> {
 }
 
 /// The receiving half of a stream.
-pub struct StreamReader<T>(SplitStream<Socket>, PhantomData<fn() -> T>);
+pub struct StreamReader<T> {
+    source: SplitStream<Socket>,
+    attachment: Option<Attachment>,
+    result: PhantomData<fn() -> T>,
+}
 
 /// The sending half of a stream. A failure to send shows on the reader, with its cause.
 pub struct StreamWriter(SplitSink<Socket, Message>);
@@ -90,7 +94,7 @@ impl Client {
                 })?;
         let (mut sink, source) = socket.split();
         sink.send(Message::text(encode(request)?)).await.map_err(interrupted)?;
-        Ok((StreamWriter(sink), StreamReader(source, PhantomData)))
+        Ok((StreamWriter(sink), StreamReader { source, attachment: None, result: PhantomData }))
     }
 
     /// Waits until no daemon holds the data directory.
@@ -132,17 +136,25 @@ impl Client {
 }
 
 impl<T: DeserializeOwned> StreamReader<T> {
+    /// The command that this stream follows, if it has an id. This is known before any of its output.
+    pub fn attachment(&self) -> Option<Attachment> {
+        self.attachment
+    }
+
     /// The next message. Safe to cancel.
     pub async fn next(&mut self) -> Result<Incoming<T>, Failure> {
         loop {
             match self
-                .0
+                .source
                 .next()
                 .await
                 .ok_or_else(|| interrupted("it closed the connection"))?
                 .map_err(interrupted)?
             {
-                Message::Text(event) => return decode(event.as_bytes()).map(Incoming::Event),
+                Message::Text(text) => match serde_json::from_str(&text) {
+                    Ok(Notice::Attached(attachment)) => self.attachment = Some(attachment),
+                    Err(_) => return decode(text.as_bytes()).map(Incoming::Event),
+                },
                 Message::Binary(bytes) => {
                     let mut channels = [Channel::Stdout, Channel::Stderr, Channel::Archive].into_iter();
                     if let Some(channel) = channels.find(|&channel| bytes.first() == Some(&(channel as u8))) {

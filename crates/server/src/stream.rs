@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use crate::api::{Channel, Control, Event};
+use crate::api::{Channel, Control, Event, Notice};
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -29,7 +29,8 @@ pub(crate) struct Peer {
     pub(crate) sender: Sender,
     /// Standard input. It ends when the client ends it.
     pub(crate) input: mpsc::Receiver<Bytes>,
-    pub(crate) signals: mpsc::Receiver<i32>,
+    /// Signals and sizes.
+    pub(crate) controls: mpsc::Receiver<Control>,
 }
 
 /// Sending waits while the client is behind. A client that has gone is noticed by the reader.
@@ -39,6 +40,10 @@ pub(crate) struct Sender(mpsc::Sender<Message>);
 impl Sender {
     pub(crate) async fn event(&self, event: Event<()>) {
         _ = self.0.send(text(&event)).await;
+    }
+
+    pub(crate) async fn notice(&self, notice: Notice) {
+        _ = self.0.send(text(&notice)).await;
     }
 
     pub(crate) async fn data(&self, channel: Channel, bytes: &[u8]) {
@@ -62,15 +67,15 @@ where
         let (sink, mut source) = socket.split();
         let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
         let (input_sender, input) = mpsc::channel(1);
-        let (signal_sender, signals) = mpsc::channel(16);
-        let peer = Peer { report: reporter(&outbox), sender: Sender(outbox.clone()), input, signals };
+        let (control_sender, controls) = mpsc::channel(QUEUED_MESSAGES);
+        let peer = Peer { report: reporter(&outbox), sender: Sender(outbox.clone()), input, controls };
 
         let stopping = state.stopping.clone();
         let respond = async {
             let request = read_request(&mut source).await?;
             tokio::select! {
                 result = work(state, request, peer) => result,
-                failure = receive(&mut source, input_sender, signal_sender) => Err(failure),
+                failure = receive(&mut source, input_sender, control_sender) => Err(failure),
             }
         };
         let respond = async move {
@@ -113,7 +118,7 @@ async fn read_request<Request: DeserializeOwned>(
 async fn receive(
     source: &mut SplitStream<WebSocket>,
     input: mpsc::Sender<Bytes>,
-    signals: mpsc::Sender<i32>,
+    controls: mpsc::Sender<Control>,
 ) -> Failure {
     let mut input = Some(input);
     while let Some(Ok(message)) = source.next().await {
@@ -127,7 +132,7 @@ async fn receive(
             }
             Message::Text(control) => match serde_json::from_str(&control) {
                 Ok(Control::CloseInput) => input = None,
-                Ok(Control::Signal { signal }) => _ = signals.try_send(signal),
+                Ok(control) => _ = controls.try_send(control),
                 Err(error) => return bad_request(error),
             },
             Message::Close(_) => break,

@@ -110,3 +110,54 @@ fn many_runs_leave_no_process_descriptor_or_file() {
     eventually("the daemon has closed what it opened", || descriptors() <= before);
     assert_eq!(sandbox.sh(&format!("cat /proc/{daemon}/task/*/children")), "");
 }
+
+#[test]
+fn a_guest_that_forks_without_end_runs_out_of_memory_or_fills_its_disk_goes_on() {
+    let sandbox = built();
+    let (bystander, id) = (sandbox.start(), &sandbox.start());
+    // Each process leaves the session and forks for ever, whether or not its last try worked.
+    let script = "use POSIX; $| = 1; while (1) { $pid = fork;
+        if (!defined $pid) { print qq(full\\n) unless $said++; sleep 1 } elsif (!$pid) { setsid } }";
+    let bomb = sandbox.rewarm(&["vm", "exec", id, "-d", "--", "perl", "-e", script]).ok();
+    let bomb = bomb.trim_end();
+    eventually("it can fork no more", || sandbox.ps(id, bomb)["output_bytes"] != 0);
+    assert_eq!(sandbox.exec(id, "echo beside").ok(), "beside\n");
+    assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
+    sandbox.rewarm(&["vm", "kill", id, bomb]).ok();
+    sandbox.rewarm(&["vm", "attach", id, bomb]).exits(137);
+    sandbox.wait_until_no_command_is_left(id);
+
+    sandbox.exec(id, "exec tail /dev/zero").exits(137);
+    assert!(sandbox.rewarm(&["vm", "logs", id]).ok().contains("Out of memory"));
+
+    sandbox.exec(id, "echo old >/kept; fallocate -l 1T /full; cat /dev/zero >/rest").says(1, &["No space"]);
+    sandbox.sh("head -c 8000000 /dev/zero >big");
+    sandbox.rewarm(&["vm", "cp", "big", &format!("{id}:/kept")]).says(1, &["No space"]);
+    assert_eq!(sandbox.exec(id, "cat /kept; rm /full").ok(), "old\n");
+
+    // A service that something killed is started again.
+    sandbox.exec(id, "kill -9 $(cat /sys/fs/cgroup/workload/service-redis/cgroup.procs)").ok();
+    eventually("redis is back", || sandbox.exec(id, "redis-cli ping").0.stdout == b"PONG\n");
+}
+
+#[test]
+fn a_flood_on_the_channel_harms_that_vm_only() {
+    let sandbox = built();
+    let (bystander, hostile) = (sandbox.start(), &sandbox.start());
+    let flood = &sandbox.detach(hostile, "yes");
+    let mut reader = sandbox.rewarm_command(&["vm", "attach", hostile, flood]);
+    let mut reader = reader.stdout(std::process::Stdio::null()).spawn().unwrap();
+    assert_eq!(sandbox.exec(hostile, "echo heard").ok(), "heard\n");
+    assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
+    sandbox.rewarm(&["vm", "kill", hostile, flood]).ok();
+    assert_eq!(reader.wait().unwrap().code(), Some(137));
+
+    // Past the agent and its windows: one frame that never ends, through a copy of the agent's descriptor.
+    let script = r#"
+($port) = map { /(\d+)$/ } grep { readlink =~ /vport/ } </proc/1/fd/*>;
+open $channel, ">&=", syscall(438, syscall(434, 1, 0), $port + 0, 0) or die;
+syswrite $channel, "x" x 32768 while 1"#;
+    sandbox.rewarm(&["vm", "exec", hostile, "--", "perl", "-e", script]).says(125, &["broke the protocol"]);
+    assert_eq!(sandbox.state_of(hostile), "stopped");
+    assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
+}

@@ -1,66 +1,70 @@
 //! The event loop, which owns all of the agent's state.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use rewarm_guest::protocol::{Answer, CHUNK_BYTES, Call, Command, GuestMessage, HostMessage, Id, Stream};
+use rewarm_guest::protocol::{
+    Answer, CHUNK_BYTES, Call, GuestMessage, HostMessage, Id, Request, Response, Stream,
+};
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::Workload;
 use crate::channel::Channel;
-use crate::command::{Idle, Running};
+use crate::command::Commands;
+use crate::connection::Connection;
+use crate::poll::{Interests, Ready};
 use crate::scout::Scout;
 use crate::service::Service;
 use crate::wake::Waker;
 use crate::{disk, link, spawn};
 
+const MAX_CONNECTIONS: usize = 1024;
+
+/// A fork bomb's orphans could otherwise keep the agent from its channel.
+const REAPS_PER_TURN: usize = 256;
+
 pub(crate) struct Agent {
     channel: Channel,
+    epochs: u64,
     child_exits: SignalFd,
+    more_to_reap: bool,
     waker: Waker,
-    workload: Cgroup,
-    command_cgroup: Cgroup,
-    commands: BTreeMap<Id, Running>,
-    /// Forked before a snapshot, for the first command after it.
-    spare: Option<Idle>,
+    workload: Workload,
+    commands: Commands,
+    connections: Vec<Connection>,
+    link_address: Option<Ipv4Addr>,
+    /// It waits through any number of snapshots, for a new epoch.
     scout: Option<Scout>,
+    /// An image's guest does not go on after its snapshot, so the host's next word comes from a restore.
+    /// The scout can then start before that word is read.
+    expects_restore: bool,
     services: BTreeMap<String, Service>,
-    /// Output pipes of ended commands. They are drained, or a child in the background would die of
-    /// SIGPIPE.
-    orphaned_outputs: Vec<File>,
     buffer: Box<[u8; CHUNK_BYTES]>,
-}
-
-/// Which of the agent's own descriptors have something to read.
-struct Ready {
-    child_exits: bool,
-    channel: bool,
-    listener: bool,
 }
 
 impl Agent {
     pub(crate) fn new() -> io::Result<Self> {
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
-        let workload = Cgroup::workload()?;
         Ok(Self {
             channel: Channel::open()?,
+            epochs: 0,
             child_exits: SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            more_to_reap: false,
             waker: Waker::new()?,
-            command_cgroup: workload.child("commands")?,
-            workload,
-            commands: BTreeMap::new(),
-            spare: None,
+            workload: Workload::create()?,
+            commands: Commands::default(),
+            connections: Vec::new(),
+            link_address: None,
             scout: None,
+            expects_restore: false,
             services: BTreeMap::new(),
-            orphaned_outputs: Vec::new(),
             buffer: Box::new([0; CHUNK_BYTES]),
         })
     }
@@ -68,53 +72,60 @@ impl Agent {
     pub(crate) fn run(mut self) -> io::Result<()> {
         loop {
             let ready = self.wait()?;
-            // After a snapshot, the host's next word comes from a restore.
-            drop(self.scout.take_if(|_| ready.channel));
-            if ready.listener {
+            let has_word = self.channel.stream().is_some_and(|(stream, _)| ready.has(stream));
+            if has_word && std::mem::take(&mut self.expects_restore) {
+                self.scout = None;
+            }
+            let has_caller = self.channel.listener().is_some_and(|listener| ready.has(listener));
+            if has_caller {
                 self.channel.accept();
             }
-            if ready.channel || ready.listener {
+            if has_word || has_caller {
                 self.channel.fill();
             }
             while let Some(message) = self.channel.receive() {
                 self.apply(message)?;
             }
-            if ready.child_exits {
+            let has_exits = self.more_to_reap || ready.has(&self.child_exits);
+            if has_exits {
                 self.reap()?;
             }
             self.services.values_mut().for_each(Service::restart_if_due);
-            self.pump();
+            self.commands.pump(&ready, &mut self.channel, &mut self.buffer);
+            self.connections
+                .retain_mut(|connection| connection.pump(&ready, &mut self.channel, &mut self.buffer));
             self.channel.flush();
+            // Only now, so that no client waits for it.
+            if has_exits {
+                self.commands.tidy();
+            }
         }
     }
 
     fn wait(&self) -> io::Result<Ready> {
-        let own = [
-            Some((self.child_exits.as_fd(), PollFlags::POLLIN)),
-            self.channel.stream(),
-            self.channel.listener().map(|listener| (listener, PollFlags::POLLIN)),
-        ];
-        let mut descriptors: Vec<_> = (own.into_iter().flatten())
-            .chain(self.commands.values().flat_map(Running::interests))
-            .chain(self.orphaned_outputs.iter().map(|pipe| (pipe.as_fd(), PollFlags::POLLIN)))
-            .map(|(descriptor, events)| PollFd::new(descriptor, events))
-            .collect();
-        let next_restart = self.services.values().filter_map(Service::restart_time).min();
-        let timeout = next_restart.map(|time| time.saturating_duration_since(Instant::now()).into());
-        match ppoll(&mut descriptors, timeout, None) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error.into()),
+        let mut interests = Interests::default();
+        interests.add(self.child_exits.as_fd(), PollFlags::POLLIN);
+        if let Some((stream, events)) = self.channel.stream() {
+            interests.add(stream, events);
         }
-        let mut fired = descriptors.iter().map(|descriptor| descriptor.any().unwrap_or(true));
-        let [child_exits, channel, listener] = own.map(|slot| slot.is_some() && fired.next() == Some(true));
-        Ok(Ready { child_exits, channel, listener })
+        if let Some(listener) = self.channel.listener() {
+            interests.add(listener, PollFlags::POLLIN);
+        }
+        self.commands.interests(&mut interests);
+        self.connections.iter().for_each(|connection| connection.interests(&mut interests));
+        self.services.values().for_each(|service| interests.wake_at(service.restart_time()));
+        interests.wake_at(self.more_to_reap.then(Instant::now));
+        interests.wait()
     }
 
     /// An error ends the VM, which is better than thawing it with another clone's randomness.
     fn apply(&mut self, message: HostMessage) -> io::Result<()> {
         match message {
             HostMessage::Open { epoch } => {
-                std::mem::take(&mut self.commands).values().for_each(|command| command.signal(libc::SIGKILL));
+                self.scout = None;
+                self.epochs += 1;
+                self.commands.end_epoch();
+                self.connections.drain(..).for_each(Connection::reset);
                 self.channel.reset();
                 self.channel.send(&GuestMessage::Opened { epoch });
             }
@@ -122,46 +133,81 @@ impl Agent {
                 self.waker.wake(Duration::from_nanos(unix_time_ns), seed, identity)?;
                 self.workload.thaw()?;
             }
-            HostMessage::Start { id, command } => self.start(id, &command),
-            HostMessage::Input { id, bytes } => self.with_command(id, |command| command.write(bytes)),
-            HostMessage::CloseInput { id } => self.with_command(id, Running::end_input),
-            HostMessage::Signal { id, signal } => self.with_command(id, |command| command.signal(signal)),
-            HostMessage::Taken { id, cost } => self.with_command(id, |command| command.widen_window(cost)),
-            HostMessage::Abandon { id } => {
-                self.with_command(id, |command| command.signal(libc::SIGKILL));
-                self.commands.remove(&id);
+            HostMessage::Start { id, command, options } => {
+                if let Err(error) = self.commands.start(&self.workload, &command, options, Some(id)) {
+                    let bytes = format!("rewarm: {error}\n").into_bytes();
+                    self.channel.send(&GuestMessage::Output { id, stream: Stream::Stderr, bytes });
+                    self.channel.send(&GuestMessage::Exited { id, status: spawn::SETUP_FAILED });
+                }
             }
+            HostMessage::Input { id, bytes } => match self.connection(id) {
+                Some(connection) => connection.inbox.push(id, bytes),
+                None => self.commands.with_client(id, |job| job.inbox.push(id, bytes)),
+            },
+            HostMessage::CloseInput { id } => match self.connection(id) {
+                Some(connection) => connection.inbox.end(),
+                None => self.commands.with_client(id, |job| job.inbox.end()),
+            },
+            HostMessage::Taken { id, cost } => match self.connection(id) {
+                Some(connection) => connection.window.widen(cost),
+                None => self.commands.with_client(id, |job| job.widen_window(id, cost)),
+            },
+            HostMessage::Abandon { id } => {
+                let abandoned = self.connections.extract_if(.., |connection| connection.window.id == id);
+                abandoned.for_each(Connection::reset);
+                self.commands.with_client(id, |job| job.abandon(id));
+            }
+            HostMessage::Release { id } => self.commands.with_client(id, |job| job.release(id)),
+            HostMessage::Signal { id, signal } => {
+                self.commands.with_client(id, |job| job.signal_group(signal))
+            }
+            HostMessage::Resize { id, size } => self.commands.with_client(id, |job| job.resize(size)),
             HostMessage::Call { id, call } => {
                 let result = self.answer(call).map_err(|error| error.to_string());
                 self.channel.send(&GuestMessage::Reply { id, result });
+            }
+            HostMessage::Request { id, request } => {
+                if let Some(result) = self.respond(id, request).map_err(|error| error.to_string()).transpose()
+                {
+                    self.channel.send(&GuestMessage::Response { id, result });
+                }
             }
         }
         Ok(())
     }
 
-    fn start(&mut self, id: Id, command: &Command) {
-        let in_spare = self.spare.take().and_then(|spare| spare.run(id, command).ok());
-        match in_spare.map_or_else(|| Idle::new(&self.command_cgroup)?.run(id, command), Ok) {
-            Ok(running) => drop(self.commands.insert(id, running)),
-            Err(error) => {
-                let bytes = format!("rewarm: {error}\n").into_bytes();
-                self.channel.send(&GuestMessage::Output { id, stream: Stream::Stderr, bytes });
-                self.channel.send(&GuestMessage::Exited { id, status: spawn::SETUP_FAILED });
-            }
-        }
+    fn connection(&mut self, id: Id) -> Option<&mut Connection> {
+        self.connections.iter_mut().find(|connection| connection.window.id == id)
     }
 
-    /// A message may cross with its command's exit, so an unknown id is no error.
-    fn with_command(&mut self, id: Id, action: impl FnOnce(&mut Running)) {
-        if let Some(command) = self.commands.get_mut(&id) {
-            action(command);
-        }
+    /// `None` if the response comes later.
+    fn respond(&mut self, id: Id, request: Request) -> io::Result<Option<Response>> {
+        Ok(Some(match request {
+            Request::StartDetached { command, options } => {
+                self.commands.start(&self.workload, &command, options, None)?;
+                self.commands.describe(options.name)
+            }
+            Request::Attach { name, offset } => self.commands.attach(id, name, offset)?,
+            Request::List => Response::Commands(self.commands.list()),
+            Request::Kill { name, signal } => {
+                self.commands.signal(name, signal)?;
+                self.commands.describe(Some(name))
+            }
+            Request::Connect { .. } if self.connections.len() >= MAX_CONNECTIONS => {
+                return Err(io::Error::other(format!("the VM has {MAX_CONNECTIONS} connections, its limit")));
+            }
+            Request::Connect { port } => {
+                self.connections.push(Connection::dial(id, port, self.link_address)?);
+                return Ok(None);
+            }
+        }))
     }
 
     fn answer(&mut self, call: Call) -> io::Result<Answer> {
         match call {
             Call::SetUp(link) => {
                 link::configure(&link)?;
+                self.link_address = Some(link.address);
                 disk::grow()?;
                 Waker::mount_identity()?;
             }
@@ -173,13 +219,16 @@ impl Agent {
             Call::ServiceStatus { name } => return Ok(Answer::Service(self.service(&name)?.status())),
             Call::Trim => disk::trim()?,
             Call::Seal => disk::seal()?,
-            Call::Freeze => {
-                self.spare = Some(Idle::new(&self.command_cgroup)?);
-                self.scout = Scout::prepare()?;
-                // Time for them to reach their wait, or each restore would have to get them there.
-                std::thread::sleep(Duration::from_millis(50));
-                self.workload.freeze()?;
+            Call::Prepare => {
+                self.commands.prepare_spare(&self.workload)?;
+                if self.scout.is_none() {
+                    self.scout = Scout::prepare()?;
+                }
                 nix::unistd::sync();
+            }
+            Call::Freeze => {
+                self.workload.freeze()?;
+                self.expects_restore = self.epochs == 1;
             }
         }
         Ok(Answer::Done)
@@ -191,29 +240,21 @@ impl Agent {
 
     fn reap(&mut self) -> io::Result<()> {
         self.child_exits.read_signal()?;
-        let mut raw = 0;
-        // SAFETY: `waitpid` writes one `int`. nix's wrapper loses a child killed by a real-time signal.
-        while let pid @ 1.. = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) } {
+        self.more_to_reap = true;
+        for _ in 0..REAPS_PER_TURN {
+            let mut raw = 0;
+            // SAFETY: `waitpid` writes one `int`. nix's wrapper loses a child killed by a real-time signal.
+            let pid @ 1.. = (unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) }) else {
+                self.more_to_reap = false;
+                break;
+            };
             let status =
                 if libc::WIFSIGNALED(raw) { 128 + libc::WTERMSIG(raw) } else { libc::WEXITSTATUS(raw) };
             let (pid, status) = (Pid::from_raw(pid), u8::try_from(status).unwrap_or(u8::MAX));
-            self.commands.values_mut().for_each(|command| command.reaped(pid, status));
+            self.commands.reaped(pid, status, &mut self.buffer);
             self.services.values_mut().for_each(|service| service.reaped(pid, status));
+            self.scout.take_if(|scout| scout.pid == pid);
         }
         Ok(())
-    }
-
-    fn pump(&mut self) {
-        self.orphaned_outputs.retain_mut(|pipe| match pipe.read(&mut *self.buffer) {
-            Ok(length) => length > 0,
-            Err(error) => error.kind() == ErrorKind::WouldBlock,
-        });
-        self.commands.retain(|_, command| {
-            let finished = command.pump(&mut self.channel, &mut self.buffer);
-            if finished {
-                self.orphaned_outputs.extend(command.take_outputs());
-            }
-            !finished
-        });
     }
 }

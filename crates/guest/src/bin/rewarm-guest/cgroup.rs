@@ -2,70 +2,141 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::Context;
 
-pub(crate) struct Cgroup {
-    path: PathBuf,
-    directory: File,
+const ROOT: &str = "/sys/fs/cgroup";
+const WORKLOAD: &str = "/sys/fs/cgroup/workload";
+
+/// A process freezes on its way out of the kernel, so one that waits for the disk can take a while.
+const FREEZE_LIMIT: Duration = Duration::from_secs(2);
+
+/// The kernel tells of changes to `cgroup.events` only every 10 ms or so, and a thaw is one of them.
+const FREEZE_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+
+/// The parent of every command's and service's cgroup.
+///
+/// The scheduler weighs it against the agent, and its children against each other. None of those may take
+/// more than half of the kernel's tasks. So the agent and other commands go on beside a fork bomb.
+pub(crate) struct Workload {
     /// Held open because thawing is on the restore path.
     freeze: File,
+    events: File,
+    max_tasks: u64,
 }
 
-impl Cgroup {
-    /// The parent of every command's and service's cgroup.
-    pub(crate) fn workload() -> io::Result<Self> {
-        Self::create("/sys/fs/cgroup/workload".into())
+/// One command's or service's processes.
+pub(crate) struct Cgroup {
+    path: PathBuf,
+}
+
+impl Workload {
+    pub(crate) fn create() -> io::Result<Self> {
+        fs::create_dir_all(WORKLOAD).context(WORKLOAD)?;
+        for parent in [ROOT, WORKLOAD] {
+            fs::write(format!("{parent}/cgroup.subtree_control"), "+cpu +pids").context(parent)?;
+        }
+        let limit = |name| {
+            let text = fs::read_to_string(format!("/proc/sys/kernel/{name}")).context(name)?;
+            text.trim().parse::<u64>().map_err(io::Error::other)
+        };
+        Ok(Self {
+            freeze: File::options().write(true).open(format!("{WORKLOAD}/cgroup.freeze"))?,
+            events: File::open(format!("{WORKLOAD}/cgroup.events"))?,
+            max_tasks: limit("threads-max")?.min(limit("pid_max")?) / 2,
+        })
     }
 
-    pub(crate) fn child(&self, name: &str) -> io::Result<Self> {
-        Self::create(self.path.join(name))
-    }
-
-    fn create(path: PathBuf) -> io::Result<Self> {
+    pub(crate) fn child(&self, name: &str) -> io::Result<Cgroup> {
+        let path = Path::new(WORKLOAD).join(name);
         fs::create_dir_all(&path).context(path.display())?;
-        let freeze = File::options().write(true).open(path.join("cgroup.freeze"))?;
-        Ok(Self { directory: File::open(&path)?, freeze, path })
+        fs::write(path.join("pids.max"), self.max_tasks.to_string()).context(path.display())?;
+        Ok(Cgroup { path })
     }
 
+    /// Leaves the workload running if it fails.
     pub(crate) fn freeze(&self) -> io::Result<()> {
-        self.freeze.write_all_at(b"1", 0)?;
-        crate::boot::wait_for("a frozen workload", || self.reports("frozen 1").then_some(()))
+        self.freeze.write_all_at(b"1", 0).context("freezing the workload")?;
+        self.wait_until_frozen().or_else(|error| self.thaw().and(Err(error)))
     }
 
     pub(crate) fn thaw(&self) -> io::Result<()> {
         self.freeze.write_all_at(b"0", 0).context("thawing the workload")
     }
 
-    pub(crate) fn is_populated(&self) -> bool {
-        self.reports("populated 1")
+    fn wait_until_frozen(&self) -> io::Result<()> {
+        let deadline = Instant::now() + FREEZE_LIMIT;
+        loop {
+            let mut events = [0; 64];
+            let length = self.events.read_at(&mut events, 0)?;
+            if events[..length].split(|&byte| byte == b'\n').any(|line| line == b"frozen 1") {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                let seconds = FREEZE_LIMIT.as_secs();
+                return Err(io::Error::other(format!("a process did not freeze within {seconds} s")));
+            }
+            let mut changed = [PollFd::new(self.events.as_fd(), PollFlags::POLLPRI)];
+            match ppoll(&mut changed, Some(FREEZE_CHECK_INTERVAL.into()), None) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl Cgroup {
+    pub(crate) fn open(&self) -> io::Result<File> {
+        File::open(&self.path).context(self.path.display())
     }
 
-    pub(crate) fn terminate(&self) -> io::Result<()> {
-        for pid in fs::read_to_string(self.path.join("cgroup.procs"))?.lines().flat_map(str::parse) {
-            // It may have ended since the list was read.
-            _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
+    pub(crate) fn is_populated(&self) -> bool {
+        fs::read_to_string(self.path.join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
+    }
+
+    /// Only SIGKILL is sure to reach a process that is being forked meanwhile.
+    pub(crate) fn signal(&self, signal: i32) -> io::Result<()> {
+        if signal == libc::SIGKILL {
+            return fs::write(self.path.join("cgroup.kill"), "1");
+        }
+        for path in self.subtree() {
+            for pid in fs::read_to_string(path.join("cgroup.procs"))?.lines().flat_map(str::parse) {
+                // SAFETY: `kill` takes no pointer. The process may have ended since the list was read.
+                unsafe { libc::kill(pid, signal) };
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn kill(&self) -> io::Result<()> {
-        fs::write(self.path.join("cgroup.kill"), "1")
+    /// Removes it, with any that its processes made inside it. Returns false while it holds a process.
+    pub(crate) fn remove(&self) -> bool {
+        if fs::remove_dir(&self.path).is_ok() {
+            return true;
+        }
+        if self.is_populated() {
+            return false;
+        }
+        self.subtree().iter().rev().for_each(|path| _ = fs::remove_dir(path));
+        true
     }
 
-    fn reports(&self, event: &str) -> bool {
-        fs::read_to_string(self.path.join("cgroup.events")).is_ok_and(|events| events.contains(event))
-    }
-}
-
-impl AsFd for Cgroup {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.directory.as_fd()
+    /// Parents come before their children.
+    fn subtree(&self) -> Vec<PathBuf> {
+        let mut paths = vec![self.path.clone()];
+        let mut visited = 0;
+        while let Some(entries) = paths.get(visited).map(fs::read_dir) {
+            let entries = entries.into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            paths.extend(folders.map(|entry| entry.path()));
+            visited += 1;
+        }
+        paths
     }
 }

@@ -5,12 +5,16 @@
 //! throwaway process goes through them first, on a vCPU that would be idle.
 
 use std::io::{self, PipeWriter, Read};
+use std::os::fd::AsFd;
 
-use nix::unistd::{execve, fork};
+use nix::unistd::{ForkResult, Pid, execve, fork};
+
+use crate::spawn::close_all_but;
 
 /// A process outside the workload's cgroup, which starts when this is dropped. It does nothing else on
 /// its way: a command that caught up with it would only translate the same code beside it.
 pub(crate) struct Scout {
+    pub(crate) pid: Pid,
     _hold: PipeWriter,
 }
 
@@ -23,10 +27,11 @@ impl Scout {
         }
         let (mut held, hold) = io::pipe()?;
         // SAFETY: the agent has one thread, so the child may go on running Rust.
-        if unsafe { fork() }?.is_parent() {
-            return Ok(Some(Self { _hold: hold }));
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Some(Self { pid: child, _hold: hold }));
         }
-        drop(hold);
+        // SAFETY: this process ends below, and uses and drops nothing else on its way.
+        unsafe { close_all_but(held.as_fd()) };
         _ = held.read(&mut [0]);
         _ = execve(c"/usr/bin/true", &[c"true"], &[c"LANG=C.UTF-8"]);
         std::process::exit(0)

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use rewarm_guest::protocol::{Command, ServiceStatus};
 
 use crate::Context;
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Workload};
 use crate::spawn::Forked;
 
 const LOG_DIRECTORY: &str = "/var/log/rewarm";
@@ -40,7 +40,7 @@ enum State {
 }
 
 impl Service {
-    pub(crate) fn start(name: &str, command: Command, workload: &Cgroup) -> io::Result<Self> {
+    pub(crate) fn start(name: &str, command: Command, workload: &Workload) -> io::Result<Self> {
         fs::create_dir_all(LOG_DIRECTORY).context(LOG_DIRECTORY)?;
         let mut service = Self {
             command,
@@ -58,7 +58,7 @@ impl Service {
 
     pub(crate) fn stop(&mut self, force: bool) -> io::Result<()> {
         self.state = State::Stopped;
-        if force { self.cgroup.kill() } else { self.cgroup.terminate() }
+        self.cgroup.signal(if force { libc::SIGKILL } else { libc::SIGTERM })
     }
 
     /// Called for every process that PID 1 reaps, since a daemon's last one has an unknown id.
@@ -71,7 +71,7 @@ impl Service {
             return;
         }
         // What it left behind would hold its port.
-        _ = self.cgroup.kill();
+        _ = self.cgroup.signal(libc::SIGKILL);
         self.exits = self.exits.saturating_add(1);
         self.last_status = status;
         self.schedule_restart();

@@ -1,12 +1,13 @@
 //! Starting a process inside a cgroup.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, Gid, Pid, Uid};
 use rewarm_guest::protocol::Command;
@@ -16,12 +17,15 @@ use crate::cgroup::Cgroup;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+const DEFAULT_PIPE_BYTES: usize = 64 * 1024;
 
 /// The status of a command that could not be set up, and those that shells use for a program that
 /// cannot be run or found.
 pub(crate) const SETUP_FAILED: u8 = 125;
 const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+nix::ioctl_write_int_bad!(take_terminal, libc::TIOCSCTTY);
 
 /// A process that leads a new session, and waits to be told which command to become.
 ///
@@ -35,12 +39,13 @@ pub(crate) struct Forked {
 impl Forked {
     pub(crate) fn new(cgroup: &Cgroup, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Self> {
         let (their_orders, orders) = io::pipe()?;
+        let cgroup = cgroup.open()?;
         // Moving a process into a cgroup waits for an RCU grace period. Being born there does not.
         // SAFETY: `clone_args` is integers, all valid as zeros.
         let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
         arguments.flags = CLONE_INTO_CGROUP;
         arguments.exit_signal = libc::SIGCHLD as u64;
-        arguments.cgroup = cgroup.as_fd().as_raw_fd().cast_unsigned().into();
+        arguments.cgroup = cgroup.as_raw_fd().cast_unsigned().into();
         // SAFETY: without `CLONE_VM` this is `fork`, and the agent has one thread, so the child may go on
         // running Rust.
         let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
@@ -54,11 +59,34 @@ impl Forked {
         }
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
     /// A command that cannot start says why on its own standard error and exits, so this does not wait
     /// for the `exec`. It fails if the process was killed meanwhile.
     pub(crate) fn run(mut self, command: &Command) -> io::Result<Pid> {
-        self.orders.write_all(&postcard::to_stdvec(command).map_err(io::Error::other)?)?;
+        let bytes = postcard::to_stdvec(command).map_err(io::Error::other)?;
+        if bytes.len() > DEFAULT_PIPE_BYTES {
+            // The process may be frozen, and only the agent can thaw it. So this write must not wait.
+            let size = bytes.len().try_into().map_err(io::Error::other)?;
+            fcntl(&self.orders, FcntlArg::F_SETPIPE_SZ(size)).context("passing the command on")?;
+        }
+        self.orders.write_all(&bytes)?;
         Ok(self.pid)
+    }
+}
+
+/// For a child of the agent. While it held the agent's ends of pipes and sockets, none could reach its end.
+///
+/// # Safety
+///
+/// The owners of descriptors other than `kept` and the standard three must never be used or dropped again.
+pub(crate) unsafe fn close_all_but(kept: BorrowedFd<'_>) {
+    let kept = kept.as_raw_fd().cast_unsigned();
+    for (first, last) in [(3, kept - 1), (kept + 1, u32::MAX)] {
+        // SAFETY: the caller has given those descriptors up.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
     }
 }
 
@@ -85,13 +113,13 @@ fn await_command(
     unistd::dup2_stdin(input)?;
     unistd::dup2_stdout(output)?;
     unistd::dup2_stderr(errors)?;
-    // While this process held the agent's ends of pipes, none of them could reach its end.
-    let kept = orders.as_raw_fd().cast_unsigned();
-    for (first, last) in [(3, kept - 1), (kept + 1, u32::MAX)] {
-        // SAFETY: the owners of those descriptors are never used or dropped in this process.
-        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
-    }
+    // SAFETY: this process never returns to the agent's code.
+    unsafe { close_all_but(orders.as_fd()) };
     unistd::setsid()?;
+    if io::stdin().is_terminal() {
+        // SAFETY: the request takes a number.
+        unsafe { take_terminal(libc::STDIN_FILENO, 0) }.context("taking the terminal")?;
+    }
     SigSet::empty().thread_set_mask()?;
     let mut bytes = Vec::new();
     orders.read_to_end(&mut bytes)?;
@@ -106,9 +134,17 @@ fn prepare(command: &Command) -> io::Result<std::process::Command> {
     if let Some(workdir) = &command.workdir {
         std::env::set_current_dir(workdir).context(format_args!("cannot enter {workdir}"))?;
     }
-    let (program, arguments) = command.argv.split_first().ok_or_else(|| io::Error::other("no command"))?;
-    let mut process = std::process::Command::new(OsStr::from_bytes(program));
-    process.args(arguments.iter().map(|argument| OsStr::from_bytes(argument))).env_clear();
+    let mut process;
+    if let Some((program, arguments)) = command.argv.split_first() {
+        process = std::process::Command::new(OsStr::from_bytes(program));
+        process.args(arguments.iter().map(|argument| OsStr::from_bytes(argument))).env_clear();
+    } else if io::stdin().is_terminal() {
+        let shell = shell_of(&name);
+        process = std::process::Command::new(&shell);
+        process.env_clear().env("SHELL", shell);
+    } else {
+        return Err(io::Error::other("no command"));
+    }
     process.envs([("PATH", DEFAULT_PATH), ("HOME", &home), ("USER", &name), ("LOGNAME", &name)]);
     process.envs(command.env.iter().map(|(name, value)| (name, value)));
     Ok(process)
@@ -132,9 +168,9 @@ fn switch_user(user: &str) -> io::Result<(String, String)> {
             groups.push(Gid::from_raw(number(fields[2])?));
         }
     }
-    // Opening /dev/stdout checks the owner of the pipe behind it.
+    // Opening /dev/stdout checks the owner of the pipe or terminal behind it.
     for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        if nix::sys::stat::fstat(stream)?.st_mode & libc::S_IFMT != libc::S_IFCHR {
+        if stream.is_terminal() || nix::sys::stat::fstat(stream)?.st_mode & libc::S_IFMT != libc::S_IFCHR {
             unistd::fchown(stream, Some(Uid::from_raw(uid)), None)?;
         }
     }
@@ -142,6 +178,16 @@ fn switch_user(user: &str) -> io::Result<(String, String)> {
     unistd::setgid(Gid::from_raw(gid))?;
     unistd::setuid(Uid::from_raw(uid))?;
     Ok((name.to_owned(), home.to_owned()))
+}
+
+/// The account's own shell, unless that is missing or only there to refuse logins.
+fn shell_of(name: &str) -> String {
+    let passwd = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let own = records(&passwd).find(|fields| fields.len() == 7 && fields[0] == name).map(|fields| fields[6]);
+    let works = |shell: &&str| {
+        !shell.ends_with("/nologin") && !shell.ends_with("/false") && std::path::Path::new(shell).is_file()
+    };
+    own.into_iter().chain(["/bin/bash"]).find(works).unwrap_or("/bin/sh").to_owned()
 }
 
 fn records(text: &str) -> impl Iterator<Item = Vec<&str>> {

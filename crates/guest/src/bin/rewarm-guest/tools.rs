@@ -1,12 +1,14 @@
 //! The file tools of [`Tool`], which run as commands of their own.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::io::{self, BufRead, BufWriter, ErrorKind, Write};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rewarm_guest::protocol::Tool;
+use rewarm_guest::protocol::{CHUNK_BYTES, Tool};
+use rewarm_guest::tree;
 
 use crate::Context;
 
@@ -15,6 +17,9 @@ pub(crate) fn run(arguments: &[OsString]) -> io::Result<()> {
         [tool] if tool == Tool::Unpack.name() => unpack(),
         [tool] if tool == Tool::Remove.name() => remove(),
         [tool, paths @ ..] if tool == Tool::Pack.name() => pack(paths),
+        [tool, destination, name @ ..] if tool == Tool::Receive.name() => {
+            receive(Path::new(destination), name.first().map(Path::new))
+        }
         _ => Err(io::Error::other("this program is the first process of a rewarm VM")),
     }
 }
@@ -56,18 +61,17 @@ fn delete(path: &Path) -> io::Result<()> {
 }
 
 fn pack(paths: &[OsString]) -> io::Result<()> {
-    let mut archive = tar::Builder::new(BufWriter::new(io::stdout().lock()));
-    archive.follow_symlinks(false);
-    archive.sparse(false);
-    for path in paths.iter().map(Path::new) {
-        let real = path.canonicalize().context(path.display())?;
-        let name = path.file_name().or(real.file_name()).unwrap_or(OsStr::new("root"));
-        let appended = if real.is_dir() {
-            archive.append_dir_all(name, &real)
-        } else {
-            archive.append_path_with_name(&real, name)
-        };
-        appended.context(path.display())?;
-    }
-    archive.into_inner()?.flush()
+    // The standard library's own handle would look for the ends of lines.
+    let output =
+        BufWriter::with_capacity(CHUNK_BYTES, File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    tree::pack(&paths.iter().map(Path::new).collect::<Vec<_>>(), output, |path| {
+        eprintln!("rewarm: left out {}, which is a socket, a pipe or a device", path.display());
+    })
+}
+
+fn receive(destination: &Path, name: Option<&Path>) -> io::Result<()> {
+    let target = tree::target(destination, name)?;
+    // Links in the guest are the user's own, so one at the target is followed.
+    let input = BufReader::with_capacity(CHUNK_BYTES, io::stdin().lock());
+    tree::unpack(input, &target.canonicalize().unwrap_or(target))
 }

@@ -1,5 +1,7 @@
 //! The framing, the host's end against a hostile agent, and the agent's file tools.
 
+mod tree;
+
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -9,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rewarm_guest::frame::{self, Decoder};
 use rewarm_guest::protocol::{
-    CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Stream, Tool, WINDOW_BYTES,
+    CHUNK_BYTES, Command, CommandId, GuestMessage, HostMessage, Id, Response, Stream, Tool, WINDOW_BYTES,
 };
 use rewarm_guest::{Error, Event, Guest, Process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -118,6 +120,40 @@ async fn a_command_too_large_for_a_frame_is_refused_and_the_channel_lives() {
     let (guest, _process, _agent) = running_command(&[]).await;
     assert!(matches!(guest.start(Command::new([vec![b'x'; frame::MAX_FRAME_BYTES]])), Err(Error::TooLarge)));
     assert!(!guest.is_closed());
+}
+
+#[tokio::test]
+async fn a_response_to_another_request_is_a_breach_and_a_refusal_is_made_printable() {
+    let (guest, _process, mut agent) = running_command(&[]).await;
+    let mut exchange = async |id, result| {
+        let response = frame::encode(&GuestMessage::Response { id: Id(id), result });
+        let asked = guest.kill(CommandId::random(), 9);
+        tokio::join!(biased; asked, agent.write_all(&response)).0.unwrap_err()
+    };
+    assert_eq!(exchange(2, Err("a\x1b[2Jb".to_owned())).await.to_string(), "in the guest: a [2Jb");
+    assert!(matches!(exchange(3, Ok(Response::Connected)).await, Error::Protocol(_)));
+    assert!(guest.is_closed());
+}
+
+#[tokio::test]
+async fn input_waits_for_a_guest_that_is_not_reading() {
+    let (guest, _process, mut agent) = running_command(&[]).await;
+    // Between them, their windows hold more frames than the channel's queue.
+    let mut writers = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let (mut input, process) = guest.start(Command::new(["cat"])).unwrap();
+        writers.spawn(async move {
+            for _ in 0..4000 {
+                assert!(input.write(b"x").await);
+            }
+            process
+        });
+    }
+    let slow_reader = async { while agent.read_u8().await.is_ok() {} };
+    tokio::select! {
+        _ = writers.join_all() => {}
+        () = slow_reader => panic!("the channel closed"),
+    }
 }
 
 fn tool(tool: Tool, directory: &Path, arguments: &[&str], input: &[u8]) -> Output {

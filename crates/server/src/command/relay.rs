@@ -1,0 +1,123 @@
+//! One command, relayed between a client and a guest.
+
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use rewarm_guest::protocol::Stream;
+use rewarm_guest::{Input, Process};
+use tokio::sync::mpsc;
+
+use super::Visit;
+use crate::api::{Attachment, Channel, Control, Event, Notice, Outcome, Phases};
+use crate::stream::{Peer, Sender};
+use crate::{Code, Failure};
+
+const DENIAL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Dropping it tells the guest that the client has gone, unless it is the daemon that goes.
+pub(super) struct Relay<'a> {
+    pub(super) visit: Visit<'a>,
+    pub(super) process: Process,
+    /// How far the output has been sent, if the command has an id.
+    pub(super) attachment: Option<Attachment>,
+}
+
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        if self.attachment.is_some() && self.visit.stopping.is_cancelled() {
+            self.process.release();
+        }
+    }
+}
+
+impl Relay<'_> {
+    /// Until the command ends. `restored` is when the VM was found running.
+    pub(super) async fn follow(
+        mut self,
+        input: Input,
+        peer: &mut Peer,
+        timeout: Option<Duration>,
+        restored: Instant,
+    ) -> Result<Outcome, Failure> {
+        let Peer { report, sender, input: client_input, controls } = peer;
+        let (workspace, controller) = (self.visit.workspace, self.process.controller());
+        if let Some(attachment) = self.attachment {
+            sender.notice(Notice::Attached(attachment)).await;
+        }
+
+        let mut woke = restored;
+        let output = async {
+            workspace.machine().ready().await?;
+            woke = Instant::now();
+            self.send_output(sender).await
+        };
+        let alongside = async {
+            let pass_controls = async {
+                while let Some(control) = controls.recv().await {
+                    match control {
+                        Control::Signal { signal } => controller.signal(signal),
+                        Control::Resize(size) => controller.resize(size),
+                        Control::CloseInput => {}
+                    }
+                }
+            };
+            let show_denials = async {
+                loop {
+                    tokio::time::sleep(DENIAL_INTERVAL).await;
+                    workspace.report_denials(report);
+                }
+            };
+            tokio::join!(feed(input, client_input, sender), pass_controls, show_denials).2
+        };
+        let limit = timeout.unwrap_or(Duration::MAX);
+        // Biased, so that a client has heard of the start, and set its terminal up, before any output.
+        let ended = tokio::select! {
+            biased;
+            never = alongside => never,
+            ended = tokio::time::timeout(limit, output) => ended,
+        };
+        workspace.report_denials(report);
+        let too_long =
+            |_| format!("the command was killed after its timeout, {}", humantime::format_duration(limit));
+        let ended = ended.map_err(|elapsed| Failure::new(Code::Timeout, too_long(elapsed)))?;
+        let status = ended.map_err(|failure| match (failure.code, self.attachment) {
+            (Code::Paused, Some(place)) => {
+                Failure::new(Code::Paused, format!("{failure}; {}", place.advice()))
+            }
+            _ => failure,
+        })?;
+
+        let milliseconds = |from: Instant, to: Instant| (to - from).as_secs_f64() * 1000.0;
+        let phases = Phases {
+            restore_ms: milliseconds(self.visit.requested, restored),
+            wake_ms: milliseconds(restored, woke),
+            command_ms: milliseconds(woke, Instant::now()),
+        };
+        Ok(Outcome { status, vm: self.visit.vm.clone(), phases })
+    }
+
+    async fn send_output(&mut self, sender: &Sender) -> Result<u8, Failure> {
+        loop {
+            match self.visit.workspace.machine().checked(self.process.next().await).await? {
+                rewarm_guest::Event::Output(stream, bytes) => {
+                    let channel = if stream == Stream::Stdout { Channel::Stdout } else { Channel::Stderr };
+                    sender.data(channel, &bytes).await;
+                    self.attachment.iter_mut().for_each(|place| place.advance(&bytes));
+                }
+                rewarm_guest::Event::Exited(status) => return Ok(status),
+            }
+        }
+    }
+}
+
+/// Passes the client's input on, and then its end.
+pub(super) async fn feed(mut input: Input, client: &mut mpsc::Receiver<Bytes>, sender: &Sender) {
+    sender.event(Event::InputWanted).await;
+    while let Some(bytes) = client.recv().await {
+        if !input.write(&bytes).await {
+            return;
+        }
+        sender.event(Event::InputWanted).await;
+    }
+    input.close();
+}
