@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -81,6 +82,8 @@ impl Snapshot {
         run(&guest, ["sh", "-c", "until redis-cli -s /run/redis ping; do sleep 0.1; done"]).await?;
         // Our images have the system's small programs in their page cache too.
         run(&guest, FIRST_COMMAND).await?;
+        guest.call(Call::Prepare).await?;
+        tokio::time::sleep(Duration::from_millis(200)).await;
         guest.call(Call::Freeze).await?;
         drop(guest);
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -99,13 +102,7 @@ impl Snapshot {
     /// Returns once the first command's output is back, with the same phases as ours.
     pub(crate) async fn restore(&self) -> Result<(Vm, [f64; 3])> {
         let start = Instant::now();
-        let mut vm = self.spawn().await?;
-        let memory = json!({ "backend_type": "File", "backend_path": "memory" });
-        vm.call(
-            "PUT /snapshot/load",
-            json!({ "snapshot_path": "state", "mem_backend": memory, "resume_vm": true }),
-        )
-        .await?;
+        let vm = self.load(false).await?;
         let running = milliseconds_since(start);
         let guest = vm.agent().await?;
         let answer = async { guest.opened().await.map(|()| milliseconds_since(start)) };
@@ -113,6 +110,35 @@ impl Snapshot {
         ensure!(output? == FIRST_OUTPUT, "the command printed something else");
         let answered = answered?;
         Ok((vm, [running, answered - running, milliseconds_since(start) - answered]))
+    }
+
+    /// Runs `script` in a restored VM and takes a diff snapshot. Returns the pause in milliseconds, and the
+    /// bytes that the snapshot takes on disk.
+    pub(crate) async fn diff_after(&self, script: &str) -> Result<(f64, u64)> {
+        let files = ["diff-state", "diff-memory"].map(|name| self.directory.join(name));
+        files.iter().for_each(|file| _ = fs::remove_file(file));
+        let mut vm = self.load(true).await?;
+        run(&vm.agent().await?, ["sh", "-c", script]).await?;
+        nix::unistd::sync();
+        let start = Instant::now();
+        vm.call("PATCH /vm", json!({ "state": "Paused" })).await?;
+        let diff =
+            json!({ "snapshot_type": "Diff", "snapshot_path": "diff-state", "mem_file_path": "diff-memory" });
+        vm.call("PUT /snapshot/create", diff).await?;
+        vm.call("PATCH /vm", json!({ "state": "Resumed" })).await?;
+        let pause = milliseconds_since(start);
+        Ok((pause, files.iter().map(|file| Ok(file.metadata()?.blocks() * 512)).sum::<Result<_>>()?))
+    }
+
+    async fn load(&self, tracks_writes: bool) -> Result<Vm> {
+        let mut vm = self.spawn().await?;
+        let load = json!({
+            "snapshot_path": "state",
+            "mem_backend": { "backend_type": "File", "backend_path": "memory" },
+            "track_dirty_pages": tracks_writes,
+            "resume_vm": true,
+        });
+        vm.call("PUT /snapshot/load", load).await.map(|()| vm)
     }
 
     async fn spawn(&self) -> Result<Vm> {

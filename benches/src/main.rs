@@ -5,6 +5,7 @@ mod firecracker;
 mod hardware;
 mod samples;
 mod serving;
+mod snapshots;
 mod store;
 mod subject;
 
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::subject::Subject;
+use crate::subject::{SMALL, STANDARD, Subject};
 
 /// Measures restores. Run it on an otherwise idle host
 #[derive(Parser)]
@@ -36,9 +37,9 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Engine {
-    /// The figures `run`, `scale`, `redis` and `cold`
+    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain` and `clones`
     Qemu,
-    /// The figures `peer`, `scale` and `idle`
+    /// The figures `peer`, `scale`, `idle`, `snapshot`, `fork` and `chain`
     Kvm {
         /// A Firecracker binary to compare with
         #[arg(long, value_name = "PATH")]
@@ -61,6 +62,8 @@ async fn main() -> Result<()> {
         return store::run(&rewarm, &work, options, wanted);
     }
     let subject = Subject::new(&rewarm, &work, if matches!(engine, Engine::Qemu) { "qemu" } else { "kvm" })?;
+    // Firecracker takes minutes in the lab to save a larger guest for the first time.
+    let image = if matches!(engine, Engine::Qemu) { STANDARD } else { SMALL };
     match engine {
         Engine::Qemu => {
             if wanted("run") {
@@ -72,16 +75,31 @@ async fn main() -> Result<()> {
             if wanted("cold") {
                 emulated::cold(&subject, count.min(20))?;
             }
+            if wanted("snapshot") {
+                snapshots::take(&subject, image, None, count.min(9)).await?;
+            }
+            if wanted("clones") {
+                snapshots::clones(&subject, image)?;
+            }
         }
         Engine::Kvm { firecracker } => {
             if wanted("peer") {
                 hardware::peer(&subject, firecracker.as_deref(), count).await?;
+            }
+            if wanted("snapshot") {
+                snapshots::take(&subject, image, firecracker.as_deref(), count.min(5)).await?;
             }
             if wanted("idle") {
                 hardware::idle(&subject)?;
             }
         }
         Engine::Serving(_) | Engine::Store(_) => {}
+    }
+    if wanted("fork") {
+        snapshots::fork(&subject, image, count.min(30)).await?;
+    }
+    if wanted("chain") {
+        snapshots::chain(&subject, image, count.min(30)).await?;
     }
     if wanted("scale") {
         subject.scale(count).await?;

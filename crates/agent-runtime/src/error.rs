@@ -1,6 +1,6 @@
 //! What can go wrong with a lease.
 
-use rewarm_machine::VmId;
+use rewarm_machine::{SnapshotId, VmId};
 
 /// The result of an operation on a lease.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,12 +14,30 @@ pub enum Error {
     /// No VM has this id.
     #[error("there is no VM `{0}`")]
     Unknown(String),
-    /// The VM's guest has ended. Its files are kept until it is removed.
-    #[error("{0} has stopped")]
+    /// The VM's guest has ended, or its host was restarted. Its files are kept until it is removed.
+    #[error("{0} has stopped; `rewarm vm resume {0}` boots it from its disk")]
     Stopped(VmId),
+    /// A paused VM cannot go on here.
+    #[error("{0} cannot be resumed here: {1}; `rewarm vm resume {0}` boots it from its disk")]
+    Stranded(VmId, String),
+    /// The VM belongs to one `run`.
+    #[error("{0} is not leased: it ends with its command")]
+    NotLeased(VmId),
+    /// A VM keeps its image's recipe and network policy, so it takes no snapshot of another.
+    #[error("{0} descends from another image than {1}; `rewarm vm start {0}` makes a new VM of it")]
+    OtherImage(SnapshotId, VmId),
     /// The lease would end too far in the future.
-    #[error("a lease lasts at most {} days", crate::lease::MAX_TTL.as_secs() / 86_400)]
+    #[error("a lease lasts at most {} days", crate::MAX_TTL.as_secs() / 86_400)]
     TtlTooLong,
+    /// Too many forks, or none.
+    #[error("one fork call makes from 1 to {} VMs", crate::MAX_FORKS)]
+    ForkCount,
+}
+
+impl From<rewarm_catalog::Error> for Error {
+    fn from(error: rewarm_catalog::Error) -> Self {
+        Self::Image(error.into())
+    }
 }
 
 impl From<rewarm_machine::Error> for Error {

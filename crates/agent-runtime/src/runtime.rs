@@ -5,63 +5,19 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use rewarm_blockstore::Flushes;
-use rewarm_catalog::{Catalog, Reference};
-use rewarm_imagebuilder::{Images, Reporter, Settings, Target, Workspace};
+use rewarm_catalog::{Catalog, Lease};
+use rewarm_imagebuilder::{Images, Reporter, Restored, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
-use rewarm_network::Policy;
-use rewarm_vmm::{Engine, Vm};
-use serde::{Deserialize, Serialize};
 
-use crate::lease::{Lease, MAX_TTL};
-use crate::{Error, Result};
+use crate::vm::{Turn, Vm};
+use crate::{Error, MAX_TTL, Result, VmInfo, VmState};
 
-/// What a VM is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum VmState {
-    /// Its vCPUs run.
-    Running,
-    /// Its lease has run out. It keeps its memory, and the next command resumes it.
-    Paused,
-    /// Its guest has ended, or its host was restarted.
-    Stopped,
-}
-
-/// A VM as users see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct VmInfo {
-    /// Its id.
-    pub id: VmId,
-    /// The generation that it was restored from.
-    pub image: Reference,
-    /// Its engine.
-    pub engine: Engine,
-    /// What it is doing.
-    pub state: VmState,
-    /// The VM process's id, unless it has stopped.
-    pub pid: Option<u32>,
-    /// When it was restored.
-    #[serde(with = "humantime_serde")]
-    pub created: SystemTime,
-    /// When its lease runs out. A VM that serves one `run` has none.
-    #[serde(with = "humantime_serde")]
-    pub deadline: Option<SystemTime>,
-}
-
-/// The images and VMs of one data directory.
+/// The images, snapshots and VMs of one data directory.
 pub struct Runtime {
     host: Arc<Host>,
+    pub(crate) catalog: Arc<Catalog>,
     images: Images,
-    vms: Mutex<BTreeMap<VmId, Entry>>,
-    /// Pausing and resuming take turns, so that a VM's state and its entry agree.
-    switching: tokio::sync::Mutex<()>,
-}
-
-struct Entry {
-    info: VmInfo,
-    lease: Option<Lease>,
-    /// Absent once it has stopped. Each [`Hold`] has a reference too.
-    workspace: Option<Arc<Workspace>>,
+    vms: Mutex<BTreeMap<VmId, Arc<Vm>>>,
 }
 
 /// The use of a running VM. A VM that is not leased ends when this is dropped.
@@ -82,7 +38,7 @@ impl std::ops::Deref for Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.owns_vm {
-            self.runtime.vms().remove(&self.workspace.machine().id());
+            self.runtime.table().remove(&self.workspace.machine().id());
         }
     }
 }
@@ -90,8 +46,8 @@ impl Drop for Hold {
 impl Runtime {
     /// Finds the leased VMs of an earlier daemon again, and deletes what its other VMs left.
     pub async fn open(host: Arc<Host>, catalog: Arc<Catalog>) -> Result<Arc<Self>> {
-        let images = Images::new(Arc::clone(&host), catalog);
-        let runtime = Arc::new(Self { host, images, vms: Mutex::default(), switching: Default::default() });
+        let images = Images::new(Arc::clone(&host), Arc::clone(&catalog));
+        let runtime = Arc::new(Self { host, catalog, images, vms: Mutex::default() });
         for id in runtime.host.directories()? {
             match Lease::read(&runtime.host.directory(id)) {
                 Ok(Some(lease)) => runtime.recover(id, lease).await,
@@ -103,20 +59,27 @@ impl Runtime {
     }
 
     async fn recover(&self, id: VmId, lease: Lease) {
-        let policy = Policy { allow_private: lease.allow_private.clone(), ..Policy::default() };
-        let attached = Workspace::attach(&self.host, id, lease.plan.clone(), &policy).await;
-        let workspace =
-            attached.inspect_err(|error| tracing::warn!("{id} has stopped: {error}")).ok().map(Arc::new);
-        let info = VmInfo {
-            id,
-            image: lease.image.clone(),
-            engine: lease.engine,
-            state: if workspace.is_some() { VmState::Running } else { VmState::Stopped },
-            pid: workspace.as_ref().map(|workspace| workspace.machine().pid()),
-            created: lease.created,
-            deadline: Some(lease.deadline),
+        let attach = async {
+            let machine = self.host.attach(id, lease.policy.clone()).await?;
+            Ok::<_, Error>(Arc::new(Workspace::of(machine, &lease.lineage.plan)?))
         };
-        self.vms().insert(id, Entry { info, lease: Some(lease), workspace });
+        let workspace = match (attach.await, lease.paused) {
+            // The last daemon ended between storing the VM and ending it, or before it had used a resumed one.
+            (Ok(workspace), Some(_)) => {
+                workspace.machine().stop().await;
+                None
+            }
+            (Ok(workspace), None) => Some(workspace),
+            (Err(_), Some(_)) => None,
+            (Err(error), None) => {
+                tracing::warn!("{id} has stopped: {error}");
+                None
+            }
+        };
+        if lease.paused.is_some() {
+            self.clear(id).await;
+        }
+        self.insert(id, true, lease, workspace);
     }
 
     /// The store and the engines.
@@ -136,9 +99,10 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<(VmInfo, Hold)> {
-        let (image, workspace) = self.images.restore(target, settings, Flushes::Ignore, report).await?;
+        let restored = self.images.restore(target, settings, Flushes::Ignore, report).await?;
+        let (workspace, lease) = with_lease(restored, Duration::ZERO);
         let workspace = Arc::new(workspace);
-        let info = self.insert(image, settings, None, Arc::clone(&workspace));
+        let info = self.insert(workspace.machine().id(), false, lease, Some(Arc::clone(&workspace)));
         Ok((info, Hold { runtime: Arc::clone(self), workspace, owns_vm: true }))
     }
 
@@ -153,129 +117,152 @@ impl Runtime {
         if ttl > MAX_TTL {
             return Err(Error::TtlTooLong);
         }
-        let (image, workspace) = self.images.restore(target, settings, Flushes::Honour, report).await?;
-        workspace.machine().ready().await?;
-        // A task of its own, so that a client that goes away now cannot leave a VM detached but unlisted.
-        let (runtime, settings) = (Arc::clone(self), settings.clone());
-        let record = async move {
-            let (engine, allow_private) = (settings.platform.engine(), settings.policy.allow_private.clone());
-            let lease = Lease::new(image.clone(), engine, ttl, allow_private, workspace.plan().clone());
-            lease.write(runtime.host.directory(workspace.machine().id())).await?;
-            workspace.machine().detach().await?;
-            Ok(runtime.insert(image, &settings, Some(lease), Arc::new(workspace)))
-        };
-        tokio::spawn(record).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        let (workspace, lease) =
+            with_lease(self.images.restore(target, settings, Flushes::Honour, report).await?, ttl);
+        let runtime = Arc::clone(self);
+        to_the_end(async move { runtime.adopt(workspace, lease).await }).await
     }
 
-    fn insert(
-        &self,
-        image: Reference,
-        settings: &Settings,
-        lease: Option<Lease>,
-        workspace: Arc<Workspace>,
-    ) -> VmInfo {
-        let info = VmInfo {
-            id: workspace.machine().id(),
-            image,
-            engine: settings.platform.engine(),
-            state: VmState::Running,
-            pid: Some(workspace.machine().pid()),
-            created: SystemTime::now(),
-            deadline: lease.as_ref().map(|lease| lease.deadline),
+    /// Makes a new machine a leased VM.
+    pub(crate) async fn adopt(&self, workspace: Workspace, lease: Lease) -> Result<VmInfo> {
+        let (machine, id) = (workspace.machine(), workspace.machine().id());
+        // A VM that is detached and has no lease ends when the next daemon deletes its directory.
+        let record = async {
+            machine.detach().await?;
+            let (lease, directory) = (lease.clone(), self.host.directory(id));
+            Ok::<_, Error>(rewarm_machine::blocking(move || lease.write(&directory)).await?)
         };
-        self.vms().insert(info.id, Entry { info: info.clone(), lease, workspace: Some(workspace) });
-        info
+        let (ready, recorded) = tokio::join!(machine.ready(), record);
+        if let Err(error) = ready.map_err(Error::from).and(recorded) {
+            machine.stop().await;
+            self.host.delete(id).await;
+            return Err(error);
+        }
+        Ok(self.insert(id, true, lease, Some(Arc::new(workspace))))
+    }
+
+    fn insert(&self, id: VmId, is_leased: bool, lease: Lease, workspace: Option<Arc<Workspace>>) -> VmInfo {
+        let vm = Vm::new(id, self.host.directory(id), is_leased, lease, workspace);
+        self.table().insert(id, Arc::clone(&vm));
+        vm.info()
     }
 
     /// Every VM, oldest first.
     pub fn list(&self) -> Vec<VmInfo> {
-        let mut vms = self.vms();
-        vms.values_mut().for_each(Entry::notice_stop);
-        let mut list: Vec<_> = vms.values().map(|entry| entry.info.clone()).collect();
+        let mut list: Vec<_> = self.vms().iter().map(|vm| vm.info()).collect();
         list.sort_by_key(|info| info.created);
         list
     }
 
-    /// Uses a VM. One whose lease has run out is resumed, and leased anew for as long as before.
+    /// One VM.
+    pub fn info(&self, id: &str) -> Result<VmInfo> {
+        Ok(self.find(id)?.info())
+    }
+
+    /// Uses a VM. One that is paused is resumed, and leased anew for as long as before.
     pub async fn hold(self: &Arc<Self>, id: &str) -> Result<(VmInfo, Hold)> {
-        let _turn = self.switching.lock().await;
-        let (mut info, lease, workspace) =
-            self.with_entry(id, |entry| (entry.info.clone(), entry.lease.clone(), entry.workspace.clone()))?;
-        let workspace = workspace.ok_or(Error::Stopped(info.id))?;
-        if let (VmState::Paused, Some(mut lease)) = (info.state, lease) {
-            lease.deadline = SystemTime::now() + lease.ttl;
-            lease.write(self.host.directory(info.id)).await?;
-            workspace.machine().resume().await?;
-            (info.state, info.deadline) = (VmState::Running, Some(lease.deadline));
-            self.with_entry(id, |entry| (entry.info, entry.lease) = (info.clone(), Some(lease)))?;
-        }
-        Ok((info, Hold { runtime: Arc::clone(self), workspace, owns_vm: false }))
+        let vm = self.find(id)?;
+        let running = {
+            let status = vm.status();
+            status.workspace.clone().filter(|_| !status.is_pausing)
+        };
+        let workspace = match running {
+            Some(workspace) => workspace,
+            None => self.in_turn(id, |runtime, turn| async move { runtime.running(&turn).await }).await?,
+        };
+        Ok((vm.info(), Hold { runtime: Arc::clone(self), workspace, owns_vm: false }))
     }
 
     /// A VM's console log and, while it runs, each service's name and the end of its log.
     pub async fn logs(&self, id: &str) -> Result<(String, Vec<(String, String)>)> {
-        let (info, workspace) = self.with_entry(id, |entry| (entry.info.clone(), entry.workspace.clone()))?;
-        let console = Vm::log(&self.host.directory(info.id)).map_err(rewarm_machine::Error::from)?;
-        match workspace.filter(|_| info.state == VmState::Running) {
+        let vm = self.find(id)?;
+        let console =
+            rewarm_vmm::Vm::log(&self.host.directory(vm.id)).map_err(rewarm_machine::Error::from)?;
+        let workspace = vm.status().workspace.clone();
+        match workspace {
             Some(workspace) => Ok((console, workspace.service_logs().await?)),
             None => Ok((console, Vec::new())),
         }
     }
 
-    /// Ends a VM and deletes its files.
-    pub async fn remove(&self, id: &str) -> Result<VmInfo> {
-        let (info, workspace) = self.with_entry(id, |entry| (entry.info.clone(), entry.workspace.clone()))?;
-        if let Some(workspace) = workspace {
-            workspace.machine().stop().await;
-        }
-        self.host.delete(info.id).await;
-        self.vms().remove(&info.id);
-        Ok(VmInfo { state: VmState::Stopped, pid: None, ..info })
+    /// Ends a VM and deletes its files. Its snapshots and its forks stay.
+    pub async fn remove(self: &Arc<Self>, id: &str) -> Result<VmInfo> {
+        let (runtime, vm) = (Arc::clone(self), self.find(id)?);
+        to_the_end(async move {
+            // Ending it first cuts short a capture that is waiting for the guest.
+            vm.stop().await;
+            let turn = Arc::clone(&vm).turn().await?;
+            vm.stop().await;
+            runtime.host.delete(vm.id).await;
+            runtime.table().remove(&vm.id);
+            turn.mark_removed();
+            Ok(VmInfo { state: VmState::Stopped, pid: None, ..vm.info() })
+        })
+        .await
     }
 
-    /// Pauses each VM whose lease has run out and that nobody is using. Call it every so often.
-    pub async fn pause_expired(&self) {
-        let _turn = self.switching.lock().await;
-        let expired = |entry: &mut Entry| {
-            entry.notice_stop();
-            let due = entry.info.state == VmState::Running && entry.info.deadline? <= SystemTime::now();
-            entry.workspace.as_ref().filter(|workspace| due && Arc::strong_count(workspace) == 1).cloned()
-        };
-        let workspaces: Vec<_> = self.vms().values_mut().filter_map(expired).collect();
-        for workspace in workspaces {
-            let id = workspace.machine().id();
-            match workspace.machine().pause().await {
-                Ok(()) => drop(self.with_entry(&id.to_string(), |entry| entry.info.state = VmState::Paused)),
-                Err(error) => tracing::warn!("cannot pause {id}: {error}"),
-            }
-        }
+    /// Ends every VM's process, without storing its memory. Leased ones keep their disks.
+    pub async fn stop_all(&self) {
+        futures_util::future::join_all(self.vms().iter().map(|vm| vm.stop())).await;
     }
 
     /// Lets go of every VM: leased ones go on running, and this waits for the others to end.
     pub async fn close(&self) {
-        self.vms().clear();
+        for vm in self.vms() {
+            drop(vm.turn().await);
+        }
+        self.table().clear();
         self.host.wait_for_machines().await;
     }
 
-    fn with_entry<T>(&self, id: &str, action: impl FnOnce(&mut Entry) -> T) -> Result<T> {
-        let mut vms = self.vms();
-        let entry =
-            id.parse().ok().and_then(|id| vms.get_mut(&id)).ok_or_else(|| Error::Unknown(id.to_owned()))?;
-        entry.notice_stop();
-        Ok(action(entry))
+    /// Does `work` with a leased VM's turn. Once it has the turn it goes on, even if the caller goes away.
+    pub(crate) async fn in_turn<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        id: &str,
+        work: impl FnOnce(Arc<Self>, Turn) -> Work,
+    ) -> Result<T> {
+        let vm = self.find(id)?;
+        if !vm.is_leased {
+            return Err(Error::NotLeased(vm.id));
+        }
+        to_the_end(work(Arc::clone(self), vm.turn().await?)).await
     }
 
-    fn vms(&self) -> MutexGuard<'_, BTreeMap<VmId, Entry>> {
+    /// What is left behind only takes space, and the next resume tries again.
+    pub(crate) async fn clear(&self, id: VmId) {
+        if let Err(error) = self.host.clear(id).await {
+            tracing::warn!("cannot delete the overlay of {id}: {error}");
+        }
+    }
+
+    pub(crate) fn vms(&self) -> Vec<Arc<Vm>> {
+        self.table().values().cloned().collect()
+    }
+
+    fn find(&self, id: &str) -> Result<Arc<Vm>> {
+        id.parse()
+            .ok()
+            .and_then(|id| self.table().get(&id).cloned())
+            .ok_or_else(|| Error::Unknown(id.to_owned()))
+    }
+
+    fn table(&self) -> MutexGuard<'_, BTreeMap<VmId, Arc<Vm>>> {
         self.vms.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Entry {
-    /// A VM whose channel is lost is of no more use, so its process is ended if it has not ended itself.
-    fn notice_stop(&mut self) {
-        if let Some(workspace) = self.workspace.take_if(|workspace| workspace.machine().guest().is_closed()) {
-            (self.info.state, self.info.pid) = (VmState::Stopped, None);
-            tokio::spawn(async move { workspace.machine().stop().await });
-        }
-    }
+fn with_lease(
+    Restored { workspace, lineage, origin, launch }: Restored,
+    ttl: Duration,
+) -> (Workspace, Lease) {
+    let (created, policy, limits) = (SystemTime::now(), launch.policy, launch.limits);
+    (
+        workspace,
+        Lease { created, deadline: created + ttl, ttl, paused: None, lineage, origin, policy, limits },
+    )
+}
+
+/// Runs `work` as a task of its own, so that a client that goes away cannot leave it half done.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

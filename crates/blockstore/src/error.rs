@@ -94,6 +94,9 @@ pub enum Error {
     #[error("overlay {} has {limit} layers, the limit: commit the frozen ones and rebase it", path.display())]
     TooManyLayers { path: PathBuf, limit: usize },
 
+    #[error("the overlay has reached its limit of {limit_bytes} bytes")]
+    OverQuota { limit_bytes: u64 },
+
     #[error("manifest {given} cannot be a commit of overlay {}: their lengths differ", path.display())]
     NotItsCommit { path: PathBuf, given: ManifestId },
 
@@ -117,6 +120,7 @@ impl Error {
             Self::Unmarkable { .. } => Kind::InvalidData,
             Self::NewerVersion { .. } => Kind::Unsupported,
             Self::InUse { .. } => Kind::ResourceBusy,
+            Self::OverQuota { .. } => Kind::QuotaExceeded,
             Self::UnknownManifest { .. } | Self::Evicted { .. } => Kind::NotFound,
             Self::InvalidId { .. }
             | Self::TooLarge { .. }

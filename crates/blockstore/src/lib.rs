@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod decoded;
+mod delta;
 mod error;
 mod files;
 mod format;
@@ -21,6 +22,8 @@ mod pack;
 mod pack_list;
 mod ranges;
 mod reader;
+mod reads;
+mod relay;
 mod sparse;
 #[cfg(feature = "index")]
 mod store;
@@ -30,12 +33,14 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::delta::Delta;
 pub use crate::error::{Error, Result};
 pub use crate::files::publish_file;
 pub use crate::id::ManifestId;
 pub use crate::meter::Meter;
 pub use crate::overlay::{Frozen, Overlay, OverlayInfo};
 pub use crate::reader::{Reader, Resolved};
+pub use crate::reads::Reads;
 #[cfg(all(fuzzing, feature = "index"))]
 pub use crate::store::fuzzing::fuzz;
 #[cfg(feature = "remote")]

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -13,7 +14,9 @@ use crate::decoded::Decoded;
 use crate::error::{Context, Error, Result, check_range};
 use crate::format::narrow;
 use crate::map::{Map, Run};
+use crate::pack::frame::{decode as decode_frame, is_intact};
 use crate::pack::{FrameRef, Packs};
+use crate::relay::Relay;
 use crate::sync::{Recent, lock};
 use crate::{BLOCK_BYTES, BLOCK_SIZE, ManifestId, blocks_touching, pack_list};
 
@@ -41,6 +44,7 @@ pub struct Reader {
     pub(crate) packs: Packs,
     frames: Recent<FrameRef, Vec<u8>>,
     decoded: Option<Decoded>,
+    relay: Option<Relay>,
     pack_list: File,
     /// The same manifest by a later map, which leads to new copies of damaged blocks.
     repaired: Mutex<Option<Box<Reader>>>,
@@ -82,6 +86,7 @@ impl Reader {
             packs,
             frames,
             decoded: None,
+            relay: None,
             pack_list,
             repaired: Mutex::default(),
         }
@@ -94,6 +99,12 @@ impl Reader {
         self.decoded = Some(Decoded::new(&self.resolved.boot_cache_dir));
         self.map.cache_many_pages();
         self
+    }
+
+    /// Gets the data of a lazy disk over `socket`, whose other end passes each datagram to `Store::relay`.
+    #[must_use]
+    pub fn with_relay(self, socket: UnixDatagram) -> Reader {
+        Self { relay: Some(Relay::new(socket)), ..self }
     }
 
     pub(crate) fn id(&self) -> ManifestId {
@@ -149,7 +160,10 @@ impl Reader {
             return Ok(());
         }
         let frame = self.frames.get_or_load(run.frame, || {
-            let frame = self.packs.read(run.frame)?;
+            let frame = match &self.relay {
+                Some(relay) => self.read_or_ask(relay, run.frame)?,
+                None => self.packs.read(run.frame)?,
+            };
             if let Some(decoded) = &self.decoded {
                 decoded.fill(run.frame, &frame);
             }
@@ -157,6 +171,17 @@ impl Reader {
         })?;
         buf.copy_from_slice(&bytes_of_run(&self.packs, &frame, run)?[offset..][..buf.len()]);
         Ok(())
+    }
+
+    fn read_or_ask(&self, relay: &Relay, at: FrameRef) -> Result<Vec<u8>> {
+        match self.packs.read(at) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let stored = relay.fetch(at).context("fetch from", &at.pack.path(&self.resolved.pack_dir))?;
+                let frame = is_intact(&stored, at).then(|| decode_frame(stored)).flatten();
+                frame.ok_or_else(|| self.packs.damaged(at, "the frame was damaged on its way"))
+            }
+            result => result,
+        }
     }
 }
 

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
-use crate::{Disk, Error, Image, Name, Record, Reference, Result};
+use crate::{Disk, Error, Image, Name, Record, Reference, Result, versioned};
 
 /// The records of one data directory. One process keeps one of these.
 pub struct Catalog {
     directory: PathBuf,
+    pub(crate) snapshot_directory: PathBuf,
     /// A collection goes by a listing, which must neither miss a file that is being replaced nor see a
     /// change that is not yet durable.
     listing: Mutex<()>,
@@ -25,11 +27,18 @@ pub struct NameLock {
 }
 
 impl Catalog {
-    /// Opens or creates `names/` in `data_dir`.
+    /// Opens or creates `names/` and `snapshots/` in `data_dir`.
     pub fn open(data_dir: &Path) -> Result<Arc<Self>> {
-        let directory = data_dir.join("names");
-        fs::create_dir_all(&directory).map_err(failed(&directory))?;
-        Ok(Arc::new(Self { directory, listing: Mutex::default(), locks: Mutex::default() }))
+        let [directory, snapshot_directory] = ["names", "snapshots"].map(|name| data_dir.join(name));
+        [&directory, &snapshot_directory]
+            .into_iter()
+            .try_for_each(|path| fs::create_dir_all(path).map_err(failed(path)))?;
+        Ok(Arc::new(Self {
+            directory,
+            snapshot_directory,
+            listing: Mutex::default(),
+            locks: Mutex::default(),
+        }))
     }
 
     /// Takes a name's lock. `waiting` is called first if someone else has it.
@@ -50,13 +59,7 @@ impl Catalog {
 
     /// What a name stands for, if anything.
     pub fn find(&self, name: &Name) -> Result<Option<Record>> {
-        let path = self.path(name);
-        match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => Record::decode(&read.map_err(failed(&path))?)
-                .map(Some)
-                .map_err(|cause| Error::Record { path, cause }),
-        }
+        read_record(self.path(name), Record::decode)
     }
 
     /// The image of this name, if the name is in use. A disk is an error.
@@ -102,12 +105,8 @@ impl Catalog {
 
     /// Every name, in order, with its record or the reason why that cannot be read.
     pub fn list(&self) -> Result<Vec<(Name, Result<Record>)>> {
-        let _listing = lock(&self.listing);
-        let files = fs::read_dir(&self.directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let name = |file: fs::DirEntry| file.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
-        let mut names: Vec<Name> =
-            files.map_err(failed(&self.directory))?.into_iter().filter_map(name).collect();
-        names.sort();
+        let _listing = self.listing();
+        let names: Vec<Name> = ids_in(&self.directory)?;
         Ok(names.into_iter().filter_map(|name| Some((name.clone(), self.find(&name).transpose()?))).collect())
     }
 
@@ -118,16 +117,18 @@ impl Catalog {
 
     /// Everything that `record` names must be durable already, and pinned until this returns.
     pub fn publish(&self, record: &Record, _lock: &NameLock) -> Result<()> {
-        let _listing = lock(&self.listing);
+        let _listing = self.listing();
         Ok(rewarm_blockstore::publish_file(&self.path(record.name()), &record.encode())?)
     }
 
     /// Forgets a name, durably.
     pub fn remove(&self, name: &Name, _lock: &NameLock) -> Result<()> {
-        let (_listing, path) = (lock(&self.listing), self.path(name));
-        fs::remove_file(&path)
-            .and_then(|()| fs::File::open(&self.directory)?.sync_all())
-            .map_err(failed(&path))
+        let _listing = self.listing();
+        remove_durably(&self.path(name))
+    }
+
+    pub(crate) fn listing(&self) -> MutexGuard<'_, ()> {
+        lock(&self.listing)
     }
 
     fn path(&self, name: &Name) -> PathBuf {
@@ -139,7 +140,35 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error {
+/// `None` if there is no such file.
+pub(crate) fn read_record<T>(
+    path: PathBuf,
+    decode: impl FnOnce(&[u8]) -> Result<T, versioned::Error>,
+) -> Result<Option<T>> {
+    match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => {
+            decode(&read.map_err(failed(&path))?).map(Some).map_err(|cause| Error::Record { path, cause })
+        }
+    }
+}
+
+/// The names of the records in `directory`, in order.
+pub(crate) fn ids_in<Id: FromStr + Ord>(directory: &Path) -> Result<Vec<Id>> {
+    let files = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let id = |file: fs::DirEntry| file.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
+    let mut ids: Vec<Id> = files.map_err(failed(directory))?.into_iter().filter_map(id).collect();
+    ids.sort();
+    Ok(ids)
+}
+
+pub(crate) fn remove_durably(path: &Path) -> Result<()> {
+    fs::remove_file(path)
+        .and_then(|()| fs::File::open(path.with_file_name("."))?.sync_all())
+        .map_err(failed(path))
+}
+
+pub(crate) fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error {
     |cause| Error::File { path: path.to_owned(), cause }
 }
 

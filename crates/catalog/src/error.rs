@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use rewarm_machine::SnapshotId;
+
 use crate::{Name, Reference, versioned};
 
 /// The result of an operation on the catalog.
@@ -21,6 +23,8 @@ pub enum Error {
     UnknownImage(Reference),
     #[error("there is no disk `{0}`")]
     UnknownDisk(Reference),
+    #[error("there is no snapshot `{0}`")]
+    UnknownSnapshot(SnapshotId),
     #[error("`{0}` is a disk, not an image")]
     NotAnImage(Name),
     #[error("`{0}` is an image, not a disk")]

@@ -1,13 +1,18 @@
-//! The names in a data directory. Disks and images share them, and each is one file under `names/`.
+//! The records in a data directory, one file each. Disks and images share the names under `names/`. Snapshots
+//! and leases go by their ids.
 #![forbid(unsafe_code)]
 
 mod catalog;
 mod error;
+mod lease;
 mod name;
 mod record;
+mod snapshot;
 pub mod versioned;
 
 pub use catalog::{Catalog, NameLock};
 pub use error::{Error, Result};
+pub use lease::Lease;
 pub use name::{Name, Reference};
 pub use record::{Disk, Generation, Image, Plan, Record};
+pub use snapshot::{Lineage, SnapshotRecord};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context as _, Result, bail};
 use rewarm_project::Source;
-use rewarm_server::api::{BuildRequest, Context, EngineChoice, Target};
+use rewarm_server::api::{BuildRequest, Context, Credentials, EngineChoice, Target};
 use rewarm_server::{Code, Failure};
 
 use crate::arguments::{EngineArgument, Global};
@@ -51,6 +51,7 @@ pub(crate) fn context(global: &Global) -> Result<Context> {
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
         allow: None,
+        credentials: Credentials::from_env(),
     })
 }
 

@@ -57,11 +57,15 @@ fn hint(code: Code) -> Option<&'static str> {
             "remove what is no longer needed and run `rewarm store gc`, which works on a full disk"
         }
         Code::UnknownVm => "`rewarm vm list` shows the VMs",
+        Code::UnknownSnapshot => "`rewarm snapshot list` shows the snapshots",
         Code::EngineUnavailable => {
             "`rewarm doctor` says what this host lacks; `--engine qemu` emulates where KVM cannot run"
         }
         Code::BaseUnavailable => "`rewarm doctor` checks the tools that fetch from Debian",
-        Code::Incompatible => "name the image without @N, and it is built again for this host",
+        Code::Incompatible => {
+            "`rewarm vm start SNAPSHOT --reboot` boots a snapshot's disk afresh; an image named without @N is built \
+             again for this host"
+        }
         Code::BuildFailed => {
             "`--verbose` shows each step's output, and `rewarm image logs NAME` a build's whole log"
         }
@@ -69,7 +73,9 @@ fn hint(code: Code) -> Option<&'static str> {
             "other VMs are unaffected; `rewarm vm logs ID` shows a leased VM's console. If the guest ran out of \
              memory, raise `[machine] memory` in rewarm.toml; otherwise start another VM"
         }
-        Code::Busy => "wait, or remove VMs with `rewarm vm rm ID`; `rewarm shutdown --force` ends it all",
+        Code::Busy => {
+            "wait, or use `rewarm shutdown --force`, which ends it all and keeps only the VMs' disks"
+        }
         Code::NoDaemon | Code::Interrupted => "the daemon's log is logs/daemon.log in the data directory",
         _ => return None,
     })

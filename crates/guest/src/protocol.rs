@@ -183,7 +183,7 @@ pub enum Call {
     /// forks the processes for a clone's first command.
     Prepare,
     /// Freezes every command and service until the next `Wake`. If one does not stop within two seconds,
-    /// this fails and all of them go on.
+    /// this fails, and that process stops when it next leaves the kernel.
     Freeze,
 }
 

@@ -5,15 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rewarm_blockstore::{Ingested, ManifestId};
+use rewarm_blockstore::{Flushes, Ingested, ManifestId};
 use rewarm_debian::{Base, BaseSpec, Kernel, Unfinished};
 use rewarm_guest::protocol::{Command, MODULES};
 use rewarm_machine::{Boot, Host, Machine, blocking};
 use rewarm_network::Policy;
 use rewarm_project::Recipe;
 
-use crate::settings::narrowed;
-use crate::workspace::run_reported;
+use crate::workspace::{launch, run_reported};
 use crate::{Error, Reporter, Result, Settings};
 
 /// The machine that finishes a base's installation.
@@ -26,7 +25,7 @@ pub(crate) struct System {
     pub(crate) added_bytes: u64,
 }
 
-struct Booter<'a> {
+pub(crate) struct Booter<'a> {
     host: &'a Arc<Host>,
     settings: &'a Settings,
     kernel: Kernel,
@@ -36,6 +35,7 @@ struct Booter<'a> {
 pub(crate) async fn boot(
     host: &Arc<Host>,
     recipe: &Recipe,
+    policy: Policy,
     settings: &Settings,
     report: &Reporter,
 ) -> Result<System> {
@@ -43,15 +43,10 @@ pub(crate) async fn boot(
     spec.validate()?;
 
     report.step(format!("Getting the kernel and a Debian {} base", spec.suite));
-    let (archive, agent, reporter) = (settings.archive.clone(), host.agent(), report.clone());
-    let (kernel, initramfs, base) = blocking(move || {
-        let progress = |line: &str| reporter.output(format!("{line}\n").as_bytes());
-        let kernel = archive.kernel(&progress)?;
-        let initramfs = kernel.initramfs(agent, MODULES, &[])?;
-        Ok::<_, Error>((kernel, initramfs, archive.base(&spec, &progress)?))
-    })
-    .await?;
-    let booter = Booter { host, settings, kernel, initramfs };
+    let booter = Booter::new(host, settings, report).await?;
+    let (archive, reporter) = (settings.archive.clone(), report.clone());
+    let base = blocking(move || archive.base(&spec, &|line| reporter.output(format!("{line}\n").as_bytes())))
+        .await?;
 
     let (file, installed_bytes) = match base {
         Base::Ready(file) => (file, 0),
@@ -65,8 +60,7 @@ pub(crate) async fn boot(
 
     report.step("Booting");
     let size = rewarm_vmm::Machine { cpus: recipe.machine.cpus, memory_bytes: recipe.machine.memory };
-    let machine =
-        booter.boot(size, base.manifest, recipe.machine.disk, narrowed(&settings.policy, recipe)).await?;
+    let machine = booter.boot(size, base.manifest, recipe.machine.disk, policy).await?;
     machine.set_up().await?;
     Ok(System {
         machine,
@@ -75,17 +69,28 @@ pub(crate) async fn boot(
     })
 }
 
-impl Booter<'_> {
-    async fn boot(
+impl<'a> Booter<'a> {
+    pub(crate) async fn new(host: &'a Arc<Host>, settings: &'a Settings, report: &Reporter) -> Result<Self> {
+        let (archive, agent, reporter) = (settings.archive.clone(), host.agent(), report.clone());
+        let (kernel, initramfs) = blocking(move || {
+            let kernel = archive.kernel(&|line| reporter.output(format!("{line}\n").as_bytes()))?;
+            kernel.initramfs(agent, MODULES, &[]).map(|initramfs| (kernel, initramfs))
+        })
+        .await?;
+        Ok(Self { host, settings, kernel, initramfs })
+    }
+
+    /// A crash discards a booted machine, so its flushes are ignored.
+    pub(crate) async fn boot(
         &self,
         size: rewarm_vmm::Machine,
         disk: ManifestId,
         disk_bytes: u64,
         policy: Policy,
     ) -> Result<Machine> {
-        let (platform, kernel) = (self.settings.platform.clone(), self.kernel.vmlinux.clone());
-        let initramfs = self.initramfs.clone();
-        Ok(self.host.boot(Boot { platform, size, kernel, initramfs, disk, disk_bytes, policy }).await?)
+        let (kernel, initramfs) = (self.kernel.vmlinux.clone(), self.initramfs.clone());
+        let launch = launch(self.settings, policy, Flushes::Ignore);
+        Ok(self.host.boot(Boot { size, kernel, initramfs, disk, disk_bytes }, launch).await?)
     }
 
     /// Packages' scripts run in a VM with no network, so the host needs neither root nor namespaces.

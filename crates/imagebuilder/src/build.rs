@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use rewarm_blockstore::{Flushes, Pin};
+use rewarm_blockstore::{Flushes, Pin, Reads};
 use rewarm_guest::protocol::{Command, Tool};
-use rewarm_machine::{Host, Snapshot};
+use rewarm_machine::{Host, Machine, blocking};
+use rewarm_network::Policy;
 use rewarm_project::{Recipe, RecipeText, Repository};
 
 use crate::base::{self, System};
-use crate::settings::narrowed;
-use crate::workspace::{CHECKOUT, run_reported, within_timeout};
+use crate::settings::fit_guest;
+use crate::workspace::{CHECKOUT, launch, run_reported, within_timeout};
 use crate::{Error, Generation, Plan, Reporter, Result, Settings, Workspace};
 
 /// Makes the checkout's folder for user `$1`, who is added if the base does not have one.
@@ -38,6 +39,7 @@ pub(crate) async fn build(
     host: &Arc<Host>,
     project: &Project,
     number: u32,
+    policy: &Policy,
     settings: &Settings,
     report: &Reporter,
 ) -> Result<(Generation, Vec<Pin>)> {
@@ -47,10 +49,11 @@ pub(crate) async fn build(
         Plan { recipe: text.clone(), origin: origin.clone(), environment: settings.guest_environment() };
 
     let System { machine, kernel_release, added_bytes: base_bytes } =
-        base::boot(host, recipe, settings, report).await?;
+        base::boot(host, recipe, policy.clone(), settings, report).await?;
     let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
     check_out(&workspace, &project.repository, settings, report).await?;
-    within_timeout(recipe, report, follow_recipe(&workspace, report)).await?;
+    fit_guest(&workspace.machine, policy, report).await?;
+    let reads = within_timeout(recipe, report, follow_recipe(&workspace, report)).await?;
 
     report.step("Storing the snapshot");
     let typical_command = workspace.shell("echo");
@@ -59,8 +62,14 @@ pub(crate) async fn build(
     let mut pins = Vec::from(parts.map(|part| part.pin));
     report.step("Restoring it, as a trial");
     let tried = async {
-        pins.extend(host.record_working_set(&mut snapshot, &typical_command).await?);
-        trial(host, &snapshot, recipe, &plan, settings, report).await
+        pins.extend(host.record_working_set(&mut snapshot, &typical_command, &settings.limits).await?);
+        let launch = launch(settings, policy.clone(), Flushes::Ignore);
+        let reads = trial(host.restore(&snapshot, launch).await?, &plan, reads, report).await?;
+        let host = Arc::clone(host);
+        let reads = blocking(move || host.store().ingest_bytes(&reads.encode())).await?;
+        snapshot.reads = Some(reads.manifest);
+        pins.push(reads.pin);
+        Ok(())
     };
     if let Err(error) = within_timeout(recipe, report, tried).await {
         snapshot.evict(host.store(), None)?;
@@ -103,7 +112,8 @@ async fn check_out(
         .await
 }
 
-async fn follow_recipe(workspace: &Workspace, report: &Reporter) -> Result<()> {
+/// Returns what the `warm` commands read from the disk.
+async fn follow_recipe(workspace: &Workspace, report: &Reporter) -> Result<Reads> {
     let Recipe { build, services, .. } = &workspace.recipe;
     workspace.run_steps("setup", &build.setup, report).await?;
     workspace.run_steps("update", &build.update, report).await?;
@@ -111,29 +121,23 @@ async fn follow_recipe(workspace: &Workspace, report: &Reporter) -> Result<()> {
         workspace.start_service(service, report).await?;
     }
     workspace.run_steps("migrate", &build.migrate, report).await?;
+    let none = workspace.machine.add_reads(Reads::default()).await?;
     workspace.run_steps("warm", &build.warm, report).await?;
+    let reads = workspace.machine.add_reads(none).await?;
     // Its status is ignored: a recipe may have changed the checkout in any way.
     workspace.machine.run(workspace.shell(FINISH), None, |_, bytes| report.output(bytes)).await?;
-    Ok(())
+    Ok(reads)
 }
 
-/// This also fills `cache/`, so the first real restore is as quick as any.
-async fn trial(
-    host: &Arc<Host>,
-    snapshot: &Snapshot,
-    recipe: &Recipe,
-    plan: &Plan,
-    settings: &Settings,
-    report: &Reporter,
-) -> Result<()> {
-    let policy = narrowed(&settings.policy, recipe);
-    let machine = host.restore(snapshot, settings.platform.clone(), policy, Flushes::Ignore).await?;
-    let workspace = Workspace::new(machine, recipe.clone(), plan.clone());
-
+/// Adds to `reads` what the restored machine reads. Restoring it has also filled `cache/`, so the first real
+/// restore is as quick as any.
+async fn trial(machine: Machine, plan: &Plan, reads: Reads, report: &Reporter) -> Result<Reads> {
+    let reads = machine.add_reads(reads).await?;
+    let workspace = Workspace::of(machine, plan)?;
     run_reported(&workspace.machine, "the first command", workspace.shell("true"), None, report).await?;
-    workspace.run_steps("restore", &recipe.hooks.restore, report).await?;
-    for service in &recipe.services {
+    workspace.run_restore_hooks(report).await?;
+    for service in &workspace.recipe.services {
         workspace.wait_until_ready(service).await?;
     }
-    Ok(())
+    Ok(workspace.machine.add_reads(reads).await?)
 }

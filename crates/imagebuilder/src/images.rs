@@ -5,16 +5,13 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rewarm_blockstore::Flushes;
-use rewarm_catalog::{Catalog, NameLock, Record};
-use rewarm_machine::{Host, blocking};
+use rewarm_catalog::{Catalog, Lineage, NameLock, Record};
+use rewarm_machine::{Host, Snapshot, blocking};
 use rewarm_project::{Changes, RecipeText, Repository, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::build::{Project, build};
-use crate::settings::narrowed;
-use crate::workspace::within_timeout;
-use crate::{Error, Generation, Image, Name, Reference, Reporter, Result, Settings, Workspace};
+use crate::{Error, Generation, Image, Name, Reference, Reporter, Result, Settings};
 
 /// What to build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,27 +29,25 @@ pub struct BuildRequest {
     pub recipe: Option<PathBuf>,
 }
 
-/// What to restore.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// An image as it was built.
-    Image(Reference),
-    /// A repository as it is now. Its image is built first if there is none, or if the recipe changed.
-    Repository(BuildRequest),
-}
-
 /// The images of one data directory.
 pub struct Images {
-    host: Arc<Host>,
-    catalog: Arc<Catalog>,
+    pub(crate) host: Arc<Host>,
+    pub(crate) catalog: Arc<Catalog>,
 }
 
-/// A generation that is ready to restore, and what it lacks of the request's target.
-struct Found {
-    name: Name,
-    generation: Generation,
-    changes: Option<Changes>,
+/// A snapshot that is ready to restore, and what it lacks of the request's target.
+pub(crate) struct Found {
+    pub(crate) lineage: Lineage,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) changes: Option<Changes>,
+}
+
+impl Found {
+    fn new(image: Image, generation: Generation, changes: Option<Changes>) -> Self {
+        let reference = Reference { name: image.name, generation: Some(generation.number) };
+        let lineage = Lineage { image: reference, source: image.source, plan: generation.plan };
+        Self { lineage, snapshot: generation.snapshot, changes }
+    }
 }
 
 impl Images {
@@ -113,36 +108,13 @@ impl Images {
         self.publish(&name, lock, &request.source, &project, settings, report).await
     }
 
-    /// Restores a private copy of `target`, runs its hooks, and brings it up to date.
-    pub async fn restore(
-        &self,
-        target: Target,
-        settings: &Settings,
-        flushes: Flushes,
-        report: &Reporter,
-    ) -> Result<(Reference, Workspace)> {
-        let Found { name, generation, changes } = match target {
-            Target::Image(image) => self.find_image(image, settings, report).await?,
-            Target::Repository(request) => self.find_repository(request, settings, report).await?,
-        };
-        let recipe = generation.plan.parse()?;
-        let policy = narrowed(&settings.policy, &recipe);
-        let machine =
-            self.host.restore(&generation.snapshot, settings.platform.clone(), policy, flushes).await?;
-        let workspace = Workspace::new(machine, recipe, generation.plan);
-        let catch_up = async {
-            workspace.run_steps("restore", &workspace.recipe.hooks.restore, report).await?;
-            match changes {
-                Some(changes) => workspace.sync(changes, report).await,
-                None => Ok(()),
-            }
-        };
-        within_timeout(&workspace.recipe, report, catch_up).await?;
-        Ok((Reference { name, generation: Some(generation.number) }, workspace))
-    }
-
     /// A current generation that cannot be resumed here is built again, from its own commit and recipe.
-    async fn find_image(&self, wanted: Reference, settings: &Settings, report: &Reporter) -> Result<Found> {
+    pub(crate) async fn find_image(
+        &self,
+        wanted: Reference,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Found> {
         let name = wanted.name;
         let mut lock = None;
         loop {
@@ -150,7 +122,7 @@ impl Images {
             let generation = image.generation(wanted.generation)?.clone();
             let obstacle =
                 generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
-            let Some(obstacle) = obstacle else { return Ok(Found { name, generation, changes: None }) };
+            let Some(obstacle) = obstacle else { return Ok(Found::new(image, generation, None)) };
             let Some(lock) = lock.take() else {
                 lock = Some(self.lock(&name, report).await);
                 continue;
@@ -165,7 +137,7 @@ impl Images {
         }
     }
 
-    async fn find_repository(
+    pub(crate) async fn find_repository(
         &self,
         request: BuildRequest,
         settings: &Settings,
@@ -208,7 +180,7 @@ impl Images {
         let (repository, commit) = (Arc::clone(&project.repository), generation.commit.clone());
         Ok(match blocking(move || repository.changes_since(&commit)).await? {
             None => Err("its commit is no longer in the repository".to_owned()),
-            changes => Ok(Found { name, generation, changes }),
+            changes => Ok(Found::new(image, generation, changes)),
         })
     }
 
@@ -299,7 +271,8 @@ impl Images {
 
         let log = self.log_path(&name.clone().into());
         let report = report.logging_to(self.create_log(name)?);
-        let built = build(&self.host, project, number, settings, &report).await;
+        let policy = settings.policy_for(&image.source, &project.recipe.recipe);
+        let built = build(&self.host, project, number, &policy, settings, &report).await;
         let (generation, pins) = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
         let snapshot = generation.snapshot.clone();
         image.generations.push(generation);

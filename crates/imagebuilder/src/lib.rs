@@ -9,14 +9,16 @@ mod build;
 mod error;
 mod images;
 mod report;
+mod restore;
 mod services;
 mod settings;
 mod sync;
 mod workspace;
 
 pub use error::{Error, Result};
-pub use images::{BuildRequest, Images, Target};
+pub use images::{BuildRequest, Images};
 pub use report::{Progress, Reporter};
+pub use restore::{Restored, Target};
 use rewarm_catalog::{Generation, Image, Name, Plan, Reference};
 pub use settings::Settings;
 pub use workspace::Workspace;

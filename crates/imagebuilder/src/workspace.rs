@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use rewarm_blockstore::Flushes;
 use rewarm_guest::protocol::{Command, Tool};
-use rewarm_machine::{Feed, Host, Machine, VmId};
+use rewarm_machine::{Feed, Launch, Machine};
 use rewarm_network::Policy;
 use rewarm_project::Recipe;
 
-use crate::settings::narrowed;
-use crate::{Error, Plan, Reporter, Result};
+use crate::{Error, Plan, Reporter, Result, Settings};
 
 /// Where the checkout is in every guest.
 pub(crate) const CHECKOUT: &str = "/workspace";
@@ -27,20 +27,20 @@ impl Workspace {
         Self { machine, recipe, plan, reported_denials: Mutex::default() }
     }
 
-    /// Takes over a workspace whose machine an earlier daemon detached.
-    pub async fn attach(host: &std::sync::Arc<Host>, id: VmId, plan: Plan, policy: &Policy) -> Result<Self> {
-        let recipe = plan.parse()?;
-        Ok(Self::new(host.attach(id, narrowed(policy, &recipe)).await?, recipe, plan))
+    /// For a machine of the image that has `plan`.
+    pub fn of(machine: Machine, plan: &Plan) -> Result<Self> {
+        Ok(Self::new(machine, plan.parse()?, plan.clone()))
+    }
+
+    /// Runs the recipe's hooks for a machine that has just become a copy of another.
+    pub async fn run_restore_hooks(&self, report: &Reporter) -> Result<()> {
+        within_timeout(&self.recipe, report, self.run_steps("restore", &self.recipe.hooks.restore, report))
+            .await
     }
 
     /// The machine.
     pub fn machine(&self) -> &Machine {
         &self.machine
-    }
-
-    /// What [`attach`](Self::attach) needs.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
     }
 
     /// A command in the checkout, with the image's user and environment.
@@ -91,12 +91,16 @@ impl Workspace {
     }
 }
 
+pub(crate) fn launch(settings: &Settings, policy: Policy, flushes: Flushes) -> Launch {
+    Launch { platform: settings.platform.clone(), policy, limits: settings.limits.clone(), flushes }
+}
+
 /// Bounds the recipe's commands by its `timeout`.
-pub(crate) async fn within_timeout(
+pub(crate) async fn within_timeout<T>(
     recipe: &Recipe,
     report: &Reporter,
-    work: impl Future<Output = Result<()>>,
-) -> Result<()> {
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let limit = recipe.build.timeout;
     let timed_out = |_| Error::Timeout { limit, log_tail: report.tail() };
     tokio::time::timeout(limit, work).await.map_err(timed_out)?

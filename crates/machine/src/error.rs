@@ -27,6 +27,12 @@ pub enum Error {
         /// The end of its log.
         stopped: rewarm_vmm::Error,
     },
+    /// The agent did not freeze the workload, so a clone would run on with its parent's randomness.
+    #[error("the guest did not get ready for a snapshot in time; it runs on, and can still be paused")]
+    NotReady,
+    /// The VM was stored and ended on purpose.
+    #[error("the VM was paused")]
+    Paused,
     /// A snapshot cannot go on here.
     #[error("the snapshot cannot be resumed here: {0}")]
     Incompatible(String),
@@ -44,6 +50,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn in_memory(cause: io::Error) -> Self {
+        Self::file(Path::new("a file in memory"))(cause)
+    }
+
     /// For `map_err`: names the file that an I/O error is about.
     pub fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::File { path: path.to_owned(), cause }

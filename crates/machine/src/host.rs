@@ -1,21 +1,20 @@
 //! What all machines on one data directory share, and the ways of getting one.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Seek, Write};
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
-use rewarm_guest::protocol::Command;
+use rewarm_blockstore::{Flushes, ManifestId, Overlay, Pin, Store};
 use rewarm_network::Policy;
-use rewarm_vmm::{Config, Disk, Engine, Platform, Start, Vm};
+use rewarm_vmm::{Config, Disk, Engine, Limits, Platform, Start, Vm};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, RwLock};
 
-use crate::process::{self, Process};
-use crate::{Error, Machine, Result, Snapshot, VmId, blocking};
-
-const RECORDINGS: usize = 3;
+use crate::capture::Origin;
+use crate::process::{self, Directory, Process};
+use crate::{Error, Machine, Result, VmId, blocking};
 
 /// The two programs that every VM needs.
 #[derive(Clone, Debug)]
@@ -39,6 +38,15 @@ pub enum EngineChoice {
     Qemu,
 }
 
+impl From<Engine> for EngineChoice {
+    fn from(engine: Engine) -> Self {
+        match engine {
+            Engine::Kvm => Self::Kvm,
+            Engine::Qemu => Self::Qemu,
+        }
+    }
+}
+
 /// The engine that a choice comes to on this host.
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -48,10 +56,37 @@ pub struct Selection {
     pub fallback: Option<String>,
 }
 
-/// A machine to boot.
-pub struct Boot {
+/// How to run a machine, whatever it starts from.
+#[derive(Clone, Debug)]
+pub struct Launch {
     /// The engine.
     pub platform: Platform,
+    /// What the guest may reach.
+    pub policy: Policy,
+    /// What it may take of the host.
+    pub limits: Limits,
+    /// A machine that a crash would discard can ignore its flushes.
+    pub flushes: Flushes,
+}
+
+impl Launch {
+    pub(crate) fn config(&self, machine: rewarm_vmm::Machine, disk_bytes: u64) -> Config {
+        let (platform, limits) = (self.platform.clone(), self.limits.clone());
+        let disk = Disk { bytes: disk_bytes, flushes: self.flushes };
+        Config { platform, machine, disk, limits, record_working_set: false }
+    }
+}
+
+/// What a VM process starts from.
+pub(crate) struct Prepared {
+    /// The base of its overlay.
+    pub(crate) disk: Pin,
+    pub(crate) start: Start,
+    pub(crate) origin: Origin,
+}
+
+/// A machine to boot.
+pub struct Boot {
     /// The guest's size.
     pub size: rewarm_vmm::Machine,
     /// An ELF kernel.
@@ -62,8 +97,6 @@ pub struct Boot {
     pub disk: ManifestId,
     /// The size of the guest's disk, at least that of `disk`.
     pub disk_bytes: u64,
-    /// What the guest may reach.
-    pub policy: Policy,
 }
 
 /// The store and the VM directories of one data directory.
@@ -123,23 +156,19 @@ impl Host {
         known.get_or_try_init(|| blocking(move || Platform::detect(engine))).await.cloned()
     }
 
-    /// Boots a machine and waits for its agent. A crash discards it, so its flushes are ignored.
-    pub async fn boot(self: &Arc<Self>, boot: Boot) -> Result<Machine> {
+    /// Boots a machine and waits for its agent.
+    pub async fn boot(self: &Arc<Self>, boot: Boot, launch: Launch) -> Result<Machine> {
         let memory = rewarm_vmm::memory_file("rewarm-guest-memory")?;
-        let in_memory = || Error::file(Path::new("a file in memory"));
-        memory.set_len(boot.size.memory_bytes).map_err(in_memory())?;
-        let kept = memory.try_clone().map_err(in_memory())?;
-        let (platform, size, policy) = (boot.platform.clone(), boot.size, boot.policy.clone());
-        let disk_bytes = boot.disk_bytes;
+        memory.set_len(boot.size.memory_bytes).map_err(Error::in_memory)?;
+        let kept = memory.try_clone().map_err(Error::in_memory)?;
+        let (platform, size, disk_bytes) = (launch.platform.clone(), boot.size, boot.disk_bytes);
+        let config = launch.config(size, disk_bytes);
         let mut machine = self
-            .launch(boot.disk, policy, move |_| {
+            .launch(None, config, launch.policy, move |store, _| {
                 let kernel = File::open(&boot.kernel).map_err(Error::file(&boot.kernel))?;
-                let mut initramfs = rewarm_vmm::memory_file("rewarm-initramfs")?;
-                initramfs.write_all(&boot.initramfs).and_then(|()| initramfs.rewind()).map_err(in_memory())?;
-                let disk = Disk { bytes: disk_bytes, flushes: Flushes::Ignore };
-                let config =
-                    Config { platform: boot.platform, machine: boot.size, disk, record_working_set: false };
-                Ok((config, Start::Boot { memory, kernel, initramfs }))
+                let initramfs = file_of("rewarm-initramfs", &boot.initramfs)?;
+                let start = Start::Boot { memory, kernel, initramfs };
+                Ok(Prepared { disk: store.pin(boot.disk)?, start, origin: Origin::default() })
             })
             .await?;
         machine.mark_booted(platform, size, kept, disk_bytes);
@@ -149,97 +178,59 @@ impl Host {
         Ok(machine)
     }
 
-    /// Restores a private copy of `snapshot`. It returns as soon as the vCPUs run, so that the first
-    /// command reaches the agent together with the time and its new identity.
-    pub async fn restore(
-        self: &Arc<Self>,
-        snapshot: &Snapshot,
-        platform: Platform,
-        policy: Policy,
-        flushes: Flushes,
-    ) -> Result<Machine> {
-        self.resume(snapshot, platform, policy, flushes, false).await
-    }
-
-    /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch, for later
-    /// restores to map ahead. Which pages those are depends on which vCPU does what, so one copy is too few.
-    /// The pin is that of the new list.
-    pub async fn record_working_set(
-        self: &Arc<Self>,
-        snapshot: &mut Snapshot,
-        command: &Command,
-    ) -> Result<Option<Pin>> {
-        let mut recorded = None;
-        if snapshot.platform.engine() == Engine::Kvm {
-            for _ in 0..RECORDINGS {
-                let machine = self
-                    .resume(snapshot, snapshot.platform.clone(), Policy::offline(), Flushes::Ignore, true)
-                    .await?;
-                machine.run(command.clone(), None, |_, _| {}).await?;
-                // Each copy maps the previous set ahead, so its own includes that.
-                recorded = machine.working_set().await?;
-                let working_set = recorded.as_ref().map(Pin::manifest);
-                if let Some(previous) = std::mem::replace(&mut snapshot.working_set, working_set) {
-                    self.store.evict(previous)?;
-                }
-            }
-        }
-        Ok(recorded)
-    }
-
-    async fn resume(
-        self: &Arc<Self>,
-        snapshot: &Snapshot,
-        platform: Platform,
-        policy: Policy,
-        flushes: Flushes,
-        record_working_set: bool,
-    ) -> Result<Machine> {
-        if let Some(obstacle) = snapshot.obstacle(&platform) {
-            return Err(Error::Incompatible(obstacle));
-        }
-        let snapshot = snapshot.clone();
-        let machine = self
-            .launch(snapshot.disk, policy, move |store| {
-                let disk = Disk { bytes: snapshot.disk_bytes, flushes };
-                let start = Start::Restore {
-                    memory: cached(store, snapshot.memory)?,
-                    state: cached(store, snapshot.state)?,
-                    working_set: snapshot.working_set.map(|id| cached(store, id)).transpose()?,
-                };
-                Ok((Config { platform, machine: snapshot.machine, disk, record_working_set }, start))
-            })
-            .await?;
-        machine.wake_as_new();
-        Ok(machine)
-    }
-
     /// Takes over a machine that an earlier daemon [detached](Machine::detach).
     pub async fn attach(self: &Arc<Self>, id: VmId, policy: Policy) -> Result<Machine> {
-        let (directory, alive) = (self.directory(id), Arc::clone(&self.alive).read_owned().await);
-        let (process, ports) = blocking(move || Process::attach(directory, alive)).await?;
-        let machine = Machine::connect(Arc::clone(self), id, process, ports, policy)?;
+        let (path, alive) = (self.directory(id), Arc::clone(&self.alive).read_owned().await);
+        let (vm, ports) = blocking(move || Vm::attach(&path)).await?;
+        let process = Process::new(vm, Directory { path: self.directory(id), is_new: false }, alive);
+        process.mark_detached();
+        let machine = Machine::connect(Arc::clone(self), id, process, ports, policy, Origin::default())?;
         machine.resume().await?;
         Ok(machine)
     }
 
-    async fn launch(
+    /// Starts a new VM, or a new process for the VM `resumed`. `prepare` gets its directory.
+    pub(crate) async fn launch(
         self: &Arc<Self>,
-        disk: ManifestId,
+        resumed: Option<VmId>,
+        config: Config,
         policy: Policy,
-        prepare: impl FnOnce(&Store) -> Result<(Config, Start)> + Send + 'static,
+        prepare: impl FnOnce(&Store, &Path) -> Result<Prepared> + Send + 'static,
     ) -> Result<Machine> {
-        let (host, id, alive) =
-            (Arc::clone(self), VmId::random(), Arc::clone(&self.alive).read_owned().await);
-        let (process, ports) = blocking(move || {
-            // Once the VM has started, its overlay is what keeps the disk from collection.
-            let disk = host.store.pin(disk)?;
-            let base = host.store.reader(&disk)?;
-            let (config, start) = prepare(&host.store)?;
-            Process::start(&host.programs.vm, host.directory(id), config, &base, &start, alive)
+        let (host, id) = (Arc::clone(self), resumed.unwrap_or_else(VmId::random));
+        let directory = Directory { path: self.directory(id), is_new: resumed.is_none() };
+        let alive = Arc::clone(&self.alive).read_owned().await;
+        let (process, ports, origin) = blocking(move || {
+            let start = || {
+                directory.prepare()?;
+                // Once the VM has started, its overlay is what keeps the disk from collection.
+                let Prepared { disk, start, origin } = prepare(&host.store, &directory.path)?;
+                let base = host.store.reader(&disk)?;
+                Ok::<_, Error>((
+                    Vm::start(&host.programs.vm, &directory.path, config, &base, &start)?,
+                    origin,
+                ))
+            };
+            let ((vm, ports), origin) = start().inspect_err(|_| directory.abandon())?;
+            Ok::<_, Error>((Process::new(vm, directory, alive), ports, origin))
         })
         .await?;
-        Machine::connect(Arc::clone(self), id, process, ports, policy)
+        Machine::connect(Arc::clone(self), id, process, ports, policy, origin)
+    }
+
+    /// Stores the disk of a VM that has no process, as of its last flush. `None` if it never had one.
+    pub async fn salvage(self: &Arc<Self>, id: VmId) -> Result<Option<Pin>> {
+        let (host, overlay) = (Arc::clone(self), Vm::overlay_in(&self.directory(id)));
+        blocking(move || {
+            Overlay::inspect(&overlay)?.map(|_| Ok(host.store.commit(&overlay)?.pin)).transpose()
+        })
+        .await
+    }
+
+    /// Deletes the overlay of a VM that has no process, once all of it is stored.
+    pub async fn clear(&self, id: VmId) -> Result<()> {
+        let directory = self.directory(id);
+        Ok(blocking(move || Vm::clear(&directory)).await?)
     }
 
     /// Where a VM keeps its overlay and log. Others may add files, which are deleted with it.
@@ -276,12 +267,9 @@ impl Host {
     }
 }
 
-/// `cache/` may be deleted at any time, also between filling a file and opening it.
-fn cached(store: &Store, manifest: ManifestId) -> Result<File> {
-    let path = store.materialize(manifest)?;
-    match File::open(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => File::open(store.materialize(manifest)?),
-        opened => opened,
-    }
-    .map_err(Error::file(&path))
+/// A file in memory that holds `bytes`, ready to be read.
+pub(crate) fn file_of(name: &str, bytes: &[u8]) -> Result<File> {
+    let file = rewarm_vmm::memory_file(name)?;
+    file.write_all_at(bytes, 0).map_err(Error::in_memory)?;
+    Ok(file)
 }

@@ -1,54 +1,72 @@
-//! A VM's id.
+//! The ids of VMs and snapshots.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// `vm` and twelve hexadecimal digits. It is also the guest's host name and its directory's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct VmId(u64);
-
-/// Text that is not a VM's id.
+/// Text that is not an id of the kind that was wanted.
 #[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a VM's id")]
-pub struct NotAnId(String);
-
-impl VmId {
-    pub(crate) fn random() -> Self {
-        Self(rand::random::<u64>() >> 16)
-    }
+#[error("`{text}` is not a {kind}'s id")]
+pub struct NotAnId {
+    text: String,
+    kind: &'static str,
 }
 
-impl fmt::Display for VmId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "vm{:012x}", self.0)
-    }
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $prefix:literal, $kind:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(into = "String", try_from = "String")]
+        pub struct $name(u64);
+
+        impl $name {
+            /// A new one.
+            pub fn random() -> Self {
+                Self(rand::random::<u64>() >> 16)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(formatter, "{}{:012x}", $prefix, self.0)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = NotAnId;
+
+            fn from_str(text: &str) -> Result<Self, NotAnId> {
+                let number = text.strip_prefix($prefix).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+                let id = number.map(Self).filter(|id| id.to_string() == text);
+                id.ok_or_else(|| NotAnId { text: text.to_owned(), kind: $kind })
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(id: $name) -> Self {
+                id.to_string()
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = NotAnId;
+
+            fn try_from(text: String) -> Result<Self, NotAnId> {
+                text.parse()
+            }
+        }
+    };
 }
 
-impl FromStr for VmId {
-    type Err = NotAnId;
-
-    fn from_str(text: &str) -> Result<Self, NotAnId> {
-        let id = text.strip_prefix("vm").and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Self);
-        id.filter(|id| id.to_string() == text).ok_or_else(|| NotAnId(text.to_owned()))
-    }
-}
-
-impl From<VmId> for String {
-    fn from(id: VmId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for VmId {
-    type Error = NotAnId;
-
-    fn try_from(text: String) -> Result<Self, NotAnId> {
-        text.parse()
-    }
-}
+id!(
+    /// `vm` and twelve hexadecimal digits. It is also the guest's host name and its directory's name.
+    VmId, "vm", "VM"
+);
+id!(
+    /// `snap` and twelve hexadecimal digits.
+    SnapshotId, "snap", "snapshot"
+);
 
 #[cfg(test)]
 mod tests {

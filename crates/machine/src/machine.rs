@@ -3,16 +3,19 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rewarm_blockstore::{Ingested, Pin};
+use rewarm_blockstore::{Ingested, Pin, Reads};
 use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
 use rewarm_guest::{Event, Guest, Input};
 use rewarm_network::{Denial, Network, Policy};
 use rewarm_vmm::{Platform, Ports, Vm};
 use tokio::runtime::Handle;
 
+use crate::capture::Origin;
 use crate::process::Process;
+use crate::relay::Relay;
 use crate::{Error, Host, Result, Snapshot, VmId, blocking};
 
 /// How long the agent may take over a boot or a call. Both can be slow on a busy, emulating host.
@@ -36,8 +39,11 @@ pub struct Machine {
     host: Arc<Host>,
     guest: Guest,
     network: Network,
+    _relay: Relay,
     process: Process,
     booted: Option<Booted>,
+    origin: Origin,
+    is_retired: AtomicBool,
     patience: Duration,
 }
 
@@ -55,14 +61,28 @@ impl Machine {
         process: Process,
         ports: Ports,
         policy: Policy,
+        origin: Origin,
     ) -> Result<Self> {
-        let connect = || -> io::Result<(Guest, Network)> {
+        let connect = || -> io::Result<(Guest, Network, Relay)> {
             ports.channel.set_nonblocking(true)?;
             let guest = Guest::open(tokio::net::UnixStream::from_std(ports.channel)?);
-            Ok((guest, Network::start(ports.link, policy, id.to_string())?))
+            let network = Network::start(ports.link, policy, id.to_string())?;
+            Ok((guest, network, Relay::start(host.store(), ports.relay)?))
         };
-        let (guest, network) = connect().map_err(Error::file(&process.directory))?;
-        Ok(Self { id, host, guest, network, process, booted: None, patience: PATIENCE })
+        let (guest, network, _relay) = connect().map_err(Error::file(&process.directory.path))?;
+        let is_retired = AtomicBool::new(false);
+        Ok(Self {
+            id,
+            host,
+            guest,
+            network,
+            _relay,
+            process,
+            booted: None,
+            origin,
+            is_retired,
+            patience: PATIENCE,
+        })
     }
 
     pub(crate) fn mark_booted(
@@ -78,6 +98,14 @@ impl Machine {
 
     pub(crate) fn wake_as_new(&self) {
         self.guest.wake(Some(Identity { host_name: self.id.to_string(), machine_id: rand::random() }));
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     /// The machine's id.
@@ -146,6 +174,7 @@ impl Machine {
     /// Turns a failure of the channel into its cause. A guest that broke the protocol is ended.
     pub async fn explain(&self, error: rewarm_guest::Error) -> Error {
         match error {
+            rewarm_guest::Error::Closed if self.is_retired.load(Ordering::SeqCst) => Error::Paused,
             rewarm_guest::Error::Closed => self.on_vm(Vm::post_mortem).await.into(),
             rewarm_guest::Error::Protocol(_) => {
                 self.stop().await;
@@ -163,16 +192,11 @@ impl Machine {
         }
     }
 
-    /// Lets the VM outlive this value and this process, until [`Host::attach`] finds it again.
+    /// Makes the overlay durable, and lets the VM outlive this value and this process, until [`Host::attach`] finds it again.
     pub async fn detach(&self) -> Result<()> {
-        self.on_vm(Vm::detach).await?;
+        self.on_vm(|vm| vm.flush().and_then(|()| vm.detach())).await?;
         self.process.mark_detached();
         Ok(())
-    }
-
-    /// Stops the vCPUs. The VM keeps its memory.
-    pub async fn pause(&self) -> Result<()> {
-        Ok(self.on_vm(Vm::pause).await?)
     }
 
     /// Lets a paused VM go on, and sets its clock.
@@ -182,27 +206,40 @@ impl Machine {
         Ok(())
     }
 
+    /// Adds the blocks of the disk that the guest has read since the last call. The first starts the recording.
+    pub async fn add_reads(&self, mut reads: Reads) -> Result<Reads> {
+        Ok(self.on_vm(|vm| vm.take_reads(&mut reads).map(|()| reads)).await?)
+    }
+
     /// Ends the VM now, and leaves its files.
     pub async fn stop(&self) {
         self.on_vm(Vm::stop).await;
+    }
+
+    /// Ends a VM that is stored. Whoever is still using it learns that it was paused.
+    pub async fn retire(&self) {
+        self.is_retired.store(true, Ordering::SeqCst);
+        self.stop().await;
     }
 
     /// Ends the machine and stores its disk, trimmed and clean.
     pub async fn into_disk(self) -> Result<Ingested> {
         self.call(Call::Trim).await?;
         self.call(Call::Seal).await?;
-        Ok(self.capture().await?.0)
+        Ok(self.end().await?.0)
     }
 
     /// Ends a booted machine and stores all of it. Also returns its parts, whose pins keep them.
     pub async fn into_snapshot(mut self) -> Result<(Snapshot, [Ingested; 3])> {
-        let restored = || Error::Incompatible("only a booted machine can be captured".to_owned());
+        let restored = || Error::Incompatible("the machine was not booted".to_owned());
         let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
         self.call(Call::Trim).await?;
+        self.call(Call::Prepare).await?;
+        tokio::time::sleep(SETTLING_TIME).await;
         self.call(Call::Freeze).await?;
         tokio::time::sleep(SETTLING_TIME).await;
         // The disk goes first, so that the guest's page cache is found in the store already.
-        let (disk, state) = self.capture().await?;
+        let (disk, state) = self.end().await?;
         let host = Arc::clone(&self.host);
         let ingest =
             move || Ok::<_, Error>((host.store().ingest_file(&memory)?, host.store().ingest_file(&state)?));
@@ -214,8 +251,10 @@ impl Machine {
             disk_bytes: disk.len,
             disk: disk.manifest,
             memory: memory.manifest,
+            memory_base: None,
             state: state.manifest,
             working_set: None,
+            reads: None,
         };
         Ok((snapshot, [disk, memory, state]))
     }
@@ -233,7 +272,7 @@ impl Machine {
     }
 
     /// Ends the VM. Returns its disk, stored, and its saved state.
-    async fn capture(&self) -> Result<(Ingested, File)> {
+    async fn end(&self) -> Result<(Ingested, File)> {
         let host = Arc::clone(&self.host);
         self.on_vm(move |vm| {
             let state = rewarm_vmm::memory_file("rewarm-state")?;
@@ -254,7 +293,7 @@ impl Machine {
         }
     }
 
-    async fn on_vm<T: Send + 'static>(&self, work: impl FnOnce(&Vm) -> T + Send + 'static) -> T {
+    pub(crate) async fn on_vm<T: Send + 'static>(&self, work: impl FnOnce(&Vm) -> T + Send + 'static) -> T {
         let vm = Arc::clone(&self.process.vm);
         blocking(move || work(&vm)).await
     }

@@ -5,43 +5,48 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rewarm_blockstore::Reader;
-use rewarm_vmm::{Config, Ports, Start, Vm};
+use rewarm_vmm::Vm;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::{Error, Result};
 
-/// Dropping it ends the VM and deletes its files, unless it is detached. That takes milliseconds, so
-/// it happens on another thread, and nobody's result waits for it.
+/// Dropping it ends the VM and deletes a directory that is its own, unless it is detached. That takes
+/// milliseconds, so it happens on another thread, and nobody's result waits for it.
 pub(crate) struct Process {
     pub(crate) vm: Arc<Vm>,
-    pub(crate) directory: PathBuf,
+    pub(crate) directory: Directory,
     detached: AtomicBool,
     /// Held until the VM is gone, so that the host can wait for that.
     alive: Option<OwnedRwLockReadGuard<()>>,
 }
 
-impl Process {
-    pub(crate) fn start(
-        program: &Path,
-        directory: PathBuf,
-        config: Config,
-        base: &Reader,
-        start: &Start,
-        alive: OwnedRwLockReadGuard<()>,
-    ) -> Result<(Self, Ports)> {
-        fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
-        let (vm, ports) =
-            Vm::start(program, &directory, config, base, start).inspect_err(|_| delete(&directory))?;
-        Ok((
-            Self { vm: Arc::new(vm), directory, detached: AtomicBool::new(false), alive: Some(alive) },
-            ports,
-        ))
+/// Where a VM keeps its files.
+#[derive(Clone)]
+pub(crate) struct Directory {
+    pub(crate) path: PathBuf,
+    /// False for a VM that is being resumed, whose directory holds the only record of its work.
+    pub(crate) is_new: bool,
+}
+
+impl Directory {
+    pub(crate) fn prepare(&self) -> Result<()> {
+        if self.is_new {
+            fs::create_dir_all(&self.path).map_err(Error::file(&self.path))
+        } else {
+            Ok(Vm::clear(&self.path)?)
+        }
     }
 
-    pub(crate) fn attach(directory: PathBuf, alive: OwnedRwLockReadGuard<()>) -> Result<(Self, Ports)> {
-        let (vm, ports) = Vm::attach(&directory)?;
-        Ok((Self { vm: Arc::new(vm), directory, detached: AtomicBool::new(true), alive: Some(alive) }, ports))
+    pub(crate) fn abandon(&self) {
+        if self.is_new {
+            delete(&self.path);
+        }
+    }
+}
+
+impl Process {
+    pub(crate) fn new(vm: Vm, directory: Directory, alive: OwnedRwLockReadGuard<()>) -> Self {
+        Self { vm: Arc::new(vm), directory, detached: AtomicBool::new(false), alive: Some(alive) }
     }
 
     pub(crate) fn mark_detached(&self) {
@@ -55,7 +60,7 @@ impl Drop for Process {
             let (vm, directory, alive) = (Arc::clone(&self.vm), self.directory.clone(), self.alive.take());
             std::thread::spawn(move || {
                 vm.stop();
-                delete(&directory);
+                directory.abandon();
                 drop(alive);
             });
         }

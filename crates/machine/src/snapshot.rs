@@ -1,6 +1,6 @@
 //! A machine at rest in the store.
 
-use rewarm_blockstore::{ManifestId, Store};
+use rewarm_blockstore::{ManifestId, Pin, Store};
 use rewarm_guest::protocol;
 use rewarm_vmm::Platform;
 use serde::{Deserialize, Serialize};
@@ -22,10 +22,16 @@ pub struct Snapshot {
     pub disk: ManifestId,
     /// The memory.
     pub memory: ManifestId,
+    /// A memory that this one differs little from, and that `cache/` may hold flat. It is not kept for this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_base: Option<ManifestId>,
     /// CPU, clock and device state, in the engine's format.
     pub state: ManifestId,
     /// The pages that a restore touches first, in the engine's format.
     pub working_set: Option<ManifestId>,
+    /// The blocks of the disk that a cold start fetches first, as a list of [`Reads`](rewarm_blockstore::Reads).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads: Option<ManifestId>,
 }
 
 impl Snapshot {
@@ -43,8 +49,12 @@ impl Snapshot {
         Ok(self.manifests().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
     }
 
+    pub(crate) fn pin(&self, store: &Store) -> Result<Vec<Pin>> {
+        self.manifests().map(|id| Ok(store.pin(id)?)).collect()
+    }
+
     /// All that it keeps in the store.
     pub fn manifests(&self) -> impl Iterator<Item = ManifestId> + use<> {
-        [self.disk, self.memory, self.state].into_iter().chain(self.working_set)
+        [self.disk, self.memory, self.state].into_iter().chain(self.working_set).chain(self.reads)
     }
 }

@@ -36,7 +36,7 @@ impl Network {
     ///
     /// Outside a tokio runtime that has I/O and time enabled.
     pub fn start(link: UnixDatagram, policy: Policy, guest_name: String) -> io::Result<Network> {
-        let denials = DenialLog::default();
+        let denials = DenialLog::new(guest_name.clone());
         let stack =
             Stack::new(Link::new(link)?, Egress::new(policy, denials.clone()), DnsServer::new(&guest_name));
         let stack = Arc::new(Mutex::new(Some(stack)));

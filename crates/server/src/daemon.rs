@@ -36,7 +36,7 @@ impl Daemon {
             Err(TryLockError::Error(error)) => return Err(unusable(&data_dir)(error)),
         }
         // The data directory itself may be one that others can read.
-        for name in ["vms", "names", "logs"] {
+        for name in ["vms", "names", "snapshots", "logs"] {
             socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
         }
         let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);
@@ -65,7 +65,7 @@ impl Daemon {
         let housekeeping = async {
             while !socket::is_unlinked(&lock) && !state.is_idle() {
                 tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
-                state.runtime.pause_expired().await;
+                state.runtime.pause_expired();
                 let data_dir = &state.options.data_dir;
                 if !socket::path(data_dir).exists() && !socket::is_unlinked(&lock) {
                     socket::listen(data_dir)

@@ -34,6 +34,12 @@ pub enum Code {
     UnknownImage,
     /// No such VM.
     UnknownVm,
+    /// No such snapshot.
+    UnknownSnapshot,
+    /// No such command in the VM.
+    UnknownCommand,
+    /// The VM was paused or rolled back in the middle of the request.
+    Paused,
     /// No such disk, here or at a remote.
     UnknownDisk,
     /// The name belongs to another repository or to other contents, here or at a remote.
@@ -98,7 +104,11 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self.code {
             Code::BadRequest => StatusCode::BAD_REQUEST,
-            Code::UnknownImage | Code::UnknownVm | Code::UnknownDisk => StatusCode::NOT_FOUND,
+            Code::UnknownImage
+            | Code::UnknownVm
+            | Code::UnknownDisk
+            | Code::UnknownSnapshot
+            | Code::UnknownCommand => StatusCode::NOT_FOUND,
             Code::Busy | Code::VmFailed | Code::NameTaken => StatusCode::CONFLICT,
             Code::NoDaemon => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
@@ -133,6 +143,7 @@ fn catalog_code(error: &rewarm_catalog::Error) -> Code {
         Error::BadName(_) => Code::BadRequest,
         Error::UnknownImage(_) | Error::NotAnImage(_) => Code::UnknownImage,
         Error::UnknownDisk(_) | Error::NotADisk(_) => Code::UnknownDisk,
+        Error::UnknownSnapshot(_) => Code::UnknownSnapshot,
         Error::Record { cause, .. } => record_code(cause),
         Error::Store(error) => store_code(error),
         Error::File { .. } => Code::Internal,
@@ -161,6 +172,8 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
     match error {
         Error::Vm(rewarm_vmm::Error::Kvm(_) | rewarm_vmm::Error::QemuMissing) => Code::EngineUnavailable,
         Error::Vm(rewarm_vmm::Error::Stopped(_)) | Error::Guest(_) | Error::Silent { .. } => Code::VmFailed,
+        Error::NotReady => Code::VmFailed,
+        Error::Paused => Code::Paused,
         Error::Incompatible(_) => Code::Incompatible,
         Error::Feed(_) => Code::BadRepository,
         Error::Store(error) => store_code(error),
@@ -212,7 +225,10 @@ impl From<rewarm_agent_runtime::Error> for Failure {
             Error::Image(error) => image_code(error),
             Error::Unknown(_) => Code::UnknownVm,
             Error::Stopped(_) => Code::VmFailed,
-            Error::TtlTooLong => Code::BadRequest,
+            Error::Stranded(..) => Code::Incompatible,
+            Error::NotLeased(_) | Error::OtherImage(..) | Error::TtlTooLong | Error::ForkCount => {
+                Code::BadRequest
+            }
         };
         Self::new(code, error)
     }

@@ -11,6 +11,7 @@ mod daemon;
 mod failure;
 mod metered;
 mod routes;
+mod settings;
 mod socket;
 mod state;
 mod stream;

@@ -7,7 +7,7 @@ use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_network::{Injection, Level, Policy};
 
 use crate::Failure;
-use crate::api::Context;
+use crate::api::{Context, EngineChoice, Target};
 use crate::config::{Config, Network};
 use crate::state::State;
 
@@ -20,9 +20,30 @@ impl State {
         Config::load(&self.options.data_dir, named.or(self.options.config.as_deref()))
     }
 
+    /// For `auto`, the engine that a memory was saved on comes first, if it can run here.
+    pub(crate) async fn keeping_engine(&self, context: Context, engine: rewarm_vmm::Engine) -> Context {
+        let keeps =
+            context.engine == EngineChoice::Auto && self.runtime.host().select(engine.into()).await.is_ok();
+        if keeps { Context { engine: engine.into(), ..context } } else { context }
+    }
+
+    pub(crate) async fn settings_for(
+        &self,
+        target: &Target,
+        mut context: Context,
+        report: &Reporter,
+    ) -> Result<Settings, Failure> {
+        if let Target::Snapshot(id) = *target {
+            let engine = self.runtime.find_snapshot(id)?.snapshot.platform.engine();
+            context = self.keeping_engine(context, engine).await;
+        }
+        self.settings(context, report).await
+    }
+
     /// Settles a request's engine and settings, and says so if that means emulation.
     pub(crate) async fn settings(&self, context: Context, report: &Reporter) -> Result<Settings, Failure> {
         let config = self.config(context.config.as_deref())?;
+        self.storage.store().use_credentials(&context.credentials);
         let selection = self.runtime.host().select(context.engine).await?;
         if let Some(reason) = selection.fallback {
             report.note(format!("emulating with QEMU, which is slower: {reason}"));

@@ -1,20 +1,16 @@
-//! What the routes share: the runtime, each request's settings, and whether the daemon should go on.
+//! What the routes share: the runtime, and whether the daemon should go on.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use rewarm_agent_runtime::{Runtime, VmState};
-use rewarm_debian::Archive;
-use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_machine::Programs;
-use rewarm_network::Policy;
 use rewarm_storage::Storage;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Context, Shutdown};
-use crate::config::Config;
+use crate::api::Shutdown;
 use crate::{Code, Failure};
 
 /// How long a daemon that a command started stays with nothing to do.
@@ -61,30 +57,6 @@ impl State {
         }
     }
 
-    /// The settings in the file that a request `named`, or else the daemon's.
-    pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
-        Config::load(&self.options.data_dir, named.or(self.options.config.as_deref()))
-    }
-
-    /// Settles a request's engine and settings, and says so if that means emulation.
-    pub(crate) async fn settings(&self, context: Context, report: &Reporter) -> Result<Settings, Failure> {
-        let config = self.config(context.config.as_deref())?;
-        let selection = self.runtime.host().select(context.engine).await?;
-        if let Some(reason) = selection.fallback {
-            report.note(format!("emulating with QEMU, which is slower: {reason}"));
-        }
-        Ok(Settings {
-            platform: selection.platform,
-            policy: Policy { allow_private: config.network.allow_private, ..Policy::default() },
-            archive: Archive {
-                cache_dir: context.download_dir.unwrap_or_else(rewarm_debian::default_cache_dir),
-                mirror: config.debian_mirror,
-            },
-            ca_bundle: context.ca_bundle,
-            environment: context.environment,
-        })
-    }
-
     /// Lets a request in, unless the daemon is stopping or should now give way to its client's build.
     pub(crate) fn admit(&self, client_build: Option<&str>) -> Result<(), Failure> {
         let outdated = client_build.is_some_and(|build| build > self.options.build.as_str());
@@ -100,37 +72,31 @@ impl State {
     }
 
     pub(crate) async fn shut_down(&self, request: Shutdown) -> Result<(), Failure> {
-        let leases = if request.keep_vms { Vec::new() } else { self.live_leases() };
         if !request.force {
-            if !leases.is_empty() {
-                return Err(Failure::new(
-                    Code::Busy,
-                    format!("a shutdown would end leased VMs: {}", leases.join(", ")),
-                ));
-            }
-            let deadline = Instant::now() + DRAIN_LIMIT;
-            while !self.streams.is_empty() {
-                if Instant::now() > deadline {
-                    return Err(Failure::new(
-                        Code::Busy,
-                        "a build, a command or work on the store is in progress",
-                    ));
-                }
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
+            self.drain().await?;
         }
-        for id in leases {
-            self.runtime.remove(&id).await?;
+        if request.force && !request.keep_vms {
+            self.runtime.stop_all().await;
+        } else if !request.keep_vms {
+            let unpaused = |error| Failure::new(Code::Busy, format!("a leased VM cannot be paused: {error}"));
+            self.runtime.pause_all().await.map_err(unpaused)?;
         }
         self.stopping.cancel();
         Ok(())
     }
 
-    fn live_leases(&self) -> Vec<String> {
-        let vms = self.runtime.list().into_iter();
-        vms.filter(|vm| vm.deadline.is_some() && vm.state != VmState::Stopped)
-            .map(|vm| vm.id.to_string())
-            .collect()
+    async fn drain(&self) -> Result<(), Failure> {
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        while !self.streams.is_empty() {
+            if Instant::now() > deadline {
+                return Err(Failure::new(
+                    Code::Busy,
+                    "a build, a command or work on the store is in progress",
+                ));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
     }
 
     fn note_use(&self) {
@@ -138,7 +104,7 @@ impl State {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        if !self.streams.is_empty() || !self.live_leases().is_empty() {
+        if !self.streams.is_empty() || self.runtime.list().iter().any(|vm| vm.state == VmState::Running) {
             self.note_use();
         }
         self.options.on_demand

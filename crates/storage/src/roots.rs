@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use rewarm_blockstore::{ManifestId, Overlay};
-use rewarm_catalog::{Record, Reference};
+use rewarm_catalog::{Lease, Record, Reference};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, SlotId, Storage};
@@ -28,7 +28,9 @@ pub enum OwnerKind {
     Disk,
     /// An image.
     Image,
-    /// The disk under a VM's overlay.
+    /// A snapshot.
+    Snapshot,
+    /// The disk under a VM's overlay, and the snapshot that a leased VM is relative to or paused in.
     Vm,
     /// The disk under an overlay of `disk serve`.
     Overlay,
@@ -41,6 +43,7 @@ impl fmt::Display for OwnerKind {
         formatter.pad(match self {
             Self::Disk => "disk",
             Self::Image => "image",
+            Self::Snapshot => "snapshot",
             Self::Vm => "VM",
             Self::Overlay => "overlay",
             Self::Name => "name",
@@ -90,7 +93,18 @@ impl Storage {
             }
         }
         for (id, overlay) in self.host.overlays()? {
-            roots.extend(base_of(overlay).map(|base| root(OwnerKind::Vm, &id, None, base)));
+            let lease = Lease::read(&self.host.directory(id)).map_err(Error::from).transpose();
+            let origin = lease.map(|lease| Ok(lease?.origin.manifests().collect()));
+            let parts: Vec<_> = origin.into_iter().chain(base_of(overlay)).collect();
+            if !parts.is_empty() {
+                let manifests = parts.into_iter().collect::<Result<Vec<_>>>().map(|parts| parts.concat());
+                roots.push(root(OwnerKind::Vm, &id, None, manifests));
+            }
+        }
+        // After the VMs, since a paused VM's origin becomes a snapshot without being pinned.
+        for (id, record) in self.catalog.snapshots()? {
+            let manifests = record.map(|record| record.snapshot.manifests().collect());
+            roots.push(root(OwnerKind::Snapshot, &id, None, manifests.map_err(Error::from)));
         }
         for slot in SlotId::list(self.host.data_dir())? {
             let (disk, overlay): (&Reference, _) = (slot.disk(), slot.overlay_dir(self.host.data_dir()));

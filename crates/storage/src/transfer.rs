@@ -13,7 +13,7 @@ use crate::{Error, Owner, OwnerKind, Result, Storage};
 pub struct PullTerms {
     /// Whether it may replace a disk with other contents.
     pub force: bool,
-    /// Whether a disk's blocks stay at the remote until they are read.
+    /// Whether the blocks of a disk, or of an image's disk, stay at the remote until they are read.
     pub lazy: bool,
 }
 
@@ -68,14 +68,31 @@ impl Storage {
         let found =
             remote.record(&name.to_string())?.ok_or_else(|| Error::NotAtRemote(name.clone().into()))?;
         let theirs = decode(name, &found)?;
-        // A VM process holds no credential, so it could not fetch.
-        let lazy = terms.lazy && matches!(theirs, Record::Disk(_));
-        let manifests = theirs.manifests();
+        let (disk, reads) = match &theirs {
+            Record::Disk(disk) => (disk.manifest, None),
+            Record::Image(image) => {
+                image.generation(None).map(|last| (last.snapshot.disk, last.snapshot.reads))?
+            }
+        };
+        // A guest's memory is rebuilt whole before it starts, so only the disk is worth leaving.
+        let (left, whole): (Vec<_>, Vec<_>) =
+            theirs.manifests().into_iter().partition(|&id| terms.lazy && id == disk);
         let record = merge(name, self.catalog.find(name)?, theirs, terms.force)?;
-        let (_pins, transferred) = self.store().pull(remote, &manifests, lazy, meter)?;
+        let (mut pins, mut transferred) = (Vec::new(), Transferred::default());
+        for (manifests, lazy) in [(whole, false), (left, true)].into_iter().filter(|(ids, _)| !ids.is_empty())
+        {
+            let (pinned, more) = self.store().pull(remote, &manifests, lazy, meter)?;
+            pins.extend(pinned);
+            transferred.bytes += more.bytes;
+            transferred.packs += more.packs;
+            transferred.requests += more.requests;
+        }
+        if let Some(reads) = reads.filter(|_| terms.lazy) {
+            self.store().fetch_ahead(disk, reads)?;
+        }
         meter.advance(0)?;
         self.catalog.publish(&record, lock)?;
-        Ok(Transfer { what: label(&record), transferred, lazy })
+        Ok(Transfer { what: label(&record), transferred, lazy: terms.lazy })
     }
 }
 

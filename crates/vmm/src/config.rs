@@ -7,8 +7,8 @@ use rewarm_blockstore::Flushes;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use crate::Platform;
 use crate::error::{Context, Result};
+use crate::{Limits, Platform};
 
 /// The largest IP packet that the network device carries.
 pub const MAX_MTU: u16 = 16_000;
@@ -74,6 +74,8 @@ pub struct Config {
     pub machine: Machine,
     /// The guest's disk.
     pub disk: Disk,
+    /// What it may take of the host.
+    pub limits: Limits,
     /// Makes a restored VM note the pages that it touches, which slows it down.
     pub record_working_set: bool,
 }
@@ -93,16 +95,23 @@ pub enum Start {
     },
     /// Goes on from a snapshot.
     Restore {
-        /// The snapshot's memory. It is mapped privately and never written.
+        /// A flat memory. It is mapped privately and never written.
         memory: File,
         /// What [`Vm::save`](crate::Vm::save) wrote.
         state: File,
         /// What [`Vm::save_working_set`](crate::Vm::save_working_set) wrote. Those pages are mapped ahead.
         working_set: Option<File>,
+        /// A [`Delta`](rewarm_blockstore::Delta) from `memory` to the memory of the snapshot.
+        stored: Option<File>,
+        /// For a fork, its parent's [`Capture::memory`](crate::Capture::memory), which goes on top of that. The
+        /// VM's directory then holds a [branch](rewarm_blockstore::Overlay::branch) of the parent's overlay.
+        captured: Option<File>,
     },
 }
 
 /// An empty file that lives in memory.
 pub fn memory_file(name: &str) -> Result<File> {
-    memfd_create(name, MemfdFlags::CLOEXEC).map(File::from).context("creating a file in memory")
+    memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+        .map(File::from)
+        .context("creating a file in memory")
 }

@@ -6,7 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rewarm_blockstore::Resolved;
+use rewarm_blockstore::{Frozen, Resolved};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -21,15 +21,16 @@ use crate::Config;
 pub(crate) const SOCKET_NAME: &str = "control.sock";
 
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
-const MAX_DESCRIPTORS: usize = 5;
+const MAX_DESCRIPTORS: usize = 7;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Comes with the base's two files, memory, kernel and initramfs. Answered like `Attach`.
     Boot(Config, Resolved),
-    /// Comes with the base's two files, memory, state and perhaps a working set. Answered like `Attach`.
-    Restore(Config, Resolved),
-    /// Answered with the host's ends of the channel and the link.
+    /// Comes with the base's two files, memory, state, and those that it says of working set, stored changes
+    /// and captured changes. Answered like `Attach`.
+    Restore(Config, Resolved, [bool; 3]),
+    /// Answered with the host's ends of the channel, the link and the relay.
     Attach,
     /// Outlive the controller, and listen for the next.
     Detach,
@@ -39,12 +40,31 @@ pub(crate) enum Request {
     Save,
     /// Comes with the file to write.
     SaveWorkingSet,
+    /// Comes with the file to write.
+    TakeReads,
+    /// Comes with the file for the changed memory of the next `Capture`.
+    PrepareCapture,
+    /// Comes with the file for the state. Answered with the freeze, unless the guest is left paused.
+    Capture {
+        resume: bool,
+    },
+    /// Completes the last capture's memory file, and makes the overlay durable with its freeze.
+    Flush,
+    /// Says that the last capture is stored. Comes with the two files of the overlay's new base.
+    Settle(Frozen, Resolved),
     /// Has no answer.
     Stop,
 }
 
-/// The VM process's id, or why it refused.
-pub(crate) type Response = Result<i32, String>;
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reply {
+    /// The VM process's id.
+    pub(crate) pid: i32,
+    pub(crate) frozen: Option<Frozen>,
+}
+
+/// An error says why the VM process refused.
+pub(crate) type Response = Result<Reply, String>;
 
 pub(crate) struct Connection(pub(crate) OwnedFd);
 

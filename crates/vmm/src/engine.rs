@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rewarm_blockstore::{Flushes, Overlay};
 
 use crate::error::Result;
+use crate::pages::{Buffer, Pages};
 
 /// What the guest's devices are connected to.
 pub(crate) struct Backends {
@@ -25,8 +26,12 @@ pub(crate) trait Running {
 
     fn resume(&mut self) -> Result<()>;
 
-    /// Writes all CPU, clock and device state. The guest is paused.
-    fn save(&mut self, state: File) -> Result<()>;
+    /// Writes all CPU, clock and device state of a paused guest, and copies the unsettled pages of that same
+    /// moment to `buffer`.
+    fn save(&mut self, state: File, buffer: Option<&mut Buffer>) -> Result<()>;
+
+    /// The memory of a restored guest.
+    fn pages(&mut self) -> Result<&mut Pages>;
 
     /// Writes the pages touched since a restore, or nothing if they were not recorded.
     fn save_working_set(&mut self, file: File) -> Result<()>;

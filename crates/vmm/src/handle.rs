@@ -1,7 +1,7 @@
 //! The controller's side of a VM process.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
@@ -10,13 +10,13 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rewarm_blockstore::Reader;
+use rewarm_blockstore::{Reader, Reads};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
-use crate::control::{self, Connection, Request, Response};
+use crate::control::{self, Connection, Reply, Request, Response};
 use crate::error::{Context, Error, Result};
 use crate::{Config, Start, console_log};
 
@@ -35,18 +35,20 @@ pub struct Vm {
     pidfd: OwnedFd,
 }
 
-/// The host's ends of a VM's byte streams. Neither may be shut down: the next controller gets them too.
+/// The host's ends of a VM's byte streams. None may be shut down: the next controller gets them too.
 #[derive(Debug)]
 pub struct Ports {
     /// The virtio-console port.
     pub channel: UnixStream,
     /// The network link, one Ethernet frame a datagram.
     pub link: UnixDatagram,
+    /// Where the process asks for the data of a [lazy disk](rewarm_blockstore::Reader::with_relay).
+    pub relay: UnixDatagram,
 }
 
 impl Vm {
     /// Runs `program`, which is the `rewarm-vm` binary, and returns once the guest's vCPUs run. The
-    /// VM keeps its files in `directory`, which must exist and be empty. `base` lies under its overlay.
+    /// VM keeps its files in `directory`, which must exist and be [clear](Self::clear). `base` lies under its overlay.
     pub fn start(
         program: &Path,
         directory: &Path,
@@ -61,10 +63,11 @@ impl Vm {
             Start::Boot { memory, kernel, initramfs } => {
                 (Request::Boot(config, resolved.clone()), vec![memory, kernel, initramfs])
             }
-            Start::Restore { memory, state, working_set } => (
-                Request::Restore(config, resolved.clone()),
-                [memory, state].into_iter().chain(working_set).collect(),
-            ),
+            Start::Restore { memory, state, working_set, stored, captured } => {
+                let optional = [working_set, stored, captured];
+                let files = [memory, state].into_iter().chain(optional.into_iter().flatten());
+                (Request::Restore(config, resolved.clone(), optional.map(Option::is_some)), files.collect())
+            }
         };
         let files: Vec<_> = base_files.into_iter().chain(files.into_iter().map(AsFd::as_fd)).collect();
         control.send(&request, &files).context("sending the configuration")?;
@@ -83,7 +86,7 @@ impl Vm {
             .context("starting the VM process")?;
         let vm = Self::new(directory, control, Pid::from_child(&child))?;
         let answer = vm.response(&vm.control.lock().unwrap_or_else(PoisonError::into_inner));
-        let ports = answer.and_then(ports)?;
+        let ports = answer.and_then(|(_, descriptors)| ports(descriptors))?;
         Ok((vm, ports))
     }
 
@@ -102,7 +105,7 @@ impl Vm {
             Ok((control, answer))
         };
         let (control, (response, descriptors)) = connect().context("reaching the VM process")?;
-        let pid = Pid::from_raw(response.map_err(Error::Refused)?.max(0));
+        let pid = Pid::from_raw(response.map_err(Error::Refused)?.pid.max(0));
         let vm = Self::new(directory, control, pid.ok_or("it has no id").context("the VM process")?)?;
         Ok((vm, ports(descriptors)?))
     }
@@ -127,6 +130,17 @@ impl Vm {
         directory.join(crate::process::OVERLAY_NAME)
     }
 
+    /// Deletes the overlay and the socket that an ended VM left in `directory`, so that another can start there.
+    pub fn clear(directory: &Path) -> Result<()> {
+        let socket = fs::remove_file(directory.join(control::SOCKET_NAME));
+        let removals = [socket, fs::remove_dir_all(Self::overlay_in(directory))];
+        let failure = removals
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|error| error.kind() != io::ErrorKind::NotFound);
+        failure.map_or(Ok(()), Err).context(directory.display())
+    }
+
     /// The log of the VM that has, or had, `directory`.
     pub fn log(directory: &Path) -> Result<String> {
         let path = directory.join(console_log::FILE_NAME);
@@ -143,6 +157,11 @@ impl Vm {
         self.request(&Request::Pause, &[])
     }
 
+    /// Makes the overlay durable.
+    pub fn flush(&self) -> Result<()> {
+        self.request(&Request::Flush, &[])
+    }
+
     /// Lets a paused VM go on.
     pub fn resume(&self) -> Result<()> {
         self.request(&Request::Resume, &[])
@@ -157,6 +176,16 @@ impl Vm {
     /// engine and the host can make use of them. Otherwise `file` stays empty.
     pub fn save_working_set(&self, file: &File) -> Result<()> {
         self.request(&Request::SaveWorkingSet, &[file.as_fd()])
+    }
+
+    /// Adds to `reads` the blocks of the disk that were read since the last call. The first starts the recording.
+    pub fn take_reads(&self, reads: &mut Reads) -> Result<()> {
+        let (mut file, mut bytes) = (crate::memory_file("rewarm-reads")?, Vec::new());
+        self.request(&Request::TakeReads, &[file.as_fd()])?;
+        file.rewind()
+            .and_then(|()| file.take(Reads::MAX_BYTES).read_to_end(&mut bytes))
+            .context("listing the reads")?;
+        Ok(reads.add_encoded(&bytes)?)
     }
 
     /// Ends the VM, and waits until its processes are gone.
@@ -196,19 +225,23 @@ impl Vm {
     }
 
     fn request(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
-        let control = self.control.lock().unwrap_or_else(PoisonError::into_inner);
-        control.send(request, descriptors).map_err(|_| self.post_mortem())?;
-        self.response(&control).map(drop)
+        self.ask(request, descriptors).map(drop)
     }
 
-    fn response(&self, control: &Connection) -> Result<Vec<OwnedFd>> {
+    pub(crate) fn ask(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<Reply> {
+        let control = self.control.lock().unwrap_or_else(PoisonError::into_inner);
+        control.send(request, descriptors).map_err(|_| self.post_mortem())?;
+        Ok(self.response(&control)?.0)
+    }
+
+    fn response(&self, control: &Connection) -> Result<(Reply, Vec<OwnedFd>)> {
         let (response, descriptors) = control.receive::<Response>().map_err(|_| self.post_mortem())?;
-        response.map(|_| descriptors).map_err(Error::Refused)
+        response.map(|reply| (reply, descriptors)).map_err(Error::Refused)
     }
 }
 
 fn ports(descriptors: Vec<OwnedFd>) -> Result<Ports> {
-    let [channel, link] =
+    let [channel, link, relay] =
         descriptors.try_into().map_err(|_| "they did not arrive").context("the VM's ports")?;
-    Ok(Ports { channel: UnixStream::from(channel), link: UnixDatagram::from(link) })
+    Ok(Ports { channel: channel.into(), link: link.into(), relay: relay.into() })
 }

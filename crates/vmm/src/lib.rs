@@ -3,19 +3,25 @@
 //! [`Vm`] is the controlling side. It starts this package's `rewarm-vm` binary, which owns the VM's
 //! overlay and either is the VMM (`kvm`) or drives QEMU's emulator (`qemu`).
 
+mod capture;
 mod config;
 mod console_log;
 mod control;
 mod engine;
 mod error;
 mod handle;
+mod jail;
 mod kvm;
+mod limits;
+mod pages;
 mod platform;
 mod process;
 mod qemu;
 
+pub use capture::{Capture, Capturing};
 pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start, memory_file};
 pub use error::{Error, Result};
 pub use handle::{Ports, Vm};
+pub use limits::Limits;
 pub use platform::{KvmProblem, Platform, QEMU_PROGRAM};
 pub use process::vm_main;

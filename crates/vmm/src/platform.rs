@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 pub const QEMU_PROGRAM: &str = "qemu-system-x86_64";
 
 /// Counts changes to either engine's devices, addresses or saved state.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 /// Why the `kvm` engine cannot run.
 #[derive(Debug, thiserror::Error)]

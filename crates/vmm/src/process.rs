@@ -1,21 +1,22 @@
 //! The VM process: starts the engine, then serves one controller at a time.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
 
-use rewarm_blockstore::{Overlay, Reader};
+use rewarm_blockstore::{Delta, Frozen, Overlay, Reader, Resolved};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
-use crate::control::{self, Connection, Request, Response};
+use crate::control::{self, Connection, Reply, Request, Response};
 use crate::engine::{Backends, Running, end};
 use crate::error::{Context, Error, Result};
-use crate::{Engine, Start, kvm, qemu};
+use crate::pages::{Buffer, Changes};
+use crate::{Engine, Start, jail, kvm, qemu};
 
 /// In the VM's directory.
 pub(crate) const OVERLAY_NAME: &str = "overlay";
@@ -23,18 +24,29 @@ pub(crate) const OVERLAY_NAME: &str = "overlay";
 struct Process {
     guest: Box<dyn Running>,
     paused: bool,
+    /// A booted guest's memory is shared with the controller, and shows no changes.
+    is_restored: bool,
     overlay: Arc<Overlay>,
+    buffer: Option<Buffer>,
+    /// That of the last capture.
+    frozen: Option<Frozen>,
     /// The host's ends. Keeping them open means that the guest never sees a controller come or go.
     channel: UnixStream,
     link: UnixDatagram,
-    listener: Option<OwnedFd>,
+    relay: UnixDatagram,
+    /// The other end of the relay, for each base of the overlay.
+    fetching: UnixDatagram,
+    /// Bound before the jail forbids that. It listens once the VM is detached.
+    listener: OwnedFd,
+    is_detached: bool,
 }
 
 /// The `main` of the VM process. Standard input is the controller, standard error is the log, and the
 /// working directory is the VM's.
 pub fn vm_main() -> ! {
     _ = rustix::thread::set_name(c"rewarm-vm");
-    match run() {
+    // SAFETY: nothing has opened a descriptor yet.
+    match unsafe { jail::close_inherited() }.and_then(|()| run()) {
         Ok(()) => std::process::exit(0),
         Err(error) => end(error),
     }
@@ -66,12 +78,16 @@ impl Process {
         let mut files = files.into_iter().map(File::from);
         let mut file = || files.next().ok_or_else(|| Error::Refused("a file was not passed".to_owned()));
         let base_files = [file()?, file()?];
-        let (config, base, start) = match request {
+        let (config, base, mut start) = match request {
             Request::Boot(config, base) => {
                 (config, base, Start::Boot { memory: file()?, kernel: file()?, initramfs: file()? })
             }
-            Request::Restore(config, base) => {
-                (config, base, Start::Restore { memory: file()?, state: file()?, working_set: file().ok() })
+            Request::Restore(config, base, optional) => {
+                let (memory, state) = (file()?, file()?);
+                let [working_set, stored, captured] =
+                    optional.map(|is_passed| is_passed.then(&mut file).transpose());
+                let (working_set, stored, captured) = (working_set?, stored?, captured?);
+                (config, base, Start::Restore { memory, state, working_set, stored, captured })
             }
             other => return Err(Error::Refused(format!("{other:?} came before the VM started"))),
         };
@@ -81,8 +97,28 @@ impl Process {
             return Err(Error::State("the memory file does not have the guest's size".to_owned()));
         }
 
-        let base = Reader::inherit(&base, base_files)?;
-        let overlay = Arc::new(Overlay::create(Path::new(OVERLAY_NAME), base, config.disk.bytes)?);
+        jail::yield_to_host(&config.limits)?;
+        jail::limit_memory(&config.limits, config.machine.cpus, config.machine.memory_bytes)?;
+
+        let mut changes = Changes::default();
+        if let Start::Restore { stored, captured, .. } = &mut start {
+            let open = |file: Option<File>| {
+                file.map(|file| Delta::open(file, config.machine.memory_bytes)).transpose()
+            };
+            changes = Changes { stored: open(stored.take())?, captured: open(captured.take())? };
+        }
+        let is_restored = matches!(start, Start::Restore { .. });
+
+        let (relay, fetching) = UnixDatagram::pair().context("creating the relay")?;
+        let (path, stored) = (Path::new(OVERLAY_NAME), reader(&base, base_files, &fetching)?);
+        let overlay = match changes.captured {
+            Some(_) => Overlay::open(path, stored)?,
+            None => Overlay::create(path, stored, config.disk.bytes)?,
+        };
+        let overlay = Arc::new(overlay.with_quota(config.limits.overlay_size.0, |error| {
+            eprintln!("rewarm-vm: {error}, the `overlay_size` under [limits], so the guest's writes fail");
+        }));
+        let listener = bind().context("creating the socket for a later controller")?;
         let (channel, guest_channel) = UnixStream::pair().context("creating the channel")?;
         let (link, guest_link) = UnixDatagram::pair().context("creating the network link")?;
         let backends = Backends {
@@ -92,24 +128,44 @@ impl Process {
             link: guest_link,
         };
         let guest: Box<dyn Running> = match config.platform.engine() {
-            Engine::Kvm => Box::new(kvm::start(&config, start, backends)?),
-            Engine::Qemu => Box::new(qemu::start(&config, start, backends)?),
+            Engine::Kvm => {
+                jail::enter(&base)?;
+                Box::new(kvm::start(&config, start, &changes, backends)?)
+            }
+            Engine::Qemu => Box::new(qemu::start_in_jail(&config, &base, start, &changes, backends)?),
         };
-        Ok(Self { guest, paused: false, overlay, channel, link, listener: None })
+        Ok(Self {
+            guest,
+            paused: false,
+            is_restored,
+            overlay,
+            buffer: None,
+            frozen: None,
+            channel,
+            link,
+            relay,
+            fetching,
+            listener,
+            is_detached: false,
+        })
     }
 
     /// A controller that has gone is noticed at the next read.
     fn answer(&mut self, controller: &Connection, request: &Request, files: Vec<OwnedFd>) {
         let pid = rustix::process::getpid().as_raw_nonzero().get();
-        let response: Response = self.apply(request, files).map(|()| pid).map_err(|error| error.to_string());
-        let ports = [self.channel.as_fd(), self.link.as_fd()];
+        let applied = self.apply(request, files).map_err(|error| error.to_string());
+        let response: Response = applied.map(|()| Reply { pid, frozen: self.frozen });
+        let ports = [self.channel.as_fd(), self.link.as_fd(), self.relay.as_fd()];
         _ = controller.send(&response, if matches!(request, Request::Attach) { &ports } else { &[] });
     }
 
     fn apply(&mut self, request: &Request, mut files: Vec<OwnedFd>) -> Result<()> {
         match (request, self.paused, files.pop()) {
             (Request::Attach, ..) | (Request::Pause, true, _) | (Request::Resume, false, _) => {}
-            (Request::Detach, ..) => self.listener = Some(listen().context("listening for a controller")?),
+            (Request::Detach, ..) => {
+                rustix::net::listen(&self.listener, 1).context("listening for a controller")?;
+                self.is_detached = true;
+            }
             (Request::Pause, false, _) => {
                 self.guest.pause()?;
                 self.paused = true;
@@ -119,19 +175,56 @@ impl Process {
                 self.paused = false;
             }
             (Request::Save, true, Some(state)) => {
-                self.guest.save(state.into())?;
+                self.guest.save(state.into(), None)?;
                 self.overlay.flush()?;
             }
             (Request::SaveWorkingSet, _, Some(file)) => self.guest.save_working_set(file.into())?,
+            (Request::PrepareCapture, _, Some(file)) if self.is_restored => {
+                self.buffer = Some(self.guest.pages()?.prepare(file.into())?);
+            }
+            (&Request::Capture { resume }, _, Some(state)) => self.capture(state.into(), resume)?,
+            (Request::TakeReads, _, Some(file)) => {
+                File::from(file)
+                    .write_all(&self.overlay.take_reads().encode())
+                    .context("listing the reads")?;
+            }
+            (Request::Flush, ..) => self.flush()?,
+            (Request::Settle(frozen, base), _, Some(pack_list)) if self.frozen == Some(*frozen) => {
+                self.guest.pages()?.settle();
+                let map = files.pop().ok_or_else(|| Error::Refused("a file was not passed".to_owned()))?;
+                self.overlay.rebase(frozen, reader(base, [map.into(), pack_list.into()], &self.fetching)?)?;
+            }
             (Request::Save, ..) => return Err(Error::Refused("only a paused VM can be saved".to_owned())),
             _ => return Err(Error::Refused(format!("{request:?} makes no sense now"))),
         }
         Ok(())
     }
 
+    /// All that can wait is left to [`Self::flush`], since the guest's workload is frozen until this is answered.
+    fn capture(&mut self, state: File, resume: bool) -> Result<()> {
+        let buffer =
+            self.buffer.as_mut().ok_or_else(|| Error::Refused("no capture is prepared".to_owned()))?;
+        self.frozen = None;
+        self.guest.pause()?;
+        self.paused = true;
+        let saved = self.guest.save(state, Some(buffer));
+        if resume {
+            let frozen = saved.and_then(|()| Ok(self.overlay.freeze()?));
+            self.apply(&Request::Resume, Vec::new())?;
+            self.frozen = Some(frozen?);
+            return Ok(());
+        }
+        saved
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.buffer.take().map_or(Ok(()), Buffer::finish)?;
+        Ok(self.overlay.flush()?)
+    }
+
     /// Gives up if the VM was never detached, or once its directory is deleted and nobody can connect.
     fn next_controller(&self) -> Option<Connection> {
-        let listener = self.listener.as_ref()?;
+        let listener = self.is_detached.then_some(&self.listener)?;
         let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
         while std::fs::metadata(".").is_ok_and(|directory| directory.nlink() > 0) {
             if rustix::event::poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&patience)) == Ok(1) {
@@ -142,9 +235,12 @@ impl Process {
     }
 }
 
-fn listen() -> io::Result<OwnedFd> {
+fn reader(resolved: &Resolved, files: [File; 2], relay: &UnixDatagram) -> Result<Reader> {
+    Ok(Reader::inherit(resolved, files)?.with_relay(relay.try_clone().context("sharing the relay")?))
+}
+
+fn bind() -> io::Result<OwnedFd> {
     let listener = Connection::socket()?;
     rustix::net::bind(&listener, &SocketAddrUnix::new(control::SOCKET_NAME)?)?;
-    rustix::net::listen(&listener, 1)?;
     Ok(listener)
 }

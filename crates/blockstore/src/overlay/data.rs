@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -86,6 +86,11 @@ impl Data {
     pub(super) fn punch(&self, offset: u64, len: u64) -> Result<()> {
         self.pieces(offset, len)
             .try_for_each(|(segment, within, _)| self.change(segment, |file| sparse::punch(file, within)))
+    }
+
+    pub(super) fn allocated_bytes(&self) -> Result<u64> {
+        let files = self.segments.iter().filter_map(|segment| Some((segment.file.get()?, &segment.path)));
+        files.map(|(file, path)| Ok(file.metadata().context("inspect", path)?.blocks() * 512)).sum()
     }
 
     pub(super) fn sync(&self) -> Result<()> {

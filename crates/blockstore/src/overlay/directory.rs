@@ -22,7 +22,7 @@ pub(super) fn data_path(dir: &Path, layer: u32, segment: u64) -> PathBuf {
 }
 
 /// Each file that belongs to a layer, with that layer's number. `log` is not among them.
-fn layer_files(dir: &Path) -> Result<Vec<(u32, PathBuf)>> {
+pub(super) fn layer_files(dir: &Path) -> Result<Vec<(u32, PathBuf)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir).context("list", dir)? {
         let name = entry.context("list", dir)?.file_name();

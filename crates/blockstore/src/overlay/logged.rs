@@ -27,6 +27,8 @@ pub struct OverlayInfo {
     pub len: u64,
     /// How much of the disk was written or zeroed, in whole blocks.
     pub changed_bytes: u64,
+    /// How many layers it has: one, and one more for each freeze since the last rebase.
+    pub layers: usize,
     /// Whether a writer has it open.
     pub in_use: bool,
 }
@@ -41,9 +43,9 @@ impl Overlay {
             sync_dir(dir)?;
         }
         let blocks: u64 = logged.claimed().iter().map(|blocks| blocks.end - blocks.start).sum();
-        let Logged { base, len, .. } = logged;
+        let Logged { base, len, layers } = logged;
         let changed_bytes = len.min(blocks * BLOCK_BYTES);
-        Ok(Some(OverlayInfo { base, len, changed_bytes, in_use: Owner::exists(dir)? }))
+        Ok(Some(OverlayInfo { base, len, changed_bytes, layers: layers.len(), in_use: Owner::exists(dir)? }))
     }
 }
 
@@ -105,10 +107,13 @@ impl Logged {
     }
 
     pub(super) fn open_layers(self, dir: &Path, writable: bool) -> Result<Vec<Arc<Layer>>> {
-        let open = |LoggedLayer { header, log, claimed }| {
-            Ok(Layer::new(header, Data::open(dir, header, &claimed, writable)?, Some(log), claimed))
+        // Other overlays may share the data of those beneath the top.
+        let top = self.layers.len() - 1;
+        let open = |(position, LoggedLayer { header, log, claimed })| {
+            let data = Data::open(dir, header, &claimed, writable && position == top)?;
+            Ok(Layer::new(header, data, Some(log), claimed))
         };
-        self.layers.into_iter().map(open).collect()
+        self.layers.into_iter().enumerate().map(open).collect()
     }
 }
 

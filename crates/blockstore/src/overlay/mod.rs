@@ -3,6 +3,7 @@
 //! An overlay is a stack of layers over its base. Only the top one is written. There is just one until the
 //! overlay is frozen, and again after the frozen ones are committed and dropped.
 
+mod branch;
 mod data;
 mod directory;
 #[cfg(feature = "index")]
@@ -13,6 +14,7 @@ pub(crate) mod fuzzing;
 mod layer;
 mod log;
 mod logged;
+mod quota;
 
 use std::fmt;
 use std::fs::DirBuilder;
@@ -20,7 +22,7 @@ use std::io::ErrorKind;
 use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use self::data::Data;
 use self::directory::{Owner, log_path, remove_layers};
@@ -29,10 +31,11 @@ use self::layer::{Layer, for_each_owner, read_through};
 use self::log::{Header, Log};
 use self::logged::Logged;
 pub use self::logged::OverlayInfo;
+use self::quota::Quota;
 use crate::error::{Context, Error, Result, check_range};
 use crate::files::{parent, sync_dir};
 use crate::sync::{lock, read};
-use crate::{BLOCK_BYTES, BLOCK_SIZE, MAX_DISK_BYTES, Reader, blocks_touching};
+use crate::{BLOCK_BYTES, BLOCK_SIZE, MAX_DISK_BYTES, Reader, Reads, blocks_touching};
 
 /// Bounds the open files, and the layers that a read may pass through.
 const MAX_LAYERS: usize = 64;
@@ -44,6 +47,8 @@ pub struct Overlay {
     /// Locked only to copy or replace the pointer, never across I/O.
     stack: RwLock<Arc<Stack>>,
     flusher: Mutex<Flusher>,
+    reads: OnceLock<Mutex<Reads>>,
+    quota: Option<Quota>,
     _owner: Owner,
 }
 
@@ -109,7 +114,15 @@ impl Overlay {
 
     fn new(dir: &Path, owner: Owner, base: Reader, len: u64, layers: Vec<Arc<Layer>>) -> Self {
         let stack = RwLock::new(Arc::new(Stack { base: Arc::new(base), layers }));
-        Self { dir: dir.to_owned(), len, stack, flusher: Mutex::default(), _owner: owner }
+        Self {
+            dir: dir.to_owned(),
+            len,
+            stack,
+            flusher: Mutex::default(),
+            reads: OnceLock::new(),
+            quota: None,
+            _owner: owner,
+        }
     }
 
     /// The length in bytes.
@@ -121,8 +134,16 @@ impl Overlay {
     /// Fills `buf` from `offset`.
     pub fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         check_range(offset, buf.len() as u64, self.len)?;
+        if let Some(reads) = self.reads.get() {
+            lock(reads).add(blocks_touching(offset..offset + buf.len() as u64));
+        }
         let stack = self.stack();
         read_through(&stack.layers, buf, offset, |part, offset| stack.base.read_padded(part, offset))
+    }
+
+    /// The blocks that were read since the last call. The first call finds none, and starts the recording.
+    pub fn take_reads(&self) -> Reads {
+        std::mem::take(&mut lock(self.reads.get_or_init(Mutex::default)))
     }
 
     /// Calls `visit`, in order, with the parts of `bytes` that may hold something other than zeros, until it
@@ -163,6 +184,9 @@ impl Overlay {
 
     /// Writes all of `buf` at `offset`.
     pub fn write_at(&self, buf: &[u8], offset: u64) -> Result<()> {
+        if let Some(quota) = &self.quota {
+            quota.admit(buf.len() as u64, || self.stack())?;
+        }
         self.change(offset, buf.len() as u64, |data| data.write_at(buf, offset))
     }
 

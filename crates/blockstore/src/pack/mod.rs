@@ -1,6 +1,6 @@
 //! Packs: immutable files of frames, and verified reads from them.
 
-mod frame;
+pub(crate) mod frame;
 #[cfg(feature = "index")]
 pub(crate) mod scan;
 #[cfg(feature = "index")]

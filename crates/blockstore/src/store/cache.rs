@@ -21,7 +21,7 @@ use tempfile::NamedTempFile;
 use super::{create_private_dir, list_dir};
 use crate::error::{Context, Error, Result};
 use crate::sync::lock;
-use crate::{ManifestId, map};
+use crate::{ManifestId, delta, map};
 
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const BOOT_DIR_PREFIX: &str = "boot-";
@@ -36,6 +36,7 @@ const SYNC_DELAY: Duration = Duration::from_secs(2);
 pub(super) enum Kind {
     Map,
     Flat,
+    Delta,
 }
 
 impl Kind {
@@ -44,6 +45,7 @@ impl Kind {
         match self {
             Self::Map => format!(".map{}", map::FORMAT.version),
             Self::Flat => ".flat".to_owned(),
+            Self::Delta => format!(".delta{}", delta::FORMAT.version),
         }
     }
 }
@@ -99,6 +101,10 @@ impl Cache {
     pub(super) fn map_path(&self, id: ManifestId) -> PathBuf {
         let [synced, _] = self.paths(id, Kind::Map);
         synced
+    }
+
+    pub(super) fn find(&self, id: ManifestId, kind: Kind) -> Option<File> {
+        self.paths(id, kind).iter().filter(|path| note_use(path)).find_map(|path| File::open(path).ok())
     }
 
     /// Finds a file, or has `build` write it. Concurrent callers wait for the one that builds.

@@ -1,9 +1,11 @@
 //! The store: the one writer of packs, the index, manifests and the cache.
 
+mod ahead;
 mod budget;
 mod cache;
 mod changes;
 mod collect;
+mod deltas;
 mod export;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
@@ -174,6 +176,11 @@ impl Store {
         self.cache.get(id, Kind::Flat, |file, _| self.export(id, file))
     }
 
+    /// Opens what [`Self::materialize`] made, if `cache/` still has it.
+    pub fn materialized(&self, id: ManifestId) -> Option<File> {
+        self.cache.find(id, Kind::Flat)
+    }
+
     /// Replaces the contents of the regular file `to` with those of a manifest, leaving holes for zeros.
     /// It does not sync the file.
     pub fn export(&self, id: ManifestId, to: &File) -> Result<()> {
@@ -182,7 +189,7 @@ impl Store {
 
     /// Removes a manifest's files from `cache/`. Whoever has them open or mapped is not disturbed.
     pub fn evict(&self, id: ManifestId) -> Result<()> {
-        [Kind::Map, Kind::Flat].into_iter().try_for_each(|kind| self.cache.evict(id, kind))
+        [Kind::Map, Kind::Flat, Kind::Delta].into_iter().try_for_each(|kind| self.cache.evict(id, kind))
     }
 
     fn packs(&self) -> Packs {

@@ -188,3 +188,37 @@ fn an_overlay_that_lacks_a_layer_is_refused_rather_than_read_without_it() {
         assert!(matches!(Overlay::inspect(&dir), Err(Error::Damaged { .. })), "{name}");
     }
 }
+
+#[test]
+fn a_branch_starts_from_the_freeze_and_outlives_its_parents_writes_rebase_and_removal() {
+    let fixture = Fixture::new();
+    let mut bytes = noise(1, MIB);
+    let parent = fixture.overlay("vm", fixture.put(&bytes), MIB as u64);
+    // The first round branches an overlay that is new, and the others one that was rebased.
+    let branches = [0, 1, 2].map(|round: u8| {
+        for (offset, value) in [(10, round), (5000, round + 10)] {
+            parent.freeze().unwrap();
+            parent.write_at(&[value; 100], offset as u64).unwrap();
+            bytes[offset..][..100].fill(value);
+        }
+        let frozen = parent.freeze().unwrap();
+        parent.write_at(b"later", 20).unwrap();
+        let stored = commit(&fixture, &parent, &frozen);
+
+        let name = format!("branch{round}");
+        let base = Overlay::branch(&fixture.path("vm"), &frozen, &fixture.path(&name)).unwrap();
+        let branch = Overlay::open(&fixture.path(&name), fixture.reader(base)).unwrap();
+        branch.write_at(b"own", 30).unwrap();
+        let mut expected = bytes.clone();
+        expected[30..33].copy_from_slice(b"own");
+        parent.rebase(&frozen, fixture.reader(stored)).unwrap();
+        bytes[20..25].copy_from_slice(b"later");
+        assert_same(&contents(&parent), &bytes);
+        (name, branch, expected)
+    });
+    fs::remove_dir_all(fixture.path("vm")).unwrap();
+    for (name, branch, expected) in branches {
+        assert_same(&contents(&branch), &expected);
+        fixture.assert_holds(fixture.commit(&name, &branch), &expected);
+    }
+}

@@ -1,6 +1,9 @@
 //! The command line. The doc comments are the help text.
 
+pub(crate) mod access;
+mod network;
 mod store;
+mod vm;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +11,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rewarm_server::api::{Name, Reference};
 
+use self::access::Run;
 pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
+pub(crate) use self::vm::{SnapshotCommand, VmCommand};
 
 /// Restores a repository's pre-warmed VM, services running, in a fraction of a second
 #[derive(Parser)]
@@ -63,9 +68,12 @@ pub(crate) enum Command {
     /// Build and manage images
     #[command(subcommand)]
     Image(ImageCommand),
-    /// Lease VMs and run commands in them
+    /// Lease VMs, work in them, and snapshot, fork and pause them
     #[command(subcommand)]
     Vm(VmCommand),
+    /// List and remove snapshots of VMs
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
     /// Import, export, compare and serve disks
     #[command(subcommand)]
     Disk(DiskCommand),
@@ -82,46 +90,12 @@ pub(crate) enum Command {
     },
     /// Show the daemon
     Status,
-    /// Stop the daemon
+    /// Pause the leased VMs and stop the daemon
     Shutdown {
-        /// Also end leased VMs, builds and commands
+        /// End builds and commands, and stop leased VMs with only their disks kept
         #[arg(long)]
         force: bool,
     },
-}
-
-#[derive(Args)]
-pub(crate) struct Run {
-    /// An image, or a repository: a path that starts with . or /, or a git URL
-    #[arg(value_name = "IMAGE|REPO")]
-    pub(crate) target: String,
-    /// A recipe to use in place of the repository's rewarm.toml
-    #[arg(long, value_name = "FILE")]
-    pub(crate) recipe: Option<PathBuf>,
-    /// Afterwards, fetch this file or folder into the current directory
-    #[arg(long, value_name = "PATH")]
-    pub(crate) copy_out: Vec<String>,
-    #[command(flatten)]
-    pub(crate) command: GuestCommand,
-}
-
-#[derive(Args)]
-pub(crate) struct GuestCommand {
-    /// Set a variable; NAME alone takes its value from here
-    #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = variable)]
-    pub(crate) env: Vec<(String, String)>,
-    /// Run as this user
-    #[arg(long, short)]
-    pub(crate) user: Option<String>,
-    /// Run in this directory, absolute or within /workspace
-    #[arg(long, short, value_name = "DIR")]
-    pub(crate) workdir: Option<String>,
-    /// Kill the command after this long, such as 90s or 10m
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub(crate) timeout: Option<Duration>,
-    /// The program and its arguments
-    #[arg(last = true, required = true, value_name = "CMD")]
-    pub(crate) argv: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -167,34 +141,6 @@ pub(crate) enum ImageCommand {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum VmCommand {
-    /// Lease a VM and print its id
-    Start {
-        /// An image, or a repository: a path that starts with . or /, or a git URL
-        #[arg(value_name = "IMAGE|REPO")]
-        target: String,
-        /// Pause the VM after this long; the next command resumes it
-        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
-        ttl: Duration,
-    },
-    /// Run a command in a leased VM
-    Exec {
-        id: String,
-        #[command(flatten)]
-        command: GuestCommand,
-    },
-    /// Print a VM's console and the end of each service's log
-    Logs { id: String },
-    /// End VMs and delete their files
-    Rm {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<String>,
-    },
-    /// List VMs
-    List,
-}
-
-#[derive(Subcommand)]
 pub(crate) enum BenchCommand {
     /// Time restores, each from the request until its command's output is back
     Restore {
@@ -213,12 +159,4 @@ pub(crate) enum BenchCommand {
 /// A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
-}
-
-fn variable(text: &str) -> Result<(String, String), String> {
-    match text.split_once('=') {
-        Some(("", _)) => Err("the name is empty".to_owned()),
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => std::env::var(text).map(|value| (text.to_owned(), value)).map_err(|error| error.to_string()),
-    }
 }

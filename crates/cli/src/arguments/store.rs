@@ -144,7 +144,7 @@ pub(crate) enum StoreCommand {
         name: Name,
         /// s3://BUCKET[/PREFIX] or file:///DIR
         url: String,
-        /// Leave a disk's data at the remote until it is read
+        /// Leave a disk's data, or that of an image's disk, at the remote until it is read
         #[arg(long)]
         lazy: bool,
         /// Replace a disk of that name

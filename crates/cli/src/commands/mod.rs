@@ -1,10 +1,12 @@
 //! One module for each group of commands. Each returns the status to exit with.
 
+mod access;
 mod bench;
 mod disk;
 mod doctor;
 mod image;
 mod serve;
+mod snapshot;
 mod status;
 mod store;
 mod vm;
@@ -30,9 +32,10 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     match command {
         Command::Doctor => doctor::examine(connection, printer),
         Command::Serve { on_demand } => serve::serve(connection, on_demand),
-        Command::Run(run) => as_client(vm::run(connection, printer, run)),
+        Command::Run(run) => as_client(access::run(connection, printer, run)),
         Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
         Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),
+        Command::Snapshot(command) => as_client(snapshot::dispatch(connection, printer, command)),
         Command::Disk(command) => as_client(disk::dispatch(connection, printer, command)),
         Command::Store(command) => as_client(store::dispatch(connection, printer, command)),
         Command::Bench(BenchCommand::Restore { target, count, argv }) => {

@@ -44,10 +44,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         StoreCommand::Pull { name, url, lazy, force } => {
             let request = Pull { name, url, terms: PullTerms { force, lazy }, credentials };
             let transfer: Transfer = connection.follow("/v1/store/pull", &request).await?;
-            match (lazy, transfer.lazy) {
-                (true, true) => say("the disk needs its remote until it is pulled again without --lazy"),
-                (true, false) => say("an image is always pulled in full"),
-                (false, _) => {}
+            if lazy {
+                say("the disk needs its remote until it is pulled again without --lazy");
             }
             print_transfer(printer, "Fetched", &transfer)?;
         }

@@ -1,49 +1,55 @@
-//! `rewarm run` and `rewarm vm ...`.
+//! `rewarm vm ...`: leases.
 
-use std::path::Path;
-
-use anyhow::{Result, bail};
-use rewarm_machine::VmId;
-use rewarm_server::api::{self, Lease, VmInfo, VmLogs, VmState};
+use anyhow::Result;
+use rewarm_server::api::{
+    Fork, Lease, Resume, Rollback, RolledBack, SnapshotInfo, Target, VmId, VmInfo, VmLogs, VmState,
+};
 use rewarm_server::{Code, Failure};
+use serde_json::json;
 
-use crate::arguments::{GuestCommand, Run, VmCommand};
+use super::{access, snapshot};
+use crate::arguments::VmCommand;
+use crate::context;
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, relative};
-use crate::{context, copy_out, terminal};
-
-pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> Result<u8> {
-    if let Some(path) = run.copy_out.iter().find(|path| copy_out::destination(Path::new(path)).is_none()) {
-        bail!(Failure::new(
-            Code::BadRequest,
-            format!("--copy-out {path} does not end in a file's or folder's name")
-        ));
-    }
-    let request = api::Run {
-        context: connection.context.clone(),
-        target: context::target(&run.target, run.recipe.as_deref())?,
-        command: api::Command { copy_out: run.copy_out, ..request(run.command) },
-    };
-    terminal::attach(connection, printer, "/v1/runs", &request).await
-}
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: VmCommand) -> Result<u8> {
     match command {
-        VmCommand::Start { target, ttl } => {
-            let lease =
-                Lease { context: connection.context.clone(), target: context::target(&target, None)?, ttl };
+        VmCommand::Start { target, ttl, reboot, network } => {
+            let target = if reboot {
+                Target::Reboot(snapshot::parse(&target)?)
+            } else {
+                context::target(&target, None)?
+            };
+            let lease = Lease { context: network.within(&connection.context), target, ttl };
             printer
                 .print(&connection.follow("/v1/leases", &lease).await?, |vm: &VmInfo| vm.id.to_string())?;
         }
-        VmCommand::Exec { id, command } => {
-            return terminal::attach(
-                connection,
-                printer,
-                &format!("{}/exec", route(&id)?),
-                &request(command),
-            )
-            .await;
+        VmCommand::Snapshot { id } => {
+            let taken: SnapshotInfo =
+                connection.follow(&format!("{}/snapshot", route(&id)?), &json!({})).await?;
+            printer.print(&taken, |taken| taken.id.to_string())?;
         }
+        VmCommand::Fork { id, count, ttl } => {
+            let forks: Vec<VmInfo> =
+                connection.follow(&format!("{}/fork", route(&id)?), &Fork { count, ttl }).await?;
+            printer.print(&forks, |forks| forks.iter().map(|vm| format!("{}\n", vm.id)).collect())?;
+        }
+        VmCommand::Pause { id } => {
+            let vm: VmInfo = connection.follow(&format!("{}/pause", route(&id)?), &json!({})).await?;
+            printer.print(&vm, |_| String::new())?;
+        }
+        VmCommand::Resume { id, reboot } => {
+            let resume = Resume { context: connection.context.clone(), reboot };
+            let vm: VmInfo = connection.follow(&format!("{}/resume", route(&id)?), &resume).await?;
+            printer.print(&vm, |_| String::new())?;
+        }
+        VmCommand::Rollback { id, snapshot } => {
+            let rollback = Rollback { snapshot: snapshot::parse(&snapshot)? };
+            let done: RolledBack = connection.follow(&format!("{}/rollback", route(&id)?), &rollback).await?;
+            printer.print(&done, |done| done.previous.id.to_string())?;
+        }
+        VmCommand::Access(command) => return access::dispatch(connection, printer, command).await,
         VmCommand::Logs { id } => {
             printer.print(&connection.get(&format!("{}/logs", route(&id)?)).await?, logs)?
         }
@@ -62,15 +68,13 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
     Ok(0)
 }
 
-/// Parsing the id keeps anything else out of the URL.
-fn route(id: &str) -> Result<String, Failure> {
-    let id: VmId = id.parse().map_err(|error| Failure::new(Code::UnknownVm, error))?;
-    Ok(format!("/v1/vms/{id}"))
+pub(super) fn parse(id: &str) -> Result<VmId, Failure> {
+    id.parse().map_err(|error| Failure::new(Code::UnknownVm, error))
 }
 
-fn request(command: GuestCommand) -> api::Command {
-    let GuestCommand { env, user, workdir, timeout, argv } = command;
-    api::Command { argv, env: env.into_iter().collect(), user, workdir, timeout, copy_out: Vec::new() }
+/// Parsing the id keeps anything else out of the URL.
+pub(super) fn route(id: &str) -> Result<String, Failure> {
+    Ok(format!("/v1/vms/{}", parse(id)?))
 }
 
 fn logs(logs: &VmLogs) -> String {
@@ -84,7 +88,11 @@ fn row(vm: &VmInfo) -> [String; 6] {
         VmState::Paused => "paused",
         VmState::Stopped => "stopped",
     };
-    let lease = vm.deadline.map_or_else(|| "with its command".to_owned(), relative);
+    let lease = match vm.deadline {
+        None => "with its command".to_owned(),
+        Some(deadline) if vm.state == VmState::Running => relative(deadline),
+        Some(_) => String::new(),
+    };
     [
         vm.id.to_string(),
         vm.image.to_string(),

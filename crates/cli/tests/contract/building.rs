@@ -100,6 +100,17 @@ fn a_git_url_builds_a_large_machine_with_its_own_user_and_a_restore_hook() {
         sandbox.run(name.trim_end(), script).ok().split_whitespace().collect::<Vec<_>>(),
         ["3", "4", "40G", "dev", "one"]
     );
+
+    // The second snapshot holds changes on both sides of the device hole, and a fork is a clone like any other.
+    let id = sandbox.vm(&["start", name.trim_end()]);
+    let change = || {
+        sandbox.exec(&id, "head -c 3000000 /dev/urandom >>/dev/shm/kept; sha256sum </dev/shm/kept >sum").ok()
+    };
+    let [_, snapshot] = [(); 2].map(|()| (change(), sandbox.vm(&["snapshot", &id])).1);
+    let check =
+        "sha256sum </dev/shm/kept | cmp sum && tail -n 1 hooked | cmp /etc/hostname && wc -c </dev/shm/kept";
+    assert_eq!(sandbox.run(&snapshot, check).ok(), "9000000\n");
+    assert_eq!(sandbox.exec(&sandbox.vm(&["fork", &id]), check).ok(), "9000000\n");
 }
 
 #[test]

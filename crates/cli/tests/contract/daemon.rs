@@ -33,14 +33,15 @@ fn a_daemon_that_cannot_start_says_why() {
 }
 
 #[test]
-fn shutdown_refuses_while_a_vm_is_leased_unless_forced() {
+fn shutdown_refuses_while_a_command_runs_unless_forced() {
     let sandbox = built();
     let id = sandbox.start();
-    sandbox.rewarm(&["shutdown"]).says(1, &[&id, "--force"]);
-    sandbox.exec(&id, "true").ok();
+    let command = sandbox.spawn_until_output(&["vm", "exec", &id, "--", "sh", "-c", "echo ready; sleep 999"]);
+    sandbox.rewarm(&["shutdown"]).says(1, &["in progress", "--force"]);
     sandbox.rewarm(&["shutdown", "--force"]).ok();
+    Ran(command.wait_with_output().unwrap()).exits(125);
     assert_eq!(sandbox.vm_processes(), [""; 0]);
-    sandbox.exec(&id, "true").says(125, &["there is no VM", "vm list"]);
+    assert_eq!(sandbox.state_of(&id), "stopped");
 }
 
 #[test]
@@ -92,7 +93,7 @@ fn an_expired_lease_pauses_and_the_next_command_resumes_it() {
     let id = sandbox.rewarm(&["vm", "start", "app", "--ttl", "2s"]).ok();
     let id = id.trim_end();
     sandbox.exec(id, "sleep 3; redis-cli set mine kept").ok();
-    eventually("the VM is paused", || sandbox.state_of(id) == "paused");
+    eventually("the VM is paused", || sandbox.state_of(id) == "paused" && sandbox.vm_processes().is_empty());
     assert_eq!(sandbox.exec(id, "sleep 0.1; redis-cli get mine").ok(), "kept\n");
 }
 

@@ -78,7 +78,20 @@ pub(crate) fn built() -> Sandbox {
 impl Sandbox {
     /// Leases a VM of `app`.
     pub(crate) fn start(&self) -> String {
-        self.rewarm(&["vm", "start", "app"]).ok().trim_end().to_owned()
+        self.vm(&["start", "app"])
+    }
+
+    /// What a `rewarm vm` command that must succeed prints.
+    #[track_caller]
+    pub(crate) fn vm(&self, arguments: &[&str]) -> String {
+        self.rewarm(&[&["vm"], arguments].concat()).ok().trim_end().to_owned()
+    }
+
+    pub(crate) fn kill_daemon(&self) {
+        signal(
+            self.json(&["status"])["pid"].as_u64().unwrap().try_into().unwrap(),
+            nix::sys::signal::SIGKILL,
+        );
     }
 
     pub(crate) fn exec(&self, id: &str, script: &str) -> Ran {

@@ -3,14 +3,18 @@
 //! The suite runs on the engine in `REWARM_TEST_ENGINE`, `qemu` by default. `make test` runs it a second
 //! time on `kvm`, inside the lab.
 
+mod access;
 mod building;
 mod commands;
 mod daemon;
 mod faults;
 mod fixture;
+mod jail;
 mod network;
+mod pausing;
 mod restoring;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
+mod snapshots;
 mod storing;
 mod working_tree;

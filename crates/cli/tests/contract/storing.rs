@@ -1,8 +1,6 @@
 //! Images and running VMs under collection and transfer.
 
-use nix::sys::signal::Signal;
-
-use crate::fixture::{built, signal};
+use crate::fixture::built;
 
 /// Reads from the disk what the guest has not read before, or has forgotten.
 const READ_AFRESH: &str =
@@ -15,34 +13,44 @@ fn a_running_vm_survives_image_rm_gc_the_loss_of_the_cache_and_a_new_daemon() {
     let id = sandbox.start();
     let git = sandbox.exec(&id, "echo kept >/root/written; sync; md5sum </usr/bin/git").ok();
     let stored = || sandbox.json(&["store", "stats"])["stored_bytes"].as_u64().unwrap();
-    let before = stored();
 
     sandbox.rewarm(&["image", "rm", "app"]).ok();
     sandbox.run("app", "true").says(125, &["no image `app`", "rewarm image list"]);
-    signal(u32::try_from(sandbox.json(&["status"])["pid"].as_u64().unwrap()).unwrap(), Signal::SIGKILL);
+    sandbox.kill_daemon();
     std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
     sandbox.sh("./rewarm store gc; ./rewarm store gc");
-    assert!(stored() < before, "the image's memory is still stored");
     assert_eq!(sandbox.exec(&id, READ_AFRESH).ok(), format!("one\nkept\nPONG\n{git}"));
     assert_eq!(sandbox.json(&["store", "stats"])["names"][0]["name"], id);
 
-    sandbox.rewarm(&["vm", "rm", &id]).ok();
+    // Its next snapshot is relative to the image's memory, and then it is in the store alone.
+    sandbox.sh(&format!("./rewarm vm pause {id}; ./rewarm store gc"));
+    let snapshot = sandbox.vm(&["snapshot", &id]);
+    sandbox.vm(&["rm", &id]);
     sandbox.wait_until_no_vm_is_left();
-    sandbox.rewarm(&["store", "gc"]).ok();
+    sandbox.sh("./rewarm store gc; ./rewarm store verify");
+    assert_eq!(sandbox.run(&snapshot, READ_AFRESH).ok(), format!("one\nkept\nPONG\n{git}"));
+    sandbox.wait_until_no_vm_is_left();
+    sandbox.sh(&format!("./rewarm snapshot rm {snapshot}; ./rewarm store gc"));
     assert_eq!(stored(), 0);
 }
 
 #[test]
-fn an_image_that_was_pushed_restores_in_another_data_directory_with_its_services_running() {
+fn an_image_that_was_pushed_restores_in_another_data_directory_at_first_with_its_disk_still_at_the_remote() {
     let sandbox = built();
-    let script = r#"url=file://$PWD/remote; ./rewarm store push app "$url"; ./rewarm shutdown
+    let script = r#"url=file://$PWD/remote; ./rewarm store push app "$url"
+        read='md5sum /usr/bin/redis-benchmark /usr/lib/x86_64-linux-gnu/libcrypto.so.3'
+        ./rewarm run app -- $read >sums; ./rewarm shutdown
         export REWARM_DATA_DIR=$PWD/other; trap './rewarm shutdown --force' EXIT
-        ./rewarm store pull app "$url" --lazy; ./rewarm store pull app "$url"; rm -r remote
-        ./rewarm store gc >&2; ./rewarm run app -- redis-cli exists built
+        ./rewarm store pull app "$url" --lazy
+        [ $(./rewarm --json store verify | tr -d ' ,' | sed -n 's/"remote_bytes"://p') -gt 50000000 ]
+        id=$(./rewarm vm start app); ./rewarm vm exec $id -- $read | cmp - sums
+        ./rewarm vm exec $id -- touch mine; ./rewarm vm pause $id
+        ./rewarm store pull app "$url"; rm -r remote other/cache; ./rewarm store gc >&2
+        ./rewarm vm exec $id -- sh -c 'ls mine; redis-cli exists built; cat /usr/bin/perl /usr/bin/apt* >/dev/null'
         ./rewarm disk import /dev/null app --force 2>&1 || true"#;
     let printed = sandbox.sh(script);
     assert!(
-        printed.starts_with("app@1\napp@1\napp@1\n1\n") && printed.contains("belongs to an image"),
+        printed.starts_with("app@1\napp@1\napp@1\nmine\n1\n") && printed.contains("belongs to an image"),
         "{printed}"
     );
 }

@@ -85,6 +85,40 @@ fn apt_and_git_work_in_the_guest() {
     assert_eq!(ran.ok(), "Hello, world!\nfirst\n");
 }
 
+#[test]
+fn hundreds_of_starts_forks_pauses_and_stops_leave_no_process_descriptor_file_or_memory_behind() {
+    let sandbox = sandbox();
+    copy_example(&sandbox);
+    sandbox.sh("./rewarm image build ./example");
+    let daemon = format!("/proc/{}", sandbox.json(&["status"])["pid"]);
+    let cycles = |count: u32| {
+        sandbox.sh(&format!(
+            "for _ in $(seq {count}); do
+                id=$(./rewarm vm start example); fork=$(./rewarm vm fork $id); ./rewarm vm pause $fork
+                ./rewarm vm exec $fork -- redis-cli ping; ./rewarm snapshot rm $(./rewarm vm snapshot $id)
+                ./rewarm vm rm $id $fork; ./rewarm run example -- true
+            done; ./rewarm store gc"
+        ));
+        sandbox.wait_until_no_vm_is_left();
+        let measure = format!(
+            "ls -l {daemon}/fd | grep -vc /store/index; awk '/RssAnon/ {{ print $2 }}' {daemon}/status"
+        );
+        sandbox.sh(&measure).lines().map(|line| line.parse().unwrap()).collect::<Vec<u64>>()
+    };
+    let (early, late) = (cycles(10), cycles(60));
+    assert!(
+        late[0] <= early[0] + 2 && late[1] < early[1] + 100 * 1024,
+        "descriptors and KiB: {early:?}, then {late:?}"
+    );
+
+    // Each capture of a VM that is only ever forked adds a layer, of which an overlay holds 64.
+    sandbox.sh("id=$(./rewarm vm start example)
+        for count in $(seq 70); do
+            ./rewarm vm exec $id -- sh -c 'echo >>/root/count'; fork=$(./rewarm vm fork $id); ./rewarm vm rm $id; id=$fork
+        done
+        [ $(./rewarm vm exec $id -- sh -c 'echo 3 >/proc/sys/vm/drop_caches; wc -l </root/count') = 70 ]");
+}
+
 /// It installs the last commit, not the working tree.
 #[test]
 fn cargo_install_gives_one_binary_that_does_the_main_job_anywhere() {

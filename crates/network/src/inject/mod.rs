@@ -158,12 +158,17 @@ impl Interception {
             let name = ServerName::try_from(host.to_string()).map_err(io::Error::other)?;
             tokio::time::timeout(HANDSHAKE_TIMEOUT, ends.server.connect(name, server)).await?
         };
-        let handshakes = tokio::try_join!(ends.guest.accept(guest), async { Ok(connect.await) });
-        let (guest, server) = handshakes.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                self.deny(host, "TLS with the guest failed; its program must trust the system's authorities");
-            }
-        })?;
+        let accept = async {
+            ends.guest.accept(guest).await.inspect_err(|error| {
+                if error.kind() == io::ErrorKind::InvalidData {
+                    self.deny(
+                        host,
+                        "TLS with the guest failed; its program must trust the system's authorities",
+                    );
+                }
+            })
+        };
+        let (guest, server) = tokio::try_join!(accept, async { Ok(connect.await) })?;
         let served = match server {
             Ok(server) => exchange::serve(self, Box::new(guest), Box::new(server)).await,
             Err(error) => {

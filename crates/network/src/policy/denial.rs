@@ -118,22 +118,29 @@ pub(crate) struct DenialLog(Arc<Mutex<Record>>);
 
 #[derive(Debug, Default)]
 struct Record {
+    /// Named in each line itself, since a span is mute if it began before the daemon's log did.
+    guest: String,
     first: Vec<Denial>,
     late_logged_at: Option<Instant>,
     unlogged: u64,
 }
 
 impl DenialLog {
+    pub(crate) fn new(guest: String) -> Self {
+        Self(Arc::new(Mutex::new(Record { guest, ..Record::default() })))
+    }
+
     pub(crate) fn record(&self, denial: Denial) {
         let mut record = self.lock();
         if record.first.contains(&denial) {
             return;
         }
         if record.first.len() < MAX_DENIALS {
-            tracing::info!("{denial}");
+            tracing::info!(parent: None, guest = record.guest, "{denial}");
             record.first.push(denial);
         } else if record.late_logged_at.is_none_or(|logged_at| logged_at.elapsed() >= LATE_LOG_INTERVAL) {
-            tracing::info!(unlogged = std::mem::take(&mut record.unlogged), "{denial}");
+            let unlogged = std::mem::take(&mut record.unlogged);
+            tracing::info!(parent: None, guest = record.guest, unlogged, "{denial}");
             record.late_logged_at = Some(Instant::now());
         } else {
             record.unlogged += 1;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 pub use rewarm_network::HostPattern;
 use serde::{Deserialize, Serialize};
 
-use super::EngineChoice;
+use super::{Credentials, EngineChoice};
 
 /// What a local command brings with it, so that it does not matter who started the daemon.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,4 +24,6 @@ pub struct Context {
     pub environment: BTreeMap<String, String>,
     /// Narrows what the VM may reach to these hosts. With none in it, the VM has no network.
     pub allow: Option<Vec<HostPattern>>,
+    /// For an image that was pulled lazily.
+    pub credentials: Credentials,
 }

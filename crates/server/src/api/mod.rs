@@ -1,5 +1,8 @@
 //! The API's requests and results. `docs/api.md` lists the routes.
 
+mod access;
+mod context;
+mod snapshots;
 mod store;
 
 use std::collections::BTreeMap;
@@ -9,31 +12,18 @@ use std::time::{Duration, SystemTime};
 pub use rewarm_agent_runtime::{VmInfo, VmState};
 pub use rewarm_catalog::{Name, Reference};
 pub use rewarm_imagebuilder::{BuildRequest, Progress, Target};
-pub use rewarm_machine::EngineChoice;
+pub use rewarm_machine::{EngineChoice, SnapshotId, VmId};
 use rewarm_vmm::Engine;
 use serde::{Deserialize, Serialize};
 
+pub use self::access::*;
+pub use self::context::*;
+pub use self::snapshots::*;
 pub use self::store::*;
 use crate::Failure;
 
 /// The most standard input in one message.
 pub const MAX_INPUT_BYTES: usize = 256 * 1024;
-
-/// What a local command brings with it, so that it does not matter who started the daemon.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Context {
-    /// The engine.
-    pub engine: EngineChoice,
-    /// A settings file to use in place of the daemon's.
-    pub config: Option<PathBuf>,
-    /// Where kernels and bases are kept.
-    pub download_dir: Option<PathBuf>,
-    /// The certificate authorities that a built guest should trust.
-    pub ca_bundle: Option<PathBuf>,
-    /// Variables that name package mirrors, for a built guest.
-    pub environment: BTreeMap<String, String>,
-}
 
 /// Opens `/v1/builds`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,62 +49,6 @@ pub struct Lease {
     pub ttl: Duration,
 }
 
-/// Opens `/v1/runs`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Run {
-    /// The caller's settings.
-    #[serde(default)]
-    pub context: Context,
-    /// What to restore.
-    pub target: Target,
-    /// What to run in it.
-    pub command: Command,
-}
-
-/// A command to run. On its own it opens `/v1/vms/{id}/exec`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Command {
-    /// The program and its arguments.
-    pub argv: Vec<String>,
-    /// Variables to add to the image's.
-    pub env: BTreeMap<String, String>,
-    /// A user other than the image's.
-    pub user: Option<String>,
-    /// A working directory, absolute or within the checkout.
-    pub workdir: Option<String>,
-    /// When to kill it.
-    #[serde(with = "humantime_serde")]
-    pub timeout: Option<Duration>,
-    /// Files and folders to send back once it has ended.
-    pub copy_out: Vec<String>,
-}
-
-/// A client's text messages after the first. Its binary messages are standard input.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Control {
-    /// Ends standard input.
-    CloseInput,
-    /// Signals the command's process group.
-    Signal {
-        /// The signal's number.
-        signal: i32,
-    },
-}
-
-/// The first byte of each binary message from the daemon.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Channel {
-    /// The command's standard output.
-    Stdout = 1,
-    /// The command's standard error.
-    Stderr = 2,
-    /// A tar stream of the next path in `copy_out`.
-    Archive = 3,
-}
-
 /// The daemon's text messages on a stream. `Done` or `Failed` is the last.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
@@ -136,28 +70,6 @@ pub enum Event<T> {
     Done(T),
     /// Why there is none.
     Failed(Failure),
-}
-
-/// How a command ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    /// Its exit status, or 128 plus the signal that ended it.
-    pub status: u8,
-    /// The VM that it ran in.
-    pub vm: VmInfo,
-    /// Where the time went.
-    pub phases: Phases,
-}
-
-/// The parts of a command's time, as the daemon saw them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Phases {
-    /// From the request until the vCPUs ran. It includes any build, hooks and changed files.
-    pub restore_ms: f64,
-    /// From then until the agent had set the clock and identity and started the command.
-    pub wake_ms: f64,
-    /// From then until the command had ended.
-    pub command_ms: f64,
 }
 
 /// An image.
@@ -268,7 +180,7 @@ pub struct Status {
     pub on_demand: bool,
     /// The number of images.
     pub images: usize,
-    /// The number of VMs that have not stopped.
+    /// The number of VMs that are running or paused.
     pub vms: usize,
 }
 
@@ -276,9 +188,8 @@ pub struct Status {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shutdown {
-    /// Ends work in progress instead of refusing.
+    /// Ends work in progress instead of refusing, and stops leased VMs instead of pausing them.
     pub force: bool,
-    /// Leaves leased VMs running for the next daemon. Otherwise they are a reason to refuse, and
-    /// `force` removes them.
+    /// Leaves leased VMs running for the next daemon.
     pub keep_vms: bool,
 }

@@ -29,7 +29,7 @@ pub(super) fn router() -> Router<Arc<State>> {
 async fn run(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
     stream::serve(state, upgrade, |state, Run { context, target, command }, peer| async move {
         let requested = Instant::now();
-        let settings = state.settings(context, &peer.report).await?;
+        let settings = state.settings_for(&target, context, &peer.report).await?;
         let (vm, hold) = state.runtime.restore(target, &settings, &peer.report).await?;
         let visit = Visit { vm, workspace: &hold, requested, stopping: &state.stopping };
         command::run(visit, None, command, peer).await

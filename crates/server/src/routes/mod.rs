@@ -1,9 +1,10 @@
 //! Each route, from its request to the runtime and back.
 
+mod access;
+mod snapshots;
 mod store;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::extract::{self, Path, Request, WebSocketUpgrade};
 use axum::middleware::{self, Next};
@@ -13,9 +14,9 @@ use axum::{Json, Router};
 use rewarm_agent_runtime::VmState;
 use rewarm_catalog::Reference;
 
-use crate::api::{Build, BuildLog, Command, ImageInfo, Lease, Run, Shutdown, Status, VmInfo, VmLogs};
+use crate::api::{Build, BuildLog, ImageInfo, Lease, Shutdown, Status, VmInfo, VmLogs};
 use crate::state::State;
-use crate::{Code, Failure, command, socket, stream};
+use crate::{Code, Failure, socket, stream};
 
 type Shared = extract::State<Arc<State>>;
 type Answer<T> = Result<Json<T>, Failure>;
@@ -24,6 +25,8 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/shutdown", post(shutdown))
+        .merge(access::router())
+        .merge(snapshots::router())
         .merge(store::router())
         .route("/v1/images", get(list_images))
         .route("/v1/images/{image}", get(show_image).delete(remove_image))
@@ -31,10 +34,8 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/vms", get(list_vms))
         .route("/v1/vms/{id}", delete(remove_vm))
         .route("/v1/vms/{id}/logs", get(vm_logs))
-        .route("/v1/vms/{id}/exec", get(exec))
         .route("/v1/builds", get(build))
         .route("/v1/leases", get(lease))
-        .route("/v1/runs", get(run))
         .fallback(async || Failure::new(Code::BadRequest, "this daemon has no such route"))
         .layer(middleware::from_fn_with_state(Arc::clone(state), admit))
         .with_state(Arc::clone(state))
@@ -107,24 +108,7 @@ async fn build(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Resp
 
 async fn lease(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
     stream::serve(state, upgrade, |state, Lease { context, target, ttl }, peer| async move {
-        let settings = state.settings(context, &peer.report).await?;
+        let settings = state.settings_for(&target, context, &peer.report).await?;
         Ok(state.runtime.lease(target, ttl, &settings, &peer.report).await?)
-    })
-}
-
-async fn run(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Run { context, target, command }, peer| async move {
-        let requested = Instant::now();
-        let settings = state.settings(context, &peer.report).await?;
-        let (vm, hold) = state.runtime.restore(target, &settings, &peer.report).await?;
-        command::relay(vm, &hold, command, peer, requested).await
-    })
-}
-
-async fn exec(extract::State(state): Shared, Path(id): Path<String>, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, command: Command, peer| async move {
-        let requested = Instant::now();
-        let (vm, hold) = state.runtime.hold(&id).await?;
-        command::relay(vm, &hold, command, peer, requested).await
     })
 }

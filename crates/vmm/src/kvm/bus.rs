@@ -12,6 +12,7 @@ use super::serial::{self, Serial};
 use super::virtio::{self, Slot};
 use crate::engine::Backends;
 use crate::error::{Context, Error, Result};
+use crate::pages::Discarded;
 
 pub(super) struct Bus {
     serial: Mutex<Serial>,
@@ -30,9 +31,10 @@ impl Bus {
         vm: &Arc<VmFd>,
         memory: &Memory,
         backends: Backends,
+        discarded: &Discarded,
         state: Option<&State>,
     ) -> Result<Self> {
-        let devices = virtio::devices(backends).context("connecting the devices")?;
+        let devices = virtio::devices(backends, discarded).context("connecting the devices")?;
         if state.is_some_and(|state| state.virtio.len() != devices.len()) {
             return Err(Error::State("it has other devices than this machine".to_owned()));
         }

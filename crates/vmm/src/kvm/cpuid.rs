@@ -7,32 +7,46 @@ use crate::error::{Context, Result};
 
 const TOPOLOGY: u32 = 0xb;
 const KVM_FEATURES: u32 = 0x4000_0001;
+const SVM_FEATURES: u32 = 0x8000_000a;
+/// The leaves and the bits of `ecx` that offer VT-x and AMD-V.
+const NESTING: [(u32, u32); 2] = [(1, 1 << 5), (0x8000_0001, 1 << 2)];
 
 /// Leaves for performance counters, whose state is not saved, and for topologies finer than ours.
-const HIDDEN_LEAVES: [u32; 6] = [0xa, TOPOLOGY, 0x1f, 0x8000_000a, 0x8000_0022, 0x8000_0026];
+const HIDDEN_LEAVES: [u32; 5] = [0xa, TOPOLOGY, 0x1f, 0x8000_0022, 0x8000_0026];
 
 /// What KVM can offer, less what a snapshot could not carry.
-pub(super) fn supported(kvm: &Kvm) -> Result<CpuId> {
+pub(super) fn supported(kvm: &Kvm, nested: bool) -> Result<CpuId> {
     let mut cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).context("asking KVM for CPU features")?;
-    cpuid.retain(|leaf| !HIDDEN_LEAVES.contains(&leaf.function));
+    cpuid.retain(|leaf| !HIDDEN_LEAVES.contains(&leaf.function) && (nested || leaf.function != SVM_FEATURES));
     for leaf in cpuid.as_mut_slice() {
+        if !nested {
+            leaf.ecx &= !nesting_bit(leaf);
+        }
         match leaf.function {
-            // No VMX and no performance capabilities. A hypervisor, and the TSC deadline timer, which
-            // needs no calibration against a PIT.
-            1 => leaf.ecx = leaf.ecx & !(1 << 5 | 1 << 15) | 1 << 31 | 1 << 24,
+            // No performance capabilities. A hypervisor, and the TSC deadline timer, which needs no
+            // calibration against a PIT.
+            1 => leaf.ecx = leaf.ecx & !(1 << 15) | 1 << 31 | 1 << 24,
             // No asynchronous page faults: one in flight at a snapshot would never complete.
             KVM_FEATURES => leaf.eax &= !(1 << 4 | 1 << 10 | 1 << 14),
-            // No SVM and no core performance counters.
-            0x8000_0001 => leaf.ecx &= !(1 << 2 | 1 << 23),
+            // No core performance counters.
+            0x8000_0001 => leaf.ecx &= !(1 << 23),
             _ => {}
         }
     }
     Ok(cpuid)
 }
 
+pub(super) fn offers_nesting(cpuid: &CpuId) -> bool {
+    cpuid.as_slice().iter().any(|leaf| leaf.ecx & nesting_bit(leaf) != 0)
+}
+
+fn nesting_bit(leaf: &kvm_cpuid_entry2) -> u32 {
+    NESTING.iter().find(|(function, _)| *function == leaf.function).map_or(0, |(_, bit)| *bit)
+}
+
 /// The words that say which instructions a guest may be using.
 pub(crate) fn feature_words(kvm: &Kvm) -> Result<Vec<u32>> {
-    let cpuid = supported(kvm)?;
+    let cpuid = supported(kvm, false)?;
     let leaf = |function, index| {
         let found = cpuid.as_slice().iter().find(|leaf| (leaf.function, leaf.index) == (function, index));
         found.copied().unwrap_or_default()

@@ -20,7 +20,7 @@ pub(super) const ABOVE_HOLE: u64 = 4 << 30;
 
 pub(super) const VIRTIO_BASE: u32 = 0xd000_0000;
 pub(super) const VIRTIO_STRIDE: u32 = 0x1000;
-pub(super) const VIRTIO_DEVICES: u32 = 4;
+pub(super) const VIRTIO_DEVICES: u32 = 5;
 pub(super) const IO_APIC: u32 = 0xfec0_0000;
 pub(super) const LOCAL_APIC: u32 = 0xfee0_0000;
 pub(super) const TASK_STATE: usize = 0xfffb_d000;

@@ -12,6 +12,7 @@ use vm_memory::{
 
 use super::layout::{ABOVE_HOLE, DEVICE_HOLE};
 use crate::error::{Context, Result};
+use crate::pages::Region;
 
 pub(super) type Memory = GuestMemoryMmap<()>;
 
@@ -32,6 +33,14 @@ pub(super) fn map(file: File, bytes: u64, sharing: i32) -> Result<Memory> {
         }
     }
     Memory::from_regions(regions).context("placing guest memory")
+}
+
+pub(super) fn regions(memory: &Memory) -> Vec<Region> {
+    let region = |region: &GuestRegionMmap<()>| {
+        let start = region.file_offset().map_or(0, FileOffset::start);
+        Region { bytes: start..start + region.len(), address: region.as_ptr() as u64 }
+    };
+    memory.iter().map(region).collect()
 }
 
 pub(super) fn register(vm: &VmFd, memory: &Memory) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The `kvm` engine: a small x86-64 machine on KVM.
 //!
-//! It has KVM's own interrupt controllers, a serial port, VMGenID and four virtio-mmio devices, and no
+//! It has KVM's own interrupt controllers, a serial port, VMGenID and five virtio-mmio devices, and no
 //! firmware, PCI bus, PIT or RTC. What is not there costs nothing to restore.
 
 mod acpi;
@@ -34,10 +34,12 @@ use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
 use self::vcpu_state::VcpuState;
-use self::working_set::{Recorder, WorkingSet};
+use self::working_set::WorkingSet;
 use crate::engine::{Backends, Running};
 use crate::error::{Context, Error, Result};
-use crate::{Config, Start};
+use crate::jail::Threads;
+use crate::pages::{Buffer, Changes, Discarded, Owner, Pages, Protection};
+use crate::{Config, Limits, Start};
 
 pub(crate) struct Guest {
     kvm: Kvm,
@@ -45,7 +47,8 @@ pub(crate) struct Guest {
     bus: Arc<Bus>,
     vcpus: Vec<(Vcpu, CpuId)>,
     memory: Memory,
-    recorder: Option<Recorder>,
+    recorder: Option<Protection>,
+    pages: Pages,
 }
 
 /// A machine that is being put together, and does not run yet.
@@ -54,18 +57,20 @@ struct Assembly {
     vm: Arc<VmFd>,
     memory: Memory,
     vcpus: Vec<(VcpuFd, CpuId)>,
+    discarded: Discarded,
     working_set: WorkingSet,
-    recorder: Option<Recorder>,
+    recorder: Option<Protection>,
+    pages: Pages,
 }
 
-pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result<Guest> {
+pub(crate) fn start(config: &Config, start: Start, changes: &Changes, backends: Backends) -> Result<Guest> {
     let machine = config.machine;
     match start {
         Start::Boot { memory, kernel, initramfs } => {
             let assembly = Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
-            assembly.boot(machine.cpus, kernel, initramfs, backends)
+            assembly.boot(config, kernel, initramfs, backends)
         }
-        Start::Restore { memory, state, working_set } => {
+        Start::Restore { memory, state, working_set, .. } => {
             let state = State::read(state)?;
             if state.vcpus.len() != usize::from(machine.cpus) {
                 return Err(Error::State(format!(
@@ -74,10 +79,15 @@ pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result
                     machine.cpus
                 )));
             }
+            if !config.limits.nested && state.vcpus.iter().any(|vcpu| cpuid::offers_nesting(vcpu.cpuid())) {
+                return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
+            }
             let memory = memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?;
-            let recorder = config.record_working_set.then(|| Recorder::start(&memory).ok()).flatten();
+            let recorder = config.record_working_set.then(|| working_set::record(&memory).ok()).flatten();
             let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
-            Assembly { working_set, recorder, ..Assembly::new(memory)? }.restore(&state, backends)
+            let mut assembly = Assembly { working_set, recorder, ..Assembly::new(memory)? };
+            assembly.pages.apply(changes)?;
+            assembly.restore(&state, &config.limits, backends)
         }
     }
 }
@@ -91,7 +101,9 @@ impl Assembly {
         memory::register(&vm, &memory)?;
         vm.set_tss_address(layout::TASK_STATE).context("placing the task state segment")?;
         vm.create_irq_chip().context("creating the interrupt controllers")?;
-        Ok(Self { kvm, vm, memory, vcpus: Vec::new(), working_set: WorkingSet::default(), recorder: None })
+        let (discarded, working_set) = (Discarded::default(), WorkingSet::default());
+        let pages = Pages::new(Owner::Own, memory::regions(&memory), Arc::clone(&discarded));
+        Ok(Self { kvm, vm, memory, vcpus: Vec::new(), discarded, working_set, recorder: None, pages })
     }
 
     fn add_vcpu(&mut self, cpuid: CpuId) -> Result<&VcpuFd> {
@@ -100,11 +112,12 @@ impl Assembly {
         Ok(&self.vcpus.push_mut((vcpu, cpuid)).0)
     }
 
-    fn boot(mut self, cpus: u8, kernel: File, initramfs: File, backends: Backends) -> Result<Guest> {
+    fn boot(mut self, config: &Config, kernel: File, initramfs: File, backends: Backends) -> Result<Guest> {
+        let cpus = config.machine.cpus;
         let entry = boot::load(&self.memory, kernel, initramfs)?;
         acpi::write(&self.memory, cpus)?;
         self.write_generation_id()?;
-        let supported = cpuid::supported(&self.kvm)?;
+        let supported = cpuid::supported(&self.kvm, config.limits.nested)?;
         for index in 0..cpus {
             let vcpu = self.add_vcpu(cpuid::for_vcpu(&supported, index, cpus)?)?;
             boot::prepare(vcpu)?;
@@ -112,11 +125,11 @@ impl Assembly {
                 boot::enter(vcpu, entry)?;
             }
         }
-        let bus = Bus::new(&self.vm, &self.memory, backends, None)?;
-        self.run(bus)
+        let bus = Bus::new(&self.vm, &self.memory, backends, &self.discarded, None)?;
+        self.run(bus, &config.limits)
     }
 
-    fn restore(mut self, state: &State, backends: Backends) -> Result<Guest> {
+    fn restore(mut self, state: &State, limits: &Limits, backends: Backends) -> Result<Guest> {
         for saved in &state.vcpus {
             self.add_vcpu(saved.cpuid().clone())?;
         }
@@ -127,12 +140,12 @@ impl Assembly {
         // After the local APICs, which receive what the I/O APIC has pending, and before any device can
         // raise an interrupt.
         state.chipset.restore(&self.vm)?;
-        let bus = Bus::new(&self.vm, &self.memory, backends, Some(&state.devices))?;
+        let bus = Bus::new(&self.vm, &self.memory, backends, &self.discarded, Some(&state.devices))?;
         self.write_generation_id()?;
         Interrupt::new(&self.vm, layout::GENERATION_IRQ)
             .trigger()
             .context("announcing the new generation")?;
-        self.run(bus)
+        self.run(bus, limits)
     }
 
     fn write_generation_id(&self) -> Result<()> {
@@ -141,18 +154,24 @@ impl Assembly {
         self.memory.write_slice(&id, layout::GENERATION_ID).context("writing the generation id")
     }
 
-    fn run(self, bus: Bus) -> Result<Guest> {
+    fn run(self, bus: Bus, limits: &Limits) -> Result<Guest> {
         vcpu::install_kick_handler()?;
-        let bus = Arc::new(bus);
+        let (bus, threads) = (Arc::new(bus), Threads::default());
         let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
         let spawn = |(index, (fd, cpuid))| {
             let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
-            let first = move |fd: &VcpuFd| working_set.map_ahead(&memory, fd, index, count);
+            let threads = threads.clone();
+            let first = move |fd: &VcpuFd| {
+                working_set.map_ahead(&memory, fd, index, count);
+                threads.add_current();
+            };
             Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, cpuid))
         };
         let vcpus = self.vcpus.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
         bus.start()?;
-        Ok(Guest { kvm: self.kvm, vm: self.vm, bus, vcpus, memory: self.memory, recorder: self.recorder })
+        limits.cpus.map(|cpus| threads.throttle(cpus)).transpose()?;
+        let Self { kvm, vm, memory, recorder, pages, .. } = self;
+        Ok(Guest { kvm, vm, bus, vcpus, memory, recorder, pages })
     }
 }
 
@@ -174,11 +193,16 @@ impl Running for Guest {
         Ok(())
     }
 
-    fn save(&mut self, file: File) -> Result<()> {
+    fn save(&mut self, file: File, buffer: Option<&mut Buffer>) -> Result<()> {
         let msrs = vcpu_state::saved_msrs(&self.kvm)?;
         let save = |(vcpu, cpuid): &(Vcpu, CpuId)| VcpuState::save(&vcpu.wait_until_paused(), cpuid, &msrs);
         let vcpus = self.vcpus.iter().map(save).collect::<Result<_>>()?;
-        State { vcpus, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)
+        State { vcpus, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)?;
+        buffer.map_or(Ok(()), |buffer| self.pages.capture(buffer))
+    }
+
+    fn pages(&mut self) -> Result<&mut Pages> {
+        Ok(&mut self.pages)
     }
 
     fn save_working_set(&mut self, file: File) -> Result<()> {

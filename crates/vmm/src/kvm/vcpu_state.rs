@@ -12,6 +12,8 @@ use crate::error::{Context, Error, Result};
 pub(super) const MSR_MTRR_DEFAULT_TYPE: u32 = 0x2ff;
 const MSR_TSC: u32 = 0x10;
 const MSR_TSC_DEADLINE: u32 = 0x6e0;
+const CR4_VMXE: u64 = 1 << 13;
+const EFER_SVME: u64 = 1 << 12;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct VcpuState {
@@ -31,7 +33,7 @@ pub(super) struct VcpuState {
 /// The MSRs to save, in the order to restore them.
 pub(super) fn saved_msrs(kvm: &Kvm) -> Result<Vec<u32>> {
     let listed = kvm.get_msr_index_list().context("asking KVM for its MSRs")?;
-    // The guest is offered neither VMX nor Hyper-V's interface.
+    // KVM derives VMX's from the CPUID, and the guest is not offered Hyper-V's.
     let mut indices: Vec<_> = (listed.as_slice().iter().copied())
         .filter(|index| !matches!(index, 0x480..=0x492 | 0x4000_0000..=0x4000_01ff | &MSR_TSC_DEADLINE))
         .collect();
@@ -60,7 +62,13 @@ impl VcpuState {
                 events: vcpu.get_vcpu_events()?,
             })
         };
-        Ok(Self { msrs: read_msrs(vcpu, msr_indices)?, ..read().context("saving a vCPU")? })
+        let state = read().context("saving a vCPU")?;
+        if state.special.cr4 & CR4_VMXE != 0 || state.special.efer & EFER_SVME != 0 {
+            let reason =
+                "a guest cannot be saved while it has VT-x or AMD-V switched on; unload its KVM module";
+            return Err(Error::Refused(reason.to_owned()));
+        }
+        Ok(Self { msrs: read_msrs(vcpu, msr_indices)?, ..state })
     }
 
     pub(super) fn cpuid(&self) -> &CpuId {

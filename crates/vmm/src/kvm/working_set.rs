@@ -6,22 +6,22 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use kvm_bindings::{KVMIO, kvm_pre_fault_memory};
 use kvm_ioctls::VcpuFd;
-use rustix::mm::{Advice, UserfaultfdFlags};
+use rustix::mm::Advice;
 use serde::{Deserialize, Serialize};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 use vmm_sys_util::ioctl_iowr_nr;
 
-use super::memory::Memory;
+use super::memory::{self, Memory};
 use super::versioned::Format;
 use crate::error::{Context, Result};
+use crate::pages::{PAGE_BYTES, Protection};
 
 const FORMAT: Format = Format { magic: b"RWKVMWSE", version: 1 };
-const PAGE_BYTES: usize = 4096;
 
 /// A guest that is busy from the start would otherwise make every restore map its whole heap.
 const MAX_PAGES: usize = 8192;
@@ -30,8 +30,6 @@ const PAGEMAP_PRESENT: u64 = 1 << 63;
 const PAGEMAP_FILE: u64 = 1 << 61;
 
 ioctl_iowr_nr!(KVM_PRE_FAULT_MEMORY, KVMIO, 0xd5, kvm_pre_fault_memory);
-ioctl_iowr_nr!(UFFDIO_API, 0xaa, 0x3f, [u64; 3]);
-ioctl_iowr_nr!(UFFDIO_REGISTER, 0xaa, 0x00, [u64; 4]);
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct WorkingSet {
@@ -45,32 +43,12 @@ struct Run {
     written: bool,
 }
 
-/// While this lives, a fault maps one page, not its neighbours too, so what is mapped was touched.
-pub(super) struct Recorder {
-    _registration: OwnedFd,
-}
-
-impl Recorder {
-    /// The kernel turns fault-around off where userfaultfd write protection is registered. No page is
-    /// ever protected. This needs Linux 6.7, which is older than `KVM_PRE_FAULT_MEMORY`.
-    pub(super) fn start(memory: &Memory) -> io::Result<Self> {
-        const USER_MODE_ONLY: u32 = 1;
-        const FEATURE_WP_ASYNC: u64 = 1 << 15;
-        const MODE_WP: u64 = 1 << 1;
-        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(USER_MODE_ONLY);
-        // SAFETY: no fault is ever routed to this descriptor.
-        let registration = unsafe { rustix::mm::userfaultfd(flags) }?;
-        let request = |number, argument: &mut [u64]| {
-            // SAFETY: each caller passes the array that the request's number describes.
-            let result = unsafe { libc::ioctl(registration.as_raw_fd(), number, argument.as_mut_ptr()) };
-            if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-        };
-        request(UFFDIO_API(), &mut [0xaa, FEATURE_WP_ASYNC, 0])?;
-        for region in memory.iter() {
-            request(UFFDIO_REGISTER(), &mut [region.as_ptr() as u64, region.len(), MODE_WP, 0])?;
-        }
-        Ok(Self { _registration: registration })
-    }
+/// While the result lives, a fault maps one page, not its neighbours too, so what is mapped was touched. No page
+/// is ever protected. This needs Linux 6.7, which is older than `KVM_PRE_FAULT_MEMORY`.
+pub(super) fn record(memory: &Memory) -> io::Result<Protection> {
+    let protection = Protection::new()?;
+    protection.register(&memory::regions(memory))?;
+    Ok(protection)
 }
 
 impl WorkingSet {

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use super::{Inherited, inherit};
 use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
 use crate::error::Result;
-use crate::{Config, MAX_MTU, Machine, Start};
+use crate::{Config, MAX_MTU, Start};
 
 /// Every instruction that QEMU has, without the features that cost more to emulate than they give. With
 /// `erms` the guest would clear and copy memory a byte at a time.
@@ -20,13 +20,14 @@ const EMULATED: &str = "tsc=reliable mitigations=off norandmaps iomem=relaxed re
 
 /// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
 /// maps the file privately, which corrupts every other VM on that file.
-pub(super) fn machine(machine: Machine, inherited: &Inherited) -> Vec<String> {
+pub(super) fn machine(config: &Config, inherited: &Inherited) -> Vec<String> {
     let Inherited { monitor, disk, channel, link } = inherited;
     let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
     let line = format!(
-        "-nodefaults -no-user-config -display none -no-reboot -serial stdio \
+        "-nodefaults -no-user-config -display none -no-reboot \
+         -chardev file,id=serial,path=/proc/self/fd/1,append=on -serial chardev:serial \
          -machine microvm,acpi=on,ioapic2=off,usb=off,pcie=off,memory-backend=memory \
-         -accel tcg,thread=multi -cpu {CPU} -smp {cpus} -m {megabytes} \
+         -accel tcg,thread=multi,tb-size={code_megabytes} -cpu {CPU} -smp {cpus} -m {megabytes} \
          -global virtio-mmio.force-legacy=false -global migration.send-configuration=off \
          -global migration.announce-rounds=0 \
          -chardev socket,id=monitor,fd={monitor} -mon monitor,mode=control \
@@ -37,35 +38,34 @@ pub(super) fn machine(machine: Machine, inherited: &Inherited) -> Vec<String> {
          -netdev dgram,id=link,local.type=fd,local.str={link} \
          -device virtio-net-device,netdev=link,mac={mac},host_mtu={MAX_MTU},guest_announce=off \
          -device virtio-rng-device",
-        cpus = machine.cpus,
-        megabytes = machine.memory_bytes >> 20,
+        cpus = config.machine.cpus,
+        megabytes = config.machine.memory_bytes >> 20,
+        code_megabytes = (config.limits.memory_overhead.0 >> 21).min(1024),
     );
     line.split_whitespace().map(str::to_owned).collect()
 }
 
-pub(super) fn start(config: &Config, start: &Start) -> Result<Vec<String>> {
+/// Loading state reads guest memory, so with `incoming` of `defer` that can be changed first.
+pub(super) fn start(config: &Config, start: &Start, incoming: &str) -> Result<Vec<String>> {
     let path = |file: &File| inherit(file.as_fd()).map(|number| format!("/proc/self/fd/{number}"));
-    let backend = |memory: &File, share: &str| {
+    // Standard input is the memory file.
+    let backend = |share: &str| {
         let size = config.machine.memory_bytes;
-        path(memory)
-            .map(|path| format!("memory-backend-file,id=memory,size={size},mem-path={path},share={share}"))
+        format!("memory-backend-file,id=memory,size={size},mem-path=/proc/self/fd/0,share={share}")
     };
     let options = match start {
-        Start::Boot { memory, kernel, initramfs } => {
+        Start::Boot { kernel, initramfs, .. } => {
             // On a busy host the guest fails to calibrate its clock, so it is told the rate.
             let khz = config.platform.tsc_khz().unwrap_or_default();
             vec![
-                ("-object", backend(memory, "on")?),
+                ("-object", backend("on")),
                 ("-kernel", path(kernel)?),
                 ("-initrd", path(initramfs)?),
                 ("-append", format!("{KERNEL_ARGUMENTS} {EMULATED} tsc_early_khz={khz}")),
             ]
         }
-        Start::Restore { memory, state, .. } => {
-            vec![
-                ("-object", backend(memory, "off")?),
-                ("-incoming", format!("fd:{}", inherit(state.as_fd())?)),
-            ]
+        Start::Restore { .. } => {
+            vec![("-object", backend("off")), ("-incoming", incoming.to_owned())]
         }
     };
     Ok(options.into_iter().flat_map(|(option, value)| [option.to_owned(), value]).collect())

@@ -4,29 +4,38 @@ mod arguments;
 mod monitor;
 
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use rewarm_blockserver::nbd;
-use rustix::io::FdFlags;
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rewarm_blockstore::Resolved;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{FdFlags, retry_on_intr};
+use rustix::process::{Pid, Signal};
 use serde_json::json;
 
 use self::monitor::Monitor;
+use crate::capture::MAX_STATE_BYTES;
 use crate::console_log::ConsoleLog;
 use crate::engine::{Backends, Running, end};
-use crate::error::{Context, Result};
-use crate::{Config, QEMU_PROGRAM, Start};
+use crate::error::{Context, Error, Result};
+use crate::pages::{Buffer, Changes, Owner, PAGE_BYTES, Pages, Region};
+use crate::{Config, QEMU_PROGRAM, Start, jail};
 
 pub(crate) struct Qemu {
     monitor: Monitor,
-    pidfd: OwnedFd,
+    pid: Pid,
+    /// QEMU has this under the same number, and opens it anew to write its state.
+    state_pipe: PipeReader,
+    memory_bytes: u64,
+    /// Found on first use, which a plain restore has none of.
+    pages: Option<Pages>,
     stopping: Arc<AtomicBool>,
     watcher: Option<JoinHandle<()>>,
 }
@@ -39,7 +48,14 @@ struct Inherited {
     link: RawFd,
 }
 
-pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result<Qemu> {
+/// This process has one thread until now, and enters its jail as QEMU starts.
+pub(crate) fn start_in_jail(
+    config: &Config,
+    base: &Resolved,
+    start: Start,
+    changes: &Changes,
+    backends: Backends,
+) -> Result<Qemu> {
     let Backends { overlay, flushes, channel, link } = backends;
     let (monitor, their_monitor) = UnixStream::pair().context("creating QEMU's monitor")?;
     let (disk, their_disk) = UnixStream::pair().context("creating the NBD socket")?;
@@ -50,17 +66,25 @@ pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result
         link: inherit(link.as_fd())?,
     };
 
-    let mut command = Command::new(QEMU_PROGRAM);
-    command.args(arguments::machine(config.machine, &inherited)).args(arguments::start(config, &start)?);
-    command.stdin(Stdio::null()).stdout(Stdio::piped());
-    // SAFETY: the hook makes one system call. The signal follows the spawning thread, the main one.
-    unsafe {
-        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
-    }
-    let child = command.spawn().context(QEMU_PROGRAM)?;
+    let state = match &start {
+        Start::Boot { .. } => String::new(),
+        Start::Restore { state, .. } => format!("fd:{}", inherit(state.as_fd())?),
+    };
+    let incoming = if changes.is_empty() { &state } else { "defer" };
+
+    let (state_pipe, _) = io::pipe().context("creating a pipe")?;
+    rustix::pipe::fcntl_setpipe_size(&state_pipe, PAGE_BYTES).context("narrowing a pipe")?;
+    inherit(state_pipe.as_fd())?;
+
+    let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start;
+    let mut command = Command::new(program()?);
+    command.args(arguments::machine(config, &inherited)).args(arguments::start(config, &start, incoming)?);
+    command.stdin(memory.try_clone().context("passing the memory to QEMU")?).stdout(Stdio::piped());
+    let kernel = if let Start::Boot { kernel, .. } = &start { Some(kernel) } else { None };
+    let child = jail::enter_with_child(base, command, kernel)?;
     drop((their_monitor, their_disk, channel, link, start));
-    let pidfd =
-        rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).context(QEMU_PROGRAM)?;
+    let pid = Pid::from_child(&child);
+    config.limits.cpus.map(|cpus| jail::throttle_child(pid, cpus)).transpose()?;
 
     thread::spawn(move || {
         if let Err(error) = nbd::serve(disk, &overlay, flushes) {
@@ -72,9 +96,22 @@ pub(crate) fn start(config: &Config, start: Start, backends: Backends) -> Result
         let stopping = Arc::clone(&stopping);
         move || watch(child, &stopping)
     });
-    let mut monitor = Monitor::connect(monitor)?;
-    monitor.wait_until_running()?;
-    Ok(Qemu { monitor, pidfd, stopping, watcher: Some(watcher) })
+    let (monitor, memory_bytes) = (Monitor::connect(monitor)?, config.machine.memory_bytes);
+    let mut qemu =
+        Qemu { monitor, pid, state_pipe, memory_bytes, pages: None, stopping, watcher: Some(watcher) };
+    if !changes.is_empty() {
+        qemu.pages()?.apply(changes)?;
+        qemu.monitor.execute("migrate-incoming", json!({ "uri": state }))?;
+    }
+    qemu.monitor.wait_until_running()?;
+    Ok(qemu)
+}
+
+/// The jail needs QEMU's path.
+fn program() -> Result<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut paths = std::env::split_paths(&folders).map(|folder| folder.join(QEMU_PROGRAM));
+    paths.find(|path| path.is_file()).ok_or(Error::QemuMissing)
 }
 
 fn inherit(descriptor: BorrowedFd<'_>) -> Result<RawFd> {
@@ -105,9 +142,39 @@ impl Running for Qemu {
     }
 
     /// Despite its name the command needs no Xen: it writes a migration stream without memory.
-    fn save(&mut self, state: File) -> Result<()> {
-        let path = format!("/proc/{}/fd/{}", std::process::id(), state.as_raw_fd());
-        self.monitor.execute("xen-save-devices-state", json!({ "filename": path, "live": false })).map(drop)
+    ///
+    /// QEMU's console device goes on writing to the memory of a stopped guest, so the state goes into a small
+    /// pipe. While QEMU waits for room there it holds its one lock, and memory is as that state expects.
+    fn save(&mut self, mut state: File, buffer: Option<&mut Buffer>) -> Result<()> {
+        self.pages()?;
+        let Self { monitor, pages, state_pipe, .. } = self;
+        let path = format!("/proc/self/fd/{}", state_pipe.as_raw_fd());
+        // The pipe does not end before QEMU has answered.
+        let writer = File::options().write(true).open(&path).context("opening a pipe")?;
+        thread::scope(|scope| {
+            let saving = scope.spawn(move || {
+                let _writer = writer;
+                monitor.execute("xen-save-devices-state", json!({ "filename": path, "live": false }))
+            });
+            let began = retry_on_intr(|| poll(&mut [PollFd::new(state_pipe, PollFlags::IN)], None));
+            let captured = began.context("waiting for QEMU").and_then(|_| {
+                pages.as_mut().zip(buffer).map_or(Ok(()), |(pages, buffer)| pages.capture(buffer))
+            });
+            let copied = io::copy(&mut state_pipe.take(MAX_STATE_BYTES), &mut state);
+            _ = io::copy(state_pipe, &mut io::sink());
+            saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            copied.context("reading QEMU's state").and(captured)
+        })
+    }
+
+    fn pages(&mut self) -> Result<&mut Pages> {
+        Ok(match &mut self.pages {
+            Some(pages) => pages,
+            unknown => {
+                let region = Region { bytes: 0..self.memory_bytes, address: self.monitor.memory_address()? };
+                unknown.insert(Pages::new(Owner::Child(self.pid), vec![region], Arc::default()))
+            }
+        })
     }
 
     /// Translating code is what a restore waits for here, not faults.
@@ -117,7 +184,7 @@ impl Running for Qemu {
 
     fn stop(&mut self) {
         self.stopping.store(true, Ordering::Release);
-        _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        _ = rustix::process::kill_process(self.pid, Signal::KILL);
         self.watcher.take().map(JoinHandle::join);
     }
 }

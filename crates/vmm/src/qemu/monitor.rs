@@ -30,6 +30,14 @@ impl Monitor {
         Ok(())
     }
 
+    /// Where QEMU has mapped the guest's memory.
+    pub(super) fn memory_address(&mut self) -> Result<u64> {
+        let answer = self.execute("human-monitor-command", json!({ "command-line": "gpa2hva 0" }))?;
+        let digits = answer.as_str().and_then(|text| Some(text.trim_end().rsplit_once(" is 0x")?.1));
+        let address = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        address.ok_or_else(|| answer.to_string()).context("asking QEMU where the guest's memory is")
+    }
+
     pub(super) fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
         self.send(command, arguments)?;
         loop {

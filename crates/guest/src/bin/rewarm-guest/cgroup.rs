@@ -61,10 +61,9 @@ impl Workload {
         Ok(Cgroup { path })
     }
 
-    /// Leaves the workload running if it fails.
     pub(crate) fn freeze(&self) -> io::Result<()> {
         self.freeze.write_all_at(b"1", 0).context("freezing the workload")?;
-        self.wait_until_frozen().or_else(|error| self.thaw().and(Err(error)))
+        self.wait_until_frozen()
     }
 
     pub(crate) fn thaw(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! A [`Device`] sees only [`Ring`]s and its backend. [`Transport`](transport::Transport) holds the
 //! registers and is plain state. [`Slot`] ties one to KVM and gives it a thread.
 
+mod balloon;
 mod block;
 mod console;
 mod net;
@@ -23,6 +24,7 @@ use self::ring::Ring;
 pub(super) use self::slot::Slot;
 pub(super) use self::transport::State;
 use crate::engine::Backends;
+use crate::pages::Discarded;
 
 /// Something that no correct driver does. It ends this VM.
 #[derive(Debug, thiserror::Error)]
@@ -62,12 +64,13 @@ pub(super) trait Device: Send {
     fn load(&mut self, saved: &[u8]) -> Result<(), Fault>;
 }
 
-pub(super) fn devices(backends: Backends) -> io::Result<[Box<dyn Device>; 4]> {
+pub(super) fn devices(backends: Backends, discarded: &Discarded) -> io::Result<[Box<dyn Device>; 5]> {
     let socket = |socket: OwnedFd| rustix::io::ioctl_fionbio(socket.as_fd(), true).map(|()| Arc::new(socket));
     Ok([
         Box::new(block::Block::new(backends.overlay, backends.flushes)),
         Box::new(console::Console::new(socket(backends.channel.into())?)),
         Box::new(net::Net::new(socket(backends.link.into())?)),
         Box::new(rng::Rng),
+        Box::new(balloon::Balloon::new(discarded)),
     ])
 }

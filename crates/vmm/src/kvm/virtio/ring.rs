@@ -1,6 +1,6 @@
 //! A virtqueue as a device uses it: whole, checked requests, and a bounded number of them at a time.
 
-use virtio_queue::{Queue, QueueOwnedT, QueueT, Reader, Writer};
+use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT, Reader, Writer};
 
 use super::Fault;
 use crate::kvm::memory::Memory;
@@ -25,6 +25,14 @@ impl Ring {
         &mut self,
         serve: impl FnOnce(Reader<'_>, Writer<'_>) -> Result<usize, Fault>,
     ) -> Result<bool, Fault> {
+        self.serve_chain(|memory, chain| serve(chain.clone().reader(memory)?, chain.writer(memory)?))
+    }
+
+    /// The same, for a device that wants the buffers' addresses.
+    pub(super) fn serve_chain(
+        &mut self,
+        serve: impl for<'a> FnOnce(&'a Memory, DescriptorChain<&'a Memory>) -> Result<usize, Fault>,
+    ) -> Result<bool, Fault> {
         if !self.queue.ready() || self.served == REQUESTS_PER_PASS {
             return Ok(false);
         }
@@ -40,7 +48,7 @@ impl Ring {
             return Err(Fault::Malformed("a descriptor chain does not end"));
         }
         let head = chain.head_index();
-        let written = serve(chain.clone().reader(memory)?, chain.writer(memory)?)?;
+        let written = serve(memory, chain)?;
         self.queue.add_used(memory, head, written.try_into().unwrap_or(u32::MAX))?;
         self.served += 1;
         Ok(true)

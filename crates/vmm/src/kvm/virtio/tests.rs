@@ -30,6 +30,7 @@ const STATUS: u64 = 0x3_0000;
 const BLOCK: usize = 0;
 const CONSOLE: usize = 1;
 const NET: usize = 2;
+const BALLOON: usize = 4;
 
 /// Address, length, flags and next index.
 type Buffer = (u64, u32, u16, u16);
@@ -61,7 +62,7 @@ impl Driver {
         let overlay = Arc::new(overlay.unwrap());
         let backends =
             Backends { overlay, flushes: Flushes::Ignore, channel: their_channel, link: their_link };
-        let device = super::devices(backends).unwrap().into_iter().nth(device).unwrap();
+        let device = super::devices(backends, &Arc::default()).unwrap().into_iter().nth(device).unwrap();
         let memory = Memory::from_ranges(&[(GuestAddress(0), MEMORY_BYTES as usize)]).unwrap();
         let mut driver = Self {
             transport: Transport::new(device, &memory).unwrap(),
@@ -239,5 +240,17 @@ fn random_descriptors_and_registers_are_served_or_refused_and_never_panic() {
             }
         }
         assert!(served > 0 && refused > 0, "device {device}: {served} served, {refused} refused");
+    }
+}
+
+#[test]
+fn the_balloon_takes_nothing_smaller_than_its_unit_and_nothing_outside_memory() {
+    let mut driver = Driver::new(BALLOON);
+    driver.write(DATA, b"kept");
+    assert!(driver.submit(2, &[(DATA, 4096, WRITE, 0)]).unwrap().interrupt);
+    assert_eq!(driver.read(DATA, 4), b"kept");
+    for buffer in [(0, 2 * MEMORY_BYTES, WRITE, 0), (1 << 40, 4096, WRITE, 0)] {
+        let fault = Driver::new(BALLOON).submit(2, &[buffer]).err().unwrap();
+        assert!(fault.to_string().contains("outside its memory"), "{fault}");
     }
 }

@@ -1,0 +1,180 @@
+//! Pausing a VM into the store, and getting it to run again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::StreamExt;
+use rewarm_blockstore::{Flushes, Pin};
+use rewarm_catalog::Lease;
+use rewarm_imagebuilder::{Reporter, Settings, Workspace};
+use rewarm_machine::{Capture, Launch, Snapshot, Stored};
+use rewarm_vmm::Platform;
+
+use crate::vm::Turn;
+use crate::{Error, Result, Runtime, VmInfo};
+
+/// Each pause holds a copy of its VM's changed memory, and hashes on every core.
+const PAUSES_AT_ONCE: usize = 4;
+/// A full disk should not cost a VM a capture each second.
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+impl Runtime {
+    /// Stores a VM and ends its process. If that fails, the VM runs on.
+    pub async fn pause(self: &Arc<Self>, id: &str) -> Result<VmInfo> {
+        self.in_turn(id, |runtime, turn| async move { runtime.put_away(&turn).await.map(|_| turn.vm.info()) })
+            .await
+    }
+
+    /// Pauses every leased VM that runs. It tries them all, and returns the first failure.
+    pub async fn pause_all(self: &Arc<Self>) -> Result<()> {
+        let running = self.vms().into_iter().filter(|vm| vm.is_leased && vm.status().workspace.is_some());
+        let pauses: Vec<_> = running.map(|vm| async move { self.pause(&vm.id.to_string()).await }).collect();
+        let results: Vec<_> =
+            futures_util::stream::iter(pauses).buffer_unordered(PAUSES_AT_ONCE).collect().await;
+        results.into_iter().try_for_each(|result| match result {
+            Ok(_) | Err(Error::Unknown(_) | Error::Stopped(_)) => Ok(()),
+            Err(error) => Err(error),
+        })
+    }
+
+    /// Starts pausing VMs whose leases have run out and that nobody is using. Call it every so often.
+    pub fn pause_expired(self: &Arc<Self>) {
+        let vms = self.vms();
+        let room = PAUSES_AT_ONCE.saturating_sub(vms.iter().filter(|vm| vm.status().is_pausing).count());
+        let expired = vms.into_iter().filter(|vm| {
+            let status = vm.status();
+            vm.is_leased
+                && status.lease.deadline <= SystemTime::now()
+                && status.pause_failed.is_none_or(|time| time.elapsed() > RETRY_INTERVAL)
+                && status.workspace.as_ref().is_some_and(|workspace| Arc::strong_count(workspace) == 1)
+        });
+        for turn in expired.filter_map(|vm| vm.try_turn()).take(room) {
+            turn.vm.status().is_pausing = true;
+            let runtime = Arc::clone(self);
+            tokio::spawn(async move {
+                if let Err(error) = runtime.put_away(&turn).await {
+                    tracing::warn!("cannot pause {}: {error}", turn.vm.id);
+                    turn.vm.status().pause_failed = Some(Instant::now());
+                }
+            });
+        }
+    }
+
+    /// Gets a VM to run. One that has stopped, or that `reboots`, or whose memory cannot go on with `settings`,
+    /// is booted from its disk.
+    pub async fn resume(
+        self: &Arc<Self>,
+        id: &str,
+        reboots: bool,
+        settings: Settings,
+        report: Reporter,
+    ) -> Result<VmInfo> {
+        self.in_turn(id, move |runtime, turn| async move {
+            let reason = match turn.workspace() {
+                Ok(Some(_)) => return Ok(turn.vm.info()),
+                Ok(None) if reboots => Some("that was asked for".to_owned()),
+                Ok(None) => turn.lease().origin.obstacle(&settings.platform),
+                Err(_) => Some("it stopped without being paused".to_owned()),
+            };
+            match reason {
+                Some(reason) => {
+                    report.note(format!(
+                        "booting {} from its disk, so its processes start anew: {reason}",
+                        turn.vm.id
+                    ));
+                    runtime.reboot(&turn, &settings, &report).await?;
+                }
+                None => drop(runtime.running(&turn).await?),
+            }
+            Ok(turn.vm.info())
+        })
+        .await
+    }
+
+    /// Pauses a VM. Returns nothing if it was paused already.
+    pub(crate) async fn put_away(&self, turn: &Turn) -> Result<Option<(Capture, Stored)>> {
+        turn.vm.status().is_pausing = true;
+        let pause = async {
+            let Some(workspace) = turn.workspace()? else { return Ok(None) };
+            let (machine, lease) = (workspace.machine(), turn.lease());
+            let store = async {
+                let capture = machine.capture_last(&lease.origin).await?;
+                let stored = machine.store(&capture).await?;
+                let origin = stored.snapshot.clone();
+                turn.record(Lease { origin, paused: Some(SystemTime::now()), ..lease.clone() }, None).await?;
+                Ok(Some((capture, stored)))
+            };
+            let stored = store.await;
+            if stored.is_ok() {
+                machine.retire().await;
+                self.clear(turn.vm.id).await;
+            } else if let Err(error) = machine.resume().await {
+                tracing::warn!("cannot let {} run on: {error}", turn.vm.id);
+            }
+            stored
+        };
+        let result = pause.await;
+        turn.vm.status().is_pausing = false;
+        result
+    }
+
+    /// The VM's workspace, after resuming it if it is paused.
+    pub(crate) async fn running(&self, turn: &Turn) -> Result<Arc<Workspace>> {
+        if let Some(workspace) = turn.workspace()? {
+            return Ok(workspace);
+        }
+        let lease = turn.lease();
+        let platform =
+            self.platform_for(&lease.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
+        self.go_on_from(turn, lease, true, platform).await
+    }
+
+    /// The engine that `snapshot` was taken on, or why it cannot go on with that here.
+    pub(crate) async fn platform_for(&self, snapshot: &Snapshot) -> Result<Result<Platform, String>> {
+        match self.host().select(snapshot.platform.engine().into()).await {
+            Ok(selection) => Ok(snapshot.obstacle(&selection.platform).map_or(Ok(selection.platform), Err)),
+            Err(rewarm_machine::Error::Vm(error)) => Ok(Err(error.to_string())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Starts a paused VM from the origin in `lease`. If that fails, it stays as it was.
+    pub(crate) async fn go_on_from(
+        &self,
+        turn: &Turn,
+        lease: Lease,
+        is_its_own: bool,
+        platform: Platform,
+    ) -> Result<Arc<Workspace>> {
+        let machine =
+            self.host().resume(turn.vm.id, &lease.origin, is_its_own, launch(&lease, platform)).await?;
+        let workspace = Arc::new(Workspace::of(machine, &lease.lineage.plan)?);
+        let lease = Lease { paused: None, deadline: SystemTime::now() + lease.ttl, ..lease };
+        let record = async {
+            workspace.machine().detach().await?;
+            workspace.machine().ready().await?;
+            turn.record(lease, Some(Arc::clone(&workspace))).await
+        };
+        if let Err(error) = record.await {
+            workspace.machine().stop().await;
+            return Err(error);
+        }
+        Ok(workspace)
+    }
+
+    async fn reboot(&self, turn: &Turn, settings: &Settings, report: &Reporter) -> Result<()> {
+        let lease = turn.lease();
+        let salvaged = if lease.paused.is_some() { None } else { self.host().salvage(turn.vm.id).await? };
+        let disk = salvaged.as_ref().map_or(lease.origin.disk, Pin::manifest);
+        let Lease { origin, lineage, policy, .. } = &lease;
+        let (origin, _pins) =
+            self.images().reboot(origin, disk, &lineage.plan, policy, settings, report).await?;
+        // Resuming discards the overlay, so the lease must lead to its contents first.
+        turn.record(Lease { origin, paused: Some(SystemTime::now()), ..lease }, None).await?;
+        self.go_on_from(turn, turn.lease(), false, settings.platform.clone()).await.map(drop)
+    }
+}
+
+pub(crate) fn launch(lease: &Lease, platform: Platform) -> Launch {
+    Launch { platform, policy: lease.policy.clone(), limits: lease.limits.clone(), flushes: Flushes::Honour }
+}

@@ -1,0 +1,164 @@
+//! One VM's entry in the table, and the right to change it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Instant, SystemTime};
+
+use rewarm_catalog::{Lease, Reference};
+use rewarm_imagebuilder::Workspace;
+use rewarm_machine::{VmId, blocking};
+use rewarm_vmm::Engine;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::{Error, Result};
+
+/// What a VM is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum VmState {
+    /// Its vCPUs run.
+    Running,
+    /// It is in the store, with no process and no memory. The next command resumes it.
+    Paused,
+    /// Its guest has ended, or its host was restarted. Only its disk is left.
+    Stopped,
+}
+
+/// A VM as users see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VmInfo {
+    /// Its id.
+    pub id: VmId,
+    /// The generation that it descends from.
+    pub image: Reference,
+    /// Its engine.
+    pub engine: Engine,
+    /// What it is doing.
+    pub state: VmState,
+    /// The VM process's id, while it runs.
+    pub pid: Option<u32>,
+    /// When it was first started.
+    #[serde(with = "humantime_serde")]
+    pub created: SystemTime,
+    /// When its lease runs out. A VM that serves one `run` has none.
+    #[serde(with = "humantime_serde")]
+    pub deadline: Option<SystemTime>,
+}
+
+pub(crate) struct Vm {
+    pub(crate) id: VmId,
+    directory: PathBuf,
+    /// A VM that serves one request has a lease too, but in memory only.
+    pub(crate) is_leased: bool,
+    /// Holds false once the VM is removed.
+    turn: Arc<tokio::sync::Mutex<bool>>,
+    status: Mutex<Status>,
+}
+
+pub(crate) struct Status {
+    pub(crate) lease: Lease,
+    /// Present while it runs. Each [`Hold`](crate::Hold) has a reference too.
+    pub(crate) workspace: Option<Arc<Workspace>>,
+    /// New commands wait for their turn, and then resume it.
+    pub(crate) is_pausing: bool,
+    /// When pausing it at its deadline last failed.
+    pub(crate) pause_failed: Option<Instant>,
+}
+
+/// The right to capture, pause, resume or remove a VM. Commands need none.
+pub(crate) struct Turn {
+    pub(crate) vm: Arc<Vm>,
+    exists: OwnedMutexGuard<bool>,
+}
+
+impl Vm {
+    pub(crate) fn new(
+        id: VmId,
+        directory: PathBuf,
+        is_leased: bool,
+        lease: Lease,
+        workspace: Option<Arc<Workspace>>,
+    ) -> Arc<Self> {
+        let status = Mutex::new(Status { lease, workspace, is_pausing: false, pause_failed: None });
+        Arc::new(Self { id, directory, is_leased, turn: Arc::new(true.into()), status })
+    }
+
+    /// A VM whose channel is lost is of no more use, so its process is ended if it has not ended itself.
+    pub(crate) fn status(&self) -> MutexGuard<'_, Status> {
+        let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(workspace) = status.workspace.take_if(|workspace| workspace.machine().guest().is_closed())
+        {
+            let turn = Arc::clone(&self.turn).try_lock_owned();
+            tokio::spawn(async move {
+                workspace.machine().stop().await;
+                drop(turn);
+            });
+        }
+        status
+    }
+
+    pub(crate) fn info(&self) -> VmInfo {
+        let Status { lease, workspace, .. } = &*self.status();
+        let state = match (workspace, lease.paused) {
+            (Some(_), _) => VmState::Running,
+            (None, Some(_)) => VmState::Paused,
+            (None, None) => VmState::Stopped,
+        };
+        VmInfo {
+            id: self.id,
+            image: lease.lineage.image.clone(),
+            engine: lease.origin.platform.engine(),
+            state,
+            pid: workspace.as_ref().map(|workspace| workspace.machine().pid()),
+            created: lease.created,
+            deadline: self.is_leased.then_some(lease.deadline),
+        }
+    }
+
+    /// Ends its process, if it has one.
+    pub(crate) async fn stop(&self) {
+        let workspace = self.status().workspace.take();
+        if let Some(workspace) = workspace {
+            workspace.machine().stop().await;
+        }
+    }
+
+    pub(crate) async fn turn(self: Arc<Self>) -> Result<Turn> {
+        let exists = Arc::clone(&self.turn).lock_owned().await;
+        if *exists { Ok(Turn { vm: self, exists }) } else { Err(Error::Unknown(self.id.to_string())) }
+    }
+
+    pub(crate) fn try_turn(self: Arc<Self>) -> Option<Turn> {
+        let exists = Arc::clone(&self.turn).try_lock_owned().ok().filter(|exists| **exists)?;
+        Some(Turn { vm: self, exists })
+    }
+}
+
+impl Turn {
+    pub(crate) fn lease(&self) -> Lease {
+        self.vm.status().lease.clone()
+    }
+
+    /// `None` if the VM is paused.
+    pub(crate) fn workspace(&self) -> Result<Option<Arc<Workspace>>> {
+        let status = self.vm.status();
+        if status.workspace.is_none() && status.lease.paused.is_none() {
+            return Err(Error::Stopped(self.vm.id));
+        }
+        Ok(status.workspace.clone())
+    }
+
+    /// Changes the lease on disk, and then here, together with the workspace.
+    pub(crate) async fn record(&self, lease: Lease, workspace: Option<Arc<Workspace>>) -> Result<()> {
+        let directory = self.vm.directory.clone();
+        let lease = blocking(move || lease.write(&directory).map(|()| lease)).await?;
+        let mut status = self.vm.status();
+        (status.lease, status.workspace) = (lease, workspace);
+        Ok(())
+    }
+
+    pub(crate) fn mark_removed(mut self) {
+        *self.exists = false;
+    }
+}

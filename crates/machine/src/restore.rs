@@ -1,0 +1,154 @@
+//! Getting a machine from a snapshot: finding its memory in `cache/`, and telling the guest who it is.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
+use rewarm_guest::protocol::Command;
+use rewarm_network::Policy;
+use rewarm_vmm::{Config, Engine, Limits, Start};
+
+use crate::capture::Origin;
+use crate::host::Prepared;
+use crate::{Error, Host, Launch, Machine, Result, Snapshot, VmId};
+
+const RECORDINGS: usize = 3;
+
+/// Past this, building a flat file costs little more than a delta does, and its restores copy nothing.
+const MAX_DELTA_BYTES: u64 = 256 << 20;
+/// A memory with more changed runs is flattened in the background, for its later restores.
+const MAX_DELTA_RUNS: usize = 8192;
+
+/// A snapshot's memory, as a VM process takes it.
+pub(crate) struct Memory {
+    /// What `file` holds.
+    pub(crate) flat: ManifestId,
+    pub(crate) file: File,
+    pub(crate) stored: Option<File>,
+}
+
+impl Host {
+    /// Restores a private copy of `snapshot`. It returns as soon as the vCPUs run, so that the first
+    /// command reaches the agent together with the time and its new identity.
+    pub async fn restore(self: &Arc<Self>, snapshot: &Snapshot, launch: Launch) -> Result<Machine> {
+        self.start(None, snapshot, launch, false).await.inspect(Machine::wake_as_new)
+    }
+
+    /// Lets the VM `id`, which has no process, go on from `snapshot`. Its overlay is discarded. It keeps the
+    /// identity that is in the snapshot only if that `is_its_own`.
+    pub async fn resume(
+        self: &Arc<Self>,
+        id: VmId,
+        snapshot: &Snapshot,
+        is_its_own: bool,
+        launch: Launch,
+    ) -> Result<Machine> {
+        let machine = self.start(Some(id), snapshot, launch, false).await?;
+        if is_its_own {
+            machine.guest().wake(None)
+        } else {
+            machine.wake_as_new()
+        }
+        Ok(machine)
+    }
+
+    /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch, for later
+    /// restores to map ahead. Which pages those are depends on which vCPU does what, so one copy is too few.
+    /// The pin is that of the new list.
+    pub async fn record_working_set(
+        self: &Arc<Self>,
+        snapshot: &mut Snapshot,
+        command: &Command,
+        limits: &Limits,
+    ) -> Result<Option<Pin>> {
+        let mut recorded = None;
+        if snapshot.platform.engine() == Engine::Kvm {
+            for _ in 0..RECORDINGS {
+                let launch = Launch {
+                    platform: snapshot.platform.clone(),
+                    policy: Policy::offline(),
+                    limits: limits.clone(),
+                    flushes: Flushes::Ignore,
+                };
+                let machine = self.start(None, snapshot, launch, true).await?;
+                machine.wake_as_new();
+                machine.run(command.clone(), None, |_, _| {}).await?;
+                // Each copy maps the previous set ahead, so its own includes that.
+                recorded = machine.working_set().await?;
+                let working_set = recorded.as_ref().map(Pin::manifest);
+                if let Some(previous) = std::mem::replace(&mut snapshot.working_set, working_set) {
+                    self.store().evict(previous)?;
+                }
+            }
+        }
+        Ok(recorded)
+    }
+
+    async fn start(
+        self: &Arc<Self>,
+        resumed: Option<VmId>,
+        snapshot: &Snapshot,
+        launch: Launch,
+        record_working_set: bool,
+    ) -> Result<Machine> {
+        if let Some(obstacle) = snapshot.obstacle(&launch.platform) {
+            return Err(Error::Incompatible(obstacle));
+        }
+        let config = Config { record_working_set, ..launch.config(snapshot.machine, snapshot.disk_bytes) };
+        let (host, snapshot) = (Arc::clone(self), snapshot.clone());
+        self.launch(resumed, config, launch.policy, move |store, _| {
+            let pins = snapshot.pin(store)?;
+            let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
+            let (state, working_set) = (cached(store, snapshot.state)?, working_set_of(store, &snapshot)?);
+            let start = Start::Restore { memory, state, working_set, stored, captured: None };
+            Ok(Prepared { disk: store.pin(snapshot.disk)?, start, origin: Origin::new(flat, pins) })
+        })
+        .await
+    }
+
+    /// A later snapshot is its base's flat file, which other VMs share, and its own changes. With neither
+    /// in `cache/`, it is rebuilt whole, and the disk's recorded blocks are fetched meanwhile.
+    pub(crate) fn memory_of(self: &Arc<Self>, snapshot: &Snapshot) -> Result<Memory> {
+        let (store, id) = (self.store(), snapshot.memory);
+        if let Some(flat) = snapshot.memory_base
+            && store.materialized(id).is_none()
+            && let Some((file, base)) = store.materialized(flat).zip(store.pin(flat).ok())
+            && let Some(delta) = store.delta(&base, &store.pin(id)?, MAX_DELTA_BYTES)?
+        {
+            if delta.written().len() + delta.zeroed().len() > MAX_DELTA_RUNS {
+                let host = Arc::clone(self);
+                // If this fails, the next restore uses the delta again.
+                std::thread::spawn(move || host.store().materialize(id));
+            }
+            return Ok(Memory {
+                flat,
+                file,
+                stored: Some(delta.file().try_clone().map_err(Error::in_memory)?),
+            });
+        }
+        if let Some(file) = store.materialized(id) {
+            return Ok(Memory { flat: id, file, stored: None });
+        }
+        if let Some(reads) = snapshot.reads {
+            let (host, disk) = (Arc::clone(self), snapshot.disk);
+            // What this misses is fetched when the guest reads it.
+            std::thread::spawn(move || host.store().fetch_ahead(disk, reads));
+        }
+        Ok(Memory { flat: id, file: cached(store, id)?, stored: None })
+    }
+}
+
+pub(crate) fn working_set_of(store: &Store, snapshot: &Snapshot) -> Result<Option<File>> {
+    snapshot.working_set.map(|id| cached(store, id)).transpose()
+}
+
+/// `cache/` may be deleted at any time, also between filling a file and opening it.
+fn cached(store: &Store, manifest: ManifestId) -> Result<File> {
+    let path = store.materialize(manifest)?;
+    match File::open(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => File::open(store.materialize(manifest)?),
+        opened => opened,
+    }
+    .map_err(Error::file(&path))
+}
