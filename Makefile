@@ -4,6 +4,10 @@ RELEASE = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release
 BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
+# The lab is slow, so `make test` runs there only the tests that are about the engine.
+ON_KVM = restoring::the_ restoring::clones snapshots::a_rollback snapshots::a_snapshot_amid snapshots::forks \
+	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto
+
 .PHONY: build run test test-full lint fuzz bench setup
 .NOTPARALLEL:
 
@@ -22,10 +26,13 @@ lint: setup
 
 # The suite runs on qemu first, which leaves its base cached for the lab.
 test: lint
+	scripts/peers
 	cargo test --locked --workspace
-	scripts/contract-on-kvm
+	scripts/contract-on-kvm $(ON_KVM)
 
+test-full: ON_KVM =
 test-full: test
+	scripts/peers full
 	cargo test --locked --workspace --test full
 
 fuzz: setup

@@ -4,7 +4,10 @@ mod emulated;
 mod firecracker;
 mod hardware;
 mod samples;
+#[path = "../../crates/model/tests/scripted/mod.rs"]
+mod scripted;
 mod serving;
+mod sessions;
 mod snapshots;
 mod store;
 mod subject;
@@ -37,7 +40,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Engine {
-    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain` and `clones`
+    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones` and `sessions`
     Qemu,
     /// The figures `peer`, `scale`, `idle`, `snapshot`, `fork` and `chain`
     Kvm {
@@ -77,6 +80,9 @@ async fn main() -> Result<()> {
             }
             if wanted("snapshot") {
                 snapshots::take(&subject, image, None, count.min(9)).await?;
+            }
+            if wanted("sessions") {
+                sessions::run(&subject, count).await?;
             }
             if wanted("clones") {
                 snapshots::clones(&subject, image)?;

@@ -49,11 +49,19 @@ pub(crate) fn milliseconds_since(start: Instant) -> f64 {
 }
 
 pub(crate) fn print_table<'a>(rows: impl IntoIterator<Item = &'a Samples>) {
+    print_rows(rows, 0);
+}
+
+pub(crate) fn print_fine_table<'a>(rows: impl IntoIterator<Item = &'a Samples>) {
+    print_rows(rows, 1);
+}
+
+fn print_rows<'a>(rows: impl IntoIterator<Item = &'a Samples>, decimals: usize) {
     println!("\n| Milliseconds | p50 | p99 | worst | runs | failed |\n|---|---|---|---|---|---|");
     for row in rows {
         let [p50, p99, worst] = [50, 99, 100].map(|percent| row.percentile(percent));
         println!(
-            "| {} | {p50:.0} | {p99:.0} | {worst:.0} | {} | {} |",
+            "| {} | {p50:.decimals$} | {p99:.decimals$} | {worst:.decimals$} | {} | {} |",
             row.name,
             row.milliseconds.len(),
             row.failures

@@ -38,7 +38,7 @@ const LARGE: Image = Image { name: "large", memory_gib: 10, script: Some("fill_d
 pub(crate) struct Subject {
     program: PathBuf,
     pub(crate) work: PathBuf,
-    engine: &'static str,
+    pub(crate) engine: &'static str,
 }
 
 /// Where the daemon saw the time go.

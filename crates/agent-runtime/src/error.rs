@@ -1,5 +1,8 @@
 //! What can go wrong with a lease.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use rewarm_machine::{SnapshotId, VmId};
 
 /// The result of an operation on a lease.
@@ -32,6 +35,20 @@ pub enum Error {
     /// Too many forks, or none.
     #[error("one fork call makes from 1 to {} VMs", crate::MAX_FORKS)]
     ForkCount,
+    /// No place came free in time.
+    #[error("this host is full: it runs at most {max_vms} VMs, and no room came free in {}", humantime::format_duration(*.waited))]
+    Full {
+        /// The limit.
+        max_vms: usize,
+        /// How long the request was queued.
+        waited: Duration,
+    },
+    /// The database failed.
+    #[error("the database: {0}")]
+    Database(#[from] sqlx::Error),
+    /// The database has migrations that this version lacks.
+    #[error("a newer rewarm wrote {}; upgrade this one", .0.display())]
+    NewerDatabase(PathBuf),
 }
 
 impl From<rewarm_catalog::Error> for Error {

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
 use rewarm_blockstore::{Flushes, Pin};
-use rewarm_catalog::Lease;
+use rewarm_catalog::VmRecord;
 use rewarm_imagebuilder::{Reporter, Settings, Workspace};
 use rewarm_machine::{Capture, Launch, Snapshot, Stored};
 use rewarm_vmm::Platform;
 
-use crate::vm::Turn;
+use crate::vm::{Status, Turn};
 use crate::{Error, Result, Runtime, VmInfo};
 
 /// Each pause holds a copy of its VM's changed memory, and hashes on every core.
@@ -27,7 +27,8 @@ impl Runtime {
 
     /// Pauses every leased VM that runs. It tries them all, and returns the first failure.
     pub async fn pause_all(self: &Arc<Self>) -> Result<()> {
-        let running = self.vms().into_iter().filter(|vm| vm.is_leased && vm.status().workspace.is_some());
+        self.discard_warm(usize::MAX, |_| true);
+        let running = self.vms().into_iter().filter(|vm| vm.is_leased && vm.is_running());
         let pauses: Vec<_> = running.map(|vm| async move { self.pause(&vm.id.to_string()).await }).collect();
         let results: Vec<_> =
             futures_util::stream::iter(pauses).buffer_unordered(PAUSES_AT_ONCE).collect().await;
@@ -37,26 +38,27 @@ impl Runtime {
         })
     }
 
-    /// Starts pausing VMs whose leases have run out and that nobody is using. Call it every so often.
-    pub fn pause_expired(self: &Arc<Self>) {
-        let vms = self.vms();
-        let room = PAUSES_AT_ONCE.saturating_sub(vms.iter().filter(|vm| vm.status().is_pausing).count());
-        let expired = vms.into_iter().filter(|vm| {
-            let status = vm.status();
-            vm.is_leased
-                && status.lease.deadline <= SystemTime::now()
-                && status.pause_failed.is_none_or(|time| time.elapsed() > RETRY_INTERVAL)
-                && status.workspace.as_ref().is_some_and(|workspace| Arc::strong_count(workspace) == 1)
-        });
-        for turn in expired.filter_map(|vm| vm.try_turn()).take(room) {
-            turn.vm.status().is_pausing = true;
-            let runtime = Arc::clone(self);
-            tokio::spawn(async move {
-                if let Err(error) = runtime.put_away(&turn).await {
-                    tracing::warn!("cannot pause {}: {error}", turn.vm.id);
-                    turn.vm.status().pause_failed = Some(Instant::now());
-                }
-            });
+    /// Starts pausing the VMs that nobody is using and whose terms have run out, and removing those that have
+    /// been paused for too long. Call it every so often.
+    pub fn enforce_leases(self: &Arc<Self>) {
+        let (vms, keep_paused) = (self.vms(), self.rules().keep_paused);
+        let mut room = PAUSES_AT_ONCE.saturating_sub(vms.iter().filter(|vm| vm.status().is_pausing).count());
+        for turn in vms.into_iter().filter(|vm| vm.is_leased).filter_map(|vm| vm.try_turn()) {
+            let (mut status, runtime) = (turn.vm.status(), Arc::clone(self));
+            if status.record.paused.is_some_and(|paused| paused.elapsed().is_ok_and(|age| age > keep_paused))
+            {
+                drop(status);
+                tokio::spawn(async move { runtime.delete(turn).await });
+            } else if room > 0 && is_due(&status) {
+                (room, status.is_pausing) = (room - 1, true);
+                drop(status);
+                tokio::spawn(async move {
+                    if let Err(error) = runtime.put_away(&turn).await {
+                        tracing::warn!("cannot pause {}: {error}", turn.vm.id);
+                        turn.vm.status().pause_failed = Some(Instant::now());
+                    }
+                });
+            }
         }
     }
 
@@ -73,7 +75,7 @@ impl Runtime {
             let reason = match turn.workspace() {
                 Ok(Some(_)) => return Ok(turn.vm.info()),
                 Ok(None) if reboots => Some("that was asked for".to_owned()),
-                Ok(None) => turn.lease().origin.obstacle(&settings.platform),
+                Ok(None) => turn.record().origin.obstacle(&settings.platform),
                 Err(_) => Some("it stopped without being paused".to_owned()),
             };
             match reason {
@@ -96,12 +98,13 @@ impl Runtime {
         turn.vm.status().is_pausing = true;
         let pause = async {
             let Some(workspace) = turn.workspace()? else { return Ok(None) };
-            let (machine, lease) = (workspace.machine(), turn.lease());
+            let (machine, record) = (workspace.machine(), turn.record());
             let store = async {
-                let capture = machine.capture_last(&lease.origin).await?;
+                let capture = machine.capture_last(&record.origin).await?;
                 let stored = machine.store(&capture).await?;
                 let origin = stored.snapshot.clone();
-                turn.record(Lease { origin, paused: Some(SystemTime::now()), ..lease.clone() }, None).await?;
+                turn.save(VmRecord { origin, paused: Some(SystemTime::now()), ..record.clone() }, None)
+                    .await?;
                 Ok(Some((capture, stored)))
             };
             let stored = store.await;
@@ -123,10 +126,10 @@ impl Runtime {
         if let Some(workspace) = turn.workspace()? {
             return Ok(workspace);
         }
-        let lease = turn.lease();
+        let record = turn.record();
         let platform =
-            self.platform_for(&lease.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
-        self.go_on_from(turn, lease, true, platform).await
+            self.platform_for(&record.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
+        self.go_on_from(turn, record, true, platform).await
     }
 
     /// The engine that `snapshot` was taken on, or why it cannot go on with that here.
@@ -138,24 +141,27 @@ impl Runtime {
         }
     }
 
-    /// Starts a paused VM from the origin in `lease`. If that fails, it stays as it was.
+    /// Starts a paused VM from the origin in `record`. If that fails, it stays as it was.
     pub(crate) async fn go_on_from(
         &self,
         turn: &Turn,
-        lease: Lease,
+        record: VmRecord,
         is_its_own: bool,
         platform: Platform,
     ) -> Result<Arc<Workspace>> {
+        let _place = self.places(1).await?;
         let machine =
-            self.host().resume(turn.vm.id, &lease.origin, is_its_own, launch(&lease, platform)).await?;
-        let workspace = Arc::new(Workspace::of(machine, &lease.lineage.plan)?);
-        let lease = Lease { paused: None, deadline: SystemTime::now() + lease.ttl, ..lease };
-        let record = async {
+            self.host().resume(turn.vm.id, &record.origin, is_its_own, launch(&record, platform)).await?;
+        let workspace = Arc::new(Workspace::of(machine, &record.lineage.plan)?);
+        let start = async {
             workspace.machine().detach().await?;
             workspace.machine().ready().await?;
-            turn.record(lease, Some(Arc::clone(&workspace))).await
+            let lease = turn.vm.status().lease.terms.starting_now();
+            self.database().save_lease(turn.vm.id, lease, false).await?;
+            turn.vm.status().lease = lease;
+            turn.save(VmRecord { paused: None, ..record }, Some(Arc::clone(&workspace))).await
         };
-        if let Err(error) = record.await {
+        if let Err(error) = start.await {
             workspace.machine().stop().await;
             return Err(error);
         }
@@ -163,18 +169,30 @@ impl Runtime {
     }
 
     async fn reboot(&self, turn: &Turn, settings: &Settings, report: &Reporter) -> Result<()> {
-        let lease = turn.lease();
-        let salvaged = if lease.paused.is_some() { None } else { self.host().salvage(turn.vm.id).await? };
-        let disk = salvaged.as_ref().map_or(lease.origin.disk, Pin::manifest);
-        let Lease { origin, lineage, policy, .. } = &lease;
+        let record = turn.record();
+        let salvaged = if record.paused.is_some() { None } else { self.host().salvage(turn.vm.id).await? };
+        let disk = salvaged.as_ref().map_or(record.origin.disk, Pin::manifest);
+        let VmRecord { origin, lineage, policy, .. } = &record;
         let (origin, _pins) =
             self.images().reboot(origin, disk, &lineage.plan, policy, settings, report).await?;
-        // Resuming discards the overlay, so the lease must lead to its contents first.
-        turn.record(Lease { origin, paused: Some(SystemTime::now()), ..lease }, None).await?;
-        self.go_on_from(turn, turn.lease(), false, settings.platform.clone()).await.map(drop)
+        // Resuming discards the overlay, so the record must lead to its contents first.
+        turn.save(VmRecord { origin, paused: Some(SystemTime::now()), ..record }, None).await?;
+        self.go_on_from(turn, turn.record(), false, settings.platform.clone()).await.map(drop)
     }
 }
 
-pub(crate) fn launch(lease: &Lease, platform: Platform) -> Launch {
-    Launch { platform, policy: lease.policy.clone(), limits: lease.limits.clone(), flushes: Flushes::Honour }
+fn is_due(Status { lease, warm, last_used, workspace, pause_failed, .. }: &Status) -> bool {
+    (lease.deadline <= SystemTime::now() || lease.terms.idle.is_some_and(|idle| last_used.elapsed() >= idle))
+        && warm.is_none()
+        && pause_failed.is_none_or(|time| time.elapsed() > RETRY_INTERVAL)
+        && workspace.as_ref().is_some_and(|workspace| Arc::strong_count(workspace) == 1)
+}
+
+pub(crate) fn launch(record: &VmRecord, platform: Platform) -> Launch {
+    Launch {
+        platform,
+        policy: record.policy.clone(),
+        limits: record.limits.clone(),
+        flushes: Flushes::Honour,
+    }
 }

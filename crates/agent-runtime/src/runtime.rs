@@ -2,29 +2,39 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::Flushes;
-use rewarm_catalog::{Catalog, Lease};
-use rewarm_imagebuilder::{Images, Reporter, Restored, Settings, Target, Workspace};
+use rewarm_catalog::{Catalog, VmRecord};
+use rewarm_imagebuilder::{Found, Images, Reporter, Restored, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
+use tokio_util::task::TaskTracker;
 
-use crate::vm::{Turn, Vm};
-use crate::{Error, MAX_TTL, Result, VmInfo, VmState};
+use crate::capacity::Capacity;
+use crate::lease::Lease;
+use crate::pool::Warm;
+use crate::vm::{Status, Turn, Vm};
+use crate::{Database, Error, Result, Terms, VmInfo, VmState};
 
 /// The images, snapshots and VMs of one data directory.
 pub struct Runtime {
     host: Arc<Host>,
     pub(crate) catalog: Arc<Catalog>,
     images: Images,
+    pub(crate) database: Arc<Database>,
     vms: Mutex<BTreeMap<VmId, Arc<Vm>>>,
+    pub(crate) capacity: Capacity,
+    /// Held during a warm-up, so that many calls make one VM.
+    pub(crate) warming: tokio::sync::Mutex<()>,
+    /// Warm VMs that are being ended.
+    pub(crate) discarding: TaskTracker,
 }
 
 /// The use of a running VM. A VM that is not leased ends when this is dropped.
 pub struct Hold {
     runtime: Arc<Runtime>,
+    vm: Arc<Vm>,
     workspace: Arc<Workspace>,
-    owns_vm: bool,
 }
 
 impl std::ops::Deref for Hold {
@@ -37,8 +47,9 @@ impl std::ops::Deref for Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if self.owns_vm {
-            self.runtime.table().remove(&self.workspace.machine().id());
+        self.vm.status().last_used = Instant::now();
+        if !self.vm.is_leased {
+            self.runtime.table().remove(&self.vm.id);
         }
     }
 }
@@ -47,23 +58,35 @@ impl Runtime {
     /// Finds the leased VMs of an earlier daemon again, and deletes what its other VMs left.
     pub async fn open(host: Arc<Host>, catalog: Arc<Catalog>) -> Result<Arc<Self>> {
         let images = Images::new(Arc::clone(&host), Arc::clone(&catalog));
-        let runtime = Arc::new(Self { host, catalog, images, vms: Mutex::default() });
+        let database = Arc::new(Database::new(host.data_dir()));
+        // A VM's work is in its own files, so it is never lost for want of its terms.
+        let mut leases =
+            database.leases().await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let (vms, capacity, warming, discarding) = Default::default();
+        let runtime = Arc::new(Self { host, catalog, images, database, vms, capacity, warming, discarding });
         for id in runtime.host.directories()? {
-            match Lease::read(&runtime.host.directory(id)) {
-                Ok(Some(lease)) => runtime.recover(id, lease).await,
-                Ok(None) => runtime.host.delete(id).await,
-                Err(error) => tracing::warn!("leaving {id} alone: {error}"),
+            match (VmRecord::read(&runtime.host.directory(id)), leases.get(&id).copied()) {
+                (Ok(None), _) | (_, Some((_, true))) => runtime.host.delete(id).await,
+                (Ok(Some(record)), lease) => {
+                    leases.remove(&id);
+                    let lease = lease.map_or_else(|| Terms::default().starting_now(), |(lease, _)| lease);
+                    runtime.recover(id, record, lease).await;
+                }
+                (Err(error), _) => tracing::warn!("leaving {id} alone: {error}"),
             }
+        }
+        for id in leases.into_keys() {
+            _ = runtime.database.forget_lease(id).await;
         }
         Ok(runtime)
     }
 
-    async fn recover(&self, id: VmId, lease: Lease) {
+    async fn recover(&self, id: VmId, record: VmRecord, lease: Lease) {
         let attach = async {
-            let machine = self.host.attach(id, lease.policy.clone()).await?;
-            Ok::<_, Error>(Arc::new(Workspace::of(machine, &lease.lineage.plan)?))
+            let machine = self.host.attach(id, record.policy.clone()).await?;
+            Ok::<_, Error>(Arc::new(Workspace::of(machine, &record.lineage.plan)?))
         };
-        let workspace = match (attach.await, lease.paused) {
+        let workspace = match (attach.await, record.paused) {
             // The last daemon ended between storing the VM and ending it, or before it had used a resumed one.
             (Ok(workspace), Some(_)) => {
                 workspace.machine().stop().await;
@@ -76,10 +99,10 @@ impl Runtime {
                 None
             }
         };
-        if lease.paused.is_some() {
+        if record.paused.is_some() {
             self.clear(id).await;
         }
-        self.insert(id, true, lease, workspace);
+        self.insert(id, true, Status::new(record, lease, workspace));
     }
 
     /// The store and the engines.
@@ -92,6 +115,11 @@ impl Runtime {
         &self.images
     }
 
+    /// The database.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
     /// Restores a VM for one request. A crash would discard it, so its flushes are ignored.
     pub async fn restore(
         self: &Arc<Self>,
@@ -99,57 +127,93 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<(VmInfo, Hold)> {
-        let restored = self.images.restore(target, settings, Flushes::Ignore, report).await?;
-        let (workspace, lease) = with_lease(restored, Duration::ZERO);
+        let found = self.images.find(target, settings, report).await?;
+        let _place = self.places(1).await?;
+        let (workspace, record) = self.start(found, settings, Flushes::Ignore, report).await?;
         let workspace = Arc::new(workspace);
-        let info = self.insert(workspace.machine().id(), false, lease, Some(Arc::clone(&workspace)));
-        Ok((info, Hold { runtime: Arc::clone(self), workspace, owns_vm: true }))
+        let status = Status::new(record, Terms::default().starting_now(), Some(Arc::clone(&workspace)));
+        let vm = self.insert(workspace.machine().id(), false, status);
+        Ok((vm.info(), Hold { runtime: Arc::clone(self), vm, workspace }))
     }
 
-    /// Restores a VM and leases it for `ttl`.
+    /// Leases a VM: a warm one if there is one and `target` has no changes to bring in, or else a new one.
     pub async fn lease(
         self: &Arc<Self>,
         target: Target,
-        ttl: Duration,
+        terms: Terms,
         settings: &Settings,
         report: &Reporter,
     ) -> Result<VmInfo> {
-        if ttl > MAX_TTL {
-            return Err(Error::TtlTooLong);
+        let terms = terms.checked()?;
+        let may_be_warm = matches!(target, Target::Image(_) | Target::Repository(_));
+        let found = self.images.find(target, settings, report).await?;
+        if may_be_warm
+            && found.changes.as_ref().is_none_or(|changes| changes.is_empty())
+            && let Some(vm) = self.take_warm(&found, terms, settings).await?
+        {
+            return Ok(vm);
         }
-        let (workspace, lease) =
-            with_lease(self.images.restore(target, settings, Flushes::Honour, report).await?, ttl);
-        let runtime = Arc::clone(self);
-        to_the_end(async move { runtime.adopt(workspace, lease).await }).await
+        let place = self.places(1).await?;
+        let ((workspace, record), runtime) =
+            (self.start(found, settings, Flushes::Honour, report).await?, Arc::clone(self));
+        to_the_end(async move {
+            let _place = place;
+            runtime.adopt(workspace, record, terms, None).await
+        })
+        .await
     }
 
-    /// Makes a new machine a leased VM.
-    pub(crate) async fn adopt(&self, workspace: Workspace, lease: Lease) -> Result<VmInfo> {
-        let (machine, id) = (workspace.machine(), workspace.machine().id());
-        // A VM that is detached and has no lease ends when the next daemon deletes its directory.
-        let record = async {
+    async fn start(
+        &self,
+        found: Found,
+        settings: &Settings,
+        flushes: Flushes,
+        report: &Reporter,
+    ) -> Result<(Workspace, VmRecord)> {
+        let restored = self.images.start(&found, settings, flushes, report).await?;
+        if let Some(changes) = found.changes {
+            restored.workspace.sync(changes, report).await?;
+        }
+        Ok(new_record(restored))
+    }
+
+    /// Makes a new machine a leased VM, or a warm one.
+    pub(crate) async fn adopt(
+        &self,
+        workspace: Workspace,
+        record: VmRecord,
+        terms: Terms,
+        warm: Option<Warm>,
+    ) -> Result<VmInfo> {
+        let (machine, id, lease) = (workspace.machine(), workspace.machine().id(), terms.starting_now());
+        // A VM that is detached and has no record ends when the next daemon deletes its directory.
+        let save = async {
+            self.database.save_lease(id, lease, warm.is_some()).await?;
             machine.detach().await?;
-            let (lease, directory) = (lease.clone(), self.host.directory(id));
-            Ok::<_, Error>(rewarm_machine::blocking(move || lease.write(&directory)).await?)
+            let (record, directory) = (record.clone(), self.host.directory(id));
+            Ok::<_, Error>(rewarm_machine::blocking(move || record.write(&directory)).await?)
         };
-        let (ready, recorded) = tokio::join!(machine.ready(), record);
-        if let Err(error) = ready.map_err(Error::from).and(recorded) {
+        let (ready, saved) = tokio::join!(machine.ready(), save);
+        if let Err(error) = ready.map_err(Error::from).and(saved) {
             machine.stop().await;
             self.host.delete(id).await;
             return Err(error);
         }
-        Ok(self.insert(id, true, lease, Some(Arc::new(workspace))))
+        Ok(self
+            .insert(id, true, Status { warm, ..Status::new(record, lease, Some(Arc::new(workspace))) })
+            .info())
     }
 
-    fn insert(&self, id: VmId, is_leased: bool, lease: Lease, workspace: Option<Arc<Workspace>>) -> VmInfo {
-        let vm = Vm::new(id, self.host.directory(id), is_leased, lease, workspace);
+    fn insert(&self, id: VmId, is_leased: bool, status: Status) -> Arc<Vm> {
+        let vm = Vm::new(id, self.host.directory(id), is_leased, status);
         self.table().insert(id, Arc::clone(&vm));
-        vm.info()
+        vm
     }
 
-    /// Every VM, oldest first.
+    /// Every VM but the warm ones, oldest first.
     pub fn list(&self) -> Vec<VmInfo> {
-        let mut list: Vec<_> = self.vms().iter().map(|vm| vm.info()).collect();
+        let mut list: Vec<_> =
+            self.vms().iter().filter(|vm| vm.status().warm.is_none()).map(|vm| vm.info()).collect();
         list.sort_by_key(|info| info.created);
         list
     }
@@ -170,7 +234,7 @@ impl Runtime {
             Some(workspace) => workspace,
             None => self.in_turn(id, |runtime, turn| async move { runtime.running(&turn).await }).await?,
         };
-        Ok((vm.info(), Hold { runtime: Arc::clone(self), workspace, owns_vm: false }))
+        Ok((vm.info(), Hold { runtime: Arc::clone(self), vm, workspace }))
     }
 
     /// A VM's console log and, while it runs, each service's name and the end of its log.
@@ -191,14 +255,21 @@ impl Runtime {
         to_the_end(async move {
             // Ending it first cuts short a capture that is waiting for the guest.
             vm.stop().await;
-            let turn = Arc::clone(&vm).turn().await?;
-            vm.stop().await;
-            runtime.host.delete(vm.id).await;
-            runtime.table().remove(&vm.id);
-            turn.mark_removed();
+            runtime.delete(Arc::clone(&vm).turn().await?).await;
             Ok(VmInfo { state: VmState::Stopped, pid: None, ..vm.info() })
         })
         .await
+    }
+
+    pub(crate) async fn delete(&self, turn: Turn) {
+        turn.vm.stop().await;
+        self.host.delete(turn.vm.id).await;
+        self.table().remove(&turn.vm.id);
+        if turn.vm.is_leased {
+            // The next daemon drops a row that is left.
+            _ = self.database.forget_lease(turn.vm.id).await;
+        }
+        turn.mark_removed();
     }
 
     /// Ends every VM's process, without storing its memory. Leased ones keep their disks.
@@ -208,6 +279,9 @@ impl Runtime {
 
     /// Lets go of every VM: leased ones go on running, and this waits for the others to end.
     pub async fn close(&self) {
+        self.discard_warm(usize::MAX, |_| true);
+        self.discarding.close();
+        self.discarding.wait().await;
         for vm in self.vms() {
             drop(vm.turn().await);
         }
@@ -243,26 +317,21 @@ impl Runtime {
         id.parse()
             .ok()
             .and_then(|id| self.table().get(&id).cloned())
+            .filter(|vm| vm.status().warm.is_none())
             .ok_or_else(|| Error::Unknown(id.to_owned()))
     }
 
-    fn table(&self) -> MutexGuard<'_, BTreeMap<VmId, Arc<Vm>>> {
+    pub(crate) fn table(&self) -> MutexGuard<'_, BTreeMap<VmId, Arc<Vm>>> {
         self.vms.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn with_lease(
-    Restored { workspace, lineage, origin, launch }: Restored,
-    ttl: Duration,
-) -> (Workspace, Lease) {
+pub(crate) fn new_record(Restored { workspace, lineage, origin, launch }: Restored) -> (Workspace, VmRecord) {
     let (created, policy, limits) = (SystemTime::now(), launch.policy, launch.limits);
-    (
-        workspace,
-        Lease { created, deadline: created + ttl, ttl, paused: None, lineage, origin, policy, limits },
-    )
+    (workspace, VmRecord { created, paused: None, lineage, origin, policy, limits })
 }
 
 /// Runs `work` as a task of its own, so that a client that goes away cannot leave it half done.
-async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

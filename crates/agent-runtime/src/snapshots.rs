@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::StreamExt;
-use rewarm_catalog::{Lease, SnapshotRecord};
+use rewarm_catalog::{SnapshotRecord, VmRecord};
 use rewarm_imagebuilder::{Reporter, Workspace};
 use rewarm_machine::{Capture, SnapshotId, Stored, blocking};
 
 use crate::pausing::launch;
 use crate::vm::Turn;
-use crate::{Error, MAX_FORKS, MAX_TTL, Result, Runtime, VmInfo};
+use crate::{Error, MAX_FORKS, Result, Runtime, Terms, VmInfo};
 
 impl Runtime {
     /// Takes a snapshot, and returns once it is durable. A paused VM stays paused.
@@ -43,6 +43,19 @@ impl Runtime {
         Ok(self.catalog.snapshot(id)?)
     }
 
+    /// Gives a snapshot a second id, which outlasts the first. No data is copied.
+    pub async fn copy_snapshot(&self, id: SnapshotId) -> Result<SnapshotId> {
+        let record = SnapshotRecord { id: SnapshotId::random(), added_bytes: 0, ..self.find_snapshot(id)? };
+        let (catalog, host) = (Arc::clone(&self.catalog), Arc::clone(self.host()));
+        blocking(move || {
+            let pins: Result<Vec<_>, _> =
+                record.snapshot.manifests().map(|id| host.store().pin(id)).collect();
+            let _pins = pins.map_err(rewarm_machine::Error::from)?;
+            Ok(catalog.publish_snapshot(&record).map(|()| record.id)?)
+        })
+        .await
+    }
+
     /// Forgets a snapshot. VMs and snapshots that came from it do not need it.
     pub async fn remove_snapshot(&self, id: SnapshotId) -> Result<()> {
         let catalog = Arc::clone(&self.catalog);
@@ -60,11 +73,11 @@ impl Runtime {
         if !(1..=MAX_FORKS).contains(&count) {
             return Err(Error::ForkCount);
         }
-        if ttl > Some(MAX_TTL) {
-            return Err(Error::TtlTooLong);
-        }
         self.in_turn(id, move |runtime, turn| async move {
-            let results = runtime.make_forks(&turn, count, ttl, &report).await?;
+            let terms = turn.vm.status().lease.terms;
+            let terms = Terms { ttl: ttl.unwrap_or(terms.ttl), ..terms }.checked()?;
+            let _places = runtime.places(count as usize).await?;
+            let results = runtime.make_forks(&turn, count, terms, &report).await?;
             if results.iter().any(Result::is_err) {
                 for made in results.iter().flatten() {
                     runtime.remove(&made.id.to_string()).await?;
@@ -79,7 +92,7 @@ impl Runtime {
         &self,
         turn: &Turn,
         count: u32,
-        ttl: Option<Duration>,
+        terms: Terms,
         report: &Reporter,
     ) -> Result<Vec<Result<VmInfo>>> {
         let parent = turn.workspace()?;
@@ -88,27 +101,23 @@ impl Runtime {
         {
             settle(turn, parent, &checkpoint(turn, parent).await?).await;
         }
-        let lease = turn.lease();
+        let record = turn.record();
         let platform =
-            self.platform_for(&lease.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
+            self.platform_for(&record.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
         let capture = match &parent {
-            Some(parent) => Some(parent.machine().capture(&lease.origin).await?),
+            Some(parent) => Some(parent.machine().capture(&record.origin).await?),
             None => None,
         };
         let fork = async || {
-            let launch = launch(&lease, platform.clone());
+            let launch = launch(&record, platform.clone());
             let machine = match parent.as_ref().zip(capture.as_ref()) {
                 Some((parent, capture)) => parent.machine().fork(capture, launch).await?,
-                None => self.host().restore(&lease.origin, launch).await?,
+                None => self.host().restore(&record.origin, launch).await?,
             };
-            let workspace = Workspace::of(machine, &lease.lineage.plan)?;
+            let workspace = Workspace::of(machine, &record.lineage.plan)?;
             workspace.run_restore_hooks(report).await?;
-            let (created, ttl) = (SystemTime::now(), ttl.unwrap_or(lease.ttl));
-            self.adopt(
-                workspace,
-                Lease { created, deadline: created + ttl, ttl, paused: None, ..lease.clone() },
-            )
-            .await
+            let record = VmRecord { created: SystemTime::now(), paused: None, ..record.clone() };
+            self.adopt(workspace, record, terms, None).await
         };
         let forks: Vec<_> = (0..count).map(|_| fork()).collect();
         let at_once = 2 * std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -125,15 +134,15 @@ impl Runtime {
         let started = Instant::now();
         self.in_turn(id, move |runtime, turn| async move {
             let target = runtime.catalog.snapshot(target)?;
-            if target.lineage.source != turn.lease().lineage.source {
+            if target.lineage.source != turn.record().lineage.source {
                 return Err(Error::OtherImage(target.id, turn.vm.id));
             }
             let platform =
                 runtime.platform_for(&target.snapshot).await?.map_err(rewarm_machine::Error::Incompatible)?;
             let taken = runtime.put_away(&turn).await?;
             let previous = runtime.publish(&turn, taken.as_ref(), started).await?;
-            let lease = Lease { origin: target.snapshot, lineage: target.lineage, ..turn.lease() };
-            let workspace = runtime.go_on_from(&turn, lease, false, platform).await?;
+            let record = VmRecord { origin: target.snapshot, lineage: target.lineage, ..turn.record() };
+            let workspace = runtime.go_on_from(&turn, record, false, platform).await?;
             workspace.run_restore_hooks(&report).await?;
             Ok((turn.vm.info(), previous))
         })
@@ -147,7 +156,7 @@ impl Runtime {
         taken: Option<&(Capture, Stored)>,
         started: Instant,
     ) -> Result<SnapshotRecord> {
-        let Lease { lineage, origin, .. } = turn.lease();
+        let VmRecord { lineage, origin, .. } = turn.record();
         let milliseconds = |duration: Duration| (duration.as_secs_f64() * 1e4).round() / 10.0;
         let record = SnapshotRecord {
             id: SnapshotId::random(),
@@ -167,10 +176,10 @@ impl Runtime {
 
 /// Captures a running VM, stores that, and records it as the VM's origin.
 async fn checkpoint(turn: &Turn, workspace: &Arc<Workspace>) -> Result<(Capture, Stored)> {
-    let (machine, lease) = (workspace.machine(), turn.lease());
-    let capture = machine.capture(&lease.origin).await?;
+    let (machine, record) = (workspace.machine(), turn.record());
+    let capture = machine.capture(&record.origin).await?;
     let stored = machine.store(&capture).await?;
-    turn.record(Lease { origin: stored.snapshot.clone(), ..lease }, Some(Arc::clone(workspace))).await?;
+    turn.save(VmRecord { origin: stored.snapshot.clone(), ..record }, Some(Arc::clone(workspace))).await?;
     Ok((capture, stored))
 }
 

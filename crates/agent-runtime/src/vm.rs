@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
-use rewarm_catalog::{Lease, Reference};
+use rewarm_catalog::{Reference, VmRecord};
 use rewarm_imagebuilder::Workspace;
 use rewarm_machine::{VmId, blocking};
 use rewarm_vmm::Engine;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
+use crate::lease::Lease;
+use crate::pool::Warm;
 use crate::{Error, Result};
 
 /// What a VM is doing.
@@ -49,7 +51,7 @@ pub struct VmInfo {
 pub(crate) struct Vm {
     pub(crate) id: VmId,
     directory: PathBuf,
-    /// A VM that serves one request has a lease too, but in memory only.
+    /// A VM that serves one request has a record and a lease too, but in memory only.
     pub(crate) is_leased: bool,
     /// Holds false once the VM is removed.
     turn: Arc<tokio::sync::Mutex<bool>>,
@@ -57,7 +59,11 @@ pub(crate) struct Vm {
 }
 
 pub(crate) struct Status {
+    pub(crate) record: VmRecord,
     pub(crate) lease: Lease,
+    /// Present until a VM from the pool is leased. Nobody sees it until then.
+    pub(crate) warm: Option<Warm>,
+    pub(crate) last_used: Instant,
     /// Present while it runs. Each [`Hold`](crate::Hold) has a reference too.
     pub(crate) workspace: Option<Arc<Workspace>>,
     /// New commands wait for their turn, and then resume it.
@@ -72,16 +78,27 @@ pub(crate) struct Turn {
     exists: OwnedMutexGuard<bool>,
 }
 
+impl Status {
+    pub(crate) fn new(record: VmRecord, lease: Lease, workspace: Option<Arc<Workspace>>) -> Self {
+        Self {
+            record,
+            lease,
+            warm: None,
+            last_used: Instant::now(),
+            workspace,
+            is_pausing: false,
+            pause_failed: None,
+        }
+    }
+}
+
 impl Vm {
-    pub(crate) fn new(
-        id: VmId,
-        directory: PathBuf,
-        is_leased: bool,
-        lease: Lease,
-        workspace: Option<Arc<Workspace>>,
-    ) -> Arc<Self> {
-        let status = Mutex::new(Status { lease, workspace, is_pausing: false, pause_failed: None });
-        Arc::new(Self { id, directory, is_leased, turn: Arc::new(true.into()), status })
+    pub(crate) fn new(id: VmId, directory: PathBuf, is_leased: bool, status: Status) -> Arc<Self> {
+        Arc::new(Self { id, directory, is_leased, turn: Arc::new(true.into()), status: Mutex::new(status) })
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.status().workspace.is_some()
     }
 
     /// A VM whose channel is lost is of no more use, so its process is ended if it has not ended itself.
@@ -99,19 +116,19 @@ impl Vm {
     }
 
     pub(crate) fn info(&self) -> VmInfo {
-        let Status { lease, workspace, .. } = &*self.status();
-        let state = match (workspace, lease.paused) {
+        let Status { record, lease, workspace, .. } = &*self.status();
+        let state = match (workspace, record.paused) {
             (Some(_), _) => VmState::Running,
             (None, Some(_)) => VmState::Paused,
             (None, None) => VmState::Stopped,
         };
         VmInfo {
             id: self.id,
-            image: lease.lineage.image.clone(),
-            engine: lease.origin.platform.engine(),
+            image: record.lineage.image.clone(),
+            engine: record.origin.platform.engine(),
             state,
             pid: workspace.as_ref().map(|workspace| workspace.machine().pid()),
-            created: lease.created,
+            created: record.created,
             deadline: self.is_leased.then_some(lease.deadline),
         }
     }
@@ -136,25 +153,25 @@ impl Vm {
 }
 
 impl Turn {
-    pub(crate) fn lease(&self) -> Lease {
-        self.vm.status().lease.clone()
+    pub(crate) fn record(&self) -> VmRecord {
+        self.vm.status().record.clone()
     }
 
     /// `None` if the VM is paused.
     pub(crate) fn workspace(&self) -> Result<Option<Arc<Workspace>>> {
         let status = self.vm.status();
-        if status.workspace.is_none() && status.lease.paused.is_none() {
+        if status.workspace.is_none() && status.record.paused.is_none() {
             return Err(Error::Stopped(self.vm.id));
         }
         Ok(status.workspace.clone())
     }
 
-    /// Changes the lease on disk, and then here, together with the workspace.
-    pub(crate) async fn record(&self, lease: Lease, workspace: Option<Arc<Workspace>>) -> Result<()> {
+    /// Changes the record on disk, and then here, together with the workspace.
+    pub(crate) async fn save(&self, record: VmRecord, workspace: Option<Arc<Workspace>>) -> Result<()> {
         let directory = self.vm.directory.clone();
-        let lease = blocking(move || lease.write(&directory).map(|()| lease)).await?;
+        let record = blocking(move || record.write(&directory).map(|()| record)).await?;
         let mut status = self.vm.status();
-        (status.lease, status.workspace) = (lease, workspace);
+        (status.record, status.workspace, status.last_used) = (record, workspace, Instant::now());
         Ok(())
     }
 

@@ -4,15 +4,15 @@
 
 mod catalog;
 mod error;
-mod lease;
 mod name;
 mod record;
 mod snapshot;
 pub mod versioned;
+mod vm;
 
 pub use catalog::{Catalog, NameLock};
 pub use error::{Error, Result};
-pub use lease::Lease;
 pub use name::{Name, Reference};
 pub use record::{Disk, Generation, Image, Plan, Record};
 pub use snapshot::{Lineage, SnapshotRecord};
+pub use vm::VmRecord;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context as _, Result, bail};
 use rewarm_project::Source;
-use rewarm_server::api::{BuildRequest, Context, Credentials, EngineChoice, Target};
+use rewarm_server::api::{BuildRequest, Context, Credentials, EngineChoice, Subject, Target};
 use rewarm_server::{Code, Failure};
 
 use crate::arguments::{EngineArgument, Global};
@@ -70,6 +70,24 @@ pub(crate) fn target(text: &str, recipe: Option<&Path>) -> Result<Target> {
         None if let Ok(id) = text.parse() => Ok(Target::Snapshot(id)),
         None => Ok(Target::Image(text.parse().map_err(|error| Failure::new(Code::UnknownImage, error))?)),
     }
+}
+
+pub(crate) fn subject(text: &str, recipe: Option<&Path>) -> Result<Subject> {
+    match target(text, recipe)? {
+        Target::Image(image) => Ok(Subject::Image(image)),
+        Target::Repository(BuildRequest { source, recipe, .. }) => Ok(Subject::Repository { source, recipe }),
+        _ => bail!(Failure::new(
+            Code::BadRequest,
+            format!("`{text}` is a snapshot; name an image or a repository")
+        )),
+    }
+}
+
+/// What was piped in, without a byte-order mark.
+pub(crate) fn text_of(bytes: Vec<u8>, what: &str) -> Result<String> {
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Failure::new(Code::BadRequest, format!("{what} is not UTF-8 text")))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub(crate) fn not_a_repository(text: &str) -> Failure {

@@ -60,6 +60,10 @@ impl Connection {
         self.call(async |client| client.get(route).await).await
     }
 
+    pub(crate) async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.call(async |client| client.post(route, body).await).await
+    }
+
     /// Opens a stream and shows its progress until the result comes.
     pub(crate) async fn follow<T: DeserializeOwned>(
         &self,
@@ -91,7 +95,7 @@ impl Connection {
                     }
                     Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
                     Incoming::Event(Event::InputWanted) => wanted.notify_one(),
-                    Incoming::Event(Event::Copied(_)) => {}
+                    Incoming::Event(Event::Copied(_) | Event::Logged(_) | Event::Replying(_)) => {}
                     Incoming::Data(_, bytes) => output.iter_mut().try_for_each(|output| output(&bytes))?,
                 }
             }

@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod copy_out;
 mod daemon;
+mod identity;
 mod output;
 mod progress;
 mod service;

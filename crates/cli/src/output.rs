@@ -15,17 +15,26 @@ pub(crate) struct Printer {
 }
 
 impl Printer {
-    /// A reader that has seen enough, such as `head`, is no failure.
     pub(crate) fn print<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
         let mut text = if self.json { serde_json::to_string_pretty(value)? } else { as_text(value) };
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        match stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        write(text.as_bytes())
     }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub(crate) fn write(bytes: &[u8]) -> Result<()> {
+    match stdout().write_all(bytes) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Text from a model or a guest, without what would command a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(|each: char| each.is_control() && each != '\n' && each != '\t', "")
 }
 
 pub(crate) fn report_failure(error: &anyhow::Error, json: bool) {
@@ -57,6 +66,8 @@ fn hint(code: Code) -> Option<&'static str> {
             "remove what is no longer needed and run `rewarm store gc`, which works on a full disk"
         }
         Code::UnknownVm => "`rewarm vm list` shows the VMs",
+        Code::UnknownSession => "`rewarm session list` shows the sessions",
+        Code::HostFull => "pause or remove a VM, or raise `max_vms` under [leases] in config.toml",
         Code::UnknownSnapshot => "`rewarm snapshot list` shows the snapshots",
         Code::EngineUnavailable => {
             "`rewarm doctor` says what this host lacks; `--engine qemu` emulates where KVM cannot run"

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rewarm_catalog::{Catalog, Lineage, NameLock, Record};
-use rewarm_machine::{Host, Snapshot, blocking};
+use rewarm_machine::{Host, blocking};
 use rewarm_project::{Changes, RecipeText, Repository, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::build::{Project, build};
-use crate::{Error, Generation, Image, Name, Reference, Reporter, Result, Settings};
+use crate::{Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings};
 
 /// What to build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,18 +35,11 @@ pub struct Images {
     pub(crate) catalog: Arc<Catalog>,
 }
 
-/// A snapshot that is ready to restore, and what it lacks of the request's target.
-pub(crate) struct Found {
-    pub(crate) lineage: Lineage,
-    pub(crate) snapshot: Snapshot,
-    pub(crate) changes: Option<Changes>,
-}
-
 impl Found {
     fn new(image: Image, generation: Generation, changes: Option<Changes>) -> Self {
         let reference = Reference { name: image.name, generation: Some(generation.number) };
         let lineage = Lineage { image: reference, source: image.source, plan: generation.plan };
-        Self { lineage, snapshot: generation.snapshot, changes }
+        Self { lineage, snapshot: generation.snapshot, changes, reboots: false }
     }
 }
 
@@ -137,13 +130,15 @@ impl Images {
         }
     }
 
-    pub(crate) async fn find_repository(
+    /// The image for `repository`, which `request` names. It is built first if there is none, or if the recipe changed.
+    pub async fn find_repository(
         &self,
         request: BuildRequest,
+        repository: Arc<Repository>,
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Found> {
-        let project = self.open_project(&request, None, report).await?;
+        let project = project(repository, &request, None).await?;
         if let Ok(found) = self.assess(self.name_for(&request)?, &project, settings).await? {
             return Ok(found);
         }
@@ -190,22 +185,32 @@ impl Images {
         recipe: Option<RecipeText>,
         report: &Reporter,
     ) -> Result<Project> {
+        project(self.open_repository(request, report).await?, request, recipe).await
+    }
+
+    pub(crate) async fn open_repository(
+        &self,
+        request: &BuildRequest,
+        report: &Reporter,
+    ) -> Result<Arc<Repository>> {
         if let Source::Url(_) = request.source {
             report.step(format!("Fetching {}", request.source));
         }
-        let (request, mirrors) = (request.clone(), self.host.data_dir().join("cache/mirrors"));
-        blocking(move || {
-            let repository = Repository::open(&request.source, request.reference.as_deref(), &mirrors)?;
-            let recipe = recipe.map_or_else(|| repository.recipe(request.recipe.as_deref()), Ok)?;
-            let inputs_digest = repository.inputs_digest(&recipe.recipe.build.inputs)?;
-            Ok(Project {
-                repository: Arc::new(repository),
-                reference: request.reference,
-                recipe,
-                inputs_digest,
-            })
-        })
-        .await
+        let (request, mirrors) = (request.clone(), self.mirrors_dir());
+        Ok(Arc::new(
+            blocking(move || Repository::open(&request.source, request.reference.as_deref(), &mirrors))
+                .await?,
+        ))
+    }
+
+    /// Where repositories that have a URL are mirrored.
+    pub fn mirrors_dir(&self) -> PathBuf {
+        self.host.data_dir().join("cache/mirrors")
+    }
+
+    /// The image that `request` would build a generation of, if there is one yet.
+    pub fn built_for(&self, request: &BuildRequest) -> Result<Option<Image>> {
+        Ok(self.catalog.find_image(&self.name_for(request)?)?)
     }
 
     /// A default name that belongs to another source gets a suffix made from this one.
@@ -306,4 +311,18 @@ impl Images {
         let stem = image.generation.map_or("latest".to_owned(), |number| number.to_string());
         self.log_directory(&image.name).join(format!("{stem}.log"))
     }
+}
+
+async fn project(
+    repository: Arc<Repository>,
+    request: &BuildRequest,
+    recipe: Option<RecipeText>,
+) -> Result<Project> {
+    let BuildRequest { reference, recipe: file, .. } = request.clone();
+    blocking(move || {
+        let recipe = recipe.map_or_else(|| repository.recipe(file.as_deref()), Ok)?;
+        let inputs_digest = repository.inputs_digest(&recipe.recipe.build.inputs)?;
+        Ok(Project { repository, reference, recipe, inputs_digest })
+    })
+    .await
 }

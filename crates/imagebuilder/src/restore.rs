@@ -4,12 +4,12 @@ use rewarm_blockstore::{Flushes, ManifestId, Pin};
 use rewarm_catalog::Lineage;
 use rewarm_machine::{Launch, Snapshot, SnapshotId};
 use rewarm_network::Policy;
+use rewarm_project::Changes;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Booter;
-use crate::images::Found;
 use crate::settings::fit_guest;
-use crate::workspace::{launch, within_timeout};
+use crate::workspace::launch;
 use crate::{BuildRequest, Error, Images, Plan, Reference, Reporter, Result, Settings, Workspace};
 
 /// What to restore.
@@ -38,38 +38,59 @@ pub struct Restored {
     pub launch: Launch,
 }
 
+/// A snapshot that is ready to restore, and what it lacks of the request's target.
+pub struct Found {
+    /// Its image.
+    pub lineage: Lineage,
+    /// The machine.
+    pub snapshot: Snapshot,
+    /// For [`Workspace::sync`].
+    pub changes: Option<Changes>,
+    pub(crate) reboots: bool,
+}
+
+impl Found {
+    /// How a machine of it would run.
+    pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
+        Ok(launch(settings, settings.policy_for(&self.lineage.source, &self.lineage.plan.parse()?), flushes))
+    }
+}
+
 impl Images {
-    /// Restores a private copy of `target`, runs its hooks, and brings it up to date.
-    pub async fn restore(
+    /// Finds the snapshot for `target`, after a build if that is needed.
+    pub async fn find(&self, target: Target, settings: &Settings, report: &Reporter) -> Result<Found> {
+        match target {
+            Target::Image(image) => self.find_image(image, settings, report).await,
+            Target::Repository(request) => {
+                let repository = self.open_repository(&request, report).await?;
+                self.find_repository(request, repository, settings, report).await
+            }
+            Target::Snapshot(id) | Target::Reboot(id) => {
+                let (record, reboots) = (self.catalog.snapshot(id)?, matches!(target, Target::Reboot(_)));
+                Ok(Found { lineage: record.lineage, snapshot: record.snapshot, changes: None, reboots })
+            }
+        }
+    }
+
+    /// Restores a private copy of what was `found`, and runs its hooks. It has none of the changes yet.
+    pub async fn start(
         &self,
-        target: Target,
+        found: &Found,
         settings: &Settings,
         flushes: Flushes,
         report: &Reporter,
     ) -> Result<Restored> {
-        let reboots = matches!(target, Target::Reboot(_));
-        let Found { lineage, snapshot: mut origin, changes } = match target {
-            Target::Image(image) => self.find_image(image, settings, report).await?,
-            Target::Repository(request) => self.find_repository(request, settings, report).await?,
-            Target::Snapshot(id) | Target::Reboot(id) => {
-                let record = self.catalog.snapshot(id)?;
-                Found { lineage: record.lineage, snapshot: record.snapshot, changes: None }
-            }
-        };
-        let recipe = lineage.plan.parse()?;
-        let launch = launch(settings, settings.policy_for(&lineage.source, &recipe), flushes);
+        let (lineage, mut origin, launch) =
+            (found.lineage.clone(), found.snapshot.clone(), found.launch(settings, flushes)?);
         let _pins;
-        if reboots {
+        if found.reboots {
             (origin, _pins) =
                 self.reboot(&origin, origin.disk, &lineage.plan, &launch.policy, settings, report).await?;
         }
         let machine = self.host.restore(&origin, launch.clone()).await?;
         fit_guest(&machine, &launch.policy, report).await?;
-        let workspace = Workspace::new(machine, recipe, lineage.plan.clone());
+        let workspace = Workspace::of(machine, &lineage.plan)?;
         workspace.run_restore_hooks(report).await?;
-        if let Some(changes) = changes {
-            within_timeout(&workspace.recipe, report, workspace.sync(changes, report)).await?;
-        }
         Ok(Restored { workspace, lineage, origin, launch })
     }
 

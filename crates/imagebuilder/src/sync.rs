@@ -2,13 +2,14 @@
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rewarm_guest::protocol::Tool;
 use rewarm_machine::Feed;
 use rewarm_project::Changes;
 
-use crate::workspace::run_reported;
+use crate::workspace::{run_reported, within_timeout};
 use crate::{Reporter, Result, Workspace};
 
 /// Takes in the pack on standard input, then moves the branch `$2`, if any, and the index to commit
@@ -18,38 +19,44 @@ if [ -n "$2" ]; then git symbolic-ref HEAD "refs/heads/$2" && git update-ref HEA
 else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset "$1""#;
 
 impl Workspace {
-    pub(crate) async fn sync(&self, changes: Changes, report: &Reporter) -> Result<()> {
+    /// Brings in `changes`, and [follows](Self::follow) them.
+    pub async fn sync(&self, changes: Changes, report: &Reporter) -> Result<()> {
+        let paths = changes.paths();
+        self.bring_in(changes, report).await?;
+        if paths.is_empty() { Ok(()) } else { self.follow(&paths, report).await }
+    }
+
+    /// Writes `changes` to the checkout, and does no more.
+    pub async fn bring_in(&self, changes: Changes, report: &Reporter) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
         }
-        let changes = Arc::new(changes);
-        let changed_files = changes.removed.len() + changes.written.len();
-        report.step(format!(
-            "Bringing in {changed_files} changed file{}",
-            if changed_files == 1 { "" } else { "s" }
-        ));
-        self.write_changes(&changes, report).await?;
-        if changed_files == 0 {
-            return Ok(());
-        }
+        let count = changes.removed.len() + changes.written.len();
+        report.step(format!("Bringing in {count} changed file{}", if count == 1 { "" } else { "s" }));
+        within_timeout(&self.recipe, report, self.write_changes(&Arc::new(changes), report)).await
+    }
 
+    /// Runs the steps that these changed files call for, and restarts the services.
+    pub async fn follow(&self, changed: &[PathBuf], report: &Reporter) -> Result<()> {
         let build = &self.recipe.build;
-        let redo_setup = changes.touches(&build.inputs);
-        if redo_setup {
-            self.run_steps("setup", &build.setup, report).await?;
-        }
-        if redo_setup || changes.touches_lock_file() {
-            self.run_steps("update", &build.update, report).await?;
-        }
-        let restarted: Vec<_> =
-            self.recipe.services.iter().filter(|service| service.restart_on_sync).collect();
-        for service in restarted.iter().rev() {
-            self.stop_service(service).await?;
-        }
-        for service in restarted {
-            self.start_service(service, report).await?;
-        }
-        self.run_steps("migrate", &build.migrate, report).await
+        let follow = async {
+            if build.needs_setup(changed) {
+                self.run_steps("setup", &build.setup, report).await?;
+            }
+            if build.needs_update(changed) {
+                self.run_steps("update", &build.update, report).await?;
+            }
+            let restarted: Vec<_> =
+                self.recipe.services.iter().filter(|service| service.restart_on_sync).collect();
+            for service in restarted.iter().rev() {
+                self.stop_service(service).await?;
+            }
+            for service in restarted {
+                self.start_service(service, report).await?;
+            }
+            self.run_steps("migrate", &build.migrate, report).await
+        };
+        within_timeout(&self.recipe, report, follow).await
     }
 
     async fn write_changes(&self, changes: &Arc<Changes>, report: &Reporter) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A machine that holds a checkout, and running the recipe's commands in it.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use rewarm_blockstore::Flushes;
 use rewarm_guest::protocol::{Command, Tool};
@@ -12,19 +12,20 @@ use rewarm_project::Recipe;
 use crate::{Error, Plan, Reporter, Result, Settings};
 
 /// Where the checkout is in every guest.
-pub(crate) const CHECKOUT: &str = "/workspace";
+pub const CHECKOUT: &str = "/workspace";
 
 /// A machine with its image's recipe.
 pub struct Workspace {
     pub(crate) machine: Machine,
     pub(crate) recipe: Recipe,
     plan: Plan,
+    secrets: Mutex<Vec<(String, String)>>,
     reported_denials: Mutex<HashSet<String>>,
 }
 
 impl Workspace {
     pub(crate) fn new(machine: Machine, recipe: Recipe, plan: Plan) -> Self {
-        Self { machine, recipe, plan, reported_denials: Mutex::default() }
+        Self { machine, recipe, plan, secrets: Mutex::default(), reported_denials: Mutex::default() }
     }
 
     /// For a machine of the image that has `plan`.
@@ -43,11 +44,27 @@ impl Workspace {
         &self.machine
     }
 
+    /// The recipe that its image was built from.
+    pub fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    /// The file that the recipe came from, or how it was detected.
+    pub fn recipe_origin(&self) -> &str {
+        &self.plan.origin
+    }
+
+    /// Adds these variables to each command and service that this value starts from now on.
+    pub fn give_secrets(&self, secrets: Vec<(String, String)>) {
+        *self.secrets.lock().unwrap_or_else(PoisonError::into_inner) = secrets;
+    }
+
     /// A command in the checkout, with the image's user and environment.
     pub fn command(&self, argv: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Command {
         let variables = self.plan.environment.iter().chain(&self.recipe.env);
+        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner).clone();
         Command {
-            env: variables.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            env: variables.map(|(name, value)| (name.clone(), value.clone())).chain(secrets).collect(),
             workdir: Some(CHECKOUT.to_owned()),
             user: self.recipe.machine.user.clone(),
             ..Command::new(argv)
@@ -56,7 +73,7 @@ impl Workspace {
 
     /// Tells the user of each connection that the network policy has refused, once.
     pub fn report_denials(&self, report: &Reporter) {
-        let mut reported = self.reported_denials.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut reported = self.reported_denials.lock().unwrap_or_else(PoisonError::into_inner);
         let denials: HashSet<_> = self.machine.denials().iter().map(ToString::to_string).collect();
         denials.difference(&reported).for_each(|denial| report.note(denial));
         *reported = denials;

@@ -1,22 +1,21 @@
 //! The ids of VMs and snapshots.
 
-use std::fmt;
-use std::str::FromStr;
-
-use serde::{Deserialize, Serialize};
-
 /// Text that is not an id of the kind that was wanted.
 #[derive(Debug, thiserror::Error)]
 #[error("`{text}` is not a {kind}'s id")]
 pub struct NotAnId {
-    text: String,
-    kind: &'static str,
+    /// The text.
+    pub text: String,
+    /// What it should have named.
+    pub kind: &'static str,
 }
 
+/// Defines an id: a prefix and twelve hexadecimal digits. The caller depends on `rand` and `serde`.
+#[macro_export]
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $prefix:literal, $kind:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(into = "String", try_from = "String")]
         pub struct $name(u64);
 
@@ -27,19 +26,19 @@ macro_rules! id {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 write!(formatter, "{}{:012x}", $prefix, self.0)
             }
         }
 
-        impl FromStr for $name {
-            type Err = NotAnId;
+        impl std::str::FromStr for $name {
+            type Err = $crate::NotAnId;
 
-            fn from_str(text: &str) -> Result<Self, NotAnId> {
+            fn from_str(text: &str) -> Result<Self, $crate::NotAnId> {
                 let number = text.strip_prefix($prefix).and_then(|digits| u64::from_str_radix(digits, 16).ok());
                 let id = number.map(Self).filter(|id| id.to_string() == text);
-                id.ok_or_else(|| NotAnId { text: text.to_owned(), kind: $kind })
+                id.ok_or_else(|| $crate::NotAnId { text: text.to_owned(), kind: $kind })
             }
         }
 
@@ -50,9 +49,9 @@ macro_rules! id {
         }
 
         impl TryFrom<String> for $name {
-            type Error = NotAnId;
+            type Error = $crate::NotAnId;
 
-            fn try_from(text: String) -> Result<Self, NotAnId> {
+            fn try_from(text: String) -> Result<Self, $crate::NotAnId> {
                 text.parse()
             }
         }

@@ -17,7 +17,7 @@ mod snapshot;
 pub use capture::{Capture, Stored};
 pub use error::{Error, Result};
 pub use host::{Boot, EngineChoice, Host, Launch, Programs, Selection};
-pub use id::{SnapshotId, VmId};
+pub use id::{NotAnId, SnapshotId, VmId};
 pub use machine::{Feed, Machine};
 pub use snapshot::Snapshot;
 

@@ -34,6 +34,7 @@ pub use network::Network;
 pub use policy::{
     Credential, Denial, HostPattern, HostPatternError, Injection, Level, Policy, Proxy, ProxyUrl, Rules,
 };
+pub use secret::read_secret;
 
 /// The address of every guest.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 77, 2);

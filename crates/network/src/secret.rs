@@ -22,17 +22,24 @@ pub(crate) enum Form<'a> {
     Basic(&'a str),
 }
 
-/// Blocks to read the secret in `path`, and makes a header's value of it.
-pub(crate) fn header_value(path: &Path, form: Form<'_>) -> Result<HeaderValue, SettingError> {
-    let refuse = |problem| SettingError::Secret { path: path.to_owned(), problem };
+/// Blocks to read the one line in `path`, without the space around it.
+pub fn read_secret(path: &Path) -> Result<String, SettingError> {
     let mut bytes = Vec::new();
     // A named pipe would otherwise hold this thread for ever.
     (OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path))
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| SettingError::File { path: path.to_owned(), cause })?;
-    let secret = parse(&bytes).map_err(refuse)?;
+    parse(&bytes)
+        .map(str::to_owned)
+        .map_err(|problem| SettingError::Secret { path: path.to_owned(), problem })
+}
+
+/// Blocks to read the secret in `path`, and makes a header's value of it.
+pub(crate) fn header_value(path: &Path, form: Form<'_>) -> Result<HeaderValue, SettingError> {
+    let refuse = |problem| SettingError::Secret { path: path.to_owned(), problem };
+    let secret = read_secret(path)?;
     let text = match form {
-        Form::Bare => secret.to_owned(),
+        Form::Bare => secret,
         Form::After(scheme) => format!("{scheme} {secret}"),
         Form::Basic(user) => format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))),
     };

@@ -34,6 +34,8 @@ pub enum Error {
     UnknownReference { repository: Source, reference: String },
     #[error("cannot fetch {repository}; check the URL, and that git reaches it without a prompt:\n{message}")]
     Fetch { repository: Source, message: String },
+    #[error("cannot push to {repository}: {message}")]
+    Push { repository: Source, message: String },
 }
 
 /// Names the file and the action in an I/O error.

@@ -55,12 +55,21 @@ impl Git {
 
     /// Each setting is `name=value`, and overrides the user's.
     pub(crate) fn with_settings(dir: &Path, settings: &[&str], subcommand: &'static str) -> Self {
+        Self::with_options(dir, settings.iter().flat_map(|setting| ["-c", setting]), subcommand)
+    }
+
+    /// `options` are git's own, which come before the subcommand.
+    pub(crate) fn with_options<'a>(
+        dir: &Path,
+        options: impl Iterator<Item = &'a str>,
+        subcommand: &'static str,
+    ) -> Self {
         let mut command = Command::new("git");
         for name in MISLEADING_VARIABLES {
             command.env_remove(name);
         }
         command.envs(FIXED_VARIABLES).arg("-C").arg(dir).args(["-c", "core.hooksPath=/dev/null"]);
-        command.args(settings.iter().flat_map(|setting| ["-c", setting])).arg(subcommand);
+        command.args(options).arg(subcommand);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Self { command, subcommand }
     }
@@ -69,6 +78,16 @@ impl Git {
     pub(crate) fn unconfigured(mut self) -> Self {
         self.command.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_SYSTEM", "/dev/null")]);
         self.command.env("XDG_CONFIG_HOME", "/dev/null").env_remove("GIT_CONFIG_COUNT");
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub(crate) fn input(mut self, input: impl Into<Stdio>) -> Self {
+        self.command.stdin(input);
         self
     }
 

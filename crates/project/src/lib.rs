@@ -1,6 +1,6 @@
 //! What a repository asks for, its [`Recipe`], and what it holds, a [`Repository`] at one commit.
 //!
-//! Repositories are read by running `git`. A user's checkout is never written to.
+//! Repositories are read by running `git`. A user's files, index and `HEAD` are never written to.
 
 #![forbid(unsafe_code)]
 
@@ -16,5 +16,5 @@ pub use recipe::{
     BaseSection, BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError, RecipeText,
     Service,
 };
-pub use repository::{Changes, NewHead, Repository};
+pub use repository::{Changes, NewHead, Push, Repository, Tree};
 pub use source::Source;

@@ -56,6 +56,11 @@ impl Source {
         if name.is_empty() { "project".to_owned() } else { name }
     }
 
+    /// The default name with a digest of the address, for a file that belongs to this source alone.
+    pub fn unique_name(&self) -> String {
+        format!("{}-{:.16}", self.default_name(), blake3::hash(self.to_string().as_bytes()).to_hex().as_str())
+    }
+
     /// The same source, fit to be stored. An ssh URL keeps its user name, which is part of the address.
     pub fn without_credentials(&self) -> Self {
         match self {

@@ -59,16 +59,26 @@ impl Client {
 
     /// A `GET` of `route`, whose parts are already safe in a URL.
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        decode(&self.get_bytes(route).await?)
+    }
+
+    /// A `GET` of a route whose answer is not JSON.
+    pub async fn get_bytes(&self, route: &str) -> Result<Bytes, Failure> {
         self.request(Method::GET, route, Vec::new()).await
     }
 
     /// A `DELETE` of `route`.
     pub async fn delete<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
-        self.request(Method::DELETE, route, Vec::new()).await
+        decode(&self.request(Method::DELETE, route, Vec::new()).await?)
     }
 
     /// A `POST` to `route`.
     pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Failure> {
+        decode(&self.post_for_bytes(route, body).await?)
+    }
+
+    /// A `POST` to a route whose answer is not JSON.
+    pub async fn post_for_bytes(&self, route: &str, body: &impl Serialize) -> Result<Bytes, Failure> {
         self.request(Method::POST, route, encode(body)?.into_bytes()).await
     }
 
@@ -104,12 +114,7 @@ impl Client {
         rewarm_machine::blocking(wait).await.map_err(|error| Failure::new(Code::Internal, error))
     }
 
-    async fn request<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        route: &str,
-        body: Vec<u8>,
-    ) -> Result<T, Failure> {
+    async fn request(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Bytes, Failure> {
         let request = (Request::builder().method(method).uri(route).header(HOST, "daemon"))
             .header(CONTENT_TYPE, "application/json")
             .header(socket::BUILD_HEADER, &self.build)
@@ -124,7 +129,7 @@ impl Client {
         let response = sender.send_request(request).await.map_err(no_daemon)?;
         let succeeded = response.status().is_success();
         let body = response.into_body().collect().await.map_err(interrupted)?.to_bytes();
-        if succeeded { decode(&body) } else { Err(decode(&body)?) }
+        if succeeded { Ok(body) } else { Err(decode(&body)?) }
     }
 
     async fn connect(&self) -> Result<UnixStream, Failure> {

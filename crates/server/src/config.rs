@@ -5,9 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use rewarm_catalog::Name;
 use rewarm_imagebuilder::Settings;
+use rewarm_model::{ModelName, Traits};
 use rewarm_network::{Credential, HostPattern, Proxy, Rules};
 use rewarm_project::Source;
+use rewarm_session::{ForgeOptions, McpServer, SessionOptions};
 use serde::Deserialize;
 
 use crate::{Code, Failure};
@@ -21,6 +24,13 @@ pub(crate) struct Config {
     pub(crate) repositories: BTreeMap<String, Repository>,
     pub(crate) cache: Cache,
     pub(crate) limits: rewarm_vmm::Limits,
+    pub(crate) leases: rewarm_agent_runtime::Rules,
+    /// How many VMs of each image to keep warm.
+    pub(crate) pool: BTreeMap<Name, usize>,
+    pub(crate) sessions: SessionOptions,
+    models: BTreeMap<ModelName, Traits>,
+    forges: BTreeMap<String, ForgeOptions>,
+    mcp: BTreeMap<String, McpServer>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -82,6 +92,16 @@ impl Config {
             proxy.validate()?;
             proxy.password_file.iter_mut().for_each(anchor);
         }
+        for forge in self.forges.values_mut() {
+            forge.forge()?;
+            forge.token_file.iter_mut().for_each(anchor);
+        }
+        for (name, server) in &mut self.mcp {
+            if server.command.is_empty() == server.url.is_none() {
+                return Err(format!("[mcp.{name}] needs either `command` or `url`").into());
+            }
+            server.secret_files.values_mut().chain(&mut server.token_file).for_each(anchor);
+        }
         for (written, repository) in std::mem::take(&mut self.repositories) {
             let source = match Source::parse(&written, folder) {
                 Ok(Some(source)) => source,
@@ -104,6 +124,11 @@ impl Config {
         Ok(self)
     }
 
+    pub(crate) fn for_sessions(&self) -> rewarm_session::Options {
+        let (sessions, models) = (self.sessions.clone(), self.models.clone());
+        rewarm_session::Options { sessions, models, forges: self.forges.clone(), mcp: self.mcp.clone() }
+    }
+
     fn credentials(&mut self) -> impl Iterator<Item = &mut Credential> {
         let of_repositories = self.repositories.values_mut().flat_map(|entry| &mut entry.network.credentials);
         self.network.credentials.iter_mut().chain(of_repositories)
@@ -116,6 +141,11 @@ pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
         proxy.and_then(|()| config.credentials().try_for_each(|credential| credential.check_secret()));
+    let of_servers =
+        config.mcp.values().flat_map(|server| server.secret_files.values().chain(&server.token_file));
+    let mut files = config.forges.values().flat_map(|forge| &forge.token_file).chain(of_servers);
+    let checked =
+        checked.and_then(|()| files.try_for_each(|file| rewarm_network::read_secret(file).map(drop)));
     checked.map_err(|error| Failure::new(Code::BadConfig, error))
 }
 

@@ -13,10 +13,9 @@ use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
 use crate::state::{Options, State};
-use crate::{Code, Failure, routes, socket};
+use crate::{Code, Failure, chores, routes, socket};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
-const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A daemon that holds its data directory and listens.
 pub struct Daemon {
@@ -36,7 +35,7 @@ impl Daemon {
             Err(TryLockError::Error(error)) => return Err(unusable(&data_dir)(error)),
         }
         // The data directory itself may be one that others can read.
-        for name in ["vms", "names", "snapshots", "logs"] {
+        for name in ["vms", "names", "snapshots", "state", "memories", "logs"] {
             socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
         }
         let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);
@@ -53,6 +52,7 @@ impl Daemon {
     /// keep it until the process ends.
     pub async fn serve(self, interrupt: impl Future<Output = ()>) -> File {
         let Self { state, listener, lock } = self;
+        state.refresh_rules();
         let requests = TaskTracker::new();
         let accept = |listener| {
             let stopped = state.stopping.clone().cancelled_owned();
@@ -65,7 +65,8 @@ impl Daemon {
         let housekeeping = async {
             while !socket::is_unlinked(&lock) && !state.is_idle() {
                 tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
-                state.runtime.pause_expired();
+                state.refresh_rules();
+                state.runtime.enforce_leases();
                 let data_dir = &state.options.data_dir;
                 if !socket::path(data_dir).exists() && !socket::is_unlinked(&lock) {
                     socket::listen(data_dir)
@@ -77,7 +78,7 @@ impl Daemon {
             () = interrupt => {}
             () = state.stopping.cancelled() => {}
             () = housekeeping => {}
-            () = keep_cache_trimmed(&state) => {}
+            () = chores::run(&state) => {}
         }
 
         tracing::info!("stopping");
@@ -93,20 +94,6 @@ impl Daemon {
         // Neither a client that stopped reading nor a stuck download may keep the daemon.
         _ = tokio::time::timeout(Duration::from_secs(20), drained).await;
         lock
-    }
-}
-
-/// Other processes add to the cache too, so it is trimmed by the clock.
-async fn keep_cache_trimmed(state: &State) {
-    loop {
-        tokio::time::sleep(TRIM_INTERVAL).await;
-        // Bad settings are reported to each request that needs them.
-        let Ok(config) = state.config(None) else { continue };
-        let storage = Arc::clone(&state.storage);
-        let trim = move || storage.store().trim_cache(config.cache.max_size.0);
-        if let Err(error) = rewarm_machine::blocking(trim).await {
-            tracing::warn!("cannot trim the cache: {error}");
-        }
     }
 }
 

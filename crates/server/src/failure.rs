@@ -38,6 +38,18 @@ pub enum Code {
     UnknownSnapshot,
     /// No such command in the VM.
     UnknownCommand,
+    /// No such session.
+    UnknownSession,
+    /// No such secret, login, proposal or artifact.
+    NotFound,
+    /// No model is chosen, or it lacks a key or prices.
+    BadModel,
+    /// A forge cannot be reached, or refuses a token.
+    ForgeFailed,
+    /// The session is closed, or is in the middle of a turn.
+    WrongState,
+    /// The host runs as many VMs as it may.
+    HostFull,
     /// The VM was paused or rolled back in the middle of the request.
     Paused,
     /// No such disk, here or at a remote.
@@ -103,14 +115,16 @@ impl std::error::Error for Failure {}
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self.code {
-            Code::BadRequest => StatusCode::BAD_REQUEST,
+            Code::BadRequest | Code::BadModel => StatusCode::BAD_REQUEST,
             Code::UnknownImage
             | Code::UnknownVm
             | Code::UnknownDisk
             | Code::UnknownSnapshot
+            | Code::UnknownSession
+            | Code::NotFound
             | Code::UnknownCommand => StatusCode::NOT_FOUND,
-            Code::Busy | Code::VmFailed | Code::NameTaken => StatusCode::CONFLICT,
-            Code::NoDaemon => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Busy | Code::VmFailed | Code::NameTaken | Code::WrongState => StatusCode::CONFLICT,
+            Code::NoDaemon | Code::HostFull => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(self)).into_response()
@@ -200,6 +214,39 @@ fn image_code(error: &rewarm_imagebuilder::Error) -> Code {
     }
 }
 
+fn runtime_code(error: &rewarm_agent_runtime::Error) -> Code {
+    use rewarm_agent_runtime::Error;
+    match error {
+        Error::Image(error) => image_code(error),
+        Error::Unknown(_) => Code::UnknownVm,
+        Error::Stopped(_) => Code::VmFailed,
+        Error::Stranded(..) => Code::Incompatible,
+        Error::NotLeased(_) | Error::OtherImage(..) | Error::TtlTooLong | Error::ForkCount => {
+            Code::BadRequest
+        }
+        Error::Full { .. } => Code::HostFull,
+        Error::NewerDatabase(_) => Code::NewerFormat,
+        Error::Database(_) => Code::Internal,
+    }
+}
+
+fn session_code(error: &rewarm_session::Error) -> Code {
+    use rewarm_session::Error;
+    match error {
+        Error::Runtime(error) => runtime_code(error),
+        Error::Model(_) | Error::NoModel | Error::NoPrices(_) => Code::BadModel,
+        Error::Forge(_) | Error::SignIn { .. } | Error::NoAccess { .. } => Code::ForgeFailed,
+        Error::Setting(_) => Code::BadConfig,
+        Error::Unknown(_) => Code::UnknownSession,
+        Error::UnknownProposal(_) | Error::Missing(_) => Code::NotFound,
+        Error::Closed(_) | Error::Working(_) => Code::WrongState,
+        Error::Invalid(_) => Code::BadRequest,
+        Error::Guest { .. } | Error::Unresponsive | Error::Unprepared(_) => Code::VmFailed,
+        Error::Record(_) => Code::Damaged,
+        Error::Tls(_) => Code::Internal,
+    }
+}
+
 macro_rules! coded {
     ($($error:ty => $code:ident),*) => {$(
         impl From<$error> for Failure {
@@ -211,25 +258,11 @@ macro_rules! coded {
 }
 
 coded!(
+    rewarm_agent_runtime::Error => runtime_code,
+    rewarm_session::Error => session_code,
     rewarm_blockstore::Error => store_code,
     rewarm_catalog::Error => catalog_code,
     rewarm_imagebuilder::Error => image_code,
     rewarm_machine::Error => machine_code,
     rewarm_storage::Error => storage_code
 );
-
-impl From<rewarm_agent_runtime::Error> for Failure {
-    fn from(error: rewarm_agent_runtime::Error) -> Self {
-        use rewarm_agent_runtime::Error;
-        let code = match &error {
-            Error::Image(error) => image_code(error),
-            Error::Unknown(_) => Code::UnknownVm,
-            Error::Stopped(_) => Code::VmFailed,
-            Error::Stranded(..) => Code::Incompatible,
-            Error::NotLeased(_) | Error::OtherImage(..) | Error::TtlTooLong | Error::ForkCount => {
-                Code::BadRequest
-            }
-        };
-        Self::new(code, error)
-    }
-}

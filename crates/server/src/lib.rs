@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
+mod chores;
 mod client;
 mod command;
 mod config;

@@ -5,9 +5,10 @@ use std::path::Path;
 use rewarm_debian::Archive;
 use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_network::{Injection, Level, Policy};
+use rewarm_session::Environment;
 
 use crate::Failure;
-use crate::api::{Context, EngineChoice, Target};
+use crate::api::{Caller, Context, EngineChoice, Keys, Target};
 use crate::config::{Config, Network};
 use crate::state::State;
 
@@ -17,7 +18,7 @@ const AUTHORITY_FILE: &str = "authority.pem";
 impl State {
     /// The settings in the file that a request `named`, or else the daemon's.
     pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
-        Config::load(&self.options.data_dir, named.or(self.options.config.as_deref()))
+        Config::load(&self.options.data_dir, named.or(self.options.context.config.as_deref()))
     }
 
     /// For `auto`, the engine that a memory was saved on comes first, if it can run here.
@@ -40,10 +41,31 @@ impl State {
         self.settings(context, report).await
     }
 
+    pub(crate) async fn environment(&self, Caller { context, keys }: Caller) -> Result<Environment, Failure> {
+        let options = self.config(context.config.as_deref())?.for_sessions();
+        let kept = serde_json::to_string(&Context { credentials: Default::default(), ..context.clone() });
+        Ok(Environment {
+            context: kept.map_err(|error| Failure::new(crate::Code::BadRequest, error))?,
+            settings: self.settings(context, &Reporter::new(drop)).await?,
+            options,
+            keys: keys.filter(|keys| keys.secrets().next().is_some()).unwrap_or_else(Keys::from_env),
+        })
+    }
+
+    /// Applies the daemon's own `[leases]`, as they are now.
+    pub(crate) fn refresh_rules(&self) {
+        if let Ok(config) = self.config(None) {
+            self.runtime.set_rules(config.leases);
+        }
+    }
+
     /// Settles a request's engine and settings, and says so if that means emulation.
     pub(crate) async fn settings(&self, context: Context, report: &Reporter) -> Result<Settings, Failure> {
         let config = self.config(context.config.as_deref())?;
         self.storage.store().use_credentials(&context.credentials);
+        if context.config.is_none() {
+            self.runtime.set_rules(config.leases);
+        }
         let selection = self.runtime.host().select(context.engine).await?;
         if let Some(reason) = selection.fallback {
             report.note(format!("emulating with QEMU, which is slower: {reason}"));

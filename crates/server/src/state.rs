@@ -6,11 +6,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rewarm_agent_runtime::{Runtime, VmState};
 use rewarm_machine::Programs;
+use rewarm_session::Sessions;
 use rewarm_storage::Storage;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::Shutdown;
+use crate::api::{Context, Shutdown};
 use crate::{Code, Failure};
 
 /// How long a daemon that a command started stays with nothing to do.
@@ -23,8 +24,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 pub struct Options {
     /// The data directory, as an absolute path.
     pub data_dir: PathBuf,
-    /// A settings file to use in place of the data directory's.
-    pub config: Option<PathBuf>,
+    /// The settings of whoever started it: its settings file, and those of the VMs that it starts unasked.
+    pub context: Context,
     /// The programs that VMs need.
     pub programs: Programs,
     /// Whether a command started it. Such a daemon exits when idle, and gives way to a newer client.
@@ -37,8 +38,9 @@ pub(crate) struct State {
     pub(crate) options: Options,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) storage: Arc<Storage>,
+    pub(crate) sessions: Arc<Sessions>,
     pub(crate) started: SystemTime,
-    /// Builds, leases being made, and commands.
+    /// Builds, leases being made, commands, and sessions' turns.
     pub(crate) streams: TaskTracker,
     pub(crate) stopping: CancellationToken,
     last_use: Mutex<Instant>,
@@ -46,13 +48,15 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn new(options: Options, runtime: Arc<Runtime>, storage: Arc<Storage>) -> Self {
+        let (streams, stopping) = (TaskTracker::new(), CancellationToken::new());
         Self {
+            sessions: Sessions::new(Arc::clone(&runtime), streams.clone(), stopping.clone()),
             options,
             runtime,
             storage,
             started: SystemTime::now(),
-            streams: TaskTracker::new(),
-            stopping: CancellationToken::new(),
+            streams,
+            stopping,
             last_use: Mutex::new(Instant::now()),
         }
     }
@@ -76,6 +80,8 @@ impl State {
             self.drain().await?;
         }
         if request.force && !request.keep_vms {
+            // A session would take the end of its VM for a crash, and boot another.
+            self.stopping.cancel();
             self.runtime.stop_all().await;
         } else if !request.keep_vms {
             let unpaused = |error| Failure::new(Code::Busy, format!("a leased VM cannot be paused: {error}"));
@@ -91,7 +97,7 @@ impl State {
             if Instant::now() > deadline {
                 return Err(Failure::new(
                     Code::Busy,
-                    "a build, a command or work on the store is in progress",
+                    "a build, a command, a session's turn or work on the store is in progress",
                 ));
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -104,7 +110,10 @@ impl State {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        if !self.streams.is_empty() || self.runtime.list().iter().any(|vm| vm.state == VmState::Running) {
+        if !self.streams.is_empty()
+            || self.runtime.warm_vms() > 0
+            || self.runtime.list().iter().any(|vm| vm.state == VmState::Running)
+        {
             self.note_use();
         }
         self.options.on_demand

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use rewarm_blockstore::{ManifestId, Overlay};
-use rewarm_catalog::{Lease, Record, Reference};
+use rewarm_catalog::{Record, Reference, VmRecord};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, SlotId, Storage};
@@ -93,8 +93,8 @@ impl Storage {
             }
         }
         for (id, overlay) in self.host.overlays()? {
-            let lease = Lease::read(&self.host.directory(id)).map_err(Error::from).transpose();
-            let origin = lease.map(|lease| Ok(lease?.origin.manifests().collect()));
+            let record = VmRecord::read(&self.host.directory(id)).map_err(Error::from).transpose();
+            let origin = record.map(|record| Ok(record?.origin.manifests().collect()));
             let parts: Vec<_> = origin.into_iter().chain(base_of(overlay)).collect();
             if !parts.is_empty() {
                 let manifests = parts.into_iter().collect::<Result<Vec<_>>>().map(|parts| parts.concat());

@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 mod network;
+mod session;
 mod store;
 mod vm;
 
@@ -12,6 +13,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use rewarm_server::api::{Name, Reference};
 
 use self::access::Run;
+pub(crate) use self::session::{
+    Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
+};
 pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
 pub(crate) use self::vm::{SnapshotCommand, VmCommand};
 
@@ -65,6 +69,17 @@ pub(crate) enum Command {
     Doctor,
     /// Restore a private VM, run a command in /workspace, and discard the VM
     Run(Run),
+    /// Have an agent work on a repository, from a prompt to a pull request
+    #[command(subcommand)]
+    Session(SessionCommand),
+    /// Sign in to a forge, so that sessions open pull requests as you; the token is read from standard input
+    Login(LoginOptions),
+    /// Manage the secrets that a repository's app needs in sessions
+    #[command(subcommand)]
+    Secret(SecretCommand),
+    /// Review what sessions propose to remember
+    #[command(subcommand)]
+    Memory(MemoryCommand),
     /// Build and manage images
     #[command(subcommand)]
     Image(ImageCommand),
@@ -132,6 +147,11 @@ pub(crate) enum ImageCommand {
     Logs {
         /// NAME, or NAME@N for one generation
         image: Reference,
+    },
+    /// Have a VM of an image ready for a lease or a session in the next five minutes
+    Warm {
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
     },
     /// Remove images; their VMs go on running
     Rm {

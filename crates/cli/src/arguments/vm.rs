@@ -18,6 +18,9 @@ pub(crate) enum VmCommand {
         /// Pause the VM after this long; the next command resumes it
         #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
         ttl: Duration,
+        /// Pause it sooner, once no command has used it for this long
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        idle: Option<Duration>,
         /// Boot a snapshot's disk afresh, which works on any engine and CPU
         #[arg(long)]
         reboot: bool,
@@ -49,6 +52,13 @@ pub(crate) enum VmCommand {
     },
     /// Put a VM back to a snapshot, and print the id of a snapshot of what it was
     Rollback { id: String, snapshot: String },
+    /// Move a lease's deadline
+    Renew {
+        id: String,
+        /// To this long from now [default: as long as it was leased for]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Duration>,
+    },
     /// Print a VM's console and the end of each service's log
     Logs { id: String },
     /// End VMs and delete their files; their snapshots and forks stay

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rewarm_server::api::{Build, BuildLog, BuildRequest, GenerationInfo, ImageInfo};
+use rewarm_server::api::{Build, BuildLog, BuildRequest, GenerationInfo, ImageInfo, WarmUp, Warmed};
 
 use crate::arguments::ImageCommand;
 use crate::context;
@@ -34,6 +34,15 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 .print(&connection.get(&format!("/v1/images/{image}/logs")).await?, |log: &BuildLog| {
                     log.log.clone()
                 })?;
+        }
+        ImageCommand::Warm { target } => {
+            let request =
+                WarmUp { context: connection.context.clone(), target: context::target(&target, None)? };
+            let warmed: Warmed = connection.follow("/v1/warm-ups", &request).await?;
+            if !warmed.ready {
+                say("this host has no room to spare");
+            }
+            printer.print(&warmed, |_| String::new())?;
         }
         ImageCommand::Rm { names } => {
             let mut removed: Vec<ImageInfo> = Vec::new();

@@ -2,10 +2,13 @@
 
 mod access;
 mod bench;
+mod credentials;
 mod disk;
 mod doctor;
 mod image;
+mod memory;
 mod serve;
+mod session;
 mod snapshot;
 mod status;
 mod store;
@@ -33,6 +36,10 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Doctor => doctor::examine(connection, printer),
         Command::Serve { on_demand } => serve::serve(connection, on_demand),
         Command::Run(run) => as_client(access::run(connection, printer, run)),
+        Command::Session(command) => as_client(session::dispatch(connection, printer, command)),
+        Command::Login(options) => as_client(credentials::login(connection, printer, options)),
+        Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),
+        Command::Memory(command) => as_client(memory::dispatch(connection, printer, command)),
         Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
         Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),
         Command::Snapshot(command) => as_client(snapshot::dispatch(connection, printer, command)),

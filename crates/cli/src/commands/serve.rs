@@ -32,7 +32,7 @@ pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
     let vm_program = load_vm_program().context("preparing the VM program")?;
     let options = || Options {
         data_dir: connection.data_dir.clone(),
-        config: connection.context.config.clone(),
+        context: connection.context.clone(),
         programs: Programs { vm: format!("/proc/self/fd/{}", vm_program.as_raw_fd()).into(), agent: AGENT },
         on_demand,
         build: daemon::build(),

@@ -17,6 +17,7 @@ pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<
             ("started", relative(status.started) + if status.on_demand { ", on demand" } else { "" }),
             ("images", status.images.to_string()),
             ("VMs", status.vms.to_string()),
+            ("warm VMs", status.warm_vms.to_string()),
         ])
     })?;
     Ok(0)

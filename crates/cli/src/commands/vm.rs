@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rewarm_server::api::{
-    Fork, Lease, Resume, Rollback, RolledBack, SnapshotInfo, Target, VmId, VmInfo, VmLogs, VmState,
+    Fork, Lease, Renew, Resume, Rollback, RolledBack, SnapshotInfo, Target, VmId, VmInfo, VmLogs, VmState,
 };
 use rewarm_server::{Code, Failure};
 use serde_json::json;
@@ -15,13 +15,13 @@ use crate::output::{Printer, listing, relative};
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: VmCommand) -> Result<u8> {
     match command {
-        VmCommand::Start { target, ttl, reboot, network } => {
+        VmCommand::Start { target, ttl, idle, reboot, network } => {
             let target = if reboot {
                 Target::Reboot(snapshot::parse(&target)?)
             } else {
                 context::target(&target, None)?
             };
-            let lease = Lease { context: network.within(&connection.context), target, ttl };
+            let lease = Lease { context: network.within(&connection.context), target, ttl, idle };
             printer
                 .print(&connection.follow("/v1/leases", &lease).await?, |vm: &VmInfo| vm.id.to_string())?;
         }
@@ -48,6 +48,10 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             let rollback = Rollback { snapshot: snapshot::parse(&snapshot)? };
             let done: RolledBack = connection.follow(&format!("{}/rollback", route(&id)?), &rollback).await?;
             printer.print(&done, |done| done.previous.id.to_string())?;
+        }
+        VmCommand::Renew { id, ttl } => {
+            let vm: VmInfo = connection.post(&format!("{}/renew", route(&id)?), &Renew { ttl }).await?;
+            printer.print(&vm, |_| String::new())?;
         }
         VmCommand::Access(command) => return access::dispatch(connection, printer, command).await,
         VmCommand::Logs { id } => {

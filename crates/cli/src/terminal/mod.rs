@@ -13,8 +13,8 @@ use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use self::input::{Role, Signals};
-use self::raw::RawMode;
-pub(crate) use self::raw::size;
+use self::raw::Mode;
+pub(crate) use self::raw::{hide_typing, size};
 use crate::copy_out::CopyOut;
 use crate::daemon::Connection;
 use crate::output::{Printer, report_failure};
@@ -51,7 +51,7 @@ struct Receiver<'a> {
     /// How far the output has been received, and how far it has been shown.
     received: Option<Attachment>,
     shown: Option<Attachment>,
-    raw_mode: Option<RawMode>,
+    raw_mode: Option<Mode>,
 }
 
 /// Opens a command's stream and returns the status to exit with.
@@ -123,7 +123,7 @@ impl Receiver<'_> {
                     say(&format!("{note}\r"));
                 }
                 Incoming::Event(Event::Progress(progress)) => self.connection.progress.show(progress),
-                Incoming::Event(Event::Advanced { .. }) => {}
+                Incoming::Event(Event::Advanced { .. } | Event::Logged(_) | Event::Replying(_)) => {}
                 Incoming::Event(Event::InputWanted) => {
                     if let Some(start) = start.take() {
                         _ = start.send(self.take_over()?);
@@ -148,7 +148,7 @@ impl Receiver<'_> {
         };
         let signals = Signals::catch(role)?;
         if role == Role::Terminal {
-            self.raw_mode = RawMode::enter().context("setting the terminal up")?;
+            self.raw_mode = Mode::raw().context("setting the terminal up")?;
         }
         Ok(signals)
     }

@@ -19,29 +19,40 @@ pub(crate) fn size() -> Option<TerminalSize> {
     })
 }
 
-/// Every key is passed on as it is, until this is dropped.
-pub(super) struct RawMode {
+/// The terminal is in another mode until this is dropped.
+pub(crate) struct Mode {
     original: libc::termios,
 }
 
-impl RawMode {
+/// Keeps what is typed off the screen, but for the end of the line.
+pub(crate) fn hide_typing() -> io::Result<Option<Mode>> {
+    Mode::enter(|settings| settings.c_lflag = settings.c_lflag & !libc::ECHO | libc::ECHONL)
+}
+
+impl Mode {
+    /// Every key is passed on as it is.
+    pub(super) fn raw() -> io::Result<Option<Self>> {
+        // SAFETY: the call changes one `termios`.
+        Self::enter(|settings| unsafe { libc::cfmakeraw(settings) })
+    }
+
     /// `None` if standard input is no terminal.
-    pub(super) fn enter() -> io::Result<Option<Self>> {
+    fn enter(change: impl FnOnce(&mut libc::termios)) -> io::Result<Option<Self>> {
         // SAFETY: `termios` is integers, all valid as zeros, and each call takes one.
         unsafe {
             let mut original = std::mem::zeroed();
             if libc::tcgetattr(libc::STDIN_FILENO, &mut original) != 0 {
                 return Ok(None);
             }
-            let mut raw = original;
-            libc::cfmakeraw(&mut raw);
-            Errno::result(libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, &raw))?;
+            let mut changed = original;
+            change(&mut changed);
+            Errno::result(libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, &changed))?;
             Ok(Some(Self { original }))
         }
     }
 }
 
-impl Drop for RawMode {
+impl Drop for Mode {
     fn drop(&mut self) {
         // SAFETY: the call reads one `termios`.
         unsafe { libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, &self.original) };

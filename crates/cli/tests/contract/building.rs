@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 
-use crate::fixture::{BASE, built, empty, signal};
-use crate::sandbox::{Sandbox, eventually};
+use crate::fixture::{built, empty};
+use crate::sandbox::{BASE, Sandbox, eventually, signal};
 
 fn write_recipe(sandbox: &Sandbox, rest: &str) {
     sandbox.write("app/rewarm.toml", &format!("{BASE}\n[machine]\nmemory = \"256MiB\"\n{rest}"));

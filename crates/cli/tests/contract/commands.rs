@@ -5,8 +5,8 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::Ran;
+use crate::fixture::built;
+use crate::sandbox::{Ran, signal};
 
 #[test]
 fn status_outputs_and_arguments_pass_through_exactly() {

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 
-use crate::fixture::{built, empty, signal};
-use crate::sandbox::{Ran, Sandbox, engine, eventually};
+use crate::fixture::{built, empty};
+use crate::sandbox::{Ran, Sandbox, engine, eventually, signal};
 
 fn daemon_pid(sandbox: &Sandbox) -> u32 {
     sandbox.json(&["status"])["pid"].as_u64().unwrap().try_into().unwrap()

@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::{Ran, engine, eventually};
+use crate::fixture::built;
+use crate::sandbox::{Ran, engine, eventually, signal};
 
 #[test]
 fn interrupting_or_killing_the_client_leaves_no_vm() {
@@ -118,7 +118,11 @@ fn a_guest_that_forks_without_end_runs_out_of_memory_or_fills_its_disk_goes_on()
     // Each process leaves the session and forks for ever, whether or not its last try worked.
     let script = "use POSIX; $| = 1; while (1) { $pid = fork;
         if (!defined $pid) { print qq(full\\n) unless $said++; sleep 1 } elsif (!$pid) { setsid } }";
-    let bomb = sandbox.rewarm(&["vm", "exec", id, "-d", "--", "perl", "-e", script]).ok();
+    // In the lab, reaching the real limit takes many minutes.
+    let limit = "cd /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); [ $(cat pids.max) -gt 200 ] && echo 200 >pids.max";
+    let start =
+        format!("{} && exec perl -e \"$0\"", if crate::sandbox::engine() == "kvm" { limit } else { "true" });
+    let bomb = sandbox.rewarm(&["vm", "exec", id, "-d", "--", "sh", "-c", &start, script]).ok();
     let bomb = bomb.trim_end();
     eventually("it can fork no more", || sandbox.ps(id, bomb)["output_bytes"] != 0);
     assert_eq!(sandbox.exec(id, "echo beside").ok(), "beside\n");

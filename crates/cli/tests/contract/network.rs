@@ -6,8 +6,8 @@ use std::sync::{Arc, mpsc};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use crate::fixture::{built, signal};
-use crate::sandbox::Ran;
+use crate::fixture::built;
+use crate::sandbox::{Ran, signal};
 
 /// Guests name the host's loopback by their gateway's address.
 const GATEWAY: &str = "10.213.77.1";

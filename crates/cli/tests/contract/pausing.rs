@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::{Ran, Sandbox, eventually};
+use crate::fixture::built;
+use crate::sandbox::{Ran, Sandbox, eventually, signal};
 
 const STATE: &str = "redis-cli get mine; cat /root/file; uname -n";
 
@@ -68,7 +68,7 @@ fn what_cannot_be_resumed_is_refused_with_the_reason_and_boots_from_its_disk() {
     let sandbox = built();
     let id = work_in(&sandbox);
     sandbox.rewarm(&["shutdown"]).ok();
-    move_from_another_host(&sandbox, &format!("vms/{id}/lease.json"), "origin");
+    move_from_another_host(&sandbox, &format!("vms/{id}/vm.json"), "origin");
     sandbox.exec(&id, "true").says(125, &["AnotherVendor", "vm resume"]);
 
     let snapshot = sandbox.vm(&["snapshot", &id]);

@@ -6,7 +6,6 @@ mod formats;
 mod guest;
 mod remotes;
 #[path = "../sandbox/mod.rs"]
-#[expect(dead_code, reason = "the rest is for the tests that run VMs")]
 mod sandbox;
 #[path = "../../../blockstore/tests/remote/seaweedfs.rs"]
 mod seaweedfs;

@@ -1,8 +1,16 @@
 //! Tests that install from the real package registries, or take many minutes. `make test-full` runs them.
 
-#[allow(dead_code, reason = "the contract suite uses the rest")]
+mod gguf;
+#[path = "../sessions/gitea.rs"]
+mod gitea;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
+#[path = "../../../model/tests/scripted/mod.rs"]
+mod scripted;
+#[allow(dead_code, reason = "the suite of sessions uses the rest")]
+#[path = "../sessions/session.rs"]
+mod session;
+mod sessions;
 
 use std::net::TcpListener;
 use std::path::Path;

@@ -1,5 +1,10 @@
 //! A home, a data directory and a daemon of a test's own, all belonging to an ordinary user.
 
+#![allow(dead_code, unused_imports, reason = "each suite uses a part")]
+
+mod template;
+mod vms;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -8,6 +13,12 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+
+pub(crate) use self::template::{BASE, Template};
+pub(crate) use self::vms::signal;
+
+/// Where `scripts/peers` installs.
+pub(crate) const PEERS: &str = "/var/tmp/rewarm-test-peers";
 
 /// Tests started by root run as this user, who has no account and so no subordinate ids.
 const UNPRIVILEGED: u32 = 54_321;

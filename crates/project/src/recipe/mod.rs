@@ -5,6 +5,7 @@ mod sections;
 mod services;
 
 use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rewarm_network::HostPattern;
@@ -140,6 +141,22 @@ impl Recipe {
     /// Reads a recipe. `file` is what errors call it.
     pub fn parse(text: &str, file: &str) -> Result<Self, RecipeError> {
         RecipeText::new(text.as_bytes(), file.to_owned()).map(|parsed| parsed.recipe)
+    }
+}
+
+impl BuildSection {
+    /// Whether one of these files is among the `inputs`, or in a folder that is.
+    pub fn needs_setup(&self, changed: &[PathBuf]) -> bool {
+        self.inputs.iter().any(|input| {
+            let input: PathBuf =
+                Path::new(input).components().filter(|part| *part != Component::CurDir).collect();
+            changed.iter().any(|path| path.starts_with(&input))
+        })
+    }
+
+    /// Whether that is so, or one of them lists or locks dependencies, in any folder.
+    pub fn needs_update(&self, changed: &[PathBuf]) -> bool {
+        self.needs_setup(changed) || changed.iter().any(|path| crate::detect::lists_dependencies(path))
     }
 }
 

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::Repository;
 use super::archive::{Archive, Blob};
-use crate::detect;
 use crate::error::Result;
 use crate::git::{self, Git, Objects};
 
@@ -167,22 +166,9 @@ impl Changes {
         self.removed.is_empty() && self.written.is_empty() && self.head.is_none()
     }
 
-    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.removed.iter().chain(&self.written)
-    }
-
-    /// Whether a file that lists or locks dependencies changed, in any folder.
-    pub fn touches_lock_file(&self) -> bool {
-        self.paths().any(|path| detect::lists_dependencies(path))
-    }
-
-    /// Whether one of these files, or anything in one of these folders, changed.
-    pub fn touches(&self, inputs: &[String]) -> bool {
-        inputs.iter().any(|input| {
-            let input: PathBuf =
-                Path::new(input).components().filter(|part| *part != Component::CurDir).collect();
-            self.paths().any(|path| path.starts_with(&input))
-        })
+    /// All that is removed or written.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        [&*self.removed, &self.written].concat()
     }
 
     /// Writes a tar stream of the written files as they are now. It has no entries for their folders.

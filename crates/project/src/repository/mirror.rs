@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{Repository, branch_of, resolve};
 use crate::Source;
 use crate::error::{Error, IoContext, Result};
@@ -19,13 +21,48 @@ const SETTINGS: [&str; 5] = [
     "core.logAllRefUpdates=false",
 ];
 
-pub(super) fn open(url: &str, reference: Option<&str>, mirrors_dir: &Path) -> Result<Repository> {
-    let public = public_url(url);
+const HEADER_VARIABLE: &str = "REWARM_GIT_HEADER";
+
+/// A URL, and a forge's token for it.
+#[derive(Clone, Copy)]
+pub(super) struct Contact<'a> {
+    pub(super) url: &'a str,
+    pub(super) token: Option<&'a str>,
+}
+
+impl Contact<'_> {
+    /// The token is in no argument, which any user could read, and goes to this URL alone.
+    pub(super) fn git(self, dir: &Path, subcommand: &'static str) -> Git {
+        let (public, mut settings) = (public_url(self.url), SETTINGS.to_vec());
+        if self.url != public || self.token.is_some() {
+            // git would hand the URL's credentials to the user's helper, to be stored.
+            settings.push("credential.helper=");
+        }
+        let Some(token) = self.token else { return Git::with_settings(dir, &settings, subcommand) };
+        settings.push("http.followRedirects=false");
+        let header = format!("--config-env=http.{public}.extraHeader={HEADER_VARIABLE}");
+        let options = settings.iter().flat_map(|setting| ["-c", setting]).chain([&*header]);
+        let basic = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
+        Git::with_options(dir, options, subcommand)
+            .env(HEADER_VARIABLE, format!("Authorization: Basic {basic}"))
+    }
+}
+
+/// git repeats parts of a URL, with a token where the user name goes.
+pub(super) fn without_credentials(message: &str) -> String {
+    message.split(' ').map(public_url).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn location(source: &Source, mirrors_dir: &Path) -> PathBuf {
+    mirrors_dir.join(format!("{}.git", source.unique_name()))
+}
+
+pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &Path) -> Result<Repository> {
+    let public = public_url(contact.url);
     let source = Source::Url(public.clone());
     let mirrors_dir = path::absolute(mirrors_dir).cannot("resolve", mirrors_dir)?;
     fs::create_dir_all(&mirrors_dir).cannot("create", &mirrors_dir)?;
-    let name = format!("{}-{}.git", source.default_name(), &blake3::hash(public.as_bytes()).to_hex()[..16]);
-    let mirror = Mirror { url, public, dir: mirrors_dir.join(name) };
+    let mirror = Mirror { contact, public, dir: location(&source, &mirrors_dir) };
 
     let lock_path = mirror.dir.with_added_extension("lock");
     let lock = File::create(&lock_path).cannot("create", &lock_path)?;
@@ -61,7 +98,7 @@ struct Head {
 }
 
 struct Mirror<'a> {
-    url: &'a str,
+    contact: Contact<'a>,
     public: String,
     dir: PathBuf,
 }
@@ -74,17 +111,11 @@ impl Mirror<'_> {
         options: &[&str],
         names: &[&str],
     ) -> Result<Vec<u8>> {
-        let mut settings = SETTINGS.to_vec();
-        if self.url != self.public {
-            // git would hand the URL's credentials to the user's helper, to be stored.
-            settings.push("credential.helper=");
-        }
-        let git = Git::with_settings(dir, &settings, subcommand).args(options).args(["--", self.url]);
+        let git = self.contact.git(dir, subcommand).args(options).args(["--", self.contact.url]);
         git.args(names).run().map_err(|error| match error {
             Error::Git { message, .. } => Error::Fetch {
                 repository: Source::Url(self.public.clone()),
-                // git repeats parts of the URL, with a token where the user name goes.
-                message: message.split(' ').map(public_url).collect::<Vec<_>>().join(" "),
+                message: without_credentials(&message),
             },
             error => error,
         })

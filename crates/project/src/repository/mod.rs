@@ -1,6 +1,7 @@
 //! A source at one commit.
 
 mod archive;
+mod branch;
 mod changes;
 mod checkout;
 mod mirror;
@@ -16,8 +17,9 @@ use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
 use crate::recipe::MAX_RECIPE_BYTES;
 use crate::{RecipeText, Source, detect};
+pub use branch::Push;
 pub use changes::{Changes, NewHead};
-pub(crate) use tree::Tree;
+pub use tree::Tree;
 
 const RECIPE_FILE: &str = "rewarm.toml";
 
@@ -41,6 +43,16 @@ impl Repository {
     ///
     /// Only a path with no reference follows the working tree.
     pub fn open(source: &Source, reference: Option<&str>, mirrors_dir: &Path) -> Result<Self> {
+        Self::open_with(source, None, reference, mirrors_dir)
+    }
+
+    /// [`Self::open`], with a forge's `token` in place of the user's own credentials for an HTTP URL.
+    pub fn open_with(
+        source: &Source,
+        token: Option<&str>,
+        reference: Option<&str>,
+        mirrors_dir: &Path,
+    ) -> Result<Self> {
         let public = source.without_credentials();
         let is_unsafe =
             |name: &&str| name.is_empty() || name.starts_with(['-', '+', '^']) || name.contains([':', '*']);
@@ -48,9 +60,25 @@ impl Repository {
             return Err(Error::UnknownReference { repository: public, reference: reference.to_owned() });
         }
         match source {
-            Source::Url(url) => mirror::open(url, reference, mirrors_dir),
+            Source::Url(url) => mirror::open(mirror::Contact { url, token }, reference, mirrors_dir),
             Source::Path(path) => Self::open_path(path, reference),
         }
+    }
+
+    /// What can be had without the network: a path at `reference`, or a URL's mirror at `commit` if it has that.
+    pub fn at_hand(
+        source: &Source,
+        reference: Option<&str>,
+        commit: Option<&str>,
+        mirrors_dir: &Path,
+    ) -> Option<Self> {
+        if let Source::Path(_) = source {
+            return Self::open(source, reference, mirrors_dir).ok();
+        }
+        let dir = mirror::location(source, mirrors_dir);
+        let commit = commit.filter(|_| dir.exists())?.to_owned();
+        let source = source.without_credentials();
+        Some(Self { source, dir, prefix: PathBuf::new(), commit, branch: None, follows_working_tree: false })
     }
 
     fn open_path(path: &Path, reference: Option<&str>) -> Result<Self> {
@@ -99,7 +127,24 @@ impl Repository {
         &self.commit
     }
 
-    fn is_subfolder(&self) -> bool {
+    /// The branch that the reference named, if it named one.
+    pub fn branch(&self) -> Option<&str> {
+        self.branch.as_deref()
+    }
+
+    /// The project's files at the commit.
+    pub fn tree(&self) -> Result<Tree> {
+        Tree::new(self)
+    }
+
+    /// The `rewarm.toml` of the commit, if it has one.
+    pub fn committed_recipe(&self) -> Result<Option<RecipeText>> {
+        let bytes = self.tree()?.read(RECIPE_FILE, MAX_RECIPE_BYTES + 1)?;
+        Ok(bytes.map(|bytes| RecipeText::new(&bytes, RECIPE_FILE.to_owned())).transpose()?)
+    }
+
+    /// Whether the project is only a part of its repository. Its checkout then has no `.git`.
+    pub fn is_subfolder(&self) -> bool {
         !self.prefix.as_os_str().is_empty()
     }
 

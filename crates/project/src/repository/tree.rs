@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::git::Objects;
 
 /// A project's files at its commit.
-pub(crate) struct Tree {
+pub struct Tree {
     objects: Objects,
     /// Followed by a path, this names an object.
     stem: String,
@@ -35,16 +35,16 @@ impl Tree {
         self.top.iter().any(|entry| entry == name)
     }
 
-    /// The first `limit` bytes of a file at the top of the project.
-    pub(crate) fn read(&mut self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        if !self.has(name) {
+    /// The first `limit` bytes of a file.
+    pub fn read(&mut self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+        if !self.has(name.split('/').next().unwrap_or(name)) || name.contains('\n') {
             return Ok(None);
         }
         self.objects.read_start(&format!("{}{name}", self.stem), "blob", limit)
     }
 
     /// The names in a folder, or none if there is no such folder.
-    pub(crate) fn list(&mut self, folder: &str) -> Result<Vec<String>> {
+    pub fn list(&mut self, folder: &str) -> Result<Vec<String>> {
         let tree =
             self.objects.read_start(&format!("{}{folder}", self.stem), "tree", u64::MAX)?.unwrap_or_default();
         // Each entry is `MODE NAME`, a NUL, and a binary object id.

@@ -164,14 +164,17 @@ fn lock_files_and_inputs_are_recognised() {
         let repository = fixture.open(&fixture.path());
         repository.changes_since(repository.commit()).unwrap().unwrap()
     };
+    let build = |input: &str| {
+        rewarm_project::Recipe::parse(&format!("build.inputs = ['{input}']"), "recipe").unwrap().build
+    };
     for name in ["uv.lock", "web/package.json", "requirements/dev.txt", "test-requirements.txt"] {
-        assert!(touching(name).touches_lock_file(), "{name}");
+        assert!(build("none").needs_update(&touching(name).paths()), "{name}");
     }
     let changes = touching("scripts/notes.txt");
-    assert!(!changes.touches_lock_file());
+    assert!(!build("none").needs_update(&changes.paths()));
     for (input, expected) in
         [("./scripts/", true), ("scripts/notes.txt", true), (".", true), ("script", false)]
     {
-        assert_eq!(changes.touches(&[input.into()]), expected, "{input}");
+        assert_eq!(build(input).needs_setup(&changes.paths()), expected, "{input}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod context;
+mod sessions;
 mod snapshots;
 mod store;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::*;
 pub use self::context::*;
+pub use self::sessions::*;
 pub use self::snapshots::*;
 pub use self::store::*;
 use crate::Failure;
@@ -47,6 +49,9 @@ pub struct Lease {
     /// How long the lease lasts.
     #[serde(with = "humantime_serde")]
     pub ttl: Duration,
+    /// Pauses the VM sooner, once nobody has used it for this long.
+    #[serde(default, with = "humantime_serde")]
+    pub idle: Option<Duration>,
 }
 
 /// The daemon's text messages on a stream. `Done` or `Failed` is the last.
@@ -66,6 +71,10 @@ pub enum Event<T> {
     InputWanted,
     /// The archive of this path is complete.
     Copied(String),
+    /// A session's next events, each a [`SessionEvent`].
+    Logged(Vec<Box<serde_json::value::RawValue>>),
+    /// More of the reply that a session's model is writing.
+    Replying(Activity),
     /// The result.
     Done(T),
     /// Why there is none.
@@ -182,6 +191,9 @@ pub struct Status {
     pub images: usize,
     /// The number of VMs that are running or paused.
     pub vms: usize,
+    /// The number that wait in pools, beside those.
+    #[serde(default)]
+    pub warm_vms: usize,
 }
 
 /// Asks the daemon to exit.

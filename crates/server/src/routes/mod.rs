@@ -1,6 +1,7 @@
 //! Each route, from its request to the runtime and back.
 
 mod access;
+mod sessions;
 mod snapshots;
 mod store;
 
@@ -11,10 +12,12 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use rewarm_agent_runtime::VmState;
+use rewarm_agent_runtime::{Terms, VmState};
 use rewarm_catalog::Reference;
 
-use crate::api::{Build, BuildLog, ImageInfo, Lease, Shutdown, Status, VmInfo, VmLogs};
+use crate::api::{
+    Build, BuildLog, ImageInfo, Lease, Renew, Shutdown, Status, Target, VmInfo, VmLogs, WarmUp, Warmed,
+};
 use crate::state::State;
 use crate::{Code, Failure, socket, stream};
 
@@ -26,6 +29,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/status", get(status))
         .route("/v1/shutdown", post(shutdown))
         .merge(access::router())
+        .merge(sessions::router())
         .merge(snapshots::router())
         .merge(store::router())
         .route("/v1/images", get(list_images))
@@ -34,8 +38,10 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/vms", get(list_vms))
         .route("/v1/vms/{id}", delete(remove_vm))
         .route("/v1/vms/{id}/logs", get(vm_logs))
+        .route("/v1/vms/{id}/renew", post(renew))
         .route("/v1/builds", get(build))
         .route("/v1/leases", get(lease))
+        .route("/v1/warm-ups", get(warm_up))
         .fallback(async || Failure::new(Code::BadRequest, "this daemon has no such route"))
         .layer(middleware::from_fn_with_state(Arc::clone(state), admit))
         .with_state(Arc::clone(state))
@@ -55,6 +61,7 @@ async fn status(state: Shared) -> Answer<Status> {
         on_demand: state.options.on_demand,
         images: state.runtime.images().list()?.len(),
         vms: state.runtime.list().iter().filter(|vm| vm.state != VmState::Stopped).count(),
+        warm_vms: state.runtime.warm_vms(),
     }))
 }
 
@@ -107,8 +114,22 @@ async fn build(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Resp
 }
 
 async fn lease(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Lease { context, target, ttl }, peer| async move {
+    stream::serve(state, upgrade, |state, Lease { context, target, ttl, idle }, peer| async move {
         let settings = state.settings_for(&target, context, &peer.report).await?;
-        Ok(state.runtime.lease(target, ttl, &settings, &peer.report).await?)
+        Ok(state.runtime.lease(target, Terms { ttl, idle }, &settings, &peer.report).await?)
+    })
+}
+
+async fn renew(state: Shared, Path(id): Path<String>, Json(Renew { ttl }): Json<Renew>) -> Answer<VmInfo> {
+    Ok(Json(state.runtime.renew(&id, ttl).await?))
+}
+
+async fn warm_up(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
+    stream::serve(state, upgrade, |state, WarmUp { context, target }, peer| async move {
+        if matches!(target, Target::Snapshot(_) | Target::Reboot(_)) {
+            return Err(Failure::new(Code::BadRequest, "only an image or a repository can be warmed up"));
+        }
+        let settings = state.settings(context, &peer.report).await?;
+        Ok(Warmed { ready: state.runtime.warm_up(target, &settings, &peer.report).await? })
     })
 }

@@ -19,7 +19,7 @@ use crate::Limits;
 
 const ROLE: &str = "REWARM_TEST_JAIL";
 const KEPT: [&str; 5] =
-    ["secret", "cache/memory", "vms/one/lease.json", "vms/one/overlay/frozen", "vms/other/overlay/log"];
+    ["secret", "cache/memory", "vms/one/vm.json", "vms/one/overlay/frozen", "vms/other/overlay/log"];
 const DISK: [u8; 8192] = [7; 8192];
 
 /// Makes a data directory with one VM's, and runs the calling test in that. Returns the data directory.
@@ -88,7 +88,7 @@ fn read_memory(process: Pid) -> io::Result<()> {
 /// What no jail allows.
 fn try_the_walls() {
     let write = |path: &str| File::options().append(true).open(path);
-    for path in ["../../secret", "lease.json", "../other/overlay/log"] {
+    for path in ["../../secret", "vm.json", "../other/overlay/log"] {
         refused(File::open(path));
         refused(write(path));
         refused(fs::remove_file(path));
@@ -96,7 +96,7 @@ fn try_the_walls() {
         refused(fs::hard_link(path, "overlay/taken"));
     }
     refused(File::create("new"));
-    refused(std::os::unix::fs::symlink("../lease.json", "overlay/link"));
+    refused(std::os::unix::fs::symlink("../vm.json", "overlay/link"));
     for directory in ["..", "../../cache", "../../store/packs"] {
         refused(fs::read_dir(directory));
     }

@@ -6,8 +6,8 @@ use std::process::{Child, Stdio};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::{Ran, Sandbox, eventually};
+use crate::fixture::built;
+use crate::sandbox::{Ran, Sandbox, eventually, signal};
 
 impl Sandbox {
     /// Starts a script that no client waits for, and returns its id.

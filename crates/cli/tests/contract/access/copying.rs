@@ -2,7 +2,7 @@
 
 use crate::fixture::built;
 
-const LIST: &str = "find . -printf '%p %M %l\n' | sort; cksum deep/big";
+const LIST: &str = "find . -printf '%p %M %l\n' | sort; md5sum deep/big";
 
 #[test]
 fn files_and_folders_go_both_ways_as_cp_would_put_them() {

@@ -6,8 +6,8 @@ use std::process::Child;
 
 use nix::sys::signal::Signal;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::{Ran, Sandbox, eventually};
+use crate::fixture::built;
+use crate::sandbox::{Ran, Sandbox, eventually, signal};
 
 /// Port 7004 answers only after the end of its input. Port 7006 ends its output first, and then listens.
 const SERVERS: &str = r#"

@@ -10,8 +10,8 @@ use std::time::Duration;
 use nix::libc;
 use nix::sys::signal::Signal;
 
-use crate::fixture::{built, signal};
-use crate::sandbox::{Ran, Sandbox};
+use crate::fixture::built;
+use crate::sandbox::{Ran, Sandbox, signal};
 
 struct Terminal<'a> {
     sandbox: &'a Sandbox,

@@ -1,8 +1,8 @@
-//! The record of a leased VM. It lies in the VM's directory, and is all that a paused VM consists of.
+//! The record of a leased VM. It lies in the VM's directory, since it changes in step with the overlay there.
 
 use std::fs::File;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rewarm_machine::Snapshot;
 use rewarm_network::Policy;
@@ -17,16 +17,10 @@ const FILE_NAME: &str = "lease.json";
 
 /// A VM that outlives its request and the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lease {
+pub struct VmRecord {
     /// When the VM was first started.
     #[serde(with = "humantime_serde")]
     pub created: SystemTime,
-    /// When it is to be paused.
-    #[serde(with = "humantime_serde")]
-    pub deadline: SystemTime,
-    /// How long it runs after each resume.
-    #[serde(with = "humantime_serde")]
-    pub ttl: Duration,
     /// When it was paused, if it is. `origin` is then all of it.
     #[serde(with = "humantime_serde")]
     pub paused: Option<SystemTime>,
@@ -40,7 +34,7 @@ pub struct Lease {
     pub limits: Limits,
 }
 
-impl Lease {
+impl VmRecord {
     /// `None` if the VM in `directory` was never leased.
     pub fn read(directory: &Path) -> Result<Option<Self>> {
         read_record(directory.join(FILE_NAME), |bytes| versioned::decode(VERSION, bytes))

@@ -1,0 +1,204 @@
+//! Leases from the pool, and sessions whose model answers at once.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use rewarm_server::api::{Accepted, Event, Outcome, SessionInfo, SessionState, Status, TurnOutcome, VmInfo};
+use rewarm_server::{Client, Incoming};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::samples::{Samples, milliseconds_since, print_fine_table};
+use crate::scripted::{Request, Server};
+use crate::subject::{SMALL, Subject};
+
+const POOL_SIZE: usize = 10;
+
+struct Bench<'a> {
+    subject: &'a Subject,
+    client: Client,
+    model: Server,
+}
+
+pub(crate) async fn run(subject: &Subject, count: usize) -> Result<()> {
+    subject.prepare(SMALL)?;
+    let bench =
+        Bench { subject, client: Client::new(&subject.data_dir(), String::new()), model: Server::start() };
+    let result = async {
+        let (cold, pooled) =
+            (bench.first_requests(0, count.min(20)).await?, bench.first_requests(1, count.min(20)).await?);
+        let (leases, [calls, commands]) =
+            (bench.leases(count.min(100)).await?, bench.tool_calls(count.min(100)).await?);
+        let [shown, listed, watched] = bench.long_session().await?;
+        print_fine_table([&cold, &pooled, &leases, &calls, &commands, &shown, &listed, &watched]);
+        println!(
+            "\nOverhead of a tool call at p50: {:.1} ms",
+            calls.percentile(50) - commands.percentile(50)
+        );
+        bench.many_at_once(20).await
+    };
+    let result = result.await;
+    bench.fill_pool(0).await.and(result)
+}
+
+impl Bench<'_> {
+    /// What the daemon's own pool has.
+    fn context(&self) -> Value {
+        json!({ "engine": self.subject.engine, "ca_bundle": "/etc/ssl/certs/ca-certificates.crt" })
+    }
+
+    async fn fill_pool(&self, size: usize) -> Result<()> {
+        std::fs::write(self.subject.data_dir().join("config.toml"), format!("pool.{} = {size}", SMALL.name))?;
+        let deadline = Instant::now() + Duration::from_secs(300);
+        while self.client.get::<Status>("/v1/status").await?.warm_vms != size {
+            ensure!(Instant::now() < deadline, "the pool does not fill");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    async fn stream<T: DeserializeOwned>(&self, route: &str, request: Value) -> Result<T> {
+        let (_writer, mut reader) = self.client.stream(route, &request).await?;
+        loop {
+            match reader.next().await? {
+                Incoming::Event(Event::Done(result)) => return Ok(result),
+                Incoming::Event(Event::Failed(failure)) => bail!(failure),
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns the session's route.
+    async fn start(&self) -> Result<String> {
+        let request = json!({
+            "subject": { "image": SMALL.name },
+            "context": self.context(),
+            "keys": BTreeMap::from(self.model.variables()),
+            "user": "bench",
+            "text": "Go",
+            "model": "anthropic/scripted",
+            "budget": { "steps": 10_000 },
+        });
+        Ok(format!(
+            "/v1/sessions/{}",
+            self.client.post::<Accepted>("/v1/sessions", &request).await?.session.id
+        ))
+    }
+
+    async fn wait(&self, route: &str) -> Result<SessionInfo> {
+        self.stream(&format!("{route}/watch"), json!({ "after": 1_000_000 })).await
+    }
+
+    async fn finish(&self, route: &str, request: Request) -> Result<()> {
+        request.say("Done.");
+        let info = self.wait(route).await?;
+        ensure!(info.outcome == Some(TurnOutcome::Answered), "{info:?}");
+        Ok(self.client.delete::<Value>(route).await.map(drop)?)
+    }
+
+    async fn first_requests(&self, pool: usize, count: usize) -> Result<Samples> {
+        let mut samples = Samples::new(format!(
+            "a new session's prompt until the model has it, {} a pool",
+            ["without", "with"][pool]
+        ));
+        for _ in 0..count {
+            self.fill_pool(pool).await?;
+            let start = Instant::now();
+            let (route, request) = (self.start().await?, self.model.next());
+            samples.push((request.arrived - start).as_secs_f64() * 1000.0);
+            self.finish(&route, request).await?;
+        }
+        Ok(samples)
+    }
+
+    async fn leases(&self, count: usize) -> Result<Samples> {
+        let mut samples = Samples::new("a lease from the pool");
+        for _ in 0..count.div_ceil(POOL_SIZE) {
+            self.fill_pool(POOL_SIZE).await?;
+            let mut vms = Vec::new();
+            for _ in 0..POOL_SIZE {
+                let (start, request) = (
+                    Instant::now(),
+                    json!({ "target": { "image": SMALL.name }, "ttl": "1h", "context": self.context() }),
+                );
+                vms.extend(samples.record(start, self.stream::<VmInfo>("/v1/leases", request).await));
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            for vm in vms {
+                self.client.delete::<Value>(&format!("/v1/vms/{}", vm.id)).await?;
+            }
+        }
+        self.fill_pool(0).await.map(|()| samples)
+    }
+
+    /// From the model's call until it has the result, alternating with the same command as the daemon times it.
+    async fn tool_calls(&self, count: usize) -> Result<[Samples; 2]> {
+        let (mut calls, mut commands) =
+            (Samples::new("a call of `shell` with `true`"), Samples::new("... that command alone"));
+        let route = self.start().await?;
+        self.model.next().call("shell", json!({ "command": "true" }));
+        let mut request = self.model.next();
+        let vm = self.client.get::<SessionInfo>(&route).await?.vm.context("the session has no VM")?;
+        for _ in 0..count {
+            let start = Instant::now();
+            request.call("shell", json!({ "command": "true" }));
+            request = self.model.next();
+            calls.push((request.arrived - start).as_secs_f64() * 1000.0);
+            let alone: Outcome =
+                self.stream(&format!("/v1/vms/{vm}/exec"), json!({ "argv": ["bash", "-c", "true"] })).await?;
+            commands.push(alone.phases.wake_ms + alone.phases.command_ms);
+        }
+        self.finish(&route, request).await.map(|()| [calls, commands])
+    }
+
+    /// Whole commands on a session of over 10,000 events, which the daemon does not have in memory.
+    async fn long_session(&self) -> Result<[Samples; 3]> {
+        let (route, plan) = (
+            self.start().await?,
+            json!({ "steps": [{ "text": "Look at each file in turn, and note what it does" }] }).to_string(),
+        );
+        (0..20).for_each(|_| self.model.next().reply("", &[("plan", &*plan); 500], false));
+        self.model.next().say("Done.");
+        let id = self.wait(&route).await?.id.to_string();
+        let mut rows = ["show", "events", "watch"]
+            .map(|verb| (verb, Samples::new(format!("`session {verb}` of 10,000 events"))));
+        for (verb, samples) in &mut rows {
+            for _ in 0..10 {
+                samples.time(async { self.subject.rewarm(&["session", verb, &id]) }).await;
+            }
+        }
+        self.client.delete::<Value>(&route).await?;
+        Ok(rows.map(|(_, samples)| samples))
+    }
+
+    /// Each writes a file, and has it committed and pushed.
+    async fn many_at_once(&self, count: usize) -> Result<()> {
+        let (start, mut routes) = (Instant::now(), Vec::new());
+        for _ in 0..count {
+            routes.push(self.start().await?);
+        }
+        for _ in 0..2 * count {
+            match self.model.next() {
+                request if request.news().ends_with("Go") => {
+                    request.call("shell", json!({ "command": "uname -n >NAME" }))
+                }
+                request => request.say("Done."),
+            }
+        }
+        let mut delivered = 0;
+        for route in &routes {
+            let info = self.wait(route).await?;
+            delivered +=
+                usize::from(info.state == SessionState::Idle && info.outcome == Some(TurnOutcome::Delivered));
+        }
+        println!(
+            "\n{delivered} of {count} sessions at once delivered their work, in {:.0} s",
+            milliseconds_since(start) / 1000.0
+        );
+        for route in &routes {
+            self.client.delete::<Value>(route).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Short ways to a sandbox's VMs, its daemon and its database.
+
+use std::path::Path;
+
+use super::{Ran, Sandbox};
+
+impl Sandbox {
+    /// Makes the image `app` one of `url`, which has the same commits.
+    pub(crate) fn move_image_to(&self, url: &str) {
+        let path = self.data("names/app.json");
+        let mut record: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        record["source"] = serde_json::json!({ "url": url });
+        self.write(path, &record.to_string());
+    }
+
+    pub(crate) fn configure(&self, settings: &str) {
+        self.write(self.data("config.toml"), settings);
+    }
+
+    /// Leases a VM of `app`.
+    pub(crate) fn start(&self) -> String {
+        self.vm(&["start", "app"])
+    }
+
+    /// What a `rewarm vm` command that must succeed prints.
+    #[track_caller]
+    pub(crate) fn vm(&self, arguments: &[&str]) -> String {
+        self.rewarm(&[&["vm"], arguments].concat()).ok().trim_end().to_owned()
+    }
+
+    /// Runs statements on a SQLite database.
+    pub(crate) fn sql(&self, database: impl AsRef<Path>, statements: &str) {
+        let script =
+            "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=60).executescript(sys.argv[2])";
+        Ran(self
+            .command("python3")
+            .args(["-c", script])
+            .arg(database.as_ref())
+            .arg(statements)
+            .output()
+            .unwrap())
+        .ok();
+    }
+
+    pub(crate) fn kill_daemon(&self) {
+        signal(
+            self.json(&["status"])["pid"].as_u64().unwrap().try_into().unwrap(),
+            nix::sys::signal::SIGKILL,
+        );
+    }
+
+    pub(crate) fn exec(&self, id: &str, script: &str) -> Ran {
+        self.rewarm(&["vm", "exec", id, "--", "sh", "-c", script])
+    }
+
+    pub(crate) fn state_of(&self, id: &str) -> String {
+        let vms = self.json(&["vm", "list"]);
+        vms.as_array().unwrap().iter().find(|vm| vm["id"] == id).unwrap()["state"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+}
+
+pub(crate) fn signal(pid: u32, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal).unwrap();
+}

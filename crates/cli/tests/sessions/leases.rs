@@ -1,0 +1,102 @@
+//! Renewing, idling, the warm pool and a full host.
+
+use serde_json::json;
+
+use crate::fixture::built;
+use crate::sandbox::{Ran, Sandbox, eventually};
+use crate::session::Session;
+
+impl Sandbox {
+    fn warm_vms(&self) -> u64 {
+        self.json(&["status"])["warm_vms"].as_u64().unwrap()
+    }
+
+    /// Those of warm VMs too.
+    fn vm_directories(&self) -> Vec<String> {
+        self.sh(r#"ls "$REWARM_DATA_DIR/vms""#).lines().map(str::to_owned).collect()
+    }
+}
+
+#[test]
+fn a_renewed_lease_outlasts_its_first_deadline_and_a_daemon_and_an_idle_one_is_paused_and_at_last_removed() {
+    let sandbox = built();
+    let renewed = sandbox.vm(&["start", "app", "--ttl", "8s"]);
+    let deadline = sandbox.json(&["vm", "renew", &renewed, "--ttl", "2h"])["deadline"].as_str().unwrap()
+        [..19]
+        .to_owned();
+    let idle = sandbox.vm(&["start", "app", "--idle", "8s"]);
+    sandbox.kill_daemon();
+    eventually("the idle VM is paused", || sandbox.state_of(&idle) == "paused");
+    let listed = &sandbox.json(&["vm", "list"])[0];
+    assert!(
+        listed["state"] == "running" && listed["deadline"].as_str().unwrap().starts_with(&deadline),
+        "{listed}"
+    );
+    sandbox.rewarm(&["vm", "renew", &renewed, "--ttl", "99years"]).says(1, &["at most"]);
+
+    sandbox.configure("leases.keep_paused = '1s'");
+    eventually("the paused VM is removed", || sandbox.vm_directories() == [&*renewed]);
+}
+
+#[test]
+fn a_pool_serves_each_vm_once_and_rolls_over_to_a_new_generation() {
+    let sandbox = built();
+    assert_eq!(sandbox.warm_vms(), 0);
+    sandbox.sh("./rewarm image warm app & ./rewarm image warm ./app; wait");
+    let warmed = sandbox.vm_directories();
+    assert_eq!((warmed.len(), sandbox.json(&["vm", "list"])), (1, json!([])));
+    sandbox.exec(&warmed[0], "true").says(125, &["no VM"]);
+    assert_ne!(sandbox.vm(&["start", "app", "--no-network"]), warmed[0]);
+    let session = Session::new(&sandbox, &["app", "Go"]);
+    session.shell("true");
+    assert_eq!(session.vm(), warmed[0]);
+
+    sandbox.configure("pool.app = 1");
+    let take = || {
+        eventually("the pool is full", || sandbox.warm_vms() == 1);
+        let before = sandbox.vm_directories();
+        let vm = sandbox.json(&["vm", "start", "app"]);
+        assert!(before.iter().any(|id| vm["id"] == **id), "{vm}");
+        sandbox.exec(vm["id"].as_str().unwrap(), "mkdir /used").ok();
+        vm
+    };
+    sandbox.vm(&["rm", take()["id"].as_str().unwrap()]);
+    let kept = take();
+
+    // The same machine is published again, as generation 2.
+    eventually("the pool is full", || sandbox.warm_vms() == 1);
+    let (old, path) = (sandbox.vm_directories(), sandbox.data("names/app.json"));
+    let record = std::fs::read_to_string(&path).unwrap().replace("\"number\": 1", "\"number\": 2");
+    sandbox.write("record", &record);
+    std::fs::rename(sandbox.path("record"), path).unwrap();
+    eventually("the old one is gone", || old.iter().any(|id| !sandbox.vm_directories().contains(id)));
+    assert_eq!(take()["image"], "app@2");
+
+    // A new daemon keeps what was leased from the pool, and nothing that was not.
+    eventually("the pool is full", || sandbox.warm_vms() == 1);
+    session.verb("rm", &[]).ok();
+    sandbox.kill_daemon();
+    sandbox.configure("");
+    sandbox.exec(kept["id"].as_str().unwrap(), "test -d /used").ok();
+    assert_eq!((sandbox.vm_directories().len(), sandbox.warm_vms()), (3, 0));
+}
+
+#[test]
+fn on_a_full_host_a_warm_vm_gives_way_and_a_request_queues_until_there_is_room_or_its_time_is_up() {
+    let sandbox = built();
+    sandbox.configure("leases = { max_vms = 1, queue_timeout = '1s' }");
+    sandbox.rewarm(&["image", "warm", "app"]).ok();
+    let first = sandbox.vm(&["start", "app", "--no-network"]);
+    assert_eq!(sandbox.json(&["image", "warm", "app"]), json!({ "ready": false }));
+    sandbox
+        .rewarm(&["vm", "start", "app"])
+        .says(1, &["this host is full", "at most 1 VMs", "in 1s", "max_vms"]);
+    sandbox.rewarm(&["vm", "fork", &first]).says(1, &["this host is full"]);
+
+    sandbox.configure("leases = { max_vms = 1, queue_timeout = '5m' }");
+    let queued = sandbox.rewarm_command(&["run", "app", "--", "echo", "served"]).spawn().unwrap();
+    sandbox.exec(&first, "sleep 1").ok();
+    assert_eq!(sandbox.vm_directories(), [&*first]);
+    sandbox.vm(&["pause", &first]);
+    assert_eq!(Ran(queued.wait_with_output().unwrap()).ok(), "served\n");
+}

@@ -1,0 +1,19 @@
+//! Leases and coding sessions, through the real binary on real VMs. The test plays the model.
+//!
+//! Nothing here depends on the engine, so `make test` runs it on `qemu` alone.
+
+mod context;
+mod crashes;
+mod fixture;
+mod gitea;
+mod history;
+mod leases;
+mod limits;
+mod local;
+mod pull_requests;
+#[path = "../sandbox/mod.rs"]
+mod sandbox;
+#[path = "../../../model/tests/scripted/mod.rs"]
+mod scripted;
+mod session;
+mod tools;

@@ -1,0 +1,68 @@
+//! A person's token on a forge.
+
+use reqwest::{Method, RequestBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Forge, Kind, Result};
+
+/// Acts as one person.
+#[derive(Clone)]
+pub struct Account {
+    pub(crate) forge: Forge,
+    token: String,
+    http: reqwest::Client,
+}
+
+/// Who a token belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// Their account's name.
+    pub login: String,
+    /// Their name for commits.
+    pub name: String,
+    /// An address by which the forge credits them with a commit.
+    pub email: String,
+}
+
+#[derive(Deserialize)]
+struct User {
+    id: u64,
+    login: String,
+    #[serde(alias = "full_name")]
+    name: Option<String>,
+    email: Option<String>,
+}
+
+impl Account {
+    /// `http` should follow no redirect.
+    pub fn new(forge: Forge, token: &str, http: reqwest::Client) -> Self {
+        Self { forge, token: token.to_owned(), http }
+    }
+
+    /// Finds out which kind of forge is at `url`, and whose `token` it is.
+    pub async fn discover(url: &str, token: &str, http: &reqwest::Client) -> Result<(Forge, Profile)> {
+        let ask = async |kind| {
+            let account = Self::new(Forge::new(kind, url, None)?, token, http.clone());
+            Ok((account.forge.clone(), account.profile().await?))
+        };
+        match ask(Kind::Gitea).await {
+            Err(Error::Refused { status: 300..400 | 404 | 406 | 410, .. }) => ask(Kind::GitHub).await,
+            result => result,
+        }
+    }
+
+    /// Who this is.
+    pub async fn profile(&self) -> Result<Profile> {
+        let User { id, login, name, email } = self.forge.send(self.request(Method::GET, "user")).await?;
+        let host =
+            reqwest::Url::parse(&self.forge.url).ok().and_then(|url| url.host_str().map(str::to_owned));
+        let [name, email] = [name, email].map(|text| text.filter(|text| !text.trim().is_empty()));
+        let email =
+            email.unwrap_or_else(|| format!("{id}+{login}@users.noreply.{}", host.unwrap_or_default()));
+        Ok(Profile { name: name.unwrap_or_else(|| login.clone()), login, email })
+    }
+
+    pub(crate) fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/{route}", self.forge.api_url)).bearer_auth(&self.token)
+    }
+}

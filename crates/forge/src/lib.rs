@@ -1,0 +1,29 @@
+//! GitHub and Gitea: who a token belongs to, getting one, and pull requests. Nothing here merges or approves.
+#![forbid(unsafe_code)]
+
+mod account;
+mod forge;
+mod oauth;
+mod pulls;
+
+pub use account::{Account, Profile};
+pub use forge::{Forge, Kind, Project};
+pub use oauth::{DeviceCode, Grant};
+pub use pulls::{Proposal, PullRequest};
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a forge did not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
+pub enum Error {
+    #[error("`{0}` is not a forge's address; write it as https://HOST")]
+    BadUrl(String),
+    #[error("cannot reach {forge}: {cause}")]
+    Unreachable { forge: String, cause: String },
+    #[error("{forge} does not accept the token")]
+    SignedOut { forge: String },
+    #[error("{forge} answered {status}: {said}")]
+    Refused { forge: String, status: u16, said: String },
+}

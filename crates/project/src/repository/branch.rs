@@ -1,0 +1,96 @@
+//! Carrying a branch between a repository and a guest, which never reaches the repository itself.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use super::mirror::Contact;
+use super::{Repository, resolve};
+use crate::Source;
+use crate::error::{Error, IoContext, Result};
+use crate::git::{self, Git};
+
+/// How a push ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Push {
+    /// The branch is at the commit.
+    Done,
+    /// The branch has commits that this one lacks, and is as it was.
+    Behind,
+}
+
+impl Repository {
+    /// The commit that `branch` is at. For a URL, that is as of the latest fetch.
+    pub fn head_of(&self, branch: &str) -> Result<Option<String>> {
+        Ok(resolve(&self.dir, &format!("refs/heads/{branch}"))?.map(|(commit, _)| commit))
+    }
+
+    /// A git pack of what `commit` has and `known` lacks.
+    pub fn pack(&self, commit: &str, known: &str) -> Result<Vec<u8>> {
+        let mut pack = Vec::new();
+        let git = Git::new(&self.dir, "pack-objects").args(["--quiet", "--revs", "--stdout"]);
+        git.stream(&format!("{commit}\n^{known}\n"), &mut pack)?;
+        Ok(pack)
+    }
+
+    /// Moves `branch` of `source` forward to `commit`, and no other reference. The commit and the `pack` that brings
+    /// it may be hostile. They are checked in a folder under `scratch_dir`, and only what the commit needs goes on.
+    pub fn push(
+        &self,
+        (source, token): (&Source, Option<&str>),
+        (commit, pack): (&str, &[u8]),
+        branch: &str,
+        scratch_dir: &Path,
+    ) -> Result<Push> {
+        if !git::is_object_id(commit) {
+            return Err(Error::UnknownReference {
+                repository: self.source.clone(),
+                reference: commit.to_owned(),
+            });
+        }
+        let scratch = fs::create_dir_all(scratch_dir).and_then(|()| tempfile::tempdir_in(scratch_dir));
+        let scratch = scratch.cannot("create a folder in", scratch_dir)?;
+        let (objects, received) = (scratch.path(), scratch.path().join("received"));
+        let own = Git::new(&self.dir, "rev-parse")
+            .args(["--path-format=absolute", "--git-path", "objects"])
+            .run()?;
+        let prepare = || {
+            ["info", "pack"].into_iter().try_for_each(|name| fs::create_dir(objects.join(name)))?;
+            fs::write(objects.join("info/alternates"), &own)?;
+            fs::write(&received, pack).and_then(|()| File::open(&received))
+        };
+        let received = prepare().cannot("write in", objects)?;
+        let index = Git::new(&self.dir, "index-pack").args(["--stdin", "--strict"]);
+        index.env("GIT_OBJECT_DIRECTORY", objects).input(received).run()?;
+
+        let (git, contact) = match source {
+            Source::Url(url) => {
+                let contact = Contact { url, token };
+                (contact.git(&self.dir, "push"), Some(contact))
+            }
+            // The user's hooks are for the user's own pushes.
+            Source::Path(_) => (
+                Git::new(&self.dir, "push")
+                    .arg("--receive-pack=git -c core.hooksPath=/dev/null receive-pack"),
+                None,
+            ),
+        };
+        let output = (git.env("GIT_OBJECT_DIRECTORY", objects))
+            .args(["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no", "--"])
+            .arg(contact.map_or(".", |contact| contact.url))
+            .arg(format!("{commit}:refs/heads/{branch}"))
+            .attempt()?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        if said.contains("[rejected]") {
+            return Ok(Push::Behind);
+        } else if output.status.success() {
+            return Ok(Push::Done);
+        }
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let reasons = said.lines().filter_map(|line| line.strip_prefix('!')?.rsplit('\t').next());
+        let message = reasons.chain(complaint.lines().take(8)).collect::<Vec<_>>().join("; ");
+        Err(Error::Push {
+            repository: self.source.clone(),
+            message: super::mirror::without_credentials(&message),
+        })
+    }
+}

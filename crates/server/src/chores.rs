@@ -1,0 +1,85 @@
+//! What the daemon does unasked. Bad settings are reported to each request that needs them, and not here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rewarm_agent_runtime::Pool;
+use rewarm_imagebuilder::Reporter;
+use tokio::time::sleep;
+
+use crate::Failure;
+use crate::api::Caller;
+use crate::state::State;
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+const POOL_INTERVAL: Duration = Duration::from_secs(1);
+/// An image that does not restore should not cost a VM each second.
+const POOL_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
+
+/// It never returns.
+pub(crate) async fn run(state: &State) {
+    tokio::join!(keep_cache_trimmed(state), keep_pools_full(state), see_to_sessions(state));
+}
+
+/// Other processes add to the cache too, so it is trimmed by the clock.
+async fn keep_cache_trimmed(state: &State) {
+    loop {
+        sleep(TRIM_INTERVAL).await;
+        let Ok(config) = state.config(None) else { continue };
+        let storage = Arc::clone(&state.storage);
+        let trim = move || storage.store().trim_cache(config.cache.max_size.0);
+        if let Err(error) = rewarm_machine::blocking(trim).await {
+            tracing::warn!("cannot trim the cache: {error}");
+        }
+    }
+}
+
+async fn keep_pools_full(state: &State) {
+    loop {
+        sleep(POOL_INTERVAL).await;
+        if let Err(error) = tend_pools(state).await {
+            tracing::warn!("cannot fill a pool: {error}");
+            sleep(POOL_RETRY_INTERVAL).await;
+        }
+    }
+}
+
+/// A pool runs on the engine that its image was built for.
+async fn tend_pools(state: &State) -> Result<(), Failure> {
+    let Ok(config) = state.config(None) else { return Ok(()) };
+    let mut pools = Vec::new();
+    for (image, size) in config.pool {
+        let Some(current) =
+            state.runtime.images().get(&image).ok().and_then(|mut image| image.generations.pop())
+        else {
+            continue;
+        };
+        let context = crate::api::Context {
+            engine: current.snapshot.platform.engine().into(),
+            ..state.options.context.clone()
+        };
+        pools.push(Pool { image, size, settings: state.settings(context, &Reporter::new(drop)).await? });
+    }
+    Ok(state.runtime.tend_pools(&pools).await?)
+}
+
+async fn see_to_sessions(state: &State) {
+    let interrupted = state.sessions.interrupted().await.inspect_err(|error| tracing::warn!("{error}"));
+    for (id, context) in interrupted.unwrap_or_default() {
+        let caller = Caller { context: serde_json::from_str(&context).unwrap_or_default(), keys: None };
+        let go_on =
+            async { Ok::<_, Failure>(state.sessions.go_on(id, state.environment(caller).await?).await?) };
+        if let Err(error) = go_on.await {
+            tracing::warn!("{id} cannot go on: {error}");
+        }
+    }
+    loop {
+        if let Ok(config) = state.config(None)
+            && let Err(error) = state.sessions.remove_closed(config.sessions.keep_closed).await
+        {
+            tracing::warn!("cannot remove closed sessions: {error}");
+        }
+        sleep(SWEEP_INTERVAL).await;
+    }
+}

@@ -1,0 +1,162 @@
+//! The one task that works through a session's queue, and getting it going again after a restart.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rewarm_model::Model;
+use tokio_util::sync::CancellationToken;
+
+use crate::log::{Log, State};
+use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions, turn};
+
+pub(crate) struct Session {
+    pub(crate) log: Arc<Log>,
+    /// Held for a turn, and by whoever else replaces the VM.
+    pub(crate) exclusive: Arc<tokio::sync::Mutex<()>>,
+    control: Mutex<Control>,
+}
+
+#[derive(Default)]
+struct Control {
+    is_driven: bool,
+    /// By the prompt's position. One from before a restart has none until someone brings its key.
+    tickets: HashMap<u64, Ticket>,
+}
+
+/// What lets a prompt's turn run.
+#[derive(Clone)]
+pub(crate) struct Ticket {
+    pub(crate) environment: Arc<Environment>,
+    pub(crate) model: Model,
+    pub(crate) cancel: CancellationToken,
+}
+
+impl Ticket {
+    pub(crate) fn new(environment: Arc<Environment>, model: Model) -> Self {
+        Self { environment, model, cancel: CancellationToken::new() }
+    }
+}
+
+impl Session {
+    pub(crate) fn new(log: Arc<Log>) -> Arc<Self> {
+        Arc::new(Self { log, exclusive: Arc::default(), control: Mutex::default() })
+    }
+
+    fn control(&self) -> MutexGuard<'_, Control> {
+        self.control.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The driver must end if there is none.
+    fn next_turn(&self) -> Option<(u64, Ticket)> {
+        let mut control = self.control();
+        let pending = self.log.state().pending.clone();
+        control.tickets.retain(|prompt, _| pending.contains(prompt));
+        let next = pending.front().and_then(|prompt| Some((*prompt, control.tickets.get(prompt)?.clone())));
+        control.is_driven = next.is_some();
+        next
+    }
+}
+
+impl Sessions {
+    pub(crate) fn admit(self: &Arc<Self>, session: &Arc<Session>, prompt: u64, ticket: Ticket) {
+        session.control().tickets.entry(prompt).or_insert(ticket);
+        self.drive(session);
+    }
+
+    fn drive(self: &Arc<Self>, session: &Arc<Session>) {
+        if std::mem::replace(&mut session.control().is_driven, true) {
+            return;
+        }
+        let (sessions, session) = (Arc::clone(self), Arc::clone(session));
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+            loop {
+                let _exclusive = session.exclusive.lock().await;
+                let Some((prompt, ticket)) = session.next_turn() else { return };
+                // Only a log that cannot be written gets here. The turn goes on when someone next asks.
+                if let Err(error) = turn::run(&sessions, &session.log, prompt, ticket).await
+                    && !matches!(error, Error::Closed(_))
+                {
+                    tracing::warn!("{} is held up: {error}", session.log.id);
+                    session.control().tickets.remove(&prompt);
+                }
+            }
+        }));
+    }
+
+    /// The sessions that an earlier daemon left in the middle of a turn, each with its
+    /// [context](Environment::context).
+    pub async fn interrupted(&self) -> Result<Vec<(SessionId, String)>> {
+        if !self.runtime.database().exists() {
+            return Ok(Vec::new());
+        }
+        let query = sqlx::query_as("SELECT id, context FROM sessions WHERE state = 'working'");
+        let rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
+        Ok(rows.into_iter().filter_map(|(id, context)| Some((id.parse().ok()?, context))).collect())
+    }
+
+    /// Lets an interrupted session go on, if `environment` has the key for its model's server. Otherwise the log says
+    /// what it waits for.
+    pub async fn go_on(self: &Arc<Self>, id: SessionId, environment: Environment) -> Result<()> {
+        let session = self.session(id).await?;
+        if let Some(wanted) = self.offer(&session, &Arc::new(environment)).await? {
+            let text = format!(
+                "The daemon was restarted, and has no key for {wanted}. The turn goes on once \
+                 `rewarm session watch {id}` is run with that key set."
+            );
+            let is_said = {
+                let state = session.log.state();
+                matches!(&state.event(state.len()).entry, Entry::Note { text: last } if *last == text)
+            };
+            if !is_said {
+                session.log.note(text).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `environment` to each prompt that has none and can use it. Returns the model that the next still lacks.
+    pub(crate) async fn offer(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        environment: &Arc<Environment>,
+    ) -> Result<Option<String>> {
+        let (pending, source) = {
+            let state = session.log.state();
+            (state.pending.clone(), state.origin().source.clone())
+        };
+        let mut wanted = None;
+        for prompt in pending.into_iter().filter(|prompt| !session.control().tickets.contains_key(prompt)) {
+            let asked = session.log.state().prompt(prompt).clone();
+            match self.model(&asked.model, environment).await {
+                Ok(model) if model.origin() == asked.server => {
+                    self.conceal(&session.log, &source, environment).await?;
+                    self.admit(session, prompt, Ticket::new(Arc::clone(environment), model));
+                }
+                _ => wanted = wanted.or(Some(format!("{} at {}", asked.model, asked.server))),
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Ends the turn that is under way, with all its commands and children. The prompts after it stay in the queue.
+    pub async fn cancel(self: &Arc<Self>, id: SessionId) -> Result<SessionInfo> {
+        let session = self.session(id).await?;
+        let first = session.log.state().pending.front().copied();
+        if let Some(prompt) = first {
+            let has_ended = |state: &State| !state.pending.contains(&prompt);
+            let ticket = session.control().tickets.get(&prompt).cloned();
+            ticket.inspect(|ticket| ticket.cancel.cancel());
+            tokio::select! {
+                () = session.log.wait_until(has_ended) => {}
+                // No driver has the turn: it has not begun, or waits for a key.
+                _exclusive = session.exclusive.lock() => {
+                    if !has_ended(&session.log.state()) {
+                        turn::abandon(self, &session.log, prompt).await?;
+                    }
+                    self.drive(&session);
+                }
+            }
+        }
+        Ok(session.log.state().info(id))
+    }
+}

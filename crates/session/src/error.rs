@@ -1,0 +1,94 @@
+//! What can go wrong with a session.
+
+use rewarm_machine::Error as MachineError;
+
+use crate::{ProposalId, SessionId};
+
+/// The result of an operation on a session.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation on a session failed.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
+pub enum Error {
+    #[error(transparent)]
+    Runtime(#[from] rewarm_agent_runtime::Error),
+    #[error(transparent)]
+    Model(#[from] rewarm_model::Error),
+    #[error(transparent)]
+    Forge(#[from] rewarm_forge::Error),
+    #[error(transparent)]
+    Setting(#[from] rewarm_network::SettingError),
+    #[error("no model is chosen; set REWARM_MODEL or pass --model, as anthropic/NAME or openai/NAME")]
+    NoModel,
+    #[error("a budget for cost needs prices; add `prices` under [models.\"{0}\"] in config.toml")]
+    NoPrices(rewarm_model::ModelName),
+    #[error("there is no session `{0}`")]
+    Unknown(String),
+    #[error("there is no proposal `{0}`")]
+    UnknownProposal(ProposalId),
+    #[error("there is no {0}")]
+    Missing(String),
+    #[error("{0} is closed; `rewarm session fork {0}` goes on from it")]
+    Closed(SessionId),
+    #[error("{0} is in the middle of a turn; wait, or run `rewarm session cancel {0}`")]
+    Working(SessionId),
+    /// A caller's or a model's input.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(
+        "the work is pushed, and {user} must sign in to open its pull request: run `rewarm login {forge}`, then prompt again"
+    )]
+    SignIn { user: crate::User, forge: String },
+    #[error(
+        "{cause}\nIf that is for want of a valid token, {user} can run `rewarm login {forge}` and prompt again."
+    )]
+    NoAccess { cause: rewarm_project::Error, user: crate::User, forge: String },
+    #[error("{what} failed in the VM: {said}")]
+    Guest { what: &'static str, said: String },
+    #[error("the VM did not answer in time, and was stopped")]
+    Unresponsive,
+    /// The reason why a turn has no VM.
+    #[error("{0}")]
+    Unprepared(String),
+    #[error("cannot set up TLS: {0}")]
+    Tls(reqwest::Error),
+    #[error("a record in the database cannot be read: {0}")]
+    Record(serde_json::Error),
+}
+
+impl Error {
+    /// Whether the VM has stopped, or was paused or removed by someone else.
+    pub(crate) fn is_loss_of_vm(&self) -> bool {
+        use rewarm_agent_runtime::Error::Image;
+        use rewarm_imagebuilder::Error::Machine;
+        match self {
+            Self::Runtime(Image(Machine(MachineError::Guest(error)))) => {
+                matches!(error, rewarm_guest::Error::Protocol(_))
+            }
+            Self::Runtime(Image(Machine(error))) => {
+                matches!(error, MachineError::Vm(_) | MachineError::Silent { .. } | MachineError::Paused)
+            }
+            other => matches!(other, Self::Unresponsive),
+        }
+    }
+}
+
+macro_rules! through {
+    ($($error:ty => $next:ty),*) => {$(
+        impl From<$error> for Error {
+            fn from(error: $error) -> Self {
+                <$next>::from(error).into()
+            }
+        }
+    )*};
+}
+
+through!(
+    sqlx::Error => rewarm_agent_runtime::Error,
+    rewarm_imagebuilder::Error => rewarm_agent_runtime::Error,
+    rewarm_blockstore::Error => rewarm_imagebuilder::Error,
+    rewarm_catalog::Error => rewarm_imagebuilder::Error,
+    rewarm_project::Error => rewarm_imagebuilder::Error,
+    MachineError => rewarm_imagebuilder::Error
+);

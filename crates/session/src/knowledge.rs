@@ -1,0 +1,239 @@
+//! What the model is told beside the prompt: the repository's instructions and skills, servers, and memories.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rewarm_project::{Repository, Source, Tree};
+use serde::Deserialize;
+
+use crate::front_matter::{plain, split};
+use crate::memories::{Fields, read_folder};
+use crate::redact::abridged;
+use crate::{MemoryInfo, Options, Result, Scope, User, digest};
+
+pub(crate) const INSTRUCTIONS_FILE: &str = "AGENTS.md";
+pub(crate) const SERVERS_FILE: &str = ".mcp.json";
+const SKILL_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
+const MAX_SKILLS: usize = 100;
+/// For all the memories that one prompt brings in.
+const MEMORY_BUDGET_BYTES: usize = 8 << 10;
+const MAX_NAMED_MEMORIES: usize = 50;
+
+/// Something to tell the model once. Its topic changes with its text.
+#[derive(Clone)]
+pub(crate) struct Lesson {
+    pub(crate) topic: String,
+    pub(crate) text: String,
+}
+
+impl Lesson {
+    fn new(subject: &str, text: String) -> Self {
+        Self { topic: format!("{subject}#{:.8}", digest(text.as_bytes())), text }
+    }
+
+    pub(crate) fn instructions(path: &str, bytes: &[u8]) -> Self {
+        let text = abridged(plain(bytes).trim(), MAX_INSTRUCTION_BYTES);
+        Self::new(path, format!("The repository's instructions for agents, from {path}:\n\n{text}"))
+    }
+}
+
+/// `.mcp.json`
+#[derive(Default, Deserialize)]
+pub(crate) struct Servers {
+    #[serde(rename = "mcpServers", default)]
+    pub(crate) servers: BTreeMap<String, Server>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Server {
+    /// One without is remote, which only an operator can add.
+    pub(crate) command: Option<String>,
+    #[serde(default)]
+    pub(crate) args: Vec<String>,
+    #[serde(default)]
+    pub(crate) env: BTreeMap<String, String>,
+}
+
+impl Servers {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        serde_json::from_str(&plain(bytes)).map_err(|error| format!("{SERVERS_FILE} is not valid: {error}"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Skill {
+    description: Option<String>,
+}
+
+/// A skill's own text and the instructions of a subfolder are left until the model reads there.
+pub(crate) fn of_repository(repository: &Repository) -> Result<Vec<Lesson>> {
+    let mut tree = repository.tree()?;
+    let instructions = tree.read(INSTRUCTIONS_FILE, MAX_FILE_BYTES)?;
+    let mut lessons =
+        Vec::from_iter(instructions.map(|bytes| Lesson::instructions(INSTRUCTIONS_FILE, &bytes)));
+    let skills = skills(&mut tree)?;
+    if !skills.is_empty() {
+        let text = format!(
+            "The repository has skills. Read a skill's file before work that it fits.\n\n{}",
+            skills.join("\n")
+        );
+        lessons.push(Lesson::new("skills", text));
+    }
+    if let Some(bytes) = tree.read(SERVERS_FILE, MAX_FILE_BYTES)? {
+        let text = Servers::parse(&bytes).map_or_else(
+            |problem| problem,
+            |file| {
+                let names: Vec<_> = file
+                    .servers
+                    .iter()
+                    .filter(|(_, server)| server.command.is_some())
+                    .map(|(name, _)| &**name)
+                    .collect();
+                format!("The repository's servers for the mcp tool: {}", names.join(", "))
+            },
+        );
+        lessons.push(Lesson::new(SERVERS_FILE, abridged(&text, MAX_INSTRUCTION_BYTES)));
+    }
+    Ok(lessons)
+}
+
+fn skills(tree: &mut Tree) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for folder in SKILL_FOLDERS {
+        for name in tree.list(folder)?.into_iter().take(MAX_SKILLS) {
+            let path = format!("{folder}/{name}/SKILL.md");
+            let Some(bytes) = tree.read(&path, MAX_FILE_BYTES)? else { continue };
+            let text = plain(&bytes);
+            // People write descriptions with colons, which YAML refuses.
+            let as_written =
+                || text.lines().find_map(|line| line.strip_prefix("description:")).map(str::to_owned);
+            let description =
+                split::<Skill>(&text).map_or_else(|_| as_written(), |(skill, _)| skill.description);
+            lines.push(format!("- {path}: {:.1024}", description.unwrap_or_default().trim()));
+        }
+    }
+    Ok(lines)
+}
+
+pub(crate) fn of_operator(options: &Options) -> Option<Lesson> {
+    let lines: Vec<_> =
+        options.mcp.iter().map(|(name, server)| format!("- {name}: {}", server.description)).collect();
+    (!lines.is_empty()).then(|| {
+        Lesson::new("servers", format!("The operator's servers for the mcp tool:\n\n{}", lines.join("\n")))
+    })
+}
+
+pub(crate) fn of_secrets(names: Vec<&str>) -> Option<Lesson> {
+    let text = format!(
+        "Commands and services have these secrets as variables: {}. You see each value as ${{NAME}}.",
+        names.join(", ")
+    );
+    (!names.is_empty()).then(|| Lesson::new("secrets", text))
+}
+
+/// The memories that fit `prompt`, the best first, and then the names of the others.
+pub(crate) fn of_memory(root: &Path, user: &User, source: &Source, prompt: &str) -> Result<Vec<Lesson>> {
+    let mut memories = Vec::new();
+    for scope in Scope::ALL {
+        memories.extend(read_folder(root, scope, &scope.folder(user, source))?);
+    }
+    Ok(choose(&memories, prompt))
+}
+
+fn choose(memories: &[MemoryInfo], prompt: &str) -> Vec<Lesson> {
+    let words = |text: &str| {
+        let lower = text.to_lowercase();
+        lower
+            .split(|each: char| !each.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .fold(String::new(), |all, word| all + " " + word)
+    };
+    let prompt = words(prompt);
+    let mut ranked: Vec<_> = (memories.iter())
+        .map(|memory| {
+            let whole = memory.text.as_deref().unwrap_or_default();
+            // One whose front matter is broken applies always, where its author will notice it.
+            let (fields, body) = split::<Fields>(whole).unwrap_or((Fields::default(), whole));
+            let matches = fields
+                .when
+                .iter()
+                .map(|phrase| words(phrase))
+                .filter(|phrase| !phrase.is_empty() && prompt.contains(phrase))
+                .count();
+            let name =
+                format!("{}/{}", memory.scope.name(), memory.file.file_stem().unwrap_or_default().display());
+            ((matches > 0 || fields.when.is_empty()).then_some(matches), name, body)
+        })
+        .collect();
+    ranked.sort_by_key(|(score, ..)| Reverse(*score));
+
+    let (mut lessons, mut others, mut room) = (Vec::new(), Vec::new(), MEMORY_BUDGET_BYTES);
+    for (score, name, body) in ranked {
+        let text = format!("Remembered as {name}:\n\n{body}");
+        match room.checked_sub(text.len()).filter(|_| score.is_some()) {
+            Some(left) => {
+                room = left;
+                lessons.push(Lesson::new(&format!("memory {name}"), text));
+            }
+            None => others.push(name),
+        }
+    }
+    others.truncate(MAX_NAMED_MEMORIES);
+    if !others.is_empty() {
+        lessons
+            .push(Lesson::new("memories", format!("The memory tool can also read: {}", others.join(", "))));
+    }
+    lessons
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(files: &[(&str, &str)], prompt: &str) -> Vec<String> {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("everyone")).unwrap();
+        for (name, text) in files {
+            std::fs::write(root.path().join("everyone").join(name), text).unwrap();
+        }
+        let lessons =
+            of_memory(root.path(), &"u".parse().unwrap(), &Source::Path("/app".into()), prompt).unwrap();
+        lessons
+            .into_iter()
+            .map(|lesson| lesson.text.replace("Remembered as everyone/", "").replace(":\n\n", "="))
+            .collect()
+    }
+
+    #[test]
+    fn a_memory_enters_if_a_word_of_the_prompt_starts_with_its_phrase_or_it_has_none() {
+        let files = [
+            ("always.md", "A"),
+            ("db.md", "---\nwhen: [migration, data base]\n---\nB"),
+            ("ui.md", "---\nwhen: css, button\n---\nC"),
+            (".#db.md", "left by an editor"),
+        ];
+        let rest = "The memory tool can also read: everyone/";
+        assert_eq!(chosen(&files, "Add two Migrations"), ["db=B", "always=A", &format!("{rest}ui")]);
+        assert_eq!(chosen(&files, "immigration, button"), ["ui=C", "always=A", &format!("{rest}db")]);
+    }
+
+    #[test]
+    fn a_file_as_windows_saves_it_is_the_same_memory() {
+        let saved = "\u{feff}--- \r\nwhen: css\r\n---\r\nOne\r\nTwo\r\n\r\n";
+        assert_eq!(
+            chosen(&[("a.md", saved)], "css"),
+            chosen(&[("a.md", "---\nwhen: css\n---\nOne\nTwo")], "css")
+        );
+    }
+
+    #[test]
+    fn what_would_pass_the_cap_is_only_named() {
+        let long = "x".repeat(4000);
+        let lessons = chosen(&[("a.md", &long), ("b.md", &long), ("c.md", &long)], "any");
+        assert_eq!((lessons.len(), &*lessons[2]), (3, "The memory tool can also read: everyone/c"));
+    }
+}

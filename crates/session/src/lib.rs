@@ -1,0 +1,56 @@
+//! Coding sessions: a prompt in, a verified pull request out.
+//!
+//! A session is an append-only log of [`Event`]s, and all else about it is derived from that. So whichever daemon
+//! reads the log can go on with it. The loop runs here, on the host. A leased VM is only its hands, and never
+//! holds a model's key or a forge's token.
+#![forbid(unsafe_code)]
+
+mod driver;
+mod error;
+mod front_matter;
+mod history;
+mod knowledge;
+mod log;
+mod logins;
+mod memories;
+mod options;
+mod redact;
+mod secrets;
+mod sessions;
+mod tools;
+mod turn;
+mod work;
+
+pub use error::{Error, Result};
+pub use log::{Activity, Author, Effect, Entry, Event, Follower, Outcome, SessionInfo, SessionState, Update};
+pub use logins::{Login, LoginInfo, User};
+pub use memories::{MemoryInfo, Scope};
+pub use options::{Budget, Environment, ForgeOptions, McpServer, Options, SessionOptions};
+pub use secrets::SecretInfo;
+pub use sessions::{Accepted, Prompt, Sessions, Subject};
+
+rewarm_machine::id!(
+    /// `ses` and twelve hexadecimal digits.
+    SessionId, "ses", "session"
+);
+rewarm_machine::id!(
+    /// `mem` and twelve hexadecimal digits: a proposed change to a memory.
+    ProposalId, "mem", "proposal"
+);
+
+/// The longest prompt.
+pub const MAX_PROMPT_BYTES: usize = 1 << 20;
+
+/// For a record that this crate defines.
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("records are plain data")
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(Error::Record)
+}
+
+/// Stands for some bytes, in the log.
+fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..32].to_owned()
+}

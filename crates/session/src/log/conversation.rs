@@ -1,0 +1,106 @@
+//! The part of a session's state that a rewind takes back: what the model has been told, and has done.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rewarm_guest::protocol::CommandId;
+use rewarm_model::{Call, Stop};
+
+use super::{Effect, Entry, Event, Step};
+use crate::SessionId;
+
+#[derive(Default)]
+pub(crate) struct Conversation {
+    /// The turns that led here.
+    pub(crate) turns: Vec<u32>,
+    /// The positions of the events that the next request is made of.
+    pub(crate) positions: Vec<u64>,
+    /// The knowledge among them.
+    pub(crate) topics: BTreeSet<String>,
+    /// How much of the context they took at the last reply.
+    pub(crate) tokens: u64,
+    /// Why the last reply ended, unless the model has been told something since.
+    pub(crate) last_word: Option<Stop>,
+    /// Whether the model has yet to reply to a summary, which another would not shorten.
+    pub(crate) is_compact: bool,
+    /// The calls of the last reply that have no result, in order.
+    pub(crate) open_calls: VecDeque<OpenCall>,
+    /// The digest of each file as the model last saw it.
+    pub(crate) seen: BTreeMap<String, String>,
+    pub(crate) plan: Vec<Step>,
+    /// What the model ran to verify its work since it last wrote a file, with each status.
+    pub(crate) verified: Vec<(String, u8)>,
+    /// The version of the secrets that the services have.
+    pub(crate) secrets: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenCall {
+    pub(crate) call: Call,
+    /// False if its reply did not end properly.
+    pub(crate) is_whole: bool,
+    pub(crate) has_started: bool,
+    pub(crate) command: Option<CommandId>,
+    pub(crate) children: Vec<SessionId>,
+}
+
+impl Conversation {
+    pub(super) fn apply(&mut self, Event { seq, entry, .. }: &Event) {
+        match entry {
+            Entry::TurnStarted { turn, .. } => {
+                self.turns.push(*turn);
+                self.is_compact = false;
+            }
+            Entry::Told { topic, .. } => self.topics.extend(topic.clone()),
+            Entry::Reply { reply, .. } => {
+                self.tokens = if reply.stop == Stop::Full { u64::MAX } else { reply.usage.total_tokens() };
+                (self.last_word, self.is_compact) = (Some(reply.stop), false);
+                let is_whole = matches!(reply.stop, Stop::Done | Stop::Paused);
+                self.open_calls = (reply.calls().cloned())
+                    .map(|call| OpenCall {
+                        call,
+                        is_whole,
+                        has_started: false,
+                        command: None,
+                        children: Vec::new(),
+                    })
+                    .collect();
+                return self.positions.push(*seq);
+            }
+            Entry::ToolStarted { command, children, .. } => {
+                if let Some(open) = self.open_calls.front_mut() {
+                    (open.has_started, open.command, open.children) = (true, *command, children.clone());
+                }
+                return;
+            }
+            Entry::ToolResult { effect, .. } => {
+                self.open_calls.pop_front();
+                effect.iter().for_each(|effect| self.take(effect));
+            }
+            Entry::Compacted { .. } => {
+                (self.positions, self.topics, self.tokens) = Default::default();
+                self.is_compact = true;
+            }
+            Entry::Machine { .. } => return self.secrets.clear(),
+            Entry::SecretsGiven { version } => return self.secrets.clone_from(version),
+            _ => return,
+        }
+        self.positions.push(*seq);
+        self.last_word = None;
+    }
+
+    fn take(&mut self, effect: &Effect) {
+        match effect {
+            Effect::Read { path, digest } => drop(self.seen.insert(path.clone(), digest.clone())),
+            Effect::Wrote { path, digest } => {
+                self.seen.insert(path.clone(), digest.clone());
+                self.verified.clear();
+            }
+            Effect::Verified { command, status } => {
+                self.verified.retain(|(earlier, _)| earlier != command);
+                self.verified.push((command.clone(), *status));
+            }
+            Effect::Planned { steps } => self.plan.clone_from(steps),
+            _ => {}
+        }
+    }
+}

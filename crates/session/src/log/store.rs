@@ -1,0 +1,215 @@
+//! One session's log in the database, and its state in memory.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use rewarm_agent_runtime::{Runtime, to_the_end, unix_ms};
+use rewarm_imagebuilder::{Progress, Reporter};
+use sqlx::AnyPool;
+use tokio::sync::{broadcast, mpsc};
+
+use super::follow::Signal;
+use super::{Activity, Entry, Event, State};
+use crate::redact::Redactor;
+use crate::{Error, Result, SessionId, from_json, to_json};
+
+const QUEUED_NOTES: usize = 64;
+
+pub(crate) struct Log {
+    pub(crate) id: SessionId,
+    runtime: Arc<Runtime>,
+    state: Mutex<State>,
+    /// Held from choosing an event's position until it is in the state.
+    writer: tokio::sync::Mutex<()>,
+    redactor: Mutex<Arc<Redactor>>,
+    feed: Arc<broadcast::Sender<Signal>>,
+}
+
+impl Log {
+    /// A log with no event yet, which is not in the database.
+    pub(crate) fn new(
+        id: SessionId,
+        runtime: Arc<Runtime>,
+        feed: Arc<broadcast::Sender<Signal>>,
+    ) -> Arc<Self> {
+        let (state, writer, redactor) = Default::default();
+        Arc::new(Self { id, runtime, state, writer, redactor, feed })
+    }
+
+    pub(crate) async fn load(self: Arc<Self>) -> Result<Arc<Self>> {
+        let bodies = read(self.pool().await?, self.id, 0, i64::MAX).await?;
+        if bodies.is_empty() {
+            return Err(Error::Unknown(self.id.to_string()));
+        }
+        bodies.iter().try_for_each(|body| from_json(body).map(|event| self.state().apply(event)))?;
+        Ok(self)
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn redactor(&self) -> Arc<Redactor> {
+        Arc::clone(&self.redactor.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Keeps these pairs of a name and a value out of all later events.
+    pub(crate) fn conceal<'a, 'b>(&self, secrets: impl IntoIterator<Item = (&'a str, &'b str)>) {
+        Arc::make_mut(&mut self.redactor.lock().unwrap_or_else(PoisonError::into_inner)).add(secrets);
+    }
+
+    /// Returns the event's position. Once called it goes on, even if the caller is cancelled.
+    pub(crate) async fn append(self: &Arc<Self>, entry: Entry) -> Result<u64> {
+        self.append_all(vec![(SystemTime::now(), entry)]).await
+    }
+
+    pub(crate) async fn note(self: &Arc<Self>, text: impl Into<String>) -> Result<()> {
+        self.append(Entry::Note { text: text.into() }).await.map(drop)
+    }
+
+    pub(crate) async fn tell(self: &Arc<Self>, text: impl Into<String>) -> Result<()> {
+        self.append(Entry::Told { topic: None, text: text.into() }).await.map(drop)
+    }
+
+    /// Appends all or none, and returns the position of the last.
+    pub(crate) async fn append_all(self: &Arc<Self>, entries: Vec<(SystemTime, Entry)>) -> Result<u64> {
+        let log = Arc::clone(self);
+        to_the_end(async move {
+            let (_writer, redactor) = (log.writer.lock().await, log.redactor());
+            let (first, is_closed) = {
+                let state = log.state();
+                (state.len() + 1, state.is_closed)
+            };
+            if is_closed
+                && entries
+                    .iter()
+                    .any(|(_, entry)| matches!(entry, Entry::Prompt(_) | Entry::TurnStarted { .. }))
+            {
+                return Err(Error::Closed(log.id));
+            }
+            let events: Vec<_> = (first..)
+                .zip(entries)
+                .map(|(seq, (time, mut entry))| {
+                    entry.redact(&redactor);
+                    Event { seq, time, entry }
+                })
+                .collect();
+            log.write(events).await?;
+            _ = log.feed.send(Signal::Appended);
+            Ok(log.state().len())
+        })
+        .await
+    }
+
+    /// The frequent events leave the summary as it is. The others are written together with the summary of the state
+    /// after them, so a failure takes that state back.
+    async fn write(&self, events: Vec<Event>) -> Result<()> {
+        let (pool, id) = (self.pool().await?, self.id.to_string());
+        let insert = |event: &Event| {
+            let query = sqlx::query("INSERT INTO events (session, seq, body) VALUES ($1, $2, $3)");
+            query.bind(id.clone()).bind(event.seq.cast_signed()).bind(to_json(event))
+        };
+        if let [event] = &events[..]
+            && matches!(
+                event.entry,
+                Entry::Reply { .. }
+                    | Entry::ToolStarted { .. }
+                    | Entry::ToolResult { .. }
+                    | Entry::Note { .. }
+            )
+        {
+            insert(event).execute(pool).await?;
+            events.into_iter().for_each(|event| self.state().apply(event));
+            return Ok(());
+        }
+        let inserts: Vec<_> = events.iter().map(insert).collect();
+        let (before, info) = {
+            let mut state = self.state();
+            let before = state.len();
+            events.into_iter().for_each(|event| state.apply(event));
+            (before, state.info(self.id))
+        };
+        let write = async {
+            let mut transaction = pool.begin().await?;
+            let summary = sqlx::query(
+                "INSERT INTO sessions (id, state, updated_ms, summary, context) VALUES ($1, $2, $3, $4, '{}')
+                 ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4",
+            );
+            let summary =
+                summary.bind(&id).bind(info.state.name()).bind(unix_ms(info.updated)).bind(to_json(&info));
+            for query in std::iter::once(summary).chain(inserts) {
+                query.execute(&mut *transaction).await?;
+            }
+            transaction.commit().await
+        };
+        Ok(write.await.inspect_err(|_| {
+            let mut state = self.state();
+            let undone = std::mem::take(&mut *state);
+            (1..=before).for_each(|position| state.apply(undone.event(position).clone()));
+        })?)
+    }
+
+    /// Makes notes of a build's or a restore's steps.
+    pub(crate) fn reporter(self: &Arc<Self>) -> Reporter {
+        let (log, (sender, mut texts)) = (Arc::clone(self), mpsc::channel::<String>(QUEUED_NOTES));
+        tokio::spawn(async move {
+            while let Some(text) = texts.recv().await {
+                _ = log.note(text).await;
+            }
+        });
+        Reporter::new(move |progress| {
+            if let Progress::Step(text) | Progress::Note(text) = progress {
+                _ = sender.try_send(text);
+            }
+        })
+    }
+
+    /// Shows followers what is not logged.
+    pub(crate) fn show(&self, activity: Activity) {
+        _ = self.feed.send(Signal::Activity(activity));
+    }
+
+    /// Waits until `holds` for a state that is in the database.
+    pub(crate) async fn wait_until(&self, holds: impl Fn(&State) -> bool) {
+        let mut signals = self.feed.subscribe();
+        loop {
+            let writer = self.writer.lock().await;
+            if holds(&self.state()) {
+                return;
+            }
+            drop(writer);
+            _ = signals.recv().await;
+        }
+    }
+
+    pub(crate) async fn keep_artifact(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO artifacts (session, name, bytes) VALUES ($1, $2, $3)
+             ON CONFLICT (session, name) DO UPDATE SET bytes = $3",
+        );
+        query.bind(self.id.to_string()).bind(name).bind(bytes).execute(self.pool().await?).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn artifact(&self, name: &str) -> Result<Vec<u8>> {
+        let query = sqlx::query_scalar("SELECT bytes FROM artifacts WHERE session = $1 AND name = $2");
+        let bytes = query.bind(self.id.to_string()).bind(name).fetch_optional(self.pool().await?).await?;
+        bytes.ok_or_else(|| Error::Missing(format!("artifact `{name}` in {}", self.id)))
+    }
+
+    async fn pool(&self) -> Result<&AnyPool> {
+        Ok(self.runtime.database().pool().await?)
+    }
+}
+
+/// The JSON of up to `limit` events after position `after`.
+pub(super) async fn read(pool: &AnyPool, id: SessionId, after: u64, limit: i64) -> Result<Vec<String>> {
+    let query =
+        sqlx::query_scalar("SELECT body FROM events WHERE session = $1 AND seq > $2 ORDER BY seq LIMIT $3");
+    Ok(query
+        .bind(id.to_string())
+        .bind(i64::try_from(after).unwrap_or(i64::MAX))
+        .bind(limit)
+        .fetch_all(pool)
+        .await?)
+}

@@ -1,0 +1,129 @@
+//! What an operator sets for sessions, and what each request brings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rewarm_imagebuilder::Settings;
+use rewarm_model::{Keys, ModelName, Traits};
+use serde::{Deserialize, Serialize};
+
+/// All that a turn needs from outside its log.
+pub struct Environment {
+    /// For its VM.
+    pub settings: Settings,
+    /// From `config.toml`.
+    pub options: Options,
+    /// For its model. They are only ever in memory.
+    pub keys: Keys,
+    /// What the caller made the settings from, with no key in it. It is given back after a restart.
+    pub context: String,
+}
+
+/// The parts of `config.toml` that are about sessions.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    /// `[sessions]`
+    pub sessions: SessionOptions,
+    /// `[models."PROVIDER/NAME"]`
+    pub models: BTreeMap<ModelName, Traits>,
+    /// `[forges.NAME]`
+    pub forges: BTreeMap<String, ForgeOptions>,
+    /// `[mcp.NAME]`
+    pub mcp: BTreeMap<String, McpServer>,
+}
+
+/// `[sessions]`
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SessionOptions {
+    /// For a prompt that names none.
+    pub model: Option<ModelName>,
+    /// For a prompt that has none.
+    pub budget: Budget,
+    /// How long a session's VM runs on after a turn.
+    #[serde(with = "humantime_serde")]
+    pub pause_after: Duration,
+    /// How long a closed session is kept.
+    #[serde(with = "humantime_serde")]
+    pub keep_closed: Duration,
+}
+
+impl Default for SessionOptions {
+    fn default() -> Self {
+        let (pause_after, keep_closed) = (Duration::from_mins(10), Duration::from_hours(30 * 24));
+        Self { model: None, budget: Budget::default(), pause_after, keep_closed }
+    }
+}
+
+/// What one turn may spend, its child sessions included. By default that is 200 steps and an hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    /// Requests to the model.
+    pub steps: Option<u32>,
+    /// Time.
+    #[serde(with = "humantime_serde")]
+    pub time: Option<Duration>,
+    /// In the unit of the model's prices.
+    pub cost: Option<f64>,
+}
+
+impl Budget {
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            steps: self.steps.or(other.steps),
+            time: self.time.or(other.time),
+            cost: self.cost.or(other.cost),
+        }
+    }
+
+    pub(crate) fn max_steps(self) -> u32 {
+        self.steps.unwrap_or(200)
+    }
+
+    pub(crate) fn max_time(self) -> Duration {
+        self.time.unwrap_or(Duration::from_hours(1))
+    }
+}
+
+/// `[forges.NAME]`
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ForgeOptions {
+    /// Which API it speaks.
+    pub kind: rewarm_forge::Kind,
+    /// Where its pages are.
+    pub url: String,
+    /// Where its API is, if not in the usual place.
+    pub api_url: Option<String>,
+    /// A GitHub app that lets people sign in with a code.
+    pub client_id: Option<String>,
+    /// Holds a token that fetches and pushes for every user. It never opens a pull request.
+    pub token_file: Option<PathBuf>,
+}
+
+impl ForgeOptions {
+    /// The forge.
+    pub fn forge(&self) -> rewarm_forge::Result<rewarm_forge::Forge> {
+        rewarm_forge::Forge::new(self.kind, &self.url, self.api_url.as_deref())
+    }
+}
+
+/// `[mcp.NAME]`: a `command` to run on the host, or a `url`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpServer {
+    /// What the model is told that it is for.
+    pub description: String,
+    /// A program and its arguments.
+    pub command: Vec<String>,
+    /// The program's environment, beside `PATH` and `HOME`.
+    pub env: BTreeMap<String, String>,
+    /// More of its environment: each value is a file that holds a secret.
+    pub secret_files: BTreeMap<String, PathBuf>,
+    /// A server that speaks Streamable HTTP.
+    pub url: Option<String>,
+    /// Holds its bearer token.
+    pub token_file: Option<PathBuf>,
+}

@@ -1,0 +1,82 @@
+//! Keeping secrets out of the log, and so out of all that is derived from it.
+
+use std::collections::BTreeMap;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+/// A shorter value would be found in ordinary text.
+pub(crate) const MIN_SECRET_BYTES: usize = 6;
+pub(crate) const MAX_SECRET_BYTES: usize = 16 << 10;
+
+/// Replaces each secret with `${NAME}`.
+#[derive(Clone, Default)]
+pub(crate) struct Redactor {
+    /// From each value to what stands for it.
+    secrets: BTreeMap<String, String>,
+    finder: Option<AhoCorasick>,
+}
+
+impl Redactor {
+    /// Takes pairs of a name and a value. Each is also found as it would be written in a JSON string.
+    pub(crate) fn add<'a, 'b>(&mut self, secrets: impl IntoIterator<Item = (&'a str, &'b str)>) {
+        let count = self.secrets.len();
+        for (name, value) in secrets.into_iter().filter(|(_, value)| value.len() >= MIN_SECRET_BYTES) {
+            let quoted = crate::to_json(&value);
+            for form in [value, &quoted[1..quoted.len() - 1]] {
+                self.secrets.insert(form.to_owned(), format!("${{{name}}}"));
+            }
+        }
+        if self.secrets.len() > count {
+            let finder =
+                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(self.secrets.keys());
+            self.finder = Some(finder.expect("secrets are few and short"));
+        }
+    }
+
+    pub(crate) fn redact(&self, text: &mut String) {
+        if let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&**text)) {
+            *text = finder.replace_all(text, &self.secrets.values().collect::<Vec<_>>());
+        }
+    }
+
+    /// Redact before cutting a text, or a part of a secret could be left.
+    pub(crate) fn text_of(&self, bytes: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(bytes).into_owned();
+        self.redact(&mut text);
+        text
+    }
+
+    pub(crate) fn redact_bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        let names: Vec<_> = self.secrets.values().collect();
+        self.finder.as_ref().map_or_else(|| bytes.to_vec(), |finder| finder.replace_all_bytes(bytes, &names))
+    }
+
+    /// What stands for the first secret in `bytes`.
+    pub(crate) fn find(&self, bytes: &[u8]) -> Option<&str> {
+        self.secrets.values().nth(self.finder.as_ref()?.find(bytes)?.pattern().as_usize()).map(String::as_str)
+    }
+}
+
+/// The start and the end of `text`, if all of it is longer than `limit` bytes.
+pub(crate) fn abridged(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit * 2 / 3));
+    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_secret_wins_and_its_json_form_is_found_too() {
+        let mut redactor = Redactor::default();
+        redactor.add([("SHORT", "abc"), ("A", "hunter2"), ("B", "hunter2\"more")]);
+        let text = redactor.text_of(br#"abc hunter2 hunter2"more {"b":"hunter2\"more"}"#);
+        assert_eq!(text, r#"abc ${A} ${B} {"b":"${B}"}"#);
+        assert_eq!((redactor.find(b"+x = hunter2"), redactor.find(b"hunter")), (Some("${A}"), None));
+    }
+}

@@ -1,0 +1,267 @@
+//! The sessions of one data directory: making them, prompting them and finding them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use rewarm_agent_runtime::{Runtime, to_the_end};
+use rewarm_catalog::Reference;
+use rewarm_model::{Model, ModelName};
+use rewarm_project::Source;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyPool;
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::driver::{Session, Ticket};
+use crate::log::{Asked, Feeds, Log, Origin};
+use crate::{
+    Author, Budget, Entry, Environment, Error, MAX_PROMPT_BYTES, Result, SessionId, SessionInfo, User,
+    from_json,
+};
+
+const MAX_QUEUED_PROMPTS: usize = 100;
+
+/// A log can outlive its session for a moment, while an append finishes.
+type Loaded = HashMap<SessionId, (Weak<Session>, Weak<Log>)>;
+
+/// The sessions, logins, secrets and memories of one data directory.
+pub struct Sessions {
+    pub(crate) runtime: Arc<Runtime>,
+    /// Each session that is working has a task here.
+    pub(crate) tasks: TaskTracker,
+    /// Ends those tasks, and leaves their turns for the next daemon.
+    pub(crate) stopping: CancellationToken,
+    loaded: Mutex<Loaded>,
+    pub(crate) feeds: Feeds,
+    /// Held while a token is renewed, since that works only once.
+    pub(crate) renewing: Mutex<()>,
+    http: OnceCell<reqwest::Client>,
+}
+
+/// What a new session works on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// An image's repository.
+    Image(Reference),
+    /// A repository, whose image is built if need be.
+    Repository {
+        /// Where it is.
+        source: Source,
+        /// A recipe to use in place of its own.
+        #[serde(default)]
+        recipe: Option<PathBuf>,
+    },
+}
+
+/// What someone asks of a session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prompt {
+    /// Who asks.
+    pub user: User,
+    /// Who to credit if they are not signed in to the repository's forge.
+    #[serde(default)]
+    pub author: Option<Author>,
+    /// What they ask.
+    pub text: String,
+    /// By default the session's last, or else the operator's choice.
+    #[serde(default)]
+    pub model: Option<ModelName>,
+    /// By default the operator's.
+    #[serde(default)]
+    pub budget: Budget,
+}
+
+/// A prompt that is in its session's queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    /// The session.
+    #[serde(flatten)]
+    pub session: SessionInfo,
+    /// The prompt's position in the log.
+    pub prompt: u64,
+}
+
+impl Sessions {
+    /// Turns run under `tasks` until `stopping`.
+    pub fn new(runtime: Arc<Runtime>, tasks: TaskTracker, stopping: CancellationToken) -> Arc<Self> {
+        let (loaded, feeds, renewing, http) = Default::default();
+        Arc::new(Self { runtime, tasks, stopping, loaded, feeds, renewing, http })
+    }
+
+    /// Starts a session from the branch, tag or commit `reference`, or by default from where its image was built.
+    pub async fn create(
+        self: &Arc<Self>,
+        subject: Subject,
+        reference: Option<String>,
+        prompt: Prompt,
+        environment: Environment,
+    ) -> Result<Accepted> {
+        let (source, image, reference, recipe) = match subject {
+            Subject::Repository { source, recipe } => (source, None, reference, recipe),
+            Subject::Image(wanted) => {
+                let image = self.runtime.images().get(&wanted.name)?;
+                let reference = reference.or(image.generation(wanted.generation)?.reference.clone());
+                (image.source, Some(wanted), reference, None)
+            }
+        };
+        let origin =
+            Origin { source: source.without_credentials(), image, reference, recipe, ancestors: Vec::new() };
+        if origin.source != source {
+            return Err(Error::Invalid(
+                "a session keeps no credential from a URL; use `rewarm login` instead".to_owned(),
+            ));
+        }
+        let session = self.insert(SessionId::random()).await;
+        self.enqueue(session, vec![Entry::Created(origin)], prompt, Arc::new(environment)).await
+    }
+
+    /// Adds a prompt to a session's queue.
+    pub async fn prompt(
+        self: &Arc<Self>,
+        id: SessionId,
+        prompt: Prompt,
+        environment: Environment,
+    ) -> Result<Accepted> {
+        let (session, environment) = (self.session(id).await?, Arc::new(environment));
+        if session.log.state().pending.len() >= MAX_QUEUED_PROMPTS {
+            return Err(Error::Invalid(format!(
+                "{id} has {MAX_QUEUED_PROMPTS} prompts in its queue, the limit"
+            )));
+        }
+        self.offer(&session, &environment).await?;
+        self.enqueue(session, Vec::new(), prompt, environment).await
+    }
+
+    /// For a new session, `first` starts with its creation.
+    pub(crate) async fn enqueue(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        first: Vec<Entry>,
+        Prompt { user, author, text, model, budget }: Prompt,
+        environment: Arc<Environment>,
+    ) -> Result<Accepted> {
+        if text.trim().is_empty() {
+            return Err(Error::Invalid("the prompt is empty".to_owned()));
+        } else if text.len() > MAX_PROMPT_BYTES {
+            return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
+        }
+        let (source, last_model) = match first.first() {
+            Some(Entry::Created(origin)) => (origin.source.clone(), None),
+            _ => {
+                let state = session.log.state();
+                (state.origin().source.clone(), state.last_prompt().map(|asked| asked.model.clone()))
+            }
+        };
+        let defaults = &environment.options.sessions;
+        let name = model.or(last_model).or(defaults.model.clone()).ok_or(Error::NoModel)?;
+        let (model, budget) = (self.model(&name, &environment).await?, budget.or(defaults.budget));
+        if budget.cost.is_some_and(|cost| cost.is_nan() || cost <= 0.0) {
+            return Err(Error::Invalid("a budget for cost is more than zero".to_owned()));
+        } else if budget.cost.is_some() && model.traits().cost(Default::default()).is_none() {
+            return Err(Error::NoPrices(name));
+        }
+        let author = self.author(&user, &source).await?.or(author);
+        let author =
+            author.unwrap_or_else(|| Author { name: user.to_string(), email: format!("{user}@localhost") });
+        self.conceal(&session.log, &source, &environment).await?;
+
+        let asked = Asked { user, author, text, model: name, server: model.origin(), budget };
+        let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (SystemTime::now(), entry));
+        let (entries, sessions) = (entries.collect(), Arc::clone(self));
+        to_the_end(async move {
+            let (prompt, id) = (session.log.append_all(entries).await?, session.log.id);
+            let info = session.log.state().info(id);
+            let query = sqlx::query("UPDATE sessions SET context = $2 WHERE id = $1").bind(id.to_string());
+            let kept = query.bind(&environment.context).execute(sessions.pool().await?).await;
+            sessions.admit(&session, prompt, Ticket::new(environment, model));
+            kept?;
+            Ok(Accepted { session: info, prompt })
+        })
+        .await
+    }
+
+    pub(crate) async fn conceal(&self, log: &Log, source: &Source, environment: &Environment) -> Result<()> {
+        let secrets = self.secrets_of(source).await?.values;
+        log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
+        log.conceal(environment.keys.secrets());
+        Ok(())
+    }
+
+    pub(crate) async fn model(&self, name: &ModelName, environment: &Environment) -> Result<Model> {
+        let traits = environment.options.models.get(name).cloned().unwrap_or_default();
+        Ok(Model::new(name.clone(), traits, &environment.keys, self.http().await?.clone())?)
+    }
+
+    /// One session. Its log is not read for this.
+    pub async fn show(&self, id: SessionId) -> Result<SessionInfo> {
+        let query = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(id.to_string());
+        let summary: Option<String> = query.fetch_optional(self.pool().await?).await?;
+        from_json(&summary.ok_or_else(|| Error::Unknown(id.to_string()))?)
+    }
+
+    /// Every session, the one that changed last at the end.
+    pub async fn list(&self) -> Result<Vec<SessionInfo>> {
+        let query = sqlx::query_scalar("SELECT summary FROM sessions ORDER BY updated_ms");
+        let summaries: Vec<String> = query.fetch_all(self.pool().await?).await?;
+        summaries.iter().map(|summary| from_json(summary)).collect()
+    }
+
+    /// A picture or a video that a session keeps.
+    pub async fn artifact(&self, id: SessionId, name: &str) -> Result<Vec<u8>> {
+        self.show(id).await?;
+        self.new_log(id).artifact(name).await
+    }
+
+    /// A session stays in memory for as long as someone uses it.
+    pub(crate) async fn session(&self, id: SessionId) -> Result<Arc<Session>> {
+        let mut loaded = self.loaded.lock().await;
+        let (session, log) = loaded.get(&id).cloned().unwrap_or_default();
+        if let Some(session) = session.upgrade() {
+            return Ok(session);
+        }
+        let log = match log.upgrade() {
+            Some(log) => log,
+            None => self.new_log(id).load().await?,
+        };
+        Ok(remember(&mut loaded, log))
+    }
+
+    /// A session that exists once its first event is appended.
+    pub(crate) async fn insert(&self, id: SessionId) -> Arc<Session> {
+        remember(&mut *self.loaded.lock().await, self.new_log(id))
+    }
+
+    fn new_log(&self, id: SessionId) -> Arc<Log> {
+        Log::new(id, Arc::clone(&self.runtime), self.feeds.of(id))
+    }
+
+    pub(crate) async fn pool(&self) -> Result<&AnyPool> {
+        Ok(self.runtime.database().pool().await?)
+    }
+
+    /// It follows no redirect, which would take a key along.
+    pub(crate) async fn http(&self) -> Result<&reqwest::Client> {
+        let build = || {
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but is much quicker to build"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let builder =
+                reqwest::Client::builder().user_agent(concat!("rewarm/", env!("CARGO_PKG_VERSION")));
+            builder.redirect(reqwest::redirect::Policy::none()).build().map_err(Error::Tls)
+        };
+        self.http.get_or_try_init(|| rewarm_machine::blocking(build)).await
+    }
+}
+
+fn remember(loaded: &mut Loaded, log: Arc<Log>) -> Arc<Session> {
+    let session = Session::new(log);
+    loaded.retain(|_, (_, log)| log.strong_count() > 0);
+    loaded.insert(session.log.id, (Arc::downgrade(&session), Arc::downgrade(&session.log)));
+    session
+}

@@ -1,0 +1,215 @@
+//! One turn: from a prompt, through replies and tool calls, to its end.
+//!
+//! Each step is chosen from the log's state alone, so a turn goes on after a crash as it would have without one.
+
+mod compaction;
+mod delivery;
+mod description;
+mod request;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rewarm_model::{Image, Model, Stop};
+
+use crate::driver::Ticket;
+use crate::log::{Log, OpenCall};
+use crate::tools::Tools;
+use crate::work::{Hands, Work};
+use crate::{Entry, Error, Outcome, Result, Sessions};
+
+const MAX_LOST_VMS: u32 = 3;
+
+/// How a turn ends, and what to say of it.
+type Ending = (Outcome, String);
+
+struct Turn {
+    work: Arc<Work>,
+    model: Model,
+    tools: Tools,
+    /// The artifacts that have gone to the model, by name.
+    images: HashMap<String, Image>,
+    /// Each commit whose delivery was refused, for a check or a conflict.
+    refused: Vec<String>,
+}
+
+/// Runs the turn of the prompt at position `prompt`, or the rest of it. It fails only if the log cannot be written.
+pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, ticket: Ticket) -> Result<()> {
+    let Ticket { environment, model, cancel } = ticket;
+    let work = Work::new(sessions, log, prompt, environment);
+    let (is_resumed, latest, is_first) = {
+        let state = log.state();
+        (state.is_in_turn, state.turn.number, state.conversation.turns.is_empty())
+    };
+    if is_resumed {
+        log.note("The turn goes on after a restart").await?;
+    } else {
+        let mut entries = request::lessons(&work, is_first).await?;
+        entries.push((SystemTime::now(), Entry::TurnStarted { turn: latest + 1, prompt }));
+        log.append_all(entries).await?;
+    }
+    let tools = Tools::new(&work, Hands::prepare(&work, is_resumed));
+    let mut turn = Turn { work, model, tools, images: HashMap::new(), refused: Vec::new() };
+
+    let time = turn.work.asked.budget.max_time();
+    let spent =
+        |_| Ok((Outcome::BudgetSpent, format!("the turn used its {}", humantime::format_duration(time))));
+    let whole = async {
+        let ending = tokio::time::timeout(time, turn.converse()).await.unwrap_or_else(spent)?;
+        if ending.0 == Outcome::BudgetSpent { turn.keep_unfinished(ending).await } else { Ok(ending) }
+    };
+    let ending = match cancel.run_until_cancelled(whole).await {
+        Some(Ok(ending)) => ending,
+        Some(Err(error)) => (Outcome::Failed, error.to_string()),
+        None => cancelled(),
+    };
+    turn.finish(prompt, ending).await
+}
+
+/// Cancels a prompt whose turn nothing is running.
+pub(crate) async fn abandon(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64) -> Result<()> {
+    let (is_in_turn, mut turn) = {
+        let state = log.state();
+        (state.is_in_turn, state.turn.number)
+    };
+    if !is_in_turn {
+        turn += 1;
+        log.append(Entry::TurnStarted { turn, prompt }).await?;
+    }
+    let (outcome, message) = cancelled();
+    close_calls(sessions, log, &message).await?;
+    log.append(Entry::TurnEnded { turn, prompt, outcome, message, snapshot: None }).await.map(drop)
+}
+
+fn cancelled() -> Ending {
+    (Outcome::Cancelled, "the turn was cancelled".to_owned())
+}
+
+/// Gives each call that has no result one, and ends what it had started.
+async fn close_calls(sessions: &Arc<Sessions>, log: &Arc<Log>, reason: &str) -> Result<()> {
+    let (calls, vm) = {
+        let state = log.state();
+        (state.conversation.open_calls.clone(), state.vm)
+    };
+    for OpenCall { call, has_started, command, children, .. } in calls {
+        for child in children {
+            match sessions.end(child, false).await {
+                Ok(_) | Err(Error::Unknown(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some((command, vm)) = command.zip(vm) {
+            crate::tools::kill(sessions, vm, command).await;
+        }
+        let text = format!(
+            "The call was {}: {reason}",
+            if has_started { "stopped part of the way" } else { "not run" }
+        );
+        log.append(Entry::ToolResult {
+            call: call.id,
+            text,
+            is_error: true,
+            images: Vec::new(),
+            effect: None,
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+impl Turn {
+    async fn converse(&mut self) -> Result<Ending> {
+        let mut lost_vms = 0;
+        loop {
+            match self.step().await {
+                Ok(None) => {}
+                Ok(Some(ending)) => return Ok(ending),
+                Err(error) if error.is_loss_of_vm() && lost_vms < MAX_LOST_VMS => {
+                    lost_vms += 1;
+                    self.work.log.note(error.to_string()).await?;
+                    close_calls(&self.work.sessions, &self.work.log, "the VM stopped").await?;
+                    self.tools = Tools::new(&self.work, Hands::prepare(&self.work, true));
+                    self.tools.hands.writable().await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<Ending>> {
+        let (call, question, last_word, said) = {
+            let state = self.work.log.state();
+            let conversation = &state.conversation;
+            (
+                conversation.open_calls.front().cloned(),
+                state.turn.question.clone(),
+                conversation.last_word,
+                state.turn.said.clone(),
+            )
+        };
+        match (call, question, last_word) {
+            (Some(call), ..) => self.tools.answer(call).await?,
+            (None, Some(question), _) => {
+                self.tools.hands.writable().await?;
+                return Ok(Some((Outcome::Question, question)));
+            }
+            (None, None, None | Some(Stop::Paused)) => return self.ask_model().await,
+            (None, None, Some(Stop::Cut | Stop::Full)) => {
+                self.work.log.tell("Your reply was cut short. Go on, in smaller pieces.").await?
+            }
+            (None, None, Some(Stop::Refused)) => {
+                return Ok(Some((Outcome::Failed, format!("the model declined: {said}"))));
+            }
+            (None, None, Some(Stop::Done)) => {
+                let vm = self.tools.hands.writable().await?;
+                if !self.pass_on_notices().await? {
+                    return self.deliver(&vm, &said).await;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells the model what it must know, and returns whether there was anything.
+    async fn pass_on_notices(&self) -> Result<bool> {
+        let mut notices = std::mem::take(&mut self.work.news().notices);
+        if let Some(vm) = self.tools.hands.if_ready() {
+            let changed = std::mem::take(&mut self.work.news().changed);
+            notices.extend(self.tools.stale_files(&vm, &changed).await?);
+        }
+        for notice in &notices {
+            self.work.log.tell(notice).await?;
+        }
+        Ok(!notices.is_empty())
+    }
+
+    /// Whatever the ending, the work is committed in the VM under its own user's name, and the VM is saved.
+    async fn finish(mut self, prompt: u64, (outcome, message): Ending) -> Result<()> {
+        let Work { sessions, log, .. } = &*Arc::clone(&self.work);
+        close_calls(sessions, log, &message).await?;
+        self.tools.put_down().await?;
+        let mut snapshot = None;
+        if let Some(vm) = self.tools.hands.if_ready().filter(|_| !self.work.is_child()) {
+            if !matches!(outcome, Outcome::Delivered | Outcome::Answered)
+                && let Err(error) = self.work.commit(&vm).await
+            {
+                log.note(error.to_string()).await?;
+            }
+            match sessions.runtime.snapshot(&vm.id()).await {
+                Ok(record) => snapshot = Some(record.id),
+                Err(error) => log.note(format!("This turn has no snapshot: {error}")).await?,
+            }
+        }
+        // A loss is stated even if the model is not asked again.
+        let notices = std::mem::take(&mut self.work.news().notices);
+        drop(self);
+        for notice in notices {
+            log.tell(notice).await?;
+        }
+        let turn = log.state().turn.number;
+        log.append(Entry::TurnEnded { turn, prompt, outcome, message, snapshot }).await?;
+        sessions.runtime.database().sync().await?;
+        sessions.thin(log).await
+    }
+}

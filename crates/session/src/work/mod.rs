@@ -1,0 +1,68 @@
+//! Where a turn's work happens: its VM, the checkout in that, and the repository outside.
+
+mod checkout;
+mod hands;
+mod output;
+mod remote;
+mod revive;
+mod vm;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use self::checkout::Committed;
+pub(crate) use self::hands::Hands;
+pub(crate) use self::output::Output;
+pub(crate) use self::vm::{Pipe, Vm};
+use crate::knowledge::Lesson;
+use crate::log::{Asked, Log, Origin};
+use crate::{Environment, Sessions};
+
+/// What all parts of one turn share.
+pub(crate) struct Work {
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) environment: Arc<Environment>,
+    pub(crate) origin: Origin,
+    pub(crate) asked: Asked,
+    news: Mutex<News>,
+}
+
+/// What came up beside the conversation. It is logged between replies, so that the log has the order in which the
+/// model learnt of things.
+#[derive(Default)]
+pub(crate) struct News {
+    /// The model must hear of these before its turn can end.
+    pub(crate) notices: Vec<String>,
+    pub(crate) lessons: Vec<Lesson>,
+    /// Files that changed under the model, by their paths in the guest.
+    pub(crate) changed: Vec<String>,
+}
+
+impl Work {
+    pub(crate) fn new(
+        sessions: &Arc<Sessions>,
+        log: &Arc<Log>,
+        prompt: u64,
+        environment: Arc<Environment>,
+    ) -> Arc<Self> {
+        let state = log.state();
+        let (origin, asked) = (state.origin().clone(), state.prompt(prompt).clone());
+        Arc::new(Self {
+            sessions: Arc::clone(sessions),
+            log: Arc::clone(log),
+            environment,
+            origin,
+            asked,
+            news: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A child session hands its changes to its parent, and has no branch.
+    pub(crate) fn is_child(&self) -> bool {
+        !self.origin.ancestors.is_empty()
+    }
+}

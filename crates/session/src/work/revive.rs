@@ -1,0 +1,78 @@
+//! Getting a session's VM back, whatever has become of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rewarm_agent_runtime::{Error as RuntimeError, Hold, Terms};
+use rewarm_imagebuilder::Target;
+
+use crate::log::Log;
+use crate::{Entry, Environment, Result, Sessions};
+
+const REBOOTED: &str = "The VM stopped, and was booted again from its disk. Its services were restarted, and every other \
+    process is gone. Writes from its last half minute may be lost, so check the files before relying on them.";
+const RESTORED: &str = "The VM is gone, and was replaced from the session's latest snapshot. Whatever was done in it after \
+    that is lost.";
+
+/// A running VM, and what was lost on the way to it.
+pub(crate) struct Revived {
+    pub(super) hold: Hold,
+    pub(super) loss: Option<&'static str>,
+}
+
+impl Sessions {
+    /// `None` if the session has nothing to go on from.
+    pub(crate) async fn revive(&self, log: &Arc<Log>, environment: &Environment) -> Result<Option<Revived>> {
+        let (vm, snapshot) = {
+            let state = log.state();
+            (state.vm, state.snapshot)
+        };
+        if let Some(vm) = vm {
+            let id = vm.to_string();
+            match self.runtime.hold(&id).await {
+                Ok((_, hold)) => return Ok(Some(Revived { hold, loss: None })),
+                Err(RuntimeError::Unknown(_)) => {}
+                Err(RuntimeError::Stopped(_) | RuntimeError::Stranded(..)) => {
+                    match self.runtime.resume(&id, false, environment.settings.clone(), log.reporter()).await
+                    {
+                        Ok(_) => {
+                            log.append(Entry::Machine { vm: Some(vm) }).await?;
+                            return Ok(Some(Revived {
+                                hold: self.runtime.hold(&id).await?.1,
+                                loss: Some(REBOOTED),
+                            }));
+                        }
+                        Err(error @ RuntimeError::Full { .. }) => return Err(error.into()),
+                        Err(error) => {
+                            log.note(format!("{vm} does not boot, and is left for `rewarm vm rm`: {error}"))
+                                .await?
+                        }
+                    }
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let Some(snapshot) = snapshot else { return Ok(None) };
+        let obstacle =
+            self.runtime.find_snapshot(snapshot)?.snapshot.obstacle(&environment.settings.platform);
+        let (target, loss) = match obstacle {
+            Some(_) => (Target::Reboot(snapshot), vm.and(Some(RESTORED)).or(Some(REBOOTED))),
+            None => (Target::Snapshot(snapshot), vm.and(Some(RESTORED))),
+        };
+        Ok(Some(Revived { hold: self.lease(log, target, environment).await?, loss }))
+    }
+
+    /// A session's VM is in use for the whole of each turn, so its lease runs out only between them.
+    pub(super) async fn lease(
+        &self,
+        log: &Arc<Log>,
+        target: Target,
+        environment: &Environment,
+    ) -> Result<Hold> {
+        let terms =
+            Terms { ttl: Duration::from_hours(24), idle: Some(environment.options.sessions.pause_after) };
+        let vm = self.runtime.lease(target, terms, &environment.settings, &log.reporter()).await?;
+        log.append(Entry::Machine { vm: Some(vm.id) }).await?;
+        Ok(self.runtime.hold(&vm.id.to_string()).await?.1)
+    }
+}
