@@ -43,9 +43,8 @@ pub(crate) async fn run(subject: &Subject, count: usize) -> Result<()> {
 }
 
 impl Bench<'_> {
-    /// What the daemon's own pool has.
     fn context(&self) -> Value {
-        json!({ "engine": self.subject.engine, "ca_bundle": "/etc/ssl/certs/ca-certificates.crt" })
+        json!({ "engine": self.subject.engine })
     }
 
     async fn fill_pool(&self, size: usize) -> Result<()> {

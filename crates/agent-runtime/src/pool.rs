@@ -165,7 +165,11 @@ impl Runtime {
 }
 
 fn kind_of(found: &Found, settings: &Settings) -> Result<String> {
-    let launch = found.launch(settings, Flushes::Honour)?;
+    let mut launch = found.launch(settings, Flushes::Honour)?;
+    if launch.policy.injection.credentials.is_empty() {
+        // With no credential to add, it does not matter which authorities the caller trusts.
+        launch.policy.injection = Default::default();
+    }
     let parts = (&found.lineage.image, found.snapshot.memory, launch.platform, launch.policy, launch.limits);
     Ok(format!("{parts:?}"))
 }

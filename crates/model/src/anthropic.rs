@@ -105,8 +105,11 @@ impl Decoder for Stream {
         }
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
-        let stop = self.stop.ok_or_else(|| Failure::passing("the reply broke off"))?;
+    fn finish(self: Box<Self>, has_ended: bool) -> Result<Reply, Failure> {
+        let stop = self
+            .stop
+            .or(has_ended.then_some(Stop::Done))
+            .ok_or_else(|| Failure::passing("the reply broke off"))?;
         let blocks = self.blocks.into_values().filter_map(|(mut block, mut added)| {
             let arguments = added.remove("partial_json").filter(|text| !text.is_empty());
             for (field, more) in added {

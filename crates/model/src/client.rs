@@ -34,7 +34,8 @@ const OVERFLOW_PHRASES: [&str; 8] = [
 /// One provider's stream of events.
 pub(crate) trait Decoder: Send {
     fn take(&mut self, event: &Value, on_text: &mut dyn FnMut(&str));
-    fn finish(self: Box<Self>) -> Result<Reply, Failure>;
+    /// `has_ended` if the stream had its last event.
+    fn finish(self: Box<Self>, has_ended: bool) -> Result<Reply, Failure>;
 }
 
 /// News of a reply that is on its way.
@@ -165,12 +166,12 @@ impl Model {
             if data.is_empty() {
                 continue;
             } else if data == "[DONE]" {
-                break;
+                return decoder.finish(true);
             }
             let event: Value = serde_json::from_str(&data).map_err(|error| self.broken(&error))?;
             match event["type"].as_str() {
                 Some("ping") => continue,
-                Some("message_stop") => break,
+                Some("message_stop") => return decoder.finish(true),
                 _ if !event["error"].is_null() => {
                     return Err(self.judge(status_of(&event["error"]), &HeaderMap::new(), &data));
                 }
@@ -178,7 +179,7 @@ impl Model {
             }
             deadline = tokio::time::Instant::now() + patience;
         }
-        decoder.finish()
+        decoder.finish(false)
     }
 
     fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Failure {

@@ -1,7 +1,5 @@
 //! OpenAI's Chat Completions, as the servers that imitate it speak it too. They cache a prefix unasked.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use crate::client::Decoder;
@@ -74,7 +72,8 @@ fn said(blocks: &[Block]) -> Value {
 #[derive(Default)]
 pub(crate) struct Stream {
     text: String,
-    calls: BTreeMap<u64, Call>,
+    /// Each after its index.
+    calls: Vec<(u64, Call)>,
     stop: Option<Stop>,
     is_refusal: bool,
     usage: Usage,
@@ -99,18 +98,7 @@ impl Decoder for Stream {
             self.text.push_str(text);
             on_text(text);
         }
-        for (position, piece) in (0..).zip(choice["delta"]["tool_calls"].as_array().into_iter().flatten()) {
-            let empty = || Call { id: String::new(), name: String::new(), arguments: String::new() };
-            let call = self.calls.entry(piece["index"].as_u64().unwrap_or(position)).or_insert_with(empty);
-            // Some servers repeat these two in every piece.
-            for (field, value) in [(&mut call.id, &piece["id"]), (&mut call.name, &piece["function"]["name"])]
-            {
-                if field.is_empty() {
-                    field.push_str(value.as_str().unwrap_or_default());
-                }
-            }
-            call.arguments.push_str(piece["function"]["arguments"].as_str().unwrap_or_default());
-        }
+        choice["delta"]["tool_calls"].as_array().into_iter().flatten().for_each(|piece| self.join(piece));
         match choice["finish_reason"].as_str() {
             None => {}
             Some("length") => self.stop = Some(Stop::Cut),
@@ -119,9 +107,36 @@ impl Decoder for Stream {
         }
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
-        let stop = self.stop.ok_or_else(|| Failure::passing("the reply broke off"))?;
-        let blocks = std::iter::once(Block::Text(self.text)).chain(self.calls.into_values().map(Block::Call));
+    fn finish(self: Box<Self>, has_ended: bool) -> Result<Reply, Failure> {
+        let stop = self
+            .stop
+            .or(has_ended.then_some(Stop::Done))
+            .ok_or_else(|| Failure::passing("the reply broke off"))?;
+        let blocks = std::iter::once(Block::Text(self.text))
+            .chain(self.calls.into_iter().map(|(_, call)| Block::Call(call)));
         Ok(Reply::new(blocks.collect(), if self.is_refusal { Stop::Refused } else { stop }, self.usage))
+    }
+}
+
+impl Stream {
+    /// Some servers repeat the id and the name in every piece, and some give all calls one index or none.
+    fn join(&mut self, piece: &Value) {
+        let [id, name, arguments] =
+            [&piece["id"], &piece["function"]["name"], &piece["function"]["arguments"]]
+                .map(|part| part.as_str().unwrap_or_default());
+        let index = piece["index"].as_u64().unwrap_or(0);
+        let is_same = |call: &Call| id.is_empty() || name.is_empty() || call.id == id;
+        match self.calls.iter_mut().rfind(|(other, _)| *other == index).filter(|(_, call)| is_same(call)) {
+            Some((_, call)) => {
+                if call.name.is_empty() {
+                    call.name.push_str(name);
+                }
+                call.arguments.push_str(arguments);
+            }
+            None => self.calls.push((
+                index,
+                Call { id: id.to_owned(), name: name.to_owned(), arguments: arguments.to_owned() },
+            )),
+        }
     }
 }

@@ -35,7 +35,7 @@ fn a_small_model_in_llama_cpp_completes_a_tool_call() {
             "session",
             "new",
             "./example",
-            "Run: redis-cli ping",
+            "Run: echo blue",
             "--wait",
             "--max-steps",
             "2",
@@ -56,7 +56,7 @@ fn a_small_model_in_llama_cpp_completes_a_tool_call() {
     };
     assert_eq!(
         of_type("tool_result").first().map(|result| &result["text"]),
-        Some(&json!("PONG\n[exit status 0]")),
+        Some(&json!("blue\n[exit status 0]")),
         "{events:#}"
     );
     assert!(of_type("reply").len() == 2 && info["usage"]["output_tokens"].as_u64() > Some(10), "{events:#}");

@@ -90,7 +90,7 @@ fn a_failing_test_becomes_a_verified_pull_request_that_a_second_user_follows_up_
     let snapshot = session.info()["snapshots"]["2"].as_str().unwrap().to_owned();
     sandbox.sh(&format!(
         r#"cd "$REWARM_DATA_DIR"; ~/rewarm shutdown; rm -r cache; ~/rewarm vm start {snapshot}
-        grep -qa 'echo note >NOTE' cache/*.flat; ! grep -rlaFf ~/canaries cache logs vms || exit 1
+        grep -rqa --include '*.flat' 'echo note >NOTE' cache; ! grep -rlaFf ~/canaries cache logs vms || exit 1
         ! grep -la {KEY} state/* || exit 1"#
     ));
     let search = "sync; find / -xdev -type f -newer /usr/bin/git -print0 | xargs -0 cat; cat /proc/[0-9]*/environ 2>/dev/null; true";

@@ -101,6 +101,22 @@ fn calls_in_pieces_are_joined_and_go_back_with_their_thinking_their_results_and_
 }
 
 #[test]
+fn calls_without_an_index_and_a_stream_without_a_finish_reason_are_whole() {
+    let server = Server::start();
+    let asking = ask(&server, MODELS[1], &greeting());
+    let piece = |id: &str, arguments: &str| {
+        let call = json!({ "id": id, "function": { "name": "shell", "arguments": arguments } });
+        json!({ "choices": [{ "delta": { "tool_calls": [call] } }] })
+    };
+    server.next().stream(&[piece("a", "["), piece("a", "1]"), piece("b", "[2]"), "[DONE]".into()], true);
+    let reply = asking.join().unwrap().0.unwrap();
+    assert_eq!(
+        reply.calls().map(|call| [&*call.name, &call.arguments]).collect::<Vec<_>>(),
+        [["shell", "[1]"], ["shell", "[2]"]]
+    );
+}
+
+#[test]
 fn a_passing_fault_before_or_inside_a_stream_costs_only_an_attempt() {
     for model in MODELS {
         let server = Server::start();

@@ -164,7 +164,7 @@ impl State {
             Entry::Compacted { usage, cost, .. } => self.spend(1, *usage, *cost),
             Entry::ToolStarted { children, .. } => self.turn.children += children.len(),
             Entry::ToolResult { images, effect, .. } => {
-                self.artifacts.extend_from_slice(images);
+                images.iter().for_each(|name| self.list_artifact(name));
                 match effect {
                     Some(Effect::Titled { title }) => self.turn.title = Some(title.clone()),
                     Some(Effect::Asked { question }) => self.turn.question = Some(question.clone()),
@@ -185,8 +185,7 @@ impl State {
             }
             Entry::Evidence { name } => {
                 self.delivery.evidence.push(name.clone());
-                self.artifacts.retain(|other| other != name);
-                self.artifacts.push(name.clone());
+                self.list_artifact(name);
             }
             Entry::TurnEnded { turn, prompt, outcome, message, snapshot } => {
                 self.pending.retain(|pending| pending != prompt);
@@ -221,6 +220,12 @@ impl State {
             Entry::Created(_) | Entry::Told { .. } | Entry::Note { .. } | Entry::SecretsGiven { .. } => {}
         }
         self.events.push(event);
+    }
+
+    fn list_artifact(&mut self, name: &String) {
+        if !self.artifacts.contains(name) {
+            self.artifacts.push(name.clone());
+        }
     }
 
     fn spend(&mut self, steps: u32, usage: Usage, cost: Option<f64>) {

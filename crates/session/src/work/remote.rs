@@ -65,7 +65,8 @@ impl Work {
                 tokens.push(rewarm_network::read_secret(file)?);
             }
         }
-        tokens.extend(self.sessions.token(&self.asked.user, source).await?);
+        // A token that cannot be renewed is reported when the pull request needs it.
+        tokens.extend(self.sessions.token(&self.asked.user, source).await.ok().flatten());
         self.log.conceal(tokens.iter().map(|token| ("FORGE_TOKEN", &**token)));
         let attempts = move || {
             let mut first_failure = None;
