@@ -13,6 +13,7 @@ use rewarm_server::api::{
 };
 use rewarm_server::{Code, Failure};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use self::transcript::Transcript;
 use self::watch::{Sink, Until, follow};
@@ -181,19 +182,23 @@ async fn wait(
 }
 
 /// Prints events as they come or, as one JSON value, at the end.
-struct Lines(Option<Vec<Box<serde_json::value::RawValue>>>);
+struct Lines {
+    events: Vec<Box<RawValue>>,
+    is_one_value: bool,
+}
 
 impl Sink for Lines {
-    fn event(
-        &mut self,
-        json: Box<serde_json::value::RawValue>,
-        _: Option<SessionEvent>,
-    ) -> std::io::Result<()> {
-        match &mut self.0 {
-            Some(all) => all.push(json),
-            None => writeln!(stdout(), "{json}")?,
-        }
+    fn event(&mut self, json: Box<RawValue>, _: Option<SessionEvent>) -> std::io::Result<()> {
+        self.events.push(json);
         Ok(())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        if self.is_one_value {
+            return Ok(());
+        }
+        stdout()
+            .write_all(self.events.drain(..).map(|json| format!("{json}\n")).collect::<String>().as_bytes())
     }
 }
 
@@ -205,7 +210,7 @@ async fn events(
     waits: bool,
 ) -> Result<()> {
     let (Following { id, after, follow: follows }, mut lines) =
-        (following, Lines(printer.json.then(Vec::new)));
+        (following, Lines { events: Vec::new(), is_one_value: printer.json });
     let until = if follows {
         Until::Closed
     } else if waits {
@@ -214,7 +219,7 @@ async fn events(
         Until::Now
     };
     follow(connection, caller, parse(&id)?, after, until, &mut lines).await?;
-    lines.0.map_or(Ok(()), |all| printer.print(&all, |_| String::new()))
+    printer.print(&lines.events, |_| String::new())
 }
 
 fn standing(session: &SessionInfo) -> String {

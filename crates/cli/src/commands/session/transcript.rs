@@ -1,7 +1,7 @@
 //! A session's events as a person reads them.
 
 use std::collections::VecDeque;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use rewarm_server::api::{Activity, Call, Effect, Entry, SessionEvent, TurnOutcome};
 use serde_json::Value;
@@ -19,8 +19,8 @@ const DIM: &str = "2";
 const RED: &str = "31";
 const GREEN: &str = "32";
 
-pub(super) struct Transcript<W> {
-    out: W,
+pub(super) struct Transcript<W: Write> {
+    out: BufWriter<W>,
     is_coloured: bool,
     /// What has been shown of a reply that is on its way.
     streamed: String,
@@ -33,7 +33,13 @@ impl<W: Write + IsTerminal> Transcript<W> {
     pub(super) fn new(out: W) -> Self {
         let is_coloured =
             out.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { out, is_coloured, streamed: String::new(), last_reply: 0, calls: VecDeque::new() }
+        Self {
+            out: BufWriter::new(out),
+            is_coloured,
+            streamed: String::new(),
+            last_reply: 0,
+            calls: VecDeque::new(),
+        }
     }
 
     fn line(&mut self, style: &str, text: &str) -> io::Result<()> {
@@ -154,9 +160,13 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
         }
     }
 
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
     /// Only a terminal shows a reply as it comes. One that is joined late, or has a gap, is shown once it is whole.
     fn activity(&mut self, Activity { after, offset, text }: Activity) -> io::Result<()> {
-        if self.out.is_terminal() && after >= self.last_reply && offset == self.streamed.len() {
+        if self.out.get_ref().is_terminal() && after >= self.last_reply && offset == self.streamed.len() {
             self.streamed += &text;
             write!(self.out, "{}", printable(&text))?;
         }

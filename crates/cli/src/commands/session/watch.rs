@@ -28,6 +28,9 @@ pub(super) trait Sink {
     /// `event` is `None` for a kind that only a newer daemon has.
     fn event(&mut self, json: Box<RawValue>, event: Option<SessionEvent>) -> io::Result<()>;
 
+    /// Comes after each page of events.
+    fn flush(&mut self) -> io::Result<()>;
+
     fn activity(&mut self, _: Activity) -> io::Result<()> {
         Ok(())
     }
@@ -79,6 +82,7 @@ impl Cursor<'_> {
                 self.after += 1;
                 self.sink.event(json, None)?;
             }
+            self.sink.flush()?;
         }
     }
 
@@ -97,8 +101,10 @@ impl Cursor<'_> {
             loop {
                 match reader.next().await {
                     Ok(Incoming::Event(Event::Logged(page))) => {
-                        if let Some(outcome) = self.take(page)? {
-                            return Ok(Some(outcome));
+                        let outcome = self.take(page)?;
+                        self.sink.flush()?;
+                        if outcome.is_some() {
+                            return Ok(outcome);
                         }
                     }
                     Ok(Incoming::Event(Event::Replying(activity))) => self.sink.activity(activity)?,
