@@ -43,7 +43,7 @@ pub enum Error {
     #[error(
         "{cause}\nIf that is for want of a valid token, {user} can run `rewarm login {forge}` and prompt again."
     )]
-    NoAccess { cause: rewarm_project::Error, user: crate::User, forge: String },
+    NoAccess { cause: Box<rewarm_project::Error>, user: crate::User, forge: String },
     #[error("{what} failed in the VM: {said}")]
     Guest { what: &'static str, said: String },
     #[error("the VM did not answer in time, and was stopped")]

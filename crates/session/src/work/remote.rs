@@ -84,7 +84,7 @@ impl Work {
             Err(cause @ (GitError::Fetch { .. } | GitError::Push { .. })) => {
                 Err(match self.sessions.forge_of(source, &self.environment.options).await? {
                     Some(forge) => Error::NoAccess {
-                        cause,
+                        cause: Box::new(cause),
                         user: self.asked.user.clone(),
                         forge: forge.url().to_owned(),
                     },
