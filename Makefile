@@ -5,7 +5,7 @@ BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The lab is slow, so `make test` runs there only the tests that are about the engine.
-ON_KVM = restoring::the_ restoring::clones snapshots::a_rollback snapshots::a_snapshot_amid snapshots::forks \
+ON_KVM = rebuilding:: restoring::the_ restoring::clones snapshots::a_rollback snapshots::a_snapshot_amid snapshots::forks \
 	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto
 
 .PHONY: build run test test-full lint fuzz bench setup

@@ -3,6 +3,7 @@
 mod emulated;
 mod firecracker;
 mod hardware;
+mod rebuilds;
 mod samples;
 #[path = "../../crates/model/tests/scripted/mod.rs"]
 mod scripted;
@@ -40,7 +41,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Engine {
-    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones` and `sessions`
+    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones`, `sessions`, `day`, `many` and `stack`
     Qemu,
     /// The figures `peer`, `scale`, `idle`, `snapshot`, `fork` and `chain`
     Kvm {
@@ -83,6 +84,15 @@ async fn main() -> Result<()> {
             }
             if wanted("sessions") {
                 sessions::run(&subject, count).await?;
+            }
+            if wanted("day") {
+                rebuilds::day(&subject, count.min(20)).await?;
+            }
+            if wanted("many") {
+                rebuilds::many(&subject, count.min(20)).await?;
+            }
+            if wanted("stack") {
+                rebuilds::full_stack(&subject, count.min(3)).await?;
             }
             if wanted("clones") {
                 snapshots::clones(&subject, image)?;

@@ -77,12 +77,21 @@ impl Subject {
         self.work.join("data")
     }
 
-    /// Runs the whole program, and returns its standard output.
-    pub(crate) fn rewarm(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+    /// The same program, with a data directory of its own.
+    pub(crate) fn in_folder(&self, work: &Path) -> Result<Self> {
+        Self::new(&self.program, work, self.engine)
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(["--engine", self.engine, "--data-dir"]).arg(self.data_dir()).args(arguments);
-        let output =
-            command.stdin(Stdio::null()).output().with_context(|| self.program.display().to_string())?;
+        command.stdin(Stdio::null());
+        command
+    }
+
+    /// Runs the whole program, and returns its standard output.
+    pub(crate) fn rewarm(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let output = self.command(arguments).output().with_context(|| self.program.display().to_string())?;
         ensure!(output.status.success(), "rewarm {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(output.stdout)
     }

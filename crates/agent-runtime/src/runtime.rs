@@ -153,6 +153,17 @@ impl Runtime {
         {
             return Ok(vm);
         }
+        self.lease_found(found, terms, settings, report).await
+    }
+
+    /// Leases a new VM of what was `found`.
+    pub async fn lease_found(
+        self: &Arc<Self>,
+        found: Found,
+        terms: Terms,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<VmInfo> {
         let place = self.places(1).await?;
         let ((workspace, record), runtime) =
             (self.start(found, settings, Flushes::Honour, report).await?, Arc::clone(self));

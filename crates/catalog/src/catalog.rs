@@ -15,6 +15,7 @@ use crate::{Disk, Error, Image, Name, Record, Reference, Result, versioned};
 pub struct Catalog {
     directory: PathBuf,
     pub(crate) snapshot_directory: PathBuf,
+    pub(crate) upkeep_directory: PathBuf,
     /// A collection goes by a listing, which must neither miss a file that is being replaced nor see a
     /// change that is not yet durable.
     listing: Mutex<()>,
@@ -27,15 +28,17 @@ pub struct NameLock {
 }
 
 impl Catalog {
-    /// Opens or creates `names/` and `snapshots/` in `data_dir`.
+    /// Opens or creates `names/`, `snapshots/` and `upkeep/` in `data_dir`.
     pub fn open(data_dir: &Path) -> Result<Arc<Self>> {
-        let [directory, snapshot_directory] = ["names", "snapshots"].map(|name| data_dir.join(name));
-        [&directory, &snapshot_directory]
+        let [directory, snapshot_directory, upkeep_directory] =
+            ["names", "snapshots", "upkeep"].map(|name| data_dir.join(name));
+        [&directory, &snapshot_directory, &upkeep_directory]
             .into_iter()
             .try_for_each(|path| fs::create_dir_all(path).map_err(failed(path)))?;
         Ok(Arc::new(Self {
             directory,
             snapshot_directory,
+            upkeep_directory,
             listing: Mutex::default(),
             locks: Mutex::default(),
         }))

@@ -7,12 +7,14 @@ mod error;
 mod name;
 mod record;
 mod snapshot;
+mod upkeep;
 pub mod versioned;
 mod vm;
 
 pub use catalog::{Catalog, NameLock};
 pub use error::{Error, Result};
 pub use name::{Name, Reference};
-pub use record::{Disk, Generation, Image, Plan, Record};
+pub use record::{BaseDefaults, Disk, Generation, Image, Plan, Record};
 pub use snapshot::{Lineage, SnapshotRecord};
+pub use upkeep::{Attempt, Outcome, Schedule, Stage, Upkeep};
 pub use vm::VmRecord;

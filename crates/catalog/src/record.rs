@@ -1,6 +1,7 @@
 //! What a name stands for.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use rewarm_blockstore::ManifestId;
@@ -45,8 +46,11 @@ pub struct Image {
     pub name: Name,
     /// The repository, without credentials.
     pub source: Source,
-    /// Oldest first. The last is current.
+    /// Oldest first. The last is current, unless one is held.
     pub generations: Vec<Generation>,
+    /// The generation that a rollback has made current, until it is released.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<u32>,
 }
 
 /// One published build.
@@ -61,8 +65,19 @@ pub struct Generation {
     pub commit: String,
     /// The branch, tag or commit that the build asked for.
     pub reference: Option<String>,
+    /// The branch that is checked out in it.
+    pub branch: Option<String>,
+    /// The file that the build was given in place of the repository's recipe.
+    pub recipe_file: Option<PathBuf>,
     /// How its machine was set up.
     pub plan: Plan,
+    /// Stands for the content of its base.
+    pub base_digest: String,
+    /// When its line of incremental builds began with `setup`.
+    #[serde(with = "humantime_serde")]
+    pub set_up: SystemTime,
+    /// Whether it was made from the previous generation.
+    pub is_incremental: bool,
     /// Stands for the content of the recipe's `inputs` at the commit.
     pub inputs_digest: String,
     /// The guest kernel's release.
@@ -84,6 +99,18 @@ pub struct Plan {
     pub origin: String,
     /// Variables that come from the host, such as its mirrors. The recipe's own win.
     pub environment: BTreeMap<String, String>,
+    /// What the base brings.
+    #[serde(default)]
+    pub base: BaseDefaults,
+}
+
+/// The environment and the user of an OCI image. The recipe's own win.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BaseDefaults {
+    /// Its variables.
+    pub environment: BTreeMap<String, String>,
+    /// A name or a number, perhaps with `:` and a group's.
+    pub user: Option<String>,
 }
 
 impl Record {
@@ -133,6 +160,7 @@ impl Plan {
 impl Image {
     /// The generation with this number, or the current one.
     pub fn generation(&self, number: Option<u32>) -> Result<&Generation> {
+        let number = number.or(self.held);
         let found = self
             .generations
             .iter()

@@ -13,7 +13,7 @@ use crate::catalog::{failed, read_record};
 use crate::{Lineage, Result, versioned};
 
 const VERSION: u32 = 1;
-const FILE_NAME: &str = "lease.json";
+const FILE_NAME: &str = "vm.json";
 
 /// A VM that outlives its request and the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -50,9 +50,19 @@ pub(crate) fn context(global: &Global) -> Result<Context> {
         download_dir: Some(absolute(rewarm_debian::default_cache_dir())?),
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
+        registry_logins: registry_logins().map(absolute).transpose()?,
         allow: None,
         credentials: Credentials::from_env(),
     })
+}
+
+/// Where Podman's variable points, or else where Docker keeps them.
+fn registry_logins() -> Option<PathBuf> {
+    let folder =
+        || env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker")));
+    let file =
+        env::var_os("REGISTRY_AUTH_FILE").map(PathBuf::from).or_else(|| Some(folder()?.join("config.json")));
+    file.filter(|file| !file.as_os_str().is_empty())
 }
 
 /// `None` if `repo` is a name.

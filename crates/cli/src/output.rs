@@ -72,13 +72,15 @@ fn hint(code: Code) -> Option<&'static str> {
         Code::EngineUnavailable => {
             "`rewarm doctor` says what this host lacks; `--engine qemu` emulates where KVM cannot run"
         }
-        Code::BaseUnavailable => "`rewarm doctor` checks the tools that fetch from Debian",
+        Code::BaseUnavailable => {
+            "`rewarm doctor` checks the tools that fetch from Debian, and `docker login` signs in to a registry"
+        }
         Code::Incompatible => {
             "`rewarm vm start SNAPSHOT --reboot` boots a snapshot's disk afresh; an image named without @N is built \
              again for this host"
         }
         Code::BuildFailed => {
-            "`--verbose` shows each step's output, and `rewarm image logs NAME` a build's whole log"
+            "`rewarm image logs NAME` shows a build's whole log, and `rewarm image build REPO --keep-failed` keeps its VM"
         }
         Code::VmFailed => {
             "other VMs are unaffected; `rewarm vm logs ID` shows a leased VM's console. If the guest ran out of \

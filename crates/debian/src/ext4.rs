@@ -1,7 +1,7 @@
 //! Makes a base's file system.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::deb::Footprint;
 use crate::error::{IoContext, Result};
@@ -15,6 +15,13 @@ const JOURNAL_MIB: u64 = 32;
 /// `64bit` and `meta_bg` let a small file system grow without limit, and with no blocks set aside for it.
 const FEATURES: &str = "none,has_journal,ext_attr,dir_index,filetype,meta_bg,extent,64bit,flex_bg,\
                         sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+
+/// Writes a small file system with nothing in it, which can grow to 16 TiB while mounted. `scratch` is an empty folder.
+pub fn create_empty(scratch: &Path) -> Result<PathBuf> {
+    let (disk, root) = (scratch.join("empty.ext4"), scratch.join("root"));
+    std::fs::create_dir(&root).cannot("create", &root)?;
+    create(&disk, &root, Footprint { bytes: 0, files: 0 }).map(|()| disk)
+}
 
 /// Writes a file system that holds `root`, with room to install packages of this footprint.
 pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<()> {

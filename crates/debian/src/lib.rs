@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use base::{Base, BaseSpec, Unfinished};
 pub use cache::default_cache_dir;
 pub use error::{Error, Result};
+pub use ext4::create_empty;
 pub use kernel::Kernel;
 pub use tool::missing_tools;
 

@@ -121,7 +121,7 @@ pub struct Command {
     pub env: Vec<(String, String)>,
     /// The working directory; `/` if absent.
     pub workdir: Option<String>,
-    /// A user's name or number; root if absent.
+    /// A user's name or number, perhaps with `:` and a group's; root if absent.
     pub user: Option<String>,
 }
 
@@ -144,6 +144,8 @@ pub enum Tool {
     Pack,
     /// Copies the tree on standard input to the path that follows, or into it under the name after that.
     Receive,
+    /// Grows the root file system to its disk, and applies the OCI layer on standard input to it.
+    Layer,
 }
 
 impl Tool {
@@ -154,6 +156,7 @@ impl Tool {
             Self::Remove => "remove",
             Self::Pack => "pack",
             Self::Receive => "receive",
+            Self::Layer => "layer",
         }
     }
 
@@ -175,7 +178,7 @@ pub enum Call {
     StopService { name: String, force: bool },
     /// Answers with [`Answer::Service`].
     ServiceStatus { name: String },
-    /// Discards the root file system's free blocks.
+    /// Discards the root file system's free blocks. The guest is not expected to go on after the next `Freeze`.
     Trim,
     /// Makes the root file system read-only, which leaves its disk clean.
     Seal,

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{Name, Reference};
+use bytesize::ByteSize;
+use rewarm_blockstore::Pin;
+
+use crate::secrets::Secrets;
+use crate::{Found, Name, Reference};
 
 /// The result of an operation on an image.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,6 +43,57 @@ pub enum Error {
     Trial(Box<Error>),
     #[error("the repository changed while its image was being built; try again")]
     Moved,
+    #[error("cannot use {name}: {problem}")]
+    Base { name: String, problem: String },
+    #[error(
+        "the build secret {name} is in {place}, so nothing was published; the step that writes it to a file must \
+         delete that file again"
+    )]
+    Leak { name: String, place: &'static str },
+    #[error("{0}")]
+    Setting(String),
+    #[error("the disk has {free} free, and builds need `min_free` under [images], {wanted}")]
+    NoRoom { free: ByteSize, wanted: ByteSize },
+    #[error("`{0}` has no earlier generation to go back to")]
+    NothingEarlier(Name),
+    #[error("`{0}` has no schedule, unless one in config.toml")]
+    NotScheduled(Name),
+    #[error("{}", .0.cause)]
+    Kept(Box<Kept>),
+}
+
+/// A failed build's machine, as it was at the failure. It is in the store while this lives.
+pub struct Kept {
+    /// The failure.
+    pub cause: Error,
+    /// The machine.
+    pub found: Found,
+    /// What keeps it.
+    pub pins: Vec<Pin>,
+}
+
+impl std::fmt::Debug for Kept {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Kept").field("cause", &self.cause).finish_non_exhaustive()
+    }
+}
+
+impl Error {
+    pub(crate) fn is_of_recipe(&self) -> bool {
+        matches!(self, Self::Step { .. } | Self::Service { .. } | Self::Timeout { .. })
+    }
+
+    /// A service's output does not pass through the [`Reporter`](crate::Reporter), which redacts the rest.
+    pub(crate) fn redacted(self, secrets: &Secrets) -> Self {
+        let redact = |text: String| String::from_utf8_lossy(&secrets.redact(text.as_bytes())).into_owned();
+        match self {
+            Self::Service { name, problem, log_tail } => {
+                Self::Service { name, problem: redact(problem), log_tail: redact(log_tail) }
+            }
+            Self::Trial(error) => Self::Trial(Box::new(error.redacted(secrets))),
+            other => other,
+        }
+    }
 }
 
 fn ending(log_tail: &str) -> String {

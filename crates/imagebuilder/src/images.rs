@@ -1,52 +1,42 @@
-//! The images of one data directory: which one a request means, when to build, and publishing.
+//! The images of one data directory: their names and logs, and which one a request means.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use rewarm_catalog::{Catalog, Lineage, NameLock, Record};
 use rewarm_machine::{Host, blocking};
-use rewarm_project::{Changes, RecipeText, Repository, Source};
-use serde::{Deserialize, Serialize};
+use rewarm_project::{RecipeText, Repository, Source};
 
-use crate::build::{Project, build};
-use crate::{Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings};
-
-/// What to build.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct BuildRequest {
-    /// The repository.
-    pub source: Source,
-    /// The image's name; by default, one made from the repository's.
-    #[serde(default)]
-    pub name: Option<Name>,
-    /// A branch, tag or commit; by default, the repository's head.
-    #[serde(default)]
-    pub reference: Option<String>,
-    /// A recipe file to use in place of the repository's own.
-    #[serde(default)]
-    pub recipe: Option<PathBuf>,
-}
+use crate::project::Project;
+use crate::refresh::Turns;
+use crate::renew::Occasion;
+use crate::{BuildRequest, Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings};
 
 /// The images of one data directory.
 pub struct Images {
     pub(crate) host: Arc<Host>,
     pub(crate) catalog: Arc<Catalog>,
+    pub(crate) turns: Turns,
+    pub(crate) has_garbage: AtomicBool,
 }
 
 impl Found {
-    fn new(image: Image, generation: Generation, changes: Option<Changes>) -> Self {
-        let reference = Reference { name: image.name, generation: Some(generation.number) };
-        let lineage = Lineage { image: reference, source: image.source, plan: generation.plan };
-        Self { lineage, snapshot: generation.snapshot, changes, reboots: false }
+    fn in_image(image: &Image, generation: Generation) -> Self {
+        let reference = Reference { name: image.name.clone(), generation: Some(generation.number) };
+        Self::new(
+            Lineage { image: reference, source: image.source.clone(), plan: generation.plan },
+            generation.snapshot,
+        )
     }
 }
 
 impl Images {
     /// `catalog` is that of `host`'s data directory.
     pub fn new(host: Arc<Host>, catalog: Arc<Catalog>) -> Self {
-        Self { host, catalog }
+        Self { host, catalog, turns: Turns::default(), has_garbage: AtomicBool::new(false) }
     }
 
     /// Every image, by name.
@@ -56,6 +46,15 @@ impl Images {
             Record::Disk(_) => None,
         });
         Ok(images.collect())
+    }
+
+    /// The name of every image, and of every record that cannot be read and so may be one.
+    pub fn names(&self) -> Result<Vec<Name>> {
+        let records = self.catalog.list()?.into_iter();
+        Ok(records
+            .filter(|(_, record)| !matches!(record, Ok(Record::Disk(_))))
+            .map(|(name, _)| name)
+            .collect())
     }
 
     /// One image.
@@ -76,12 +75,12 @@ impl Images {
         }
     }
 
-    /// Forgets an image, once any build of it has ended. Its VMs go on running.
+    /// Forgets an image and its schedule, once any build of it has ended. Its VMs go on running.
     pub async fn remove(&self, name: &Name) -> Result<Image> {
         let lock = self.lock(name, &Reporter::new(drop)).await;
         let image = self.get(name)?;
+        self.forget(name)?;
         self.catalog.remove(name, &lock)?;
-        _ = fs::remove_dir_all(self.log_directory(name));
         image
             .generations
             .iter()
@@ -89,16 +88,9 @@ impl Images {
         Ok(image)
     }
 
-    /// Builds and publishes a new generation.
-    pub async fn build(
-        &self,
-        request: BuildRequest,
-        settings: &Settings,
-        report: &Reporter,
-    ) -> Result<Image> {
-        let project = self.open_project(&request, None, report).await?;
-        let (name, lock) = self.claim(&request, report).await?;
-        self.publish(&name, lock, &request.source, &project, settings, report).await
+    pub(crate) fn forget(&self, name: &Name) -> Result<()> {
+        _ = fs::remove_dir_all(self.log_directory(name));
+        Ok(self.catalog.remove_upkeep(name)?)
     }
 
     /// A current generation that cannot be resumed here is built again, from its own commit and recipe.
@@ -115,18 +107,24 @@ impl Images {
             let generation = image.generation(wanted.generation)?.clone();
             let obstacle =
                 generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
-            let Some(obstacle) = obstacle else { return Ok(Found::new(image, generation, None)) };
+            let Some(obstacle) = obstacle else { return Ok(Found::in_image(&image, generation)) };
             let Some(lock) = lock.take() else {
                 lock = Some(self.lock(&name, report).await);
                 continue;
             };
             report.note(format!("rebuilding {name}: {obstacle}"));
-            let Generation { commit, plan, reference, .. } = generation;
-            let recipe = RecipeText { recipe: plan.parse()?, text: plan.recipe, origin: plan.origin };
-            let request =
-                BuildRequest { source: image.source, name: None, reference: Some(commit), recipe: None };
-            let project = Project { reference, ..self.open_project(&request, Some(recipe), report).await? };
-            self.publish(&name, lock, &request.source, &project, settings, report).await?;
+            let Generation { commit, plan, reference, recipe_file, .. } = generation;
+            let recipe = RecipeText::new(plan.recipe.as_bytes(), plan.origin)?;
+            let request = BuildRequest {
+                source: image.source,
+                name: None,
+                reference: Some(commit),
+                recipe: recipe_file,
+            };
+            let repository = self.open_repository(&request, settings, report).await?;
+            let project = Project { reference, ..Project::new(repository, &request, Some(recipe)).await? };
+            self.renew((&name, &lock), Ok(&project), Occasion::Needed { moves_hold: true }, settings, report)
+                .await?;
         }
     }
 
@@ -138,7 +136,7 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Found> {
-        let project = project(repository, &request, None).await?;
+        let project = Project::new(repository, &request, None).await?;
         if let Ok(found) = self.assess(self.name_for(&request)?, &project, settings).await? {
             return Ok(found);
         }
@@ -148,11 +146,12 @@ impl Images {
             Ok(found) => return Ok(found),
             Err(reason) => report.note(format!("building {name} from {}: {reason}", project.recipe.origin)),
         }
-        self.publish(&name, lock, &request.source, &project, settings, report).await?;
+        self.renew((&name, &lock), Ok(&project), Occasion::Needed { moves_hold: false }, settings, report)
+            .await?;
         self.assess(name, &project, settings).await?.map_err(|_| Error::Moved)
     }
 
-    /// The current generation if it can serve `project`, and otherwise why it cannot.
+    /// The current generation if it can serve `project`, or else the latest, and otherwise why neither can.
     async fn assess(
         &self,
         name: Name,
@@ -162,50 +161,26 @@ impl Images {
         let Some(image) = self.catalog.find_image(&name)? else {
             return Ok(Err("this is its first use".to_owned()));
         };
-        let generation = image.generation(None)?.clone();
-        if let Some(obstacle) = generation.snapshot.obstacle(&settings.platform) {
-            return Ok(Err(obstacle));
+        if settings.has_build_secrets(&project.source)
+            && self.catalog.upkeep(&name)?.secrets_digest != settings.build_secrets(&project.source)?.digest()
+        {
+            return Ok(Err("a build secret changed".to_owned()));
         }
-        if generation.plan.parse().ok().as_ref() != Some(&project.recipe.recipe) {
-            return Ok(Err("the recipe changed".to_owned()));
+        let mut reason = String::new();
+        for generation in
+            [image.generation(None)?].into_iter().chain(image.held.and(image.generations.last()))
+        {
+            if let Some(obstacle) = project.obstacle(generation, settings) {
+                reason = obstacle;
+                continue;
+            }
+            let (repository, commit) = (Arc::clone(&project.repository), generation.commit.clone());
+            match blocking(move || repository.changes_since(&commit)).await? {
+                None => reason = "its commit is no longer in the repository".to_owned(),
+                changes => return Ok(Ok(Found { changes, ..Found::in_image(&image, generation.clone()) })),
+            }
         }
-        if generation.inputs_digest != project.inputs_digest {
-            return Ok(Err("the recipe's inputs changed".to_owned()));
-        }
-        let (repository, commit) = (Arc::clone(&project.repository), generation.commit.clone());
-        Ok(match blocking(move || repository.changes_since(&commit)).await? {
-            None => Err("its commit is no longer in the repository".to_owned()),
-            changes => Ok(Found::new(image, generation, changes)),
-        })
-    }
-
-    async fn open_project(
-        &self,
-        request: &BuildRequest,
-        recipe: Option<RecipeText>,
-        report: &Reporter,
-    ) -> Result<Project> {
-        project(self.open_repository(request, report).await?, request, recipe).await
-    }
-
-    pub(crate) async fn open_repository(
-        &self,
-        request: &BuildRequest,
-        report: &Reporter,
-    ) -> Result<Arc<Repository>> {
-        if let Source::Url(_) = request.source {
-            report.step(format!("Fetching {}", request.source));
-        }
-        let (request, mirrors) = (request.clone(), self.mirrors_dir());
-        Ok(Arc::new(
-            blocking(move || Repository::open(&request.source, request.reference.as_deref(), &mirrors))
-                .await?,
-        ))
-    }
-
-    /// Where repositories that have a URL are mirrored.
-    pub fn mirrors_dir(&self) -> PathBuf {
-        self.host.data_dir().join("cache/mirrors")
+        Ok(Err(reason))
     }
 
     /// The image that `request` would build a generation of, if there is one yet.
@@ -213,15 +188,17 @@ impl Images {
         Ok(self.catalog.find_image(&self.name_for(request)?)?)
     }
 
-    /// A default name that belongs to another source gets a suffix made from this one.
-    fn name_for(&self, request: &BuildRequest) -> Result<Name> {
+    /// The name of the image that `request` means. A default name that belongs to another source gets a suffix made
+    /// from this one. A schedule owns its name even before there is an image.
+    pub fn name_for(&self, request: &BuildRequest) -> Result<Name> {
         let source = request.source.without_credentials();
         // `Some(None)` stands for a disk.
         let owner = |name: &Name| {
-            Ok::<_, Error>(self.catalog.find(name)?.map(|record| match record {
-                Record::Image(image) => Some(image.source),
-                Record::Disk(_) => None,
-            }))
+            Ok::<_, Error>(match self.catalog.find(name)? {
+                Some(Record::Image(image)) => Some(Some(image.source)),
+                Some(Record::Disk(_)) => Some(None),
+                None => self.catalog.upkeep(name)?.schedule.map(|schedule| Some(schedule.source)),
+            })
         };
         let is_ours = |owner: &Option<Source>| owner.as_ref() == Some(&source);
         let name = match &request.name {
@@ -244,7 +221,11 @@ impl Images {
     }
 
     /// Locks the request's name. Another source may take that name during the wait.
-    async fn claim(&self, request: &BuildRequest, report: &Reporter) -> Result<(Name, NameLock)> {
+    pub(crate) async fn claim(
+        &self,
+        request: &BuildRequest,
+        report: &Reporter,
+    ) -> Result<(Name, Arc<NameLock>)> {
         loop {
             let name = self.name_for(request)?;
             let lock = self.lock(&name, report).await;
@@ -254,48 +235,13 @@ impl Images {
         }
     }
 
-    async fn lock(&self, name: &Name, report: &Reporter) -> NameLock {
-        self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await
+    pub(crate) async fn lock(&self, name: &Name, report: &Reporter) -> Arc<NameLock> {
+        Arc::new(
+            self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await,
+        )
     }
 
-    /// Builds the next generation and makes it current.
-    async fn publish(
-        &self,
-        name: &Name,
-        lock: NameLock,
-        source: &Source,
-        project: &Project,
-        settings: &Settings,
-        report: &Reporter,
-    ) -> Result<Image> {
-        let new =
-            || Image { name: name.clone(), source: source.without_credentials(), generations: Vec::new() };
-        let mut image = self.catalog.find_image(name)?.unwrap_or_else(new);
-        let previous = image.generations.last().cloned();
-        let number = previous.as_ref().map_or(1, |previous| previous.number + 1);
-
-        let log = self.log_path(&name.clone().into());
-        let report = report.logging_to(self.create_log(name)?);
-        let policy = settings.policy_for(&image.source, &project.recipe.recipe);
-        let built = build(&self.host, project, number, &policy, settings, &report).await;
-        let (generation, pins) = built.inspect_err(|error| report.log(&format!("error: {error}")))?;
-        let snapshot = generation.snapshot.clone();
-        image.generations.push(generation);
-        let (catalog, published) = (Arc::clone(&self.catalog), Record::Image(image.clone()));
-        // These go along, since the publishing goes on even if this future is dropped.
-        let _held = blocking(move || catalog.publish(&published, &lock).map(|()| (lock, pins))).await?;
-
-        let reference = Reference { name: name.clone(), generation: Some(number) };
-        report.log(&format!("==> Published {reference}"));
-        tracing::info!("published {reference}");
-        _ = fs::hard_link(log, self.log_path(&reference));
-        if let Some(previous) = previous {
-            previous.snapshot.evict(self.host.store(), Some(&snapshot))?;
-        }
-        Ok(image)
-    }
-
-    fn create_log(&self, name: &Name) -> Result<File> {
+    pub(crate) fn create_log(&self, name: &Name) -> Result<File> {
         let path = self.log_path(&name.clone().into());
         // The old file is also the previous generation's log, so it is unlinked, not emptied.
         _ = fs::remove_file(&path);
@@ -307,22 +253,8 @@ impl Images {
         self.host.data_dir().join("logs/images").join(name.to_string())
     }
 
-    fn log_path(&self, image: &Reference) -> PathBuf {
+    pub(crate) fn log_path(&self, image: &Reference) -> PathBuf {
         let stem = image.generation.map_or("latest".to_owned(), |number| number.to_string());
         self.log_directory(&image.name).join(format!("{stem}.log"))
     }
-}
-
-async fn project(
-    repository: Arc<Repository>,
-    request: &BuildRequest,
-    recipe: Option<RecipeText>,
-) -> Result<Project> {
-    let BuildRequest { reference, recipe: file, .. } = request.clone();
-    blocking(move || {
-        let recipe = recipe.map_or_else(|| repository.recipe(file.as_deref()), Ok)?;
-        let inputs_digest = repository.inputs_digest(&recipe.recipe.build.inputs)?;
-        Ok(Project { repository, reference, recipe, inputs_digest })
-    })
-    .await
 }

@@ -4,21 +4,32 @@
 //! and knows its recipe: a build makes one from a base, and a restore gives one back.
 #![forbid(unsafe_code)]
 
-mod base;
+mod boot;
 mod build;
 mod error;
+mod generations;
 mod images;
+mod oci;
+mod project;
+mod refresh;
+mod renew;
 mod report;
 mod restore;
+mod rules;
+mod secrets;
 mod services;
 mod settings;
 mod sync;
 mod workspace;
 
-pub use error::{Error, Result};
-pub use images::{BuildRequest, Images};
+pub use error::{Error, Kept, Result};
+pub use images::Images;
+pub use project::BuildRequest;
+pub use refresh::{check_interval, next_check};
+pub use renew::{BuildTerms, Renewed};
 pub use report::{Progress, Reporter};
 pub use restore::{Found, Restored, Target};
 use rewarm_catalog::{Generation, Image, Name, Plan, Reference};
-pub use settings::Settings;
+pub use rules::ImageRules;
+pub use settings::{RepositorySettings, Settings};
 pub use workspace::{CHECKOUT, Workspace};

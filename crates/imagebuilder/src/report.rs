@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::Secrets;
+
 /// The guest decides how much is printed, so a log stops growing here.
 const MAX_LOG_BYTES: usize = 64 * 1024 * 1024;
 const TAIL_BYTES: usize = 4096;
@@ -34,6 +36,9 @@ struct Record {
     log: Option<File>,
     log_bytes: usize,
     tail: Vec<u8>,
+    secrets: Option<Secrets>,
+    /// Output that may be the start of a secret.
+    pending: Vec<u8>,
 }
 
 impl Reporter {
@@ -42,21 +47,55 @@ impl Reporter {
         Self { listener: Arc::new(listener), record: Arc::default() }
     }
 
-    /// A reporter that also writes to `log`.
-    pub(crate) fn logging_to(&self, log: File) -> Self {
-        let record = Record { log: Some(log), ..Record::default() };
+    /// A reporter whose steps and notes name their subject, for work beside other work.
+    pub fn about(&self, subject: &impl std::fmt::Display) -> Self {
+        let (listener, subject) = (Arc::clone(&self.listener), subject.to_string());
+        Self::new(move |progress| {
+            listener(match progress {
+                Progress::Step(text) => Progress::Step(format!("{subject}: {text}")),
+                Progress::Note(text) => Progress::Note(format!("{subject}: {text}")),
+                output => output,
+            });
+        })
+    }
+
+    /// A reporter that also writes to `log`, and keeps `secrets` out of all output.
+    pub(crate) fn logging_to(&self, log: File, secrets: Secrets) -> Self {
+        let record = Record {
+            log: Some(log),
+            secrets: Some(secrets).filter(|all| !all.is_empty()),
+            ..Record::default()
+        };
         Self { listener: Arc::clone(&self.listener), record: Arc::new(Mutex::new(record)) }
     }
 
     pub(crate) fn step(&self, text: impl Into<String>) {
         let text = text.into();
+        self.flush();
         self.record().tail.clear();
         self.log(&format!("==> {text}"));
         (self.listener)(Progress::Step(text));
     }
 
     pub(crate) fn output(&self, bytes: &[u8]) {
+        let mut guard = self.record();
+        let Record { secrets: Some(secrets), pending, .. } = &mut *guard else {
+            return self.show(&mut guard, bytes);
+        };
+        pending.extend_from_slice(bytes);
+        let redacted = secrets.redact_so_far(pending);
+        self.show(&mut guard, &redacted);
+    }
+
+    fn flush(&self) {
         let mut record = self.record();
+        let pending = std::mem::take(&mut record.pending);
+        if let Some(redacted) = record.secrets.as_ref().map(|secrets| secrets.redact(&pending)) {
+            self.show(&mut record, &redacted);
+        }
+    }
+
+    fn show(&self, record: &mut Record, bytes: &[u8]) {
         record.log_bytes += bytes.len();
         if let (true, Some(log)) = (record.log_bytes <= MAX_LOG_BYTES, &mut record.log) {
             _ = log.write_all(bytes);
@@ -80,6 +119,7 @@ impl Reporter {
     }
 
     pub(crate) fn tail(&self) -> String {
+        self.flush();
         String::from_utf8_lossy(&self.record().tail).into_owned()
     }
 

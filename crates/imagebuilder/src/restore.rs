@@ -7,7 +7,7 @@ use rewarm_network::Policy;
 use rewarm_project::Changes;
 use serde::{Deserialize, Serialize};
 
-use crate::base::Booter;
+use crate::boot::Booter;
 use crate::settings::fit_guest;
 use crate::workspace::launch;
 use crate::{BuildRequest, Error, Images, Plan, Reference, Reporter, Result, Settings, Workspace};
@@ -47,9 +47,14 @@ pub struct Found {
     /// For [`Workspace::sync`].
     pub changes: Option<Changes>,
     pub(crate) reboots: bool,
+    pub(crate) runs_hooks: bool,
 }
 
 impl Found {
+    pub(crate) fn new(lineage: Lineage, snapshot: Snapshot) -> Self {
+        Self { lineage, snapshot, changes: None, reboots: false, runs_hooks: true }
+    }
+
     /// How a machine of it would run.
     pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
         Ok(launch(settings, settings.policy_for(&self.lineage.source, &self.lineage.plan.parse()?), flushes))
@@ -62,12 +67,12 @@ impl Images {
         match target {
             Target::Image(image) => self.find_image(image, settings, report).await,
             Target::Repository(request) => {
-                let repository = self.open_repository(&request, report).await?;
+                let repository = self.open_repository(&request, settings, report).await?;
                 self.find_repository(request, repository, settings, report).await
             }
             Target::Snapshot(id) | Target::Reboot(id) => {
                 let (record, reboots) = (self.catalog.snapshot(id)?, matches!(target, Target::Reboot(_)));
-                Ok(Found { lineage: record.lineage, snapshot: record.snapshot, changes: None, reboots })
+                Ok(Found { reboots, ..Found::new(record.lineage, record.snapshot) })
             }
         }
     }
@@ -90,7 +95,9 @@ impl Images {
         let machine = self.host.restore(&origin, launch.clone()).await?;
         fit_guest(&machine, &launch.policy, report).await?;
         let workspace = Workspace::of(machine, &lineage.plan)?;
-        workspace.run_restore_hooks(report).await?;
+        if found.runs_hooks {
+            workspace.run_restore_hooks(report).await?;
+        }
         Ok(Restored { workspace, lineage, origin, launch })
     }
 
@@ -104,9 +111,9 @@ impl Images {
         policy: &Policy,
         settings: &Settings,
         report: &Reporter,
-    ) -> Result<(Snapshot, [Pin; 3])> {
+    ) -> Result<(Snapshot, Vec<Pin>)> {
         report.step("Booting from the disk");
-        let booter = Booter::new(&self.host, settings, report).await?;
+        let booter = Booter::new(&self.host, settings, plan.parse()?.base.docker, report).await?;
         let machine = booter.boot(like.machine, disk, like.disk_bytes, policy.clone()).await?;
         machine.set_up().await?;
         let workspace = Workspace::of(machine, plan)?;
@@ -116,7 +123,7 @@ impl Images {
                 result => result?,
             }
         }
-        let (snapshot, parts) = workspace.machine.into_snapshot().await?;
-        Ok((snapshot, parts.map(|part| part.pin)))
+        let stored = workspace.machine.into_snapshot(None).await?;
+        Ok((stored.snapshot, stored.pins))
     }
 }

@@ -37,6 +37,18 @@ impl Workspace {
         ready
     }
 
+    /// Restarts those of `running` that follow the code.
+    pub(crate) async fn restart_services(&self, running: &[Service], report: &Reporter) -> Result<()> {
+        let restarted: Vec<_> = running.iter().filter(|service| service.restart_on_sync).collect();
+        for service in restarted.iter().rev() {
+            self.stop_service(service).await?;
+        }
+        for service in restarted {
+            self.start_service(service, report).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn stop_service(&self, service: &Service) -> Result<()> {
         for force in [false, true] {
             self.machine.call(Call::StopService { name: service.name.clone(), force }).await?;

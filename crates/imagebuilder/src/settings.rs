@@ -12,8 +12,10 @@ use rewarm_machine::{Feed, Machine, blocking};
 use rewarm_network::{Authority, Level, Policy, Rules};
 use rewarm_project::{Recipe, Source};
 use rewarm_vmm::{Limits, Platform};
+use serde::Deserialize;
 
-use crate::{Reporter, Result};
+use crate::secrets::Secrets;
+use crate::{Error, ImageRules, Reporter, Result};
 
 const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -21,7 +23,8 @@ const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const TRUST_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
 
 /// Adds certificate `$2` to trust store `$3`, once. Kept as file `$1`, it outlasts `update-ca-certificates`.
-const TRUST_AUTHORITY: &str = r#"[ -s "$1" ] || { printf '\n%s' "$2" >>"$3" && printf %s "$2" >"$1"; }"#;
+const TRUST_AUTHORITY: &str =
+    r#"[ -s "$1" ] || { mkdir -p "${1%/*}" && printf '\n%s' "$2" >>"$3" && printf %s "$2" >"$1"; }"#;
 
 /// A snapshot's guest may be in any state, and must not hold up its restore for ever.
 const TRUST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,7 +37,7 @@ pub struct Settings {
     /// The daemon's policy, with the request's own list.
     pub policy: Policy,
     /// The operator's rules for single repositories, by [`repository_key`](Self::repository_key).
-    pub repositories: BTreeMap<String, Rules>,
+    pub repositories: BTreeMap<String, RepositorySettings>,
     /// What each VM may take of the host.
     pub limits: Limits,
     /// Where the kernel and the bases come from.
@@ -43,13 +46,52 @@ pub struct Settings {
     pub ca_bundle: Option<PathBuf>,
     /// Variables that name the host's package mirrors.
     pub environment: BTreeMap<String, String>,
+    /// How images are kept.
+    pub rules: ImageRules,
+    /// By a forge's address, the file with a token that fetches from it.
+    pub forge_tokens: Vec<(String, PathBuf)>,
+    /// Docker's `config.json`.
+    pub registry_logins: Option<PathBuf>,
+    /// What all this was made from, to be stored for builds that nobody asks for.
+    pub context: serde_json::Value,
+}
+
+/// What the operator says of one repository.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RepositorySettings {
+    /// What its guests may reach.
+    pub network: Rules,
+    /// Variables for `setup` and `update` in its builds. Each value is a file that holds the secret.
+    pub build_secrets: BTreeMap<String, PathBuf>,
 }
 
 impl Settings {
     /// What a guest of this repository and recipe may reach.
     pub fn policy_for(&self, source: &Source, recipe: &Recipe) -> Policy {
-        let rules = self.repositories.get(&Self::repository_key(source)).cloned().unwrap_or_default();
+        let rules = self.of(source).map(|own| own.network.clone()).unwrap_or_default();
         self.policy.clone().for_repository(rules).narrowed(Level::Recipe, recipe.network.allow.clone())
+    }
+
+    fn of(&self, source: &Source) -> Option<&RepositorySettings> {
+        self.repositories.get(&Self::repository_key(source))
+    }
+
+    pub(crate) fn has_build_secrets(&self, source: &Source) -> bool {
+        self.of(source).is_some_and(|own| !own.build_secrets.is_empty())
+    }
+
+    pub(crate) fn build_secrets(&self, source: &Source) -> Result<Secrets> {
+        self.of(source).map_or_else(|| Ok(Secrets::default()), |own| Secrets::read(&own.build_secrets))
+    }
+
+    /// A URL's own credentials come first.
+    pub(crate) fn token_for(&self, source: &Source) -> Result<Option<String>> {
+        let Source::Url(url) = source else { return Ok(None) };
+        let is_on = |forge: &str| url.strip_prefix(forge).is_some_and(|rest| rest.starts_with('/'));
+        let file = self.forge_tokens.iter().find(|(forge, _)| is_on(forge));
+        let token = file.map(|(_, file)| rewarm_network::read_secret(file)).transpose();
+        token.map_err(|error| Error::Setting(error.to_string()))
     }
 
     /// What is the same in all the usual spellings of one repository's address, and in no other's.
@@ -84,15 +126,23 @@ impl Settings {
         let feed: Feed = Box::new(move |output: &mut dyn Write| {
             let mut archive = tar::Builder::new(output);
             for (path, content) in files {
-                let mut header = tar::Header::new_gnu();
-                header.set_mode(0o644);
-                header.set_size(content.len() as u64);
-                archive.append_data(&mut header, path, &*content)?;
+                append_bytes(&mut archive, path, &content)?;
             }
             Ok(archive.finish()?)
         });
         Ok((feed, self.ca_bundle.is_some().then(|| format!("cat /{extra} >>{TRUST_STORE}"))))
     }
+}
+
+pub(crate) fn append_bytes(
+    archive: &mut tar::Builder<impl Write>,
+    path: &str,
+    content: &[u8],
+) -> std::io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(0o644);
+    header.set_size(content.len() as u64);
+    archive.append_data(&mut header, path, content)
 }
 
 /// Fits a guest that has just been booted or restored to its policy: if the host will end its TLS to add

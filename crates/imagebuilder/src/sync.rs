@@ -13,10 +13,12 @@ use crate::workspace::{run_reported, within_timeout};
 use crate::{Reporter, Result, Workspace};
 
 /// Takes in the pack on standard input, then moves the branch `$2`, if any, and the index to commit
-/// `$1`. The files are right already.
-const MOVE_HEAD: &str = r#"git index-pack --stdin --fix-thin >/dev/null &&
+/// `$1`. The files are right already. git is told not to look at those of Git LFS, which hold their content.
+const MOVE_HEAD: &str = r#"command -v git >/dev/null || exit 0
+git index-pack --stdin --fix-thin >/dev/null &&
 if [ -n "$2" ]; then git symbolic-ref HEAD "refs/heads/$2" && git update-ref HEAD "$1"
-else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset "$1""#;
+else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset "$1" &&
+if [ -e .gitattributes ]; then git ls-files -z ':(attr:filter=lfs)' | git update-index -z --assume-unchanged --stdin; fi"#;
 
 impl Workspace {
     /// Brings in `changes`, and [follows](Self::follow) them.
@@ -46,14 +48,7 @@ impl Workspace {
             if build.needs_update(changed) {
                 self.run_steps("update", &build.update, report).await?;
             }
-            let restarted: Vec<_> =
-                self.recipe.services.iter().filter(|service| service.restart_on_sync).collect();
-            for service in restarted.iter().rev() {
-                self.stop_service(service).await?;
-            }
-            for service in restarted {
-                self.start_service(service, report).await?;
-            }
+            self.restart_services(&self.recipe.services, report).await?;
             self.run_steps("migrate", &build.migrate, report).await
         };
         within_timeout(&self.recipe, report, follow).await

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rewarm_blockstore::Flushes;
 use rewarm_guest::protocol::{Command, Tool};
@@ -18,7 +19,7 @@ pub const CHECKOUT: &str = "/workspace";
 pub struct Workspace {
     pub(crate) machine: Machine,
     pub(crate) recipe: Recipe,
-    plan: Plan,
+    pub(crate) plan: Plan,
     secrets: Mutex<Vec<(String, String)>>,
     reported_denials: Mutex<HashSet<String>>,
 }
@@ -61,14 +62,21 @@ impl Workspace {
 
     /// A command in the checkout, with the image's user and environment.
     pub fn command(&self, argv: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Command {
-        let variables = self.plan.environment.iter().chain(&self.recipe.env);
+        let base = &self.plan.base.environment;
+        let variables =
+            self.plan.environment.iter().chain(base).map(|(name, value)| (name.clone(), value.clone()));
         let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner).clone();
         Command {
-            env: variables.map(|(name, value)| (name.clone(), value.clone())).chain(secrets).collect(),
+            env: variables.chain(self.recipe.env_over(base)).chain(secrets).collect(),
             workdir: Some(CHECKOUT.to_owned()),
-            user: self.recipe.machine.user.clone(),
+            user: self.user().map(str::to_owned),
             ..Command::new(argv)
         }
+    }
+
+    /// Who runs commands, in place of root.
+    pub(crate) fn user(&self) -> Option<&str> {
+        self.recipe.machine.user.as_deref().or(self.plan.base.user.as_deref())
     }
 
     /// Tells the user of each connection that the network policy has refused, once.
@@ -118,9 +126,30 @@ pub(crate) async fn within_timeout<T>(
     report: &Reporter,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let limit = recipe.build.timeout;
-    let timed_out = |_| Error::Timeout { limit, log_tail: report.tail() };
-    tokio::time::timeout(limit, work).await.map_err(timed_out)?
+    Clock::new(recipe).spend(report, work).await
+}
+
+/// What is left of a recipe's `timeout`.
+pub(crate) struct Clock {
+    limit: Duration,
+    spent: Duration,
+}
+
+impl Clock {
+    pub(crate) fn new(recipe: &Recipe) -> Self {
+        Self { limit: recipe.build.timeout, spent: Duration::ZERO }
+    }
+
+    pub(crate) async fn spend<T>(
+        &mut self,
+        report: &Reporter,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        let result = tokio::time::timeout(self.limit.saturating_sub(self.spent), work).await;
+        self.spent += started.elapsed();
+        result.map_err(|_| Error::Timeout { limit: self.limit, log_tail: report.tail() })?
+    }
 }
 
 /// Runs a command that must succeed, with its output going to `report`.

@@ -54,7 +54,8 @@ pub struct Stored {
     pub changed_bytes: u64,
     /// What it added to the store.
     pub added_bytes: u64,
-    _pins: Vec<Pin>,
+    /// What keeps it.
+    pub pins: Vec<Pin>,
 }
 
 impl Machine {
@@ -86,8 +87,19 @@ impl Machine {
                 result => result?,
             }
         }
+        self.capture_paused(origin, started).await
+    }
+
+    async fn capture_paused(&self, origin: &Snapshot, started: Instant) -> Result<Capture> {
         let parts = self.on_vm(|vm| vm.finish_capture(vm.capture(vm.prepare_capture()?, false)?)).await?;
         Ok(Capture { parts: Arc::new(parts), origin: origin.clone(), pause: started.elapsed() })
+    }
+
+    /// Stores a frozen machine as a snapshot that gets a flat file of its own, and has nothing recorded yet.
+    pub(crate) async fn store_whole(&self, origin: &Snapshot) -> Result<Stored> {
+        let stored = self.store(&self.capture_paused(origin, Instant::now()).await?).await?;
+        let snapshot = Snapshot { memory_base: None, working_set: None, reads: None, ..stored.snapshot };
+        Ok(Stored { snapshot, ..stored })
     }
 
     /// A workload that is waiting for its disk makes the agent refuse a freeze, yet cannot run on before a thaw.
@@ -126,7 +138,7 @@ impl Machine {
             let changed_bytes = delta.written().iter().map(|(range, _)| range.end - range.start).sum();
             let added_bytes = disk.added_bytes + memory.added_bytes + state.added_bytes;
             pins.extend([disk.pin, memory.pin, state.pin]);
-            Ok(Stored { snapshot, changed_bytes, added_bytes, _pins: pins })
+            Ok(Stored { snapshot, changed_bytes, added_bytes, pins })
         })
         .await
     }

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use crate::capture::Origin;
 use crate::process::Process;
 use crate::relay::Relay;
-use crate::{Error, Host, Result, Snapshot, VmId, blocking};
+use crate::{Error, Host, Result, Snapshot, Stored, VmId, blocking};
 
 /// How long the agent may take over a boot or a call. Both can be slow on a busy, emulating host.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -222,22 +222,29 @@ impl Machine {
         self.stop().await;
     }
 
-    /// Ends the machine and stores its disk, trimmed and clean.
+    /// Ends the machine and stores its disk, trimmed. It is clean too, unless a process has a file open for writing.
     pub async fn into_disk(self) -> Result<Ingested> {
         self.call(Call::Trim).await?;
-        self.call(Call::Seal).await?;
+        if self.call(Call::Seal).await.is_err() {
+            self.call(Call::Freeze).await?;
+            self.call(Call::Prepare).await?;
+        }
         Ok(self.end().await?.0)
     }
 
-    /// Ends a booted machine and stores all of it. Also returns its parts, whose pins keep them.
-    pub async fn into_snapshot(mut self) -> Result<(Snapshot, [Ingested; 3])> {
-        let restored = || Error::Incompatible("the machine was not booted".to_owned());
-        let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
+    /// Ends the machine and stores all of it, for others to restore. `origin` is what it was restored from, unless
+    /// it was booted.
+    pub async fn into_snapshot(mut self, origin: Option<&Snapshot>) -> Result<Stored> {
         self.call(Call::Trim).await?;
         self.call(Call::Prepare).await?;
         tokio::time::sleep(SETTLING_TIME).await;
         self.call(Call::Freeze).await?;
         tokio::time::sleep(SETTLING_TIME).await;
+        if let Some(origin) = origin {
+            return self.store_whole(origin).await;
+        }
+        let restored = || Error::Incompatible("the machine was not booted".to_owned());
+        let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
         // The disk goes first, so that the guest's page cache is found in the store already.
         let (disk, state) = self.end().await?;
         let host = Arc::clone(&self.host);
@@ -256,7 +263,13 @@ impl Machine {
             working_set: None,
             reads: None,
         };
-        Ok((snapshot, [disk, memory, state]))
+        let added_bytes = disk.added_bytes + memory.added_bytes + state.added_bytes;
+        Ok(Stored {
+            snapshot,
+            changed_bytes: memory.len,
+            added_bytes,
+            pins: vec![disk.pin, memory.pin, state.pin],
+        })
     }
 
     /// Stores the pages that this machine has touched since its restore, if it recorded them.

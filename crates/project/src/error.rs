@@ -36,6 +36,14 @@ pub enum Error {
     Fetch { repository: Source, message: String },
     #[error("cannot push to {repository}: {message}")]
     Push { repository: Source, message: String },
+    #[error("the Dockerfile {0} is not committed in the project")]
+    NoDockerfile(String),
+    #[error("submodule {}: {cause}", path.display())]
+    Submodule { path: PathBuf, cause: Box<Error> },
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot get {} from Git LFS: {said}", path.display())]
+    LargeFile { path: PathBuf, said: String },
 }
 
 /// Names the file and the action in an I/O error.

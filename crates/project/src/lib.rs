@@ -5,16 +5,19 @@
 #![forbid(unsafe_code)]
 
 mod detect;
+mod dockerfile;
 mod error;
 mod git;
 mod recipe;
 mod repository;
 mod source;
 
+pub use detect::first_recipe;
+pub use dockerfile::LocalDockerfile;
 pub use error::{Error, Result};
 pub use recipe::{
-    BaseSection, BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError, RecipeText,
-    Service,
+    BaseSection, BuildSection, Dockerfile, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError,
+    RecipeText, Service, System,
 };
 pub use repository::{Changes, NewHead, Push, Repository, Tree};
 pub use source::Source;

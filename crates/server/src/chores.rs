@@ -7,9 +7,9 @@ use rewarm_agent_runtime::Pool;
 use rewarm_imagebuilder::Reporter;
 use tokio::time::sleep;
 
-use crate::Failure;
 use crate::api::Caller;
 use crate::state::State;
+use crate::{Failure, refresh};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 const POOL_INTERVAL: Duration = Duration::from_secs(1);
@@ -19,7 +19,14 @@ const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 
 /// It never returns.
 pub(crate) async fn run(state: &State) {
-    tokio::join!(keep_cache_trimmed(state), keep_pools_full(state), see_to_sessions(state));
+    tokio::join!(
+        keep_cache_trimmed(state),
+        keep_pools_full(state),
+        see_to_sessions(state),
+        refresh::follow_schedules(state),
+        refresh::keep_collecting(state),
+        forget_orphans(state)
+    );
 }
 
 /// Other processes add to the cache too, so it is trimmed by the clock.
@@ -32,6 +39,19 @@ async fn keep_cache_trimmed(state: &State) {
         if let Err(error) = rewarm_machine::blocking(trim).await {
             tracing::warn!("cannot trim the cache: {error}");
         }
+        // A disk that stays low is for the next build to report.
+        _ = state.runtime.images().make_room(&config.images).await;
+    }
+}
+
+async fn forget_orphans(state: &State) {
+    loop {
+        if let Ok(schedules) = state.schedules(None)
+            && let Err(error) = state.runtime.images().forget_orphans(|name| schedules.contains_key(name))
+        {
+            tracing::warn!("cannot forget failed builds: {error}");
+        }
+        sleep(SWEEP_INTERVAL).await;
     }
 }
 
@@ -51,7 +71,7 @@ async fn tend_pools(state: &State) -> Result<(), Failure> {
     let mut pools = Vec::new();
     for (image, size) in config.pool {
         let Some(current) =
-            state.runtime.images().get(&image).ok().and_then(|mut image| image.generations.pop())
+            state.runtime.images().get(&image).ok().and_then(|image| image.generation(None).ok().cloned())
         else {
             continue;
         };

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use rewarm_catalog::Name;
-use rewarm_imagebuilder::Settings;
+use rewarm_catalog::{Name, Schedule};
+use rewarm_imagebuilder::{ImageRules, RepositorySettings, Settings};
 use rewarm_model::{ModelName, Traits};
-use rewarm_network::{Credential, HostPattern, Proxy, Rules};
+use rewarm_network::{Credential, HostPattern, Proxy};
 use rewarm_project::Source;
 use rewarm_session::{ForgeOptions, McpServer, SessionOptions};
 use serde::Deserialize;
 
 use crate::{Code, Failure};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,7 +24,13 @@ pub(crate) struct Config {
     pub(crate) debian_mirror: Option<String>,
     pub(crate) network: Network,
     /// By [`Settings::repository_key`], once loaded.
-    pub(crate) repositories: BTreeMap<String, Repository>,
+    pub(crate) repositories: BTreeMap<String, RepositorySettings>,
+    pub(crate) images: ImageRules,
+    /// Moved to `schedules`, once loaded.
+    schedule: Vec<ScheduleEntry>,
+    /// Each with its image's name, if it gives one.
+    #[serde(skip)]
+    pub(crate) schedules: Vec<(Option<Name>, Schedule)>,
     pub(crate) cache: Cache,
     pub(crate) limits: rewarm_vmm::Limits,
     pub(crate) leases: rewarm_agent_runtime::Rules,
@@ -55,10 +64,16 @@ pub(crate) struct Network {
     pub(crate) credentials: Vec<Credential>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Repository {
-    pub(crate) network: Rules,
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScheduleEntry {
+    repository: String,
+    name: Option<Name>,
+    #[serde(rename = "ref")]
+    reference: Option<String>,
+    recipe: Option<PathBuf>,
+    #[serde(default, with = "humantime_serde")]
+    every: Option<Duration>,
 }
 
 impl Config {
@@ -102,26 +117,40 @@ impl Config {
             }
             server.secret_files.values_mut().chain(&mut server.token_file).for_each(anchor);
         }
-        for (written, repository) in std::mem::take(&mut self.repositories) {
-            let source = match Source::parse(&written, folder) {
-                Ok(Some(source)) => source,
-                // An image outlives its checkout.
-                Err(_) if written.starts_with('/') => {
-                    Source::Path(Path::new(&written).components().collect())
+        for ScheduleEntry { repository, name, reference, recipe, every } in std::mem::take(&mut self.schedule)
+        {
+            let under = |error: &dyn std::fmt::Display| format!("under [[schedule]]: {error}");
+            let (source, every) = (
+                source(&repository, folder).map_err(|error| under(&error))?,
+                every.unwrap_or(DEFAULT_INTERVAL),
+            );
+            rewarm_imagebuilder::check_interval(every).map_err(|error| under(&error))?;
+            let recipe = recipe.map(|file| folder.join(file));
+            self.schedules.push((name, Schedule { source, reference, recipe, every }));
+        }
+        for (written, mut repository) in std::mem::take(&mut self.repositories) {
+            let source =
+                source(&written, folder).map_err(|error| format!("under [repositories]: {error}"))?;
+            for (name, file) in &mut repository.build_secrets {
+                if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                    return Err(format!(
+                        "under [repositories]: the build secret {name:?} needs a variable's name"
+                    )
+                    .into());
                 }
-                Err(error) => return Err(format!("under [repositories]: {error}").into()),
-                Ok(None) => {
-                    let fix = "write its git URL, or its path starting with / or .";
-                    return Err(
-                        format!("under [repositories]: {written:?} is not a repository; {fix}").into()
-                    );
-                }
-            };
+                anchor(file);
+            }
             if self.repositories.insert(Settings::repository_key(&source), repository).is_some() {
                 return Err(format!("under [repositories]: {source} is there twice").into());
             }
         }
         Ok(self)
+    }
+
+    pub(crate) fn forge_tokens(&self) -> Vec<(String, PathBuf)> {
+        let token =
+            |entry: &ForgeOptions| Some((entry.forge().ok()?.url().to_owned(), entry.token_file.clone()?));
+        self.forges.values().filter_map(token).collect()
     }
 
     pub(crate) fn for_sessions(&self) -> rewarm_session::Options {
@@ -135,6 +164,18 @@ impl Config {
     }
 }
 
+fn source(written: &str, folder: &Path) -> Result<Source, String> {
+    match Source::parse(written, folder) {
+        Ok(Some(source)) => Ok(source),
+        // An image outlives its checkout.
+        Err(_) if written.starts_with('/') => Ok(Source::Path(Path::new(written).components().collect())),
+        Err(error) => Err(error.to_string()),
+        Ok(None) => Err(format!(
+            "{written:?} is not a repository; write its git URL, or its path starting with / or ."
+        )),
+    }
+}
+
 /// Checks the settings that a daemon on `data_dir` would use, from `named` if given, and the secrets that they name.
 pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure> {
     let mut config = Config::load(data_dir, named)?;
@@ -143,7 +184,9 @@ pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure
         proxy.and_then(|()| config.credentials().try_for_each(|credential| credential.check_secret()));
     let of_servers =
         config.mcp.values().flat_map(|server| server.secret_files.values().chain(&server.token_file));
-    let mut files = config.forges.values().flat_map(|forge| &forge.token_file).chain(of_servers);
+    let of_builds = config.repositories.values().flat_map(|repository| repository.build_secrets.values());
+    let mut files =
+        config.forges.values().flat_map(|forge| &forge.token_file).chain(of_servers).chain(of_builds);
     let checked =
         checked.and_then(|()| files.try_for_each(|file| rewarm_network::read_secret(file).map(drop)));
     checked.map_err(|error| Failure::new(Code::BadConfig, error))
@@ -202,6 +245,10 @@ mod tests {
             ("[repositories.app]".to_owned(), "\"app\" is not a repository"),
             ("[repositories.'a.test:app']\n[repositories.'a.test:app.git']".to_owned(), "twice"),
             ("[repositories.'/app']\nallow = []".to_owned(), "expected `network`"),
+            ("[repositories.'/app']\nbuild_secrets.'A,B' = 'a'".to_owned(), "a variable's name"),
+            ("[[schedule]]\nrepository = 'app'".to_owned(), "[[schedule]]: \"app\" is not a repository"),
+            ("[[schedule]]\nrepository = '/app'\nevery = '0s'".to_owned(), "from 1 second"),
+            ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),
             (credential("host = '*.a.test'"), "*.a.test: `host` must be one name"),

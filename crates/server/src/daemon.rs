@@ -35,7 +35,7 @@ impl Daemon {
             Err(TryLockError::Error(error)) => return Err(unusable(&data_dir)(error)),
         }
         // The data directory itself may be one that others can read.
-        for name in ["vms", "names", "snapshots", "state", "memories", "logs"] {
+        for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs"] {
             socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
         }
         let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);

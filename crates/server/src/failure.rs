@@ -40,7 +40,7 @@ pub enum Code {
     UnknownCommand,
     /// No such session.
     UnknownSession,
-    /// No such secret, login, proposal or artifact.
+    /// No such schedule, secret, login, proposal or artifact.
     NotFound,
     /// No model is chosen, or it lacks a key or prices.
     BadModel,
@@ -76,7 +76,7 @@ pub enum Code {
     EngineUnavailable,
     /// The snapshot was made on another engine or kind of host.
     Incompatible,
-    /// The kernel or the base could not be had from Debian.
+    /// The kernel or the base could not be had, or cannot be used.
     BaseUnavailable,
     /// One of the recipe's commands or services failed.
     BuildFailed,
@@ -199,17 +199,23 @@ fn image_code(error: &rewarm_imagebuilder::Error) -> Code {
     use rewarm_imagebuilder::Error;
     match error {
         Error::Machine(error) => machine_code(error),
-        Error::Debian(_) => Code::BaseUnavailable,
+        Error::Debian(_) | Error::Base { .. } => Code::BaseUnavailable,
         Error::Recipe(_) | Error::Project(rewarm_project::Error::Recipe(_)) | Error::DiskTooSmall { .. } => {
             Code::BadRecipe
         }
         Error::Project(_) | Error::Moved => Code::BadRepository,
         Error::Catalog(error) => catalog_code(error),
-        Error::NoLog(_) => Code::UnknownImage,
+        Error::NoLog(_) | Error::NothingEarlier(_) => Code::UnknownImage,
+        Error::NotScheduled(_) => Code::NotFound,
+        Error::Setting(_) => Code::BadConfig,
+        Error::NoRoom { .. } => Code::NoSpace,
+        Error::Kept(kept) => image_code(&kept.cause),
         Error::NameTaken { .. } => Code::NameTaken,
-        Error::Step { .. } | Error::Service { .. } | Error::Timeout { .. } | Error::Trial(_) => {
-            Code::BuildFailed
-        }
+        Error::Step { .. }
+        | Error::Service { .. }
+        | Error::Timeout { .. }
+        | Error::Trial(_)
+        | Error::Leak { .. } => Code::BuildFailed,
         Error::Store(error) => store_code(error),
     }
 }

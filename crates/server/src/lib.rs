@@ -11,6 +11,7 @@ mod config;
 mod daemon;
 mod failure;
 mod metered;
+mod refresh;
 mod routes;
 mod settings;
 mod socket;

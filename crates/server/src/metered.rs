@@ -40,6 +40,15 @@ pub(crate) async fn run<T: Send + 'static>(
     }
 }
 
+/// [`run`], with nobody to tell.
+pub(crate) async fn unattended<T: Send + 'static>(
+    work: impl FnOnce(&Meter) -> rewarm_storage::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let watched = Watched(Arc::default());
+    let meter = Arc::clone(&watched.0);
+    Ok(rewarm_machine::blocking(move || work(&meter)).await?)
+}
+
 /// [`run`], for work that reads a file.
 pub(crate) async fn run_on_upload<T: Send + 'static>(
     peer: &mut Peer,

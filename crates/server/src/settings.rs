@@ -70,6 +70,8 @@ impl State {
         if let Some(reason) = selection.fallback {
             report.note(format!("emulating with QEMU, which is slower: {reason}"));
         }
+        let kept = Context { credentials: Default::default(), allow: None, ..context.clone() };
+        let forge_tokens = config.forge_tokens();
         let Network { allow, allow_private, listed_private_only, proxy, credentials } = config.network;
         let authority_file = self.options.data_dir.join(AUTHORITY_FILE);
         let injection = Injection { credentials, authority_file, ca_bundle: context.ca_bundle.clone() };
@@ -77,7 +79,7 @@ impl State {
         Ok(Settings {
             platform: selection.platform,
             policy: policy.narrowed(Level::Daemon, allow).narrowed(Level::Lease, context.allow),
-            repositories: config.repositories.into_iter().map(|(key, entry)| (key, entry.network)).collect(),
+            repositories: config.repositories,
             limits: config.limits,
             archive: Archive {
                 cache_dir: context.download_dir.unwrap_or_else(rewarm_debian::default_cache_dir),
@@ -85,6 +87,11 @@ impl State {
             },
             ca_bundle: context.ca_bundle,
             environment: context.environment,
+            rules: config.images,
+            forge_tokens,
+            registry_logins: context.registry_logins,
+            context: serde_json::to_value(kept)
+                .map_err(|error| Failure::new(crate::Code::BadRequest, error))?,
         })
     }
 }

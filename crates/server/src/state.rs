@@ -1,6 +1,7 @@
 //! What the routes share: the runtime, and whether the daemon should go on.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -43,6 +44,9 @@ pub(crate) struct State {
     /// Builds, leases being made, commands, and sessions' turns.
     pub(crate) streams: TaskTracker,
     pub(crate) stopping: CancellationToken,
+    pub(crate) has_schedules: AtomicBool,
+    /// Held while dropped generations are collected.
+    pub(crate) collecting: tokio::sync::Mutex<()>,
     last_use: Mutex<Instant>,
 }
 
@@ -57,6 +61,8 @@ impl State {
             started: SystemTime::now(),
             streams,
             stopping,
+            has_schedules: AtomicBool::new(false),
+            collecting: tokio::sync::Mutex::default(),
             last_use: Mutex::new(Instant::now()),
         }
     }
@@ -111,6 +117,7 @@ impl State {
 
     pub(crate) fn is_idle(&self) -> bool {
         if !self.streams.is_empty()
+            || self.has_schedules.load(Ordering::SeqCst)
             || self.runtime.warm_vms() > 0
             || self.runtime.list().iter().any(|vm| vm.state == VmState::Running)
         {

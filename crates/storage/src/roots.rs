@@ -28,6 +28,8 @@ pub enum OwnerKind {
     Disk,
     /// An image.
     Image,
+    /// An image's base and its disk after `setup`, which its next builds may start from.
+    BuildCache,
     /// A snapshot.
     Snapshot,
     /// The disk under a VM's overlay, and the snapshot that a leased VM is relative to or paused in.
@@ -43,6 +45,7 @@ impl fmt::Display for OwnerKind {
         formatter.pad(match self {
             Self::Disk => "disk",
             Self::Image => "image",
+            Self::BuildCache => "build cache",
             Self::Snapshot => "snapshot",
             Self::Vm => "VM",
             Self::Overlay => "overlay",
@@ -90,6 +93,13 @@ impl Storage {
                     root(OwnerKind::Image, &name, Some(each.number), Ok(each.snapshot.manifests().collect()))
                 })),
                 Err(error) => roots.push(root(OwnerKind::Name, &name, None, Err(error.into()))),
+            }
+        }
+        for (name, record) in self.catalog.upkeeps()? {
+            // A stage is pinned before it is used, so one that is lost with its record is only made again.
+            let disks = record.map_or(Vec::new(), |record| record.stages().map(|stage| stage.disk).collect());
+            if !disks.is_empty() {
+                roots.push(root(OwnerKind::BuildCache, &name, None, Ok(disks)));
             }
         }
         for (id, overlay) in self.host.overlays()? {

@@ -36,6 +36,7 @@ impl Storage {
         let record = match self.catalog.find(&wanted.name)? {
             Some(Record::Image(image)) => Record::Image(Image {
                 generations: vec![image.generation(wanted.generation)?.clone()],
+                held: None,
                 ..image
             }),
             _ => Record::Disk(self.catalog.contents(wanted)?),
@@ -56,7 +57,7 @@ impl Storage {
         Ok(Transfer { what: label(&record), transferred, lazy: false })
     }
 
-    /// Fetches a disk, or an image's generation, which becomes the current one here.
+    /// Fetches a disk, or an image's generation, which becomes the current one here unless another is held.
     pub fn pull(
         &self,
         name: &Name,
@@ -127,7 +128,8 @@ fn merge(name: &Name, ours: Option<Record>, theirs: Record, force: bool) -> Resu
             Ok(Record::Image(Image { name: name.clone(), ..theirs }))
         }
         (Some(Record::Image(mut ours)), Record::Image(theirs)) if ours.source == theirs.source => {
-            let (current, new) = (ours.generation(None)?, theirs.generation(None)?);
+            let latest = ours.generations.last().map(|latest| latest.number);
+            let (current, new) = (ours.generation(latest)?, theirs.generation(None)?);
             if current.snapshot != new.snapshot {
                 let number = new.number.max(current.number.saturating_add(1));
                 ours.generations.push(Generation { number, ..new.clone() });

@@ -76,7 +76,7 @@ impl Vm {
         let child = Command::new(program)
             .arg0("rewarm-vm")
             .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("PATH", std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()))
             .process_group(0)
             .current_dir(directory)
             .stdin(theirs)

@@ -22,6 +22,16 @@ impl Store {
     /// Deletes the least recently used of the store's files in `cache/` until the rest fit `budget_bytes`,
     /// and returns the bytes deleted. Whoever has one open or mapped is not disturbed.
     pub fn trim_cache(&self, budget_bytes: u64) -> Result<u64> {
+        self.delete_cached(|total| total.saturating_sub(budget_bytes))
+    }
+
+    /// The same, until `bytes` are deleted or nothing is left.
+    pub fn shrink_cache(&self, bytes: u64) -> Result<u64> {
+        self.delete_cached(|_| bytes)
+    }
+
+    /// `excess` is given the size of all the files.
+    fn delete_cached(&self, excess: impl FnOnce(u64) -> u64) -> Result<u64> {
         let mut files = HashMap::new();
         for path in [list_dir(self.cache.dir())?, list_dir(self.cache.boot_dir())?].concat() {
             if let Some(metadata) = metadata(&path)?.filter(|metadata| metadata.is_file()) {
@@ -36,9 +46,9 @@ impl Store {
         }
         let mut files = Vec::from_iter(files.into_values());
         files.sort_by_key(|file| file.used);
-        let (total, mut deleted) = (files.iter().map(|file| file.bytes).sum::<u64>(), 0);
+        let (excess, mut deleted) = (excess(files.iter().map(|file| file.bytes).sum()), 0);
         for file in files {
-            if total - deleted <= budget_bytes {
+            if deleted >= excess {
                 break;
             }
             for path in &file.paths {

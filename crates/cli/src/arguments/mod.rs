@@ -1,6 +1,7 @@
 //! The command line. The doc comments are the help text.
 
 pub(crate) mod access;
+mod image;
 mod network;
 mod session;
 mod store;
@@ -10,9 +11,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rewarm_server::api::{Name, Reference};
 
 use self::access::Run;
+pub(crate) use self::image::{ImageCommand, Init, What};
 pub(crate) use self::session::{
     Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
 };
@@ -80,7 +81,9 @@ pub(crate) enum Command {
     /// Review what sessions propose to remember
     #[command(subcommand)]
     Memory(MemoryCommand),
-    /// Build and manage images
+    /// Write a rewarm.toml for the project in this folder
+    Init(Init),
+    /// Build images, and keep them fresh
     #[command(subcommand)]
     Image(ImageCommand),
     /// Lease VMs, work in them, and snapshot, fork and pause them
@@ -110,53 +113,6 @@ pub(crate) enum Command {
         /// End builds and commands, and stop leased VMs with only their disks kept
         #[arg(long)]
         force: bool,
-    },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum ImageCommand {
-    /// Build a repository's image and publish it as a new generation
-    Build {
-        /// A path that starts with . or /, or a git URL
-        repo: String,
-        /// The image's name [default: the repository's]
-        #[arg(long)]
-        name: Option<Name>,
-        /// A branch, tag or commit [default: the repository's head]
-        #[arg(long = "ref", value_name = "REF")]
-        reference: Option<String>,
-        /// A recipe to use in place of the repository's rewarm.toml
-        #[arg(long, value_name = "FILE")]
-        recipe: Option<PathBuf>,
-        /// Start from the base, as every build does
-        #[arg(long)]
-        clean: bool,
-    },
-    /// List images
-    List {
-        /// Exit with status 1 if an image is older than this
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
-        max_age: Option<Duration>,
-    },
-    /// Show an image, its generations and its recipe
-    Show {
-        /// NAME, or NAME@N for one generation
-        image: Reference,
-    },
-    /// Print the log of an image's latest build, even if it failed
-    Logs {
-        /// NAME, or NAME@N for one generation
-        image: Reference,
-    },
-    /// Have a VM of an image ready for a lease or a session in the next five minutes
-    Warm {
-        #[arg(value_name = "IMAGE|REPO")]
-        target: String,
-    },
-    /// Remove images; their VMs go on running
-    Rm {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<Name>,
     },
 }
 

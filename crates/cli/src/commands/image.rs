@@ -3,27 +3,48 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rewarm_server::api::{Build, BuildLog, BuildRequest, GenerationInfo, ImageInfo, WarmUp, Warmed};
+use rewarm_server::api::{
+    Build, BuildLog, BuildRequest, BuildTerms, Built, GenerationInfo, ImageInfo, ScheduleInfo, WarmUp, Warmed,
+};
 
-use crate::arguments::ImageCommand;
+use super::refresh;
+use crate::arguments::{ImageCommand, What};
 use crate::context;
 use crate::daemon::Connection;
-use crate::output::{Printer, bytes, fields, listing, relative};
+use crate::output::{Printer, bytes, fields, listing, printable, relative};
 use crate::progress::say;
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: ImageCommand) -> Result<u8> {
     match command {
-        ImageCommand::Build { repo, name, reference, recipe, clean: _ } => {
-            let request = context::repository(&repo, recipe.as_deref())?
-                .ok_or_else(|| context::not_a_repository(&repo))?;
-            let build = Build {
-                context: connection.context.clone(),
-                request: BuildRequest { name, reference, ..request },
-            };
-            let image: ImageInfo = connection.follow("/v1/builds", &build).await?;
-            let GenerationInfo { generation, build_ms, added_bytes, .. } = image.generation;
-            say(&format!("Built in {} s, adding {} to the store", build_ms / 1000, bytes(added_bytes)));
-            printer.print(&image, |image| format!("{}@{generation}", image.name))?;
+        ImageCommand::Build { repo, what, clean, keep_failed } => {
+            let built = build(connection, request(&repo, what)?, BuildTerms { clean, keep_failed }).await?;
+            printer.print(&built, |built| numbered(&built.image))?;
+        }
+        ImageCommand::Schedule { repo: Some(repo), what, every } => {
+            return refresh::schedule(connection, printer, request(&repo, what)?, every).await;
+        }
+        ImageCommand::Schedule { repo: None, .. } => refresh::list_schedules(connection, printer).await?,
+        ImageCommand::Unschedule { names } => {
+            for name in &names {
+                connection
+                    .call(async |client| client.delete::<()>(&format!("/v1/schedules/{name}")).await)
+                    .await?;
+            }
+            printer.print(&names, |_| String::new())?;
+        }
+        ImageCommand::Refresh { names, quiet } => {
+            return refresh::pass(connection, printer, names, quiet).await;
+        }
+        ImageCommand::Rollback { image } => {
+            let held: ImageInfo = connection.post(&format!("/v1/images/{image}/rollback"), &()).await?;
+            say(&format!(
+                "it stays current, and is not refreshed, until `rewarm image release {}`",
+                held.name
+            ));
+            printer.print(&held, numbered)?;
+        }
+        ImageCommand::Release { name } => {
+            printer.print(&connection.post(&format!("/v1/images/{name}/release"), &()).await?, numbered)?;
         }
         ImageCommand::List { max_age } => return list(connection, printer, max_age).await,
         ImageCommand::Show { image } => {
@@ -59,22 +80,62 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
     Ok(0)
 }
 
+fn request(repo: &str, What { name, reference, recipe }: What) -> Result<BuildRequest> {
+    let request =
+        context::repository(repo, recipe.as_deref())?.ok_or_else(|| context::not_a_repository(repo))?;
+    Ok(BuildRequest { name, reference, ..request })
+}
+
+pub(super) async fn build(
+    connection: &Connection,
+    request: BuildRequest,
+    terms: BuildTerms,
+) -> Result<Built> {
+    let done: Built = connection
+        .follow("/v1/builds", &Build { context: connection.context.clone(), request, terms })
+        .await?;
+    let GenerationInfo { build_ms, added_bytes, .. } = done.image.generation;
+    if done.built {
+        let seconds = Duration::from_millis(build_ms).as_secs_f64();
+        say(&format!("Built in {seconds:.1} s, adding {} to the store", bytes(added_bytes)));
+    } else {
+        say("Nothing has changed; --clean builds it anyway");
+    }
+    Ok(done)
+}
+
+fn numbered(image: &ImageInfo) -> String {
+    format!("{}@{}", image.name, image.generation.generation)
+}
+
 async fn list(connection: &Connection, printer: Printer, max_age: Option<Duration>) -> Result<u8> {
     let images: Vec<ImageInfo> = connection.get("/v1/images").await?;
     printer.print(&images, |images| {
         let row = |image: &ImageInfo| {
             let [generation, built, commit, engine, added] = summary(&image.generation);
-            [image.name.to_string(), generation, built, commit, engine, added, image.source.clone()]
+            let generation = if image.held { format!("{generation}, held") } else { generation };
+            let last = refresh::last_result(image.last.as_ref());
+            [image.name.to_string(), generation, built, commit, last, engine, added, image.source.clone()]
         };
         listing(
-            ["NAME", "GENERATION", "BUILT", "COMMIT", "ENGINE", "ADDED", "SOURCE"],
+            ["NAME", "GENERATION", "BUILT", "COMMIT", "LAST RESULT", "ENGINE", "ADDED", "SOURCE"],
             images.iter().map(row),
         )
     })?;
-    let is_stale = |image: &&ImageInfo| {
-        max_age.is_some_and(|limit| image.generation.created.elapsed().is_ok_and(|age| age > limit))
-    };
-    let stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
+    let is_stale =
+        |image: &&ImageInfo| max_age.is_some_and(|limit| image.fresh.elapsed().is_ok_and(|age| age > limit));
+    let mut stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
+    // Listing images does not depend on the settings file, which may have a mistake.
+    let schedules: Vec<ScheduleInfo> = connection.get("/v1/schedules").await.unwrap_or_default();
+    for ScheduleInfo { name, last, .. } in schedules {
+        if images.iter().all(|image| image.name != name) {
+            say(&format!(
+                "{name} is scheduled and has no image yet; last result: {}",
+                refresh::last_result(last.as_ref())
+            ));
+            stale.extend(max_age.map(|_| name.to_string()));
+        }
+    }
     if !stale.is_empty() {
         say(&format!("older than --max-age: {}", stale.join(", ")));
     }
@@ -84,10 +145,11 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
 fn describe(image: &ImageInfo) -> String {
     let shown = &image.generation;
     let head = fields([
-        ("image", format!("{}@{}", image.name, shown.generation)),
+        ("image", numbered(image) + if image.held { ", held by a rollback" } else { "" }),
         ("source", image.source.clone()),
         ("commit", shown.commit.clone()),
         ("built", format!("{}, in {} s", relative(shown.created), shown.build_ms / 1000)),
+        ("last result", refresh::last_result(image.last.as_ref())),
         ("engine", shown.engine.to_string()),
         ("kernel", shown.kernel.clone()),
         (
@@ -102,7 +164,9 @@ fn describe(image: &ImageInfo) -> String {
     ]);
     let generations =
         listing(["GENERATION", "BUILT", "COMMIT", "ENGINE", "ADDED"], image.generations.iter().map(summary));
-    format!("{head}\n{generations}\nRecipe ({}):\n{}", image.recipe_origin, image.recipe)
+    let error = image.last.as_ref().and_then(|last| last.error.as_deref());
+    let error = error.map(|error| format!("{}\n\n", printable(error))).unwrap_or_default();
+    format!("{head}\n{error}{generations}\nRecipe ({}):\n{}", image.recipe_origin, image.recipe)
 }
 
 fn summary(generation: &GenerationInfo) -> [String; 5] {

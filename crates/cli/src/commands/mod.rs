@@ -6,7 +6,9 @@ mod credentials;
 mod disk;
 mod doctor;
 mod image;
+mod init;
 mod memory;
+mod refresh;
 mod serve;
 mod session;
 mod snapshot;
@@ -40,6 +42,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Login(options) => as_client(credentials::login(connection, printer, options)),
         Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),
         Command::Memory(command) => as_client(memory::dispatch(connection, printer, command)),
+        Command::Init(options) => as_client(init::run(connection, printer, options)),
         Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
         Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),
         Command::Snapshot(command) => as_client(snapshot::dispatch(connection, printer, command)),

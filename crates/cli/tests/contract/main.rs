@@ -12,6 +12,7 @@ mod fixture;
 mod jail;
 mod network;
 mod pausing;
+mod rebuilding;
 mod restoring;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

@@ -1,5 +1,6 @@
 //! Tests that install from the real package registries, or take many minutes. `make test-full` runs them.
 
+mod environments;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
 mod gitea;
@@ -29,11 +30,10 @@ fn as_developer(directory: &Path, script: &str) {
     Ran(Command::new("sh").args(["-ec", script]).current_dir(directory).output().unwrap()).ok();
 }
 
-fn copy_example(sandbox: &Sandbox) {
-    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/redis-counter");
-    for name in ["rewarm.toml", "counter.py", "test_counter.py", ".gitignore"] {
-        sandbox.write(Path::new("example").join(name), &std::fs::read_to_string(example.join(name)).unwrap());
-    }
+fn copy_example(sandbox: &Sandbox, name: &str) {
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(name);
+    as_developer(&example, &format!("tar cf '{}' $(git ls-files)", sandbox.path("example.tar").display()));
+    sandbox.sh("mkdir example; tar xf example.tar -C example");
     sandbox.sh(&format!("cd example; {COMMIT_ALL}"));
 }
 
@@ -74,7 +74,7 @@ fn a_node_project_gets_its_dependencies_and_one_that_was_added_since() {
 #[test]
 fn apt_and_git_work_in_the_guest() {
     let sandbox = sandbox();
-    copy_example(&sandbox);
+    copy_example(&sandbox, "redis-counter");
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut server = sandbox.command("timeout");
     server.args(["1800", "git", "daemon", "--export-all", "--base-path=.", "--listen=127.0.0.1"]);
@@ -96,7 +96,7 @@ fn apt_and_git_work_in_the_guest() {
 #[test]
 fn hundreds_of_starts_forks_pauses_and_stops_leave_no_process_descriptor_file_or_memory_behind() {
     let sandbox = sandbox();
-    copy_example(&sandbox);
+    copy_example(&sandbox, "redis-counter");
     sandbox.sh("./rewarm image build ./example");
     let daemon = format!("/proc/{}", sandbox.json(&["status"])["pid"]);
     let cycles = |count: u32| {
@@ -139,7 +139,7 @@ fn cargo_install_gives_one_binary_that_does_the_main_job_anywhere() {
     assert_eq!(std::fs::read_dir(root.path().join("bin")).unwrap().count(), 1);
     let sandbox = Sandbox::new(&root.path().join("bin/rewarm"));
     drop(root);
-    copy_example(&sandbox);
+    copy_example(&sandbox, "redis-counter");
     assert!(
         sandbox
             .rewarm(&["run", "./example", "--", "python3", "-m", "pytest", "-q"])

@@ -14,7 +14,7 @@ use crate::{COMMIT_ALL, copy_example, gguf, sandbox};
 #[test]
 fn a_small_model_in_llama_cpp_completes_a_tool_call() {
     let sandbox = sandbox();
-    copy_example(&sandbox);
+    copy_example(&sandbox, "redis-counter");
     std::fs::write(sandbox.path("model.gguf"), gguf::convert(&Path::new(PEERS).join("model"))).unwrap();
     sandbox.write("chat.jinja", include_str!("chat.jinja"));
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -23,7 +23,7 @@ impl<'a> Gitea<'a> {
             (format!("http://{address}"), sandbox.path("gitea").display().to_string(), address.port());
         let settings = format!(
             "WORK_PATH = {home}\n[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nDISABLE_SSH = true\n\
-             OFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n\
+             OFFLINE_MODE = true\nLFS_START_SERVER = true\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n\
              [cron]\nENABLED = false\n[actions]\nENABLED = false\n[picture]\nDISABLE_GRAVATAR = true\n[log]\nLEVEL = Error\n"
         );
         sandbox.write("gitea/app.ini", &settings);

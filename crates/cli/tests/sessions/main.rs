@@ -7,6 +7,7 @@ mod crashes;
 mod fixture;
 mod gitea;
 mod history;
+mod images;
 mod leases;
 mod limits;
 mod local;

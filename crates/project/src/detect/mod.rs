@@ -3,17 +3,20 @@
 //! The text depends on which tools the project uses and never on its dependencies' versions, because a changed
 //! recipe means a new build.
 
+mod compiled;
+mod devcontainer;
+mod draft;
 mod node;
 mod python;
+mod scripts;
 
-use std::fmt::Write;
 use std::path::Path;
 
+use self::draft::Draft;
 use crate::RecipeText;
 use crate::error::Result;
+use crate::recipe::DEFAULT_PATH;
 use crate::repository::Tree;
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The guest's trusted certificates, for tools that bring their own unless told otherwise.
 const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -43,50 +46,41 @@ const DEPENDENCY_FILES: [&str; 19] = [
     "setup.py",
 ];
 
-/// What the detected languages need.
-#[derive(Default)]
-struct Draft {
-    languages: Vec<&'static str>,
-    /// Whether bookworm's tools are too old.
-    needs_trixie: bool,
-    packages: Vec<&'static str>,
-    env: Vec<(&'static str, String)>,
-    setup: Vec<String>,
-    update: Vec<String>,
-    warm: Vec<String>,
+/// A recipe for the files in `folder`, committed or not, for a person to go on from.
+pub fn first_recipe(folder: &Path) -> Result<RecipeText> {
+    detect(&mut Tree::of_folder(folder)?, true)
 }
 
 pub(crate) fn recipe(tree: &mut Tree) -> Result<RecipeText> {
-    let mut draft = Draft::default();
-    python::detect(tree, &mut draft)?;
-    node::detect(tree, &mut draft)?;
-    if draft.languages.is_empty() {
-        return Ok(RecipeText::new(b"", "default recipe".to_owned())?);
-    }
-    let origin = format!("detected {} project", draft.languages.join(" and "));
-    Ok(RecipeText::new(draft.to_toml().as_bytes(), origin)?)
+    detect(tree, false)
 }
 
-impl Draft {
-    fn to_toml(&self) -> String {
-        let suite = if self.needs_trixie { "trixie" } else { "bookworm" };
-        let packages = toml::Value::from(self.packages.clone());
-        let mut text = format!(
-            "[base]\ndebian = \"{suite}\"\npackages = {packages}\n\n[machine]\nmemory = \"2GiB\"\n\n[env]\n"
-        );
-        for (name, value) in &self.env {
-            let _ = writeln!(text, "{name} = {}", toml::Value::from(value.as_str()));
-        }
-        text.push_str("\n[build]\n");
-        for (key, commands) in [("setup", &self.setup), ("update", &self.update), ("warm", &self.warm)] {
-            if !commands.is_empty() {
-                let lines =
-                    commands.iter().map(|command| format!("    {},\n", toml::Value::from(command.as_str())));
-                let _ = writeln!(text, "{key} = [\n{}]", lines.collect::<String>());
-            }
-        }
-        text
+/// A Compose file often describes production, so it is followed only for a recipe that someone will read.
+fn detect(tree: &mut Tree, with_compose: bool) -> Result<RecipeText> {
+    let mut draft = Draft::default();
+    if let Some(recipe) = devcontainer::recipe(tree, &mut draft.warnings)? {
+        return Ok(recipe);
     }
+    python::detect(tree, &mut draft)?;
+    compiled::detect_rust(tree, &mut draft)?;
+    compiled::detect_go(tree, &mut draft);
+    node::detect(tree, &mut draft)?;
+    if with_compose {
+        scripts::detect_compose(tree, &mut draft);
+    }
+    let origin = if scripts::detect_openinspect(tree, &mut draft)? {
+        ".openinspect".to_owned()
+    } else if !draft.languages.is_empty() {
+        format!("detected {} project", draft.languages.join(" and "))
+    } else if with_compose {
+        "default recipe".to_owned()
+    } else {
+        return Ok(RecipeText {
+            warnings: draft.warnings,
+            ..RecipeText::new(b"", "default recipe".to_owned())?
+        });
+    };
+    draft.finish(origin)
 }
 
 /// A manifest's text. What is wrong with one is for its own tool to report.

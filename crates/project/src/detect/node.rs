@@ -23,7 +23,7 @@ pub(super) fn detect(tree: &mut Tree, draft: &mut Draft) -> Result<()> {
     draft.languages.push("Node");
     draft.needs_trixie = true;
     draft.packages.extend(["nodejs", "node-corepack"]);
-    draft.env.extend([
+    draft.set_env([
         ("NODE_EXTRA_CA_CERTS", CERTIFICATES.to_owned()),
         ("COREPACK_ENABLE_AUTO_PIN", "0".to_owned()),
         // `npm test` is to work in a project that pins another manager.

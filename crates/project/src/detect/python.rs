@@ -27,7 +27,7 @@ pub(super) fn detect(tree: &mut Tree, draft: &mut Draft) -> Result<()> {
     if ["ext_modules", "cffi_modules"].iter().any(|word| project.setup_py.contains(word)) {
         draft.packages.extend(["g++", "python3-dev"]);
     }
-    draft.env.extend([
+    draft.set_env([
         ("PATH", format!("{ENVIRONMENT}/bin:{DEFAULT_PATH}")),
         ("VIRTUAL_ENV", ENVIRONMENT.to_owned()),
         ("UV_PROJECT_ENVIRONMENT", ENVIRONMENT.to_owned()),

@@ -1,5 +1,6 @@
 //! The recipe, `rewarm.toml`, as checked and complete values.
 
+mod base;
 mod document;
 mod sections;
 mod services;
@@ -9,6 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rewarm_network::HostPattern;
+
+pub use self::base::{BaseSection, Dockerfile, System};
+
+/// What a guest's commands get unless their base or recipe says otherwise.
+pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The size of the largest recipe.
 pub(crate) const MAX_RECIPE_BYTES: u64 = 1 << 20;
@@ -20,7 +26,7 @@ pub struct Recipe {
     pub base: BaseSection,
     /// The VM's size.
     pub machine: MachineSection,
-    /// Literal values, for every command.
+    /// For every command. See [`Self::env_over`].
     pub env: BTreeMap<String, String>,
     /// The build's steps.
     pub build: BuildSection,
@@ -32,15 +38,6 @@ pub struct Recipe {
     pub network: NetworkSection,
     /// Commands by name, which must pass before an agent's work is pushed.
     pub checks: BTreeMap<String, String>,
-}
-
-/// `[base]`
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BaseSection {
-    /// The Debian release.
-    pub debian: String,
-    /// Debian packages to install.
-    pub packages: Vec<String>,
 }
 
 /// `[machine]`
@@ -117,6 +114,8 @@ pub struct RecipeText {
     pub origin: String,
     /// What the text says.
     pub recipe: Recipe,
+    /// What was left out of the file that it was made from.
+    pub warnings: Vec<String>,
 }
 
 /// Why a recipe was refused.
@@ -135,12 +134,34 @@ pub enum RecipeError {
     MisplacedKey { file: String, line: usize, key: String, section: &'static str },
     #[error("{file}:{line}: `{key}` {problem}")]
     Value { file: String, line: usize, key: String, problem: String },
+    #[error("{file}: {problem}")]
+    Foreign { file: String, problem: String },
 }
 
 impl Recipe {
     /// Reads a recipe. `file` is what errors call it.
     pub fn parse(text: &str, file: &str) -> Result<Self, RecipeError> {
         RecipeText::new(text.as_bytes(), file.to_owned()).map(|parsed| parsed.recipe)
+    }
+
+    /// Its variables, with each `${base:NAME}` or `${base:NAME:DEFAULT}` replaced from `base`.
+    pub fn env_over(&self, base: &BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
+        let inherited = |inside: &str| {
+            let rest = inside.strip_prefix("base:")?;
+            let (name, default) = rest.split_once(':').unwrap_or((rest, ""));
+            let default = if name == "PATH" { DEFAULT_PATH } else { default };
+            Some(base.get(name).map_or(default, String::as_str).to_owned())
+        };
+        self.env.iter().map(move |(name, value)| (name.clone(), substitute(value, inherited)))
+    }
+
+    /// The files and folders whose change calls for a build from the base.
+    pub fn inputs(&self) -> Vec<String> {
+        let mut inputs = self.build.inputs.clone();
+        if let System::Dockerfile(dockerfile) = &self.base.system {
+            inputs.push(dockerfile.path.clone());
+        }
+        inputs
     }
 }
 
@@ -161,16 +182,37 @@ impl BuildSection {
 }
 
 impl RecipeText {
-    pub(crate) fn new(bytes: &[u8], origin: String) -> Result<Self, RecipeError> {
-        if bytes.len() as u64 > MAX_RECIPE_BYTES {
-            return Err(RecipeError::TooLarge { file: origin });
-        }
-        let Ok(text) = str::from_utf8(bytes) else {
-            return Err(RecipeError::Encoding { file: origin });
-        };
-        // A shell would take the CR in a multi-line command for part of a word.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    /// Reads a recipe. `origin` is what errors call it.
+    pub fn new(bytes: &[u8], origin: String) -> Result<Self, RecipeError> {
+        let text = normal_text(bytes, &origin)?;
         let recipe = sections::read(&document::Document::parse(&text, &origin)?)?;
-        Ok(Self { text, origin, recipe })
+        Ok(Self { text, origin, recipe, warnings: Vec::new() })
     }
+
+    /// The text of a recipe with the same system, and nothing to run in it.
+    pub fn without_commands(&self) -> String {
+        let mut table: toml::Table = self.text.parse().unwrap_or_default();
+        table.retain(|key, _| ["base", "machine", "env", "network"].contains(&key));
+        table.to_string()
+    }
+}
+
+/// A shell would take the CR in a multi-line command for part of a word.
+pub(crate) fn normal_text(bytes: &[u8], file: &str) -> Result<String, RecipeError> {
+    if bytes.len() as u64 > MAX_RECIPE_BYTES {
+        return Err(RecipeError::TooLarge { file: file.to_owned() });
+    }
+    let text = str::from_utf8(bytes).map_err(|_| RecipeError::Encoding { file: file.to_owned() })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Replaces each `${...}` for whose inside `value` has one.
+pub(crate) fn substitute(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
+    let mut parts = text.split("${");
+    let mut result = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let replaced = part.split_once('}').and_then(|(inside, rest)| Some(value(inside)? + rest));
+        result += &replaced.unwrap_or_else(|| format!("${{{part}"));
+    }
+    result
 }

@@ -4,61 +4,38 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::{ByteSize, GIB, MIB, TIB};
-use rewarm_debian::BaseSpec;
 use rewarm_network::HostPattern;
 
 use super::document::{Document, Result, Schema, Table, Value};
-use super::{BaseSection, BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, services};
+use super::{BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, base, services};
 
-const DEFAULT_SUITE: &str = "bookworm";
 const MAX_CPUS: u8 = 64;
 
 const ROOT: Schema = Schema {
     section: "",
     keys: &["base", "machine", "env", "build", "hooks", "services", "network", "checks"],
 };
-const BASE: Schema = Schema { section: "base", keys: &["debian", "packages", "oci", "dockerfile", "disk"] };
 const MACHINE: Schema = Schema { section: "machine", keys: &["cpus", "memory", "disk", "user"] };
 const BUILD: Schema =
     Schema { section: "build", keys: &["setup", "update", "migrate", "warm", "inputs", "timeout"] };
 const HOOKS: Schema = Schema { section: "hooks", keys: &["restore"] };
 const NETWORK: Schema = Schema { section: "network", keys: &["allow"] };
-const SECTIONS: [&Schema; 6] = [&MACHINE, &BASE, &BUILD, &HOOKS, &NETWORK, &services::SCHEMA];
+const SECTIONS: [&Schema; 6] = [&MACHINE, &base::SCHEMA, &BUILD, &HOOKS, &NETWORK, &services::SCHEMA];
 
 pub(super) fn read(document: &Document) -> Result<Recipe> {
     let root = document.root().table(&ROOT, &SECTIONS)?;
     let section = |schema: &Schema| root.or_default(schema.section, |value| value.table(schema, &SECTIONS));
+    let base = base::read(&section(&base::SCHEMA)?)?;
+    let given = Vec::from_iter(base.docker.then(services::docker));
     Ok(Recipe {
-        base: base(&section(&BASE)?)?,
+        base,
         machine: machine(&section(&MACHINE)?)?,
         env: root.or_default("env", Value::environment)?,
         build: build(&section(&BUILD)?)?,
         hooks: HooksSection { restore: section(&HOOKS)?.or_default("restore", Value::commands)? },
-        services: root.or_default("services", services::read)?,
+        services: root.get("services", |value| services::read(value, given.clone()))?.unwrap_or(given),
         network: NetworkSection { allow: section(&NETWORK)?.get("allow", |hosts| hosts.list(host))? },
         checks: root.or_default("checks", checks)?,
-    })
-}
-
-fn base(table: &Table) -> Result<BaseSection> {
-    for key in ["oci", "dockerfile", "disk"] {
-        table.get::<()>(key, |value| {
-            Err(value
-                .refuse("is not supported as a base; use `debian` and `packages`, with steps in [build]"))
-        })?;
-    }
-    let checked = |value: &Value, spec: fn(String) -> BaseSpec| {
-        let name = value.text()?;
-        spec(name.clone()).validate().map_err(|error| value.refuse(format!("is wrong: {error}")))?;
-        Ok(name)
-    };
-    let suite = |value: &Value| checked(value, |suite| BaseSpec { suite, packages: Vec::new() });
-    let package = |value: &Value| {
-        checked(value, |name| BaseSpec { suite: DEFAULT_SUITE.to_owned(), packages: vec![name] })
-    };
-    Ok(BaseSection {
-        debian: table.get("debian", suite)?.unwrap_or_else(|| DEFAULT_SUITE.to_owned()),
-        packages: table.or_default("packages", |packages| packages.list(package))?,
     })
 }
 
@@ -100,7 +77,7 @@ fn build(table: &Table) -> Result<BuildSection> {
     })
 }
 
-fn input(value: &Value) -> Result<String> {
+pub(super) fn input(value: &Value) -> Result<String> {
     let path = value.text()?;
     if path.is_empty() || path.starts_with('/') || path.split('/').any(|part| part == "..") {
         return Err(value.refuse(format!("takes paths inside the project, and {path:?} is not one")));

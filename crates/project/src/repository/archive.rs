@@ -10,6 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use tar::{Builder, EntryType, Header};
 
+use super::large_files::{LargeFiles, MAX_POINTER_BYTES};
 use crate::error::{Error, IoContext, Result};
 use crate::git::Objects;
 
@@ -48,21 +49,44 @@ impl<'a> Archive<'a> {
         if metadata.is_symlink() {
             self.add_link(name, &fs::read_link(path).cannot("read", path)?)
         } else if metadata.is_dir() {
-            let mut header = self.header(EntryType::Directory, mode, 0);
-            self.builder.append_data(&mut header, name, io::empty()).map_err(Error::Send)
+            self.add_folder(name, mode)
         } else {
             self.add_file(name, mode, metadata.len(), &mut File::open(path).cannot("read", path)?)
         }
     }
 
-    pub(super) fn add_blob(&mut self, name: &Path, blob: &Blob, objects: &mut Objects) -> Result<()> {
+    pub(super) fn add_folder(&mut self, name: &Path, mode: u32) -> Result<()> {
+        let mut header = self.header(EntryType::Directory, mode, 0);
+        self.builder.append_data(&mut header, name, io::empty()).map_err(Error::Send)
+    }
+
+    pub(super) fn add_blob(
+        &mut self,
+        name: &Path,
+        blob: &Blob,
+        objects: &mut Objects,
+        large: &mut LargeFiles<'_>,
+    ) -> Result<()> {
         let added = objects.read(&blob.id, "blob", |size, content| {
             if blob.mode == Blob::LINK {
                 let mut target = Vec::new();
                 content.read_to_end(&mut target).cannot("read", name)?;
                 self.add_link(name, Path::new(OsStr::from_bytes(&target)))
-            } else {
+            } else if size > MAX_POINTER_BYTES {
                 self.add_file(name, git_mode(blob.mode), size, content)
+            } else {
+                let mut bytes = Vec::new();
+                content.read_to_end(&mut bytes).cannot("read", name)?;
+                let Some(path) = large.content(name, &bytes)? else {
+                    return self.add_file(name, git_mode(blob.mode), size, &mut &*bytes);
+                };
+                let mut file = File::open(&path).cannot("read", &path)?;
+                self.add_file(
+                    name,
+                    git_mode(blob.mode),
+                    file.metadata().cannot("read", &path)?.len(),
+                    &mut file,
+                )
             }
         })?;
         added.ok_or(io::ErrorKind::NotFound.into()).cannot("read git's copy of", name)

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::Repository;
 use super::archive::{Archive, Blob};
+use super::large_files::LargeFiles;
+use super::submodules::{GITLINK_MODE, Submodule};
 use crate::error::Result;
 use crate::git::{self, Git, Objects};
 
@@ -17,13 +19,15 @@ pub struct Changes {
     /// To delete before anything is written, in this order. Some may be gone already. A folder is listed, after its
     /// files, when a file takes its place.
     pub removed: Vec<PathBuf>,
-    /// Files and symbolic links to create or replace.
+    /// Files, symbolic links and submodules to create or replace.
     pub written: Vec<PathBuf>,
     /// Set when `HEAD` moved and the checkout has a `.git`.
     pub head: Option<NewHead>,
     /// The written files whose content comes from git and not from the working tree.
     blobs: BTreeMap<PathBuf, Blob>,
-    dir: PathBuf,
+    /// The written paths that are submodules.
+    submodules: BTreeSet<PathBuf>,
+    repository: Repository,
     /// For `git pack-objects`.
     revisions: String,
 }
@@ -46,12 +50,23 @@ struct Difference {
 enum State {
     Absent,
     Committed(Blob),
+    Submodule,
     Edited,
 }
 
 type Differences = BTreeMap<PathBuf, Difference>;
 
 impl Repository {
+    /// [`Self::changes_since`] for the next image: it has no uncommitted file, and always names the branch.
+    pub fn commits_since(&self, image_commit: &str) -> Result<Option<Changes>> {
+        let changes = Self { follows_working_tree: false, ..self.clone() }.changes_since(image_commit)?;
+        Ok(changes.map(|changes| Changes { head: self.new_head(), ..changes }))
+    }
+
+    fn new_head(&self) -> Option<NewHead> {
+        (!self.is_subfolder()).then(|| NewHead { commit: self.commit.clone(), branch: self.branch.clone() })
+    }
+
     /// Compares the project with an image's commit. Returns `None` if this repository does not have that commit.
     pub fn changes_since(&self, image_commit: &str) -> Result<Option<Changes>> {
         let mut differences = Differences::new();
@@ -69,10 +84,10 @@ impl Repository {
         let mut changes = Changes {
             removed: Vec::new(),
             written: Vec::new(),
-            head: (has_moved && !self.is_subfolder())
-                .then(|| NewHead { commit: self.commit.clone(), branch: self.branch.clone() }),
+            head: self.new_head().filter(|_| has_moved),
             blobs: BTreeMap::new(),
-            dir: self.dir.clone(),
+            submodules: BTreeSet::new(),
+            repository: self.clone(),
             revisions: format!("{}\n^{image_commit}\n", self.commit),
         };
         let mut removed = BTreeSet::new();
@@ -91,6 +106,12 @@ impl Repository {
                 State::Committed(blob) => {
                     changes.written.push(path.clone());
                     changes.blobs.insert(path, blob);
+                }
+                // It is replaced whole.
+                State::Submodule => {
+                    changes.written.push(path.clone());
+                    changes.submodules.insert(path.clone());
+                    removed.insert(path);
                 }
                 State::Absent | State::Edited => removed.extend(in_image.then_some(path)),
             }
@@ -118,8 +139,9 @@ impl Repository {
         while let (Some(record), Some(path)) = (fields.next(), fields.next()) {
             let record = String::from_utf8_lossy(&record[1..]);
             if let [old_mode, new_mode, old_id, new_id, _] = record.split(' ').collect::<Vec<_>>()[..] {
-                let in_image = Blob::new(old_mode, old_id).is_some();
-                let now = Blob::new(new_mode, new_id).map_or(State::Absent, State::Committed);
+                let in_image = Blob::new(old_mode, old_id).is_some() || old_mode == GITLINK_MODE;
+                let otherwise = if new_mode == GITLINK_MODE { State::Submodule } else { State::Absent };
+                let now = Blob::new(new_mode, new_id).map_or(otherwise, State::Committed);
                 differences.insert(self.project_path(path), Difference { in_image, now });
             }
         }
@@ -174,13 +196,25 @@ impl Changes {
     /// Writes a tar stream of the written files as they are now. It has no entries for their folders.
     pub fn write_tar(&self, out: &mut dyn Write) -> Result<()> {
         let mut archive = Archive::new(out);
-        for path in self.written.iter().filter(|path| !self.blobs.contains_key(*path)) {
-            archive.add_path(path, &self.dir.join(path), |mode| mode)?;
+        let Self { blobs, submodules, repository, .. } = self;
+        for path in
+            self.written.iter().filter(|path| !blobs.contains_key(*path) && !submodules.contains(*path))
+        {
+            archive.add_path(path, &repository.dir.join(path), |mode| mode)?;
         }
-        if !self.blobs.is_empty() {
-            let mut objects = Objects::new(&self.dir)?;
-            for (path, blob) in &self.blobs {
-                archive.add_blob(path, blob, &mut objects)?;
+        if !blobs.is_empty() {
+            let (mut objects, mut large) = (Objects::new(&repository.dir)?, LargeFiles::new(repository));
+            for (path, blob) in blobs {
+                archive.add_blob(path, blob, &mut objects, &mut large)?;
+            }
+        }
+        if !submodules.is_empty() {
+            for path in submodules {
+                // git takes a submodule without even a folder for a deleted one.
+                archive.add_folder(path, 0o755)?;
+            }
+            for Submodule { path, repository } in repository.submodules(|path| submodules.contains(path))? {
+                repository.add_checkout(&path, &mut archive)?;
             }
         }
         archive.finish()
@@ -188,7 +222,7 @@ impl Changes {
 
     /// Writes a git pack of the objects that the new head has and the image's commit lacks, which may be none.
     pub fn write_pack(&self, out: &mut dyn Write) -> Result<()> {
-        Git::new(&self.dir, "pack-objects")
+        Git::new(&self.repository.dir, "pack-objects")
             .args(["--quiet", "--revs", "--stdout"])
             .stream(&self.revisions, out)
     }

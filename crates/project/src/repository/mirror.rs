@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Repository, branch_of, resolve};
+use super::{Access, Repository, branch_of, resolve};
 use crate::Source;
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
@@ -40,7 +40,10 @@ impl Contact<'_> {
         }
         let Some(token) = self.token else { return Git::with_settings(dir, &settings, subcommand) };
         settings.push("http.followRedirects=false");
-        let header = format!("--config-env=http.{public}.extraHeader={HEADER_VARIABLE}");
+        // Git LFS is under `NAME.git`, however the repository was spelled.
+        let public = public.trim_end_matches('/');
+        let suffix = if subcommand == "lfs" && !public.ends_with(".git") { ".git" } else { "" };
+        let header = format!("--config-env=http.{public}{suffix}.extraHeader={HEADER_VARIABLE}");
         let options = settings.iter().flat_map(|setting| ["-c", setting]).chain([&*header]);
         let basic = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
         Git::with_options(dir, options, subcommand)
@@ -87,6 +90,8 @@ pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &
         commit,
         branch,
         follows_working_tree: false,
+        access: Access { url: contact.url.to_owned(), token: contact.token.map(str::to_owned), mirrors_dir },
+        depth: 0,
     })
 }
 

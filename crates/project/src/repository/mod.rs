@@ -4,7 +4,9 @@ mod archive;
 mod branch;
 mod changes;
 mod checkout;
+mod large_files;
 mod mirror;
+mod submodules;
 mod tree;
 
 use std::ffi::OsStr;
@@ -36,6 +38,30 @@ pub struct Repository {
     branch: Option<String>,
     /// Whether uncommitted files count.
     follows_working_tree: bool,
+    access: Access,
+    /// How many repositories this one is a submodule within.
+    depth: u8,
+}
+
+/// What it takes to fetch a repository's submodules and large files.
+#[derive(Clone)]
+struct Access {
+    /// With its credentials, and empty for a path.
+    url: String,
+    token: Option<String>,
+    mirrors_dir: PathBuf,
+}
+
+impl Access {
+    fn anonymous(url: String, mirrors_dir: &Path) -> Self {
+        Self { url, token: None, mirrors_dir: mirrors_dir.to_owned() }
+    }
+}
+
+impl std::fmt::Debug for Access {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Access").finish_non_exhaustive()
+    }
 }
 
 impl Repository {
@@ -61,7 +87,7 @@ impl Repository {
         }
         match source {
             Source::Url(url) => mirror::open(mirror::Contact { url, token }, reference, mirrors_dir),
-            Source::Path(path) => Self::open_path(path, reference),
+            Source::Path(path) => Self::open_path(path, reference, mirrors_dir),
         }
     }
 
@@ -78,10 +104,20 @@ impl Repository {
         let dir = mirror::location(source, mirrors_dir);
         let commit = commit.filter(|_| dir.exists())?.to_owned();
         let source = source.without_credentials();
-        Some(Self { source, dir, prefix: PathBuf::new(), commit, branch: None, follows_working_tree: false })
+        let access = Access::anonymous(source.to_string(), mirrors_dir);
+        Some(Self {
+            source,
+            dir,
+            prefix: PathBuf::new(),
+            commit,
+            branch: None,
+            follows_working_tree: false,
+            access,
+            depth: 0,
+        })
     }
 
-    fn open_path(path: &Path, reference: Option<&str>) -> Result<Self> {
+    fn open_path(path: &Path, reference: Option<&str>, mirrors_dir: &Path) -> Result<Self> {
         let source = Source::Path(path.to_owned());
         // One process answers everything. The prefix is last because it may hold a newline.
         let questions: &[_] = match reference {
@@ -119,6 +155,8 @@ impl Repository {
             commit,
             branch,
             follows_working_tree: has_working_tree && reference.is_none(),
+            access: Access::anonymous(String::new(), mirrors_dir),
+            depth: 0,
         })
     }
 

@@ -1,24 +1,42 @@
-//! Reads a project's committed files by name.
+//! Reads a project's files by name.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use super::Repository;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::git::Objects;
 
 /// A project's files at its commit.
 pub struct Tree {
-    objects: Objects,
-    /// Followed by a path, this names an object.
-    stem: String,
-    id_bytes: usize,
+    files: Files,
     top: Vec<String>,
 }
 
+enum Files {
+    /// `stem`, followed by a path, names an object.
+    Committed {
+        objects: Objects,
+        stem: String,
+        id_bytes: usize,
+    },
+    Folder(PathBuf),
+}
+
 impl Tree {
+    /// The files as they are on disk instead.
+    pub(crate) fn of_folder(folder: &Path) -> Result<Self> {
+        let mut tree = Self { files: Files::Folder(folder.to_owned()), top: Vec::new() };
+        tree.top = tree.list("")?;
+        Ok(tree)
+    }
+
     pub(super) fn new(repository: &Repository) -> Result<Self> {
         // "./" is the folder that git runs in, which a bare repository refuses.
         let stem = format!("{}:{}", repository.commit, if repository.is_subfolder() { "./" } else { "" });
-        let objects = Objects::new(&repository.dir)?;
-        let mut tree = Self { objects, stem, id_bytes: repository.commit.len() / 2, top: Vec::new() };
+        let (objects, id_bytes) = (Objects::new(&repository.dir)?, repository.commit.len() / 2);
+        let mut tree = Self { files: Files::Committed { objects, stem, id_bytes }, top: Vec::new() };
         tree.top = tree.list("")?;
         if tree.top.is_empty() && repository.is_subfolder() {
             return Err(Error::NothingCommitted(repository.source.clone()));
@@ -40,13 +58,36 @@ impl Tree {
         if !self.has(name.split('/').next().unwrap_or(name)) || name.contains('\n') {
             return Ok(None);
         }
-        self.objects.read_start(&format!("{}{name}", self.stem), "blob", limit)
+        match &mut self.files {
+            Files::Committed { objects, stem, .. } => {
+                objects.read_start(&format!("{stem}{name}"), "blob", limit)
+            }
+            Files::Folder(root) => {
+                let (path, mut bytes) = (root.join(name), Vec::new());
+                if !path.is_file() {
+                    return Ok(None);
+                }
+                File::open(&path)
+                    .and_then(|file| file.take(limit).read_to_end(&mut bytes))
+                    .cannot("read", &path)?;
+                Ok(Some(bytes))
+            }
+        }
     }
 
     /// The names in a folder, or none if there is no such folder.
     pub fn list(&mut self, folder: &str) -> Result<Vec<String>> {
-        let tree =
-            self.objects.read_start(&format!("{}{folder}", self.stem), "tree", u64::MAX)?.unwrap_or_default();
+        let (objects, stem, id_bytes) = match &mut self.files {
+            Files::Committed { objects, stem, id_bytes } => (objects, stem, *id_bytes),
+            Files::Folder(root) => {
+                let entries = fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
+                let mut names: Vec<_> =
+                    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+                names.sort();
+                return Ok(names);
+            }
+        };
+        let tree = objects.read_start(&format!("{stem}{folder}"), "tree", u64::MAX)?.unwrap_or_default();
         // Each entry is `MODE NAME`, a NUL, and a binary object id.
         let mut names = Vec::new();
         let mut rest = tree.as_slice();
@@ -54,7 +95,7 @@ impl Tree {
             names.extend(
                 String::from_utf8_lossy(&rest[..end]).split_once(' ').map(|(_, name)| name.to_owned()),
             );
-            rest = rest.get(end + 1 + self.id_bytes..).unwrap_or_default();
+            rest = rest.get(end + 1 + id_bytes..).unwrap_or_default();
         }
         Ok(names)
     }

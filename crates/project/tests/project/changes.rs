@@ -131,7 +131,7 @@ fn a_sparse_checkout_still_brings_committed_files() {
 }
 
 #[test]
-fn submodules_and_nested_repositories_are_left_out() {
+fn nested_repositories_and_submodules_that_are_not_listed_are_left_out() {
     let fixture = Fixture::with(&[("a", "1")]);
     let before = Guest::new(&fixture.open(&fixture.path()));
     for name in ["module", "nested"] {
@@ -142,9 +142,33 @@ fn submodules_and_nested_repositories_are_left_out() {
     fixture.git(&["add", "module"]);
     fixture.git(&["commit", "--message=Add a submodule"]);
     let repository = fixture.open(&fixture.path());
-    let changes = before.sync(&repository);
-    assert_eq!((changes.written, changes.removed), (vec![], vec![]));
+    before.sync(&repository);
     assert_eq!(Guest::new(&repository).files(), before.files());
+    assert_eq!((before.files().len(), &*before.git(&["status", "--porcelain"])), (1, ""));
+}
+
+#[test]
+fn submodules_follow_their_parent_from_a_path_and_from_a_url() {
+    let (fixture, library) = (Fixture::with(&[("a", "1")]), Fixture::with(&[("old", "1")]));
+    fixture.git(&[
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        library.dir.to_str().unwrap(),
+        "vendor/lib",
+    ]);
+    fixture.commit();
+    let guests = [fixture.path(), fixture.url()].map(|source| (Guest::new(&fixture.open(&source)), source));
+    library.git(&["mv", "old", "new"]);
+    library.commit();
+    git(&fixture.dir.join("vendor/lib"), &["pull"]);
+    fixture.commit();
+    for (guest, source) in guests {
+        assert!(guest.files().contains_key(Path::new("vendor/lib/old")));
+        guest.sync(&fixture.open(&source));
+        assert_eq!((guest.files(), &*guest.git(&["status", "--porcelain"])), (files(&fixture.dir), ""));
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use rewarm_project::{Recipe, RecipeText, Source};
+use rewarm_project::{Recipe, RecipeText, Source, System};
 
 use crate::fixture::Fixture;
 
@@ -68,7 +68,8 @@ fn a_newer_python_gets_a_newer_debian() {
     for (requirement, suite) in [(">=3.9,<3.14", "bookworm"), (">= 3.12.1", "trixie"), ("!=3.13", "bookworm")]
     {
         let pyproject = format!("{PACKAGE}requires-python = '{requirement}'");
-        assert_eq!(detect(&[("pyproject.toml", &pyproject)]).recipe.base.debian, suite);
+        let system = detect(&[("pyproject.toml", &pyproject)]).recipe.base.system;
+        assert!(matches!(&system, System::Debian(spec) if spec.suite == suite), "{system:?}");
     }
 }
 
@@ -94,4 +95,41 @@ fn the_text_ignores_versions_and_uncommitted_files() {
     fixture.commit();
     fixture.write("api/uv.lock", "");
     assert_eq!(detect(), before);
+}
+
+#[test]
+fn a_devcontainer_comes_before_openinspects_scripts_unless_it_names_no_base() {
+    let scripts =
+        [(".openinspect/setup.sh", "true"), (".openinspect/start.sh", "true"), ("requirements.txt", "")];
+    let with = |file| detect(&[&scripts[..], &[file]].concat());
+    let built = with((
+        ".devcontainer/api/devcontainer.json",
+        r#"{"dockerFile": "../Dockerfile", "context": "../.."}"#,
+    ));
+    let System::Dockerfile(file) = built.recipe.base.system else { panic!("{built:?}") };
+    assert_eq!([file.path, file.context], [".devcontainer/Dockerfile", "."]);
+
+    let RecipeText { recipe, origin, warnings, .. } =
+        with((".devcontainer.json", r#"{"dockerComposeFile": "a.yml"}"#));
+    assert_eq!(
+        (&*origin, &recipe.build.update[..]),
+        (".openinspect", &["bash .openinspect/setup.sh".to_owned()][..])
+    );
+    assert!(recipe.services[0].run.contains("start.sh") && recipe.env.contains_key("VIRTUAL_ENV"));
+    assert!(warnings[0].contains(".devcontainer.json is ignored"), "{warnings:?}");
+}
+
+#[test]
+fn a_mistake_in_a_devcontainer_is_named() {
+    for (text, part) in [
+        ("{\n\"image\": \"a\" \"b\"}", "line 2"),
+        (r#"{"image": 3}"#, "`image` takes text"),
+        (r#"{"image": "a", "postCreateCommand": 3}"#, "`postCreateCommand` must be"),
+        (r#"{"image": "a", "remoteEnv": []}"#, "`remoteEnv` must be an object"),
+        (r#"{"dockerFile": "../x"}"#, "outside the project"),
+    ] {
+        let fixture = Fixture::with(&[(".devcontainer.json", text)]);
+        let message = fixture.open(&fixture.path()).recipe(None).unwrap_err().to_string();
+        assert!(message.starts_with(".devcontainer.json") && message.contains(part), "{message}");
+    }
 }

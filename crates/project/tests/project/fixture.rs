@@ -101,7 +101,9 @@ impl Guest {
         let changes = repository.changes_since(&self.commit).unwrap().unwrap();
         for path in &changes.removed {
             let path = self.dir.path().join(path);
-            fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+            if path.symlink_metadata().is_ok() {
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+            }
         }
         let mut stream = Vec::new();
         changes.write_tar(&mut stream).unwrap();

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use rewarm_project::{Recipe, Service};
+use rewarm_project::{Recipe, Service, System};
 
 use crate::fixture::Fixture;
 
@@ -22,7 +22,7 @@ fn documented_example() -> &'static str {
 #[test]
 fn an_empty_recipe_has_the_defaults() {
     let Recipe { base, machine, build, network, .. } = parse("");
-    assert_eq!(base.debian, "bookworm");
+    assert!(matches!(base.system, System::Debian(spec) if spec.suite == "bookworm") && !base.docker);
     assert_eq!((machine.cpus, machine.memory, machine.disk, machine.user), (2, 1 << 30, 16 << 30, None));
     assert_eq!((build.timeout, network.allow), (Duration::from_mins(30), None));
 }
@@ -30,7 +30,9 @@ fn an_empty_recipe_has_the_defaults() {
 #[test]
 fn the_documented_example_is_read_as_written() {
     let recipe = parse(documented_example());
-    assert_eq!(recipe.base.packages, ["python3-pytest", "redis-server"]);
+    assert!(
+        matches!(recipe.base.system, System::Debian(spec) if spec.packages == ["python3-pytest", "redis-server"])
+    );
     assert_eq!((recipe.machine.cpus, recipe.machine.memory, recipe.machine.disk), (4, 2 << 30, 32 << 30));
     assert_eq!(recipe.env["REDIS_URL"], "redis://localhost");
     let build = recipe.build;
@@ -98,9 +100,11 @@ fn a_misspelt_key_gets_its_line_and_the_nearest_key() {
 fn a_bad_value_gets_its_line_and_the_remedy() {
     for (text, remedy) in [
         ("packages = []", "belongs under [base]"),
-        ("base.oci = 'a'", "not supported"),
-        ("base.dockerfile = 'a'", "not supported"),
-        ("base.disk = 'a'", "not supported"),
+        ("base = { oci = 'a', debian = 'trixie' }", "and `oci` are both bases"),
+        ("base = { disk = 'a', packages = [] }", "a `debian` base only"),
+        ("base.target = 'a'", "a `dockerfile` base only"),
+        ("base.dockerfile = '../a'", "inside the project"),
+        ("base.oci = ' '", "is empty"),
         ("base.debian = '12'", "such as \"bookworm\""),
         ("base.packages = ['--purge']", "\"--purge\" is not a Debian package name"),
         ("machine.cpus = 0", "from 1"),

@@ -22,6 +22,8 @@ pub struct Context {
     pub ca_bundle: Option<PathBuf>,
     /// Variables that name package mirrors, for a built guest.
     pub environment: BTreeMap<String, String>,
+    /// Docker's `config.json`, for the credentials of registries.
+    pub registry_logins: Option<PathBuf>,
     /// Narrows what the VM may reach to these hosts. With none in it, the VM has no network.
     pub allow: Option<Vec<HostPattern>>,
     /// For an image that was pulled lazily.

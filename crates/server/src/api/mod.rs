@@ -2,6 +2,7 @@
 
 mod access;
 mod context;
+mod images;
 mod sessions;
 mod snapshots;
 mod store;
@@ -14,11 +15,11 @@ pub use rewarm_agent_runtime::{VmInfo, VmState};
 pub use rewarm_catalog::{Name, Reference};
 pub use rewarm_imagebuilder::{BuildRequest, Progress, Target};
 pub use rewarm_machine::{EngineChoice, SnapshotId, VmId};
-use rewarm_vmm::Engine;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::*;
 pub use self::context::*;
+pub use self::images::*;
 pub use self::sessions::*;
 pub use self::snapshots::*;
 pub use self::store::*;
@@ -26,17 +27,6 @@ use crate::Failure;
 
 /// The most standard input in one message.
 pub const MAX_INPUT_BYTES: usize = 256 * 1024;
-
-/// Opens `/v1/builds`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Build {
-    /// The caller's settings.
-    #[serde(default)]
-    pub context: Context,
-    /// What to build.
-    #[serde(flatten)]
-    pub request: BuildRequest,
-}
 
 /// Opens `/v1/leases`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,89 +69,6 @@ pub enum Event<T> {
     Done(T),
     /// Why there is none.
     Failed(Failure),
-}
-
-/// An image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ImageInfo {
-    /// Its name.
-    pub name: Name,
-    /// Its repository.
-    pub source: String,
-    /// The generation that was asked for, or the current one.
-    #[serde(flatten)]
-    pub generation: GenerationInfo,
-    /// That generation's recipe, as TOML.
-    pub recipe: String,
-    /// The file that the recipe came from, or how it was detected.
-    pub recipe_origin: String,
-    /// Every generation, oldest first.
-    pub generations: Vec<GenerationInfo>,
-}
-
-/// One generation of an image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GenerationInfo {
-    /// Its number.
-    pub generation: u32,
-    /// When it was published.
-    #[serde(with = "humantime_serde")]
-    pub created: SystemTime,
-    /// The commit that is checked out in it.
-    pub commit: String,
-    /// The engine that can restore it.
-    pub engine: Engine,
-    /// The guest kernel's release.
-    pub kernel: String,
-    /// The number of vCPUs.
-    pub cpus: u8,
-    /// The size of memory.
-    pub memory_bytes: u64,
-    /// The size of the disk.
-    pub disk_bytes: u64,
-    /// What its build added to the store.
-    pub added_bytes: u64,
-    /// How long its build took.
-    pub build_ms: u64,
-}
-
-impl ImageInfo {
-    pub(crate) fn new(image: &rewarm_catalog::Image, number: Option<u32>) -> Result<Self, Failure> {
-        let shown = image.generation(number)?;
-        Ok(Self {
-            name: image.name.clone(),
-            source: image.source.to_string(),
-            generation: GenerationInfo::new(shown),
-            recipe: shown.plan.recipe.clone(),
-            recipe_origin: shown.plan.origin.clone(),
-            generations: image.generations.iter().map(GenerationInfo::new).collect(),
-        })
-    }
-}
-
-impl GenerationInfo {
-    fn new(generation: &rewarm_catalog::Generation) -> Self {
-        let snapshot = &generation.snapshot;
-        Self {
-            generation: generation.number,
-            created: generation.created,
-            commit: generation.commit.clone(),
-            engine: snapshot.platform.engine(),
-            kernel: generation.kernel.clone(),
-            cpus: snapshot.machine.cpus,
-            memory_bytes: snapshot.machine.memory_bytes,
-            disk_bytes: snapshot.disk_bytes,
-            added_bytes: generation.added_bytes,
-            build_ms: generation.build_ms,
-        }
-    }
-}
-
-/// A build's log.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BuildLog {
-    /// The text.
-    pub log: String,
 }
 
 /// A VM's logs.

@@ -1,6 +1,7 @@
 //! Each route, from its request to the runtime and back.
 
 mod access;
+mod images;
 mod sessions;
 mod snapshots;
 mod store;
@@ -13,11 +14,8 @@ use axum::response::Response;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use rewarm_agent_runtime::{Terms, VmState};
-use rewarm_catalog::Reference;
 
-use crate::api::{
-    Build, BuildLog, ImageInfo, Lease, Renew, Shutdown, Status, Target, VmInfo, VmLogs, WarmUp, Warmed,
-};
+use crate::api::{Lease, Renew, Shutdown, Status, Target, VmInfo, VmLogs, WarmUp, Warmed};
 use crate::state::State;
 use crate::{Code, Failure, socket, stream};
 
@@ -29,17 +27,14 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/status", get(status))
         .route("/v1/shutdown", post(shutdown))
         .merge(access::router())
+        .merge(images::router())
         .merge(sessions::router())
         .merge(snapshots::router())
         .merge(store::router())
-        .route("/v1/images", get(list_images))
-        .route("/v1/images/{image}", get(show_image).delete(remove_image))
-        .route("/v1/images/{image}/logs", get(image_logs))
         .route("/v1/vms", get(list_vms))
         .route("/v1/vms/{id}", delete(remove_vm))
         .route("/v1/vms/{id}/logs", get(vm_logs))
         .route("/v1/vms/{id}/renew", post(renew))
-        .route("/v1/builds", get(build))
         .route("/v1/leases", get(lease))
         .route("/v1/warm-ups", get(warm_up))
         .fallback(async || Failure::new(Code::BadRequest, "this daemon has no such route"))
@@ -69,30 +64,6 @@ async fn shutdown(state: Shared, Json(request): Json<Shutdown>) -> Answer<()> {
     state.shut_down(request).await.map(Json)
 }
 
-async fn list_images(state: Shared) -> Answer<Vec<ImageInfo>> {
-    state
-        .runtime
-        .images()
-        .list()?
-        .iter()
-        .map(|image| ImageInfo::new(image, None))
-        .collect::<Result<_, _>>()
-        .map(Json)
-}
-
-async fn show_image(state: Shared, Path(image): Path<String>) -> Answer<ImageInfo> {
-    let Reference { name, generation } = image.parse()?;
-    ImageInfo::new(&state.runtime.images().get(&name)?, generation).map(Json)
-}
-
-async fn remove_image(state: Shared, Path(name): Path<String>) -> Answer<ImageInfo> {
-    ImageInfo::new(&state.runtime.images().remove(&name.parse()?).await?, None).map(Json)
-}
-
-async fn image_logs(state: Shared, Path(image): Path<String>) -> Answer<BuildLog> {
-    Ok(Json(BuildLog { log: state.runtime.images().log(&image.parse()?)? }))
-}
-
 async fn list_vms(state: Shared) -> Json<Vec<VmInfo>> {
     Json(state.runtime.list())
 }
@@ -104,13 +75,6 @@ async fn remove_vm(state: Shared, Path(id): Path<String>) -> Answer<VmInfo> {
 async fn vm_logs(state: Shared, Path(id): Path<String>) -> Answer<VmLogs> {
     let (console, services) = state.runtime.logs(&id).await?;
     Ok(Json(VmLogs { console, services: services.into_iter().collect() }))
-}
-
-async fn build(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Build { context, request }, peer| async move {
-        let settings = state.settings(context, &peer.report).await?;
-        ImageInfo::new(&state.runtime.images().build(request, &settings, &peer.report).await?, None)
-    })
 }
 
 async fn lease(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {

@@ -23,7 +23,7 @@ impl Work {
             Some(image) => images.get(&image.name).ok(),
             None => images.built_for(&self.build_request())?,
         };
-        let commit = start.clone().or_else(|| Some(image?.generations.pop()?.commit));
+        let commit = start.clone().or_else(|| Some(image?.generation(None).ok()?.commit.clone()));
         let (reference, mirrors) = (start.or(origin.reference), images.mirrors_dir());
         Ok(blocking(move || {
             Repository::at_hand(&origin.source, reference.as_deref(), commit.as_deref(), &mirrors)

@@ -160,25 +160,28 @@ fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> 
     })
 }
 
-/// Shows a prompt's turn on standard error, and returns the status for it.
-async fn wait(
+/// Shows a prompt's turn on standard error. Returns the session after it, and whether the turn succeeded.
+pub(super) async fn attend(
     connection: &Connection,
-    printer: Printer,
     caller: &Caller,
-    Accepted { session, prompt }: Accepted,
-) -> Result<u8> {
+    accepted: Accepted,
+) -> Result<(SessionInfo, bool)> {
+    let Accepted { session, prompt } = accepted;
     let outcome =
         follow(connection, caller, session.id, prompt, Until::TurnOf(prompt), &mut Transcript::new(stderr()))
             .await?;
-    let info: SessionInfo = connection.get(&format!("/v1/sessions/{}", session.id)).await?;
-    printer.print(&info, |_| String::new())?;
     if outcome.is_none() {
         crate::progress::say("the session was closed before this prompt's turn");
     }
-    Ok(u8::from(!matches!(
-        outcome,
-        Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question)
-    )))
+    let went_well =
+        matches!(outcome, Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question));
+    Ok((connection.get(&format!("/v1/sessions/{}", session.id)).await?, went_well))
+}
+
+async fn wait(connection: &Connection, printer: Printer, caller: &Caller, accepted: Accepted) -> Result<u8> {
+    let (info, went_well) = attend(connection, caller, accepted).await?;
+    printer.print(&info, |_| String::new())?;
+    Ok(u8::from(!went_well))
 }
 
 /// Prints events as they come or, as one JSON value, at the end.

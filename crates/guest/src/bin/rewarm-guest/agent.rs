@@ -31,7 +31,6 @@ const REAPS_PER_TURN: usize = 256;
 
 pub(crate) struct Agent {
     channel: Channel,
-    epochs: u64,
     child_exits: SignalFd,
     more_to_reap: bool,
     waker: Waker,
@@ -44,6 +43,8 @@ pub(crate) struct Agent {
     /// An image's guest does not go on after its snapshot, so the host's next word comes from a restore.
     /// The scout can then start before that word is read.
     expects_restore: bool,
+    /// Only a build trims.
+    is_trimmed: bool,
     services: BTreeMap<String, Service>,
     buffer: Box<[u8; CHUNK_BYTES]>,
 }
@@ -54,7 +55,6 @@ impl Agent {
         signals.thread_block()?;
         Ok(Self {
             channel: Channel::open()?,
-            epochs: 0,
             child_exits: SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
             more_to_reap: false,
             waker: Waker::new()?,
@@ -64,6 +64,7 @@ impl Agent {
             link_address: None,
             scout: None,
             expects_restore: false,
+            is_trimmed: false,
             services: BTreeMap::new(),
             buffer: Box::new([0; CHUNK_BYTES]),
         })
@@ -123,7 +124,6 @@ impl Agent {
         match message {
             HostMessage::Open { epoch } => {
                 self.scout = None;
-                self.epochs += 1;
                 self.commands.end_epoch();
                 self.connections.drain(..).for_each(Connection::reset);
                 self.channel.reset();
@@ -217,7 +217,10 @@ impl Agent {
             }
             Call::StopService { name, force } => self.service(&name)?.stop(force)?,
             Call::ServiceStatus { name } => return Ok(Answer::Service(self.service(&name)?.status())),
-            Call::Trim => disk::trim()?,
+            Call::Trim => {
+                disk::trim()?;
+                self.is_trimmed = true;
+            }
             Call::Seal => disk::seal()?,
             Call::Prepare => {
                 self.commands.prepare_spare(&self.workload)?;
@@ -228,7 +231,7 @@ impl Agent {
             }
             Call::Freeze => {
                 self.workload.freeze()?;
-                self.expects_restore = self.epochs == 1;
+                self.expects_restore = std::mem::take(&mut self.is_trimmed);
             }
         }
         Ok(Answer::Done)

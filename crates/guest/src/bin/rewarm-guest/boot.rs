@@ -13,17 +13,15 @@ use nix::unistd::{chdir, chroot};
 
 use crate::Context;
 
-pub(crate) const ROOT_DEVICE: &str = "/dev/vda";
-
 pub(crate) fn mount_system() -> io::Result<()> {
     mount_virtual("devtmpfs", "/dev", "mode=0755")?;
+    mount_virtual("sysfs", "/sys", "")?;
+    // The disk and its partitions are there once its module is loaded.
     load_modules()?;
-    wait_for("the root disk", || Path::new(ROOT_DEVICE).exists().then_some(()))?;
+    wait_for("the root disk", || Path::new("/dev/vda").exists().then_some(()))?;
 
-    // A new disk reads as zeros, so nothing is gained by zeroing inode tables in the background.
     fs::create_dir("/root.disk")?;
-    mount(Some(ROOT_DEVICE), "/root.disk", Some("ext4"), MsFlags::MS_NOATIME, Some("noinit_itable"))
-        .context("mounting the root disk")?;
+    crate::disk::mount_root("/root.disk")?;
     chdir("/root.disk")?;
     mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>).context("moving the root")?;
     chroot(".")?;

@@ -11,6 +11,7 @@ mod command;
 mod connection;
 mod disk;
 mod flow;
+mod layer;
 mod link;
 mod poll;
 mod scout;

@@ -154,16 +154,28 @@ fn prepare(command: &Command) -> io::Result<std::process::Command> {
 /// name service, so this reads the files.
 fn switch_user(user: &str) -> io::Result<(String, String)> {
     let number = |field: &str| field.parse::<u32>().map_err(io::Error::other).context("reading the accounts");
-    let passwd = std::fs::read_to_string("/etc/passwd").context("/etc/passwd")?;
+    let (user, group) = user.split_once(':').map_or((user, None), |(user, group)| (user, Some(group)));
+    // A small image may have neither.
+    let [passwd, group_file] =
+        ["/etc/passwd", "/etc/group"].map(|path| std::fs::read_to_string(path).unwrap_or_default());
     let account =
         records(&passwd).find(|fields| fields.len() == 7 && (fields[0] == user || fields[2] == user));
     let (name, uid, gid, home) = match (account, user.parse()) {
         (Some(fields), _) => (fields[0], number(fields[2])?, number(fields[3])?, fields[5]),
         (None, Ok(uid)) => (user, uid, uid, "/"),
+        (None, Err(_)) if user == "root" => (user, 0, 0, "/root"),
         (None, Err(_)) => return Err(io::Error::other(format!("the VM has no user `{user}`"))),
     };
+    let gid = match group {
+        Some(group) => {
+            let named = records(&group_file).find(|fields| fields.len() == 4 && fields[0] == group);
+            let unknown = |_| io::Error::other(format!("the VM has no group `{group}`"));
+            number(named.map_or(group, |fields| fields[2])).map_err(unknown)?
+        }
+        None => gid,
+    };
     let mut groups = vec![Gid::from_raw(gid)];
-    for fields in records(&std::fs::read_to_string("/etc/group").context("/etc/group")?) {
+    for fields in records(&group_file) {
         if fields.len() == 4 && fields[3].split(',').any(|member| member == name) {
             groups.push(Gid::from_raw(number(fields[2])?));
         }

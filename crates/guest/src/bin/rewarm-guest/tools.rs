@@ -15,6 +15,7 @@ use crate::Context;
 pub(crate) fn run(arguments: &[OsString]) -> io::Result<()> {
     match arguments {
         [tool] if tool == Tool::Unpack.name() => unpack(),
+        [tool] if tool == Tool::Layer.name() => crate::layer::apply(),
         [tool] if tool == Tool::Remove.name() => remove(),
         [tool, paths @ ..] if tool == Tool::Pack.name() => pack(paths),
         [tool, destination, name @ ..] if tool == Tool::Receive.name() => {
@@ -51,7 +52,7 @@ fn remove() -> io::Result<()> {
     Ok(())
 }
 
-fn delete(path: &Path) -> io::Result<()> {
+pub(crate) fn delete(path: &Path) -> io::Result<()> {
     let deleted = match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),

@@ -44,6 +44,7 @@ impl Waker {
     }
 
     pub(crate) fn mount_identity() -> io::Result<()> {
+        fs::create_dir_all("/etc").context("/etc")?;
         for name in ["hostname", "machine-id"] {
             let (source, target) = (format!("/run/rewarm/{name}"), format!("/etc/{name}"));
             File::options().create(true).append(true).open(&target).context(&target)?;

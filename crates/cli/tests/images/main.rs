@@ -1,0 +1,9 @@
+//! Bases, rebuilds and schedules, through the real binary. Most images are BusyBox alone, which builds in seconds.
+
+mod bases;
+mod fixture;
+mod refreshing;
+#[path = "../sandbox/mod.rs"]
+mod sandbox;
+mod secrets;
+mod set_up;

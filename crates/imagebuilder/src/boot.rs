@@ -1,0 +1,56 @@
+//! Booting a disk with Debian's kernel.
+
+use std::sync::Arc;
+
+use rewarm_blockstore::{Flushes, ManifestId};
+use rewarm_debian::Kernel;
+use rewarm_guest::protocol::MODULES;
+use rewarm_machine::{Boot, Host, Machine, blocking};
+use rewarm_network::Policy;
+
+use crate::workspace::launch;
+use crate::{Reporter, Result, Settings};
+
+/// What Docker needs for its storage and its networks. They are loaded at boot, so no base has to carry the kernel's
+/// modules, or a program that loads them.
+const DOCKER_MODULES: &str = "overlay br_netfilter veth nf_conntrack_netlink nft_compat nft_chain_nat iptable_filter \
+    iptable_nat iptable_raw xt_addrtype xt_comment xt_conntrack xt_MASQUERADE xt_nat xt_set xt_tcpudp ip_set_hash_net";
+
+pub(crate) struct Booter<'a> {
+    host: &'a Arc<Host>,
+    settings: &'a Settings,
+    pub(crate) kernel: Kernel,
+    initramfs: Vec<u8>,
+}
+
+impl<'a> Booter<'a> {
+    pub(crate) async fn new(
+        host: &'a Arc<Host>,
+        settings: &'a Settings,
+        with_docker: bool,
+        report: &Reporter,
+    ) -> Result<Self> {
+        let (archive, agent, reporter) = (settings.archive.clone(), host.agent(), report.clone());
+        let (kernel, initramfs) = blocking(move || {
+            let kernel = archive.kernel(&|line| reporter.output(format!("{line}\n").as_bytes()))?;
+            let mut modules = MODULES.to_vec();
+            modules.extend(DOCKER_MODULES.split_whitespace().filter(|_| with_docker));
+            kernel.initramfs(agent, &modules, &[]).map(|initramfs| (kernel, initramfs))
+        })
+        .await?;
+        Ok(Self { host, settings, kernel, initramfs })
+    }
+
+    /// A crash discards a booted machine, so its flushes are ignored.
+    pub(crate) async fn boot(
+        &self,
+        size: rewarm_vmm::Machine,
+        disk: ManifestId,
+        disk_bytes: u64,
+        policy: Policy,
+    ) -> Result<Machine> {
+        let (kernel, initramfs) = (self.kernel.vmlinux.clone(), self.initramfs.clone());
+        let launch = launch(self.settings, policy, Flushes::Ignore);
+        Ok(self.host.boot(Boot { size, kernel, initramfs, disk, disk_bytes }, launch).await?)
+    }
+}

@@ -1,0 +1,116 @@
+//! One repository of an OCI registry.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use futures_util::TryStreamExt;
+use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::manifest::OciManifest;
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference};
+use rewarm_machine::blocking;
+use tokio::io::AsyncWriteExt;
+
+use super::Problem;
+use crate::Settings;
+
+/// How long a registry may keep silent.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) struct Registry {
+    client: Client,
+    reference: Reference,
+    login: RegistryAuth,
+}
+
+impl Registry {
+    pub(super) async fn new(name: &str, settings: &Settings) -> Result<Self, Problem> {
+        let reference: Reference = name.parse()?;
+        let (server, logins) = (reference.resolve_registry().to_owned(), settings.registry_logins.clone());
+        let is_plain = is_loopback(&server) || settings.rules.http_registries.contains(&server);
+        let config = ClientConfig {
+            protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
+            connect_timeout: Some(PATIENCE),
+            read_timeout: Some(PATIENCE),
+            user_agent: concat!("rewarm/", env!("CARGO_PKG_VERSION")),
+            ..ClientConfig::default()
+        };
+        blocking(move || {
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but is much quicker to build"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let login = logins.map_or(Ok(RegistryAuth::Anonymous), |file| login(&file, &server))?;
+            Ok(Self { client: config.try_into()?, reference, login })
+        })
+        .await
+    }
+
+    /// This is a `HEAD`, which Docker Hub does not count as a pull.
+    pub(super) async fn digest(&self) -> Result<String, Problem> {
+        match self.reference.digest() {
+            Some(pinned) => Ok(pinned.to_owned()),
+            None => Ok(self.client.fetch_manifest_digest(&self.reference, &self.login).await?),
+        }
+    }
+
+    /// The client checks it against `digest`.
+    pub(super) async fn manifest(&self, digest: &str) -> Result<OciManifest, Problem> {
+        Ok(self
+            .client
+            .pull_manifest(&self.reference.clone_with_digest(digest.to_owned()), &self.login)
+            .await?
+            .0)
+    }
+
+    pub(super) async fn blob(&self, digest: &str, size: u64, file: File) -> Result<File, Problem> {
+        let (mut file, mut received) = (tokio::fs::File::from_std(file), 0);
+        let mut stream = self.client.pull_blob_stream(&self.reference, digest).await?;
+        while let Some(bytes) = stream.try_next().await? {
+            received += bytes.len() as u64;
+            if received > size {
+                return Err(
+                    format!("{digest} does not match its content, which is longer than stated").into()
+                );
+            }
+            file.write_all(&bytes).await?;
+        }
+        file.flush().await?;
+        Ok(file.into_std().await)
+    }
+}
+
+fn is_loopback(server: &str) -> bool {
+    let host = server.rsplit_once(':').map_or(server, |(host, _)| host);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// Reads Docker's `config.json`, and asks the helper that it names.
+fn login(file: &Path, server: &str) -> Result<RegistryAuth, Problem> {
+    let unreadable = |cause: &dyn std::fmt::Display| Problem::from(format!("{}: {cause}", file.display()));
+    let text = match std::fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RegistryAuth::Anonymous),
+        text => text.map_err(|error| unreadable(&error))?,
+    };
+    let server = if server == "index.docker.io" { "https://index.docker.io/v1/" } else { server };
+    match docker_credential::get_credential_from_reader(
+        text.trim_start_matches('\u{feff}').as_bytes(),
+        server,
+    ) {
+        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
+        // Azure's registry, which is the one that issues these, takes one as the password of this user.
+        Ok(DockerCredential::IdentityToken(token)) => {
+            Ok(RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".to_owned(), token))
+        }
+        // A helper fails when it has nothing for the server, too.
+        Err(
+            CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. },
+        ) => Ok(RegistryAuth::Anonymous),
+        Err(error) => Err(unreadable(&error)),
+    }
+}

@@ -1,0 +1,95 @@
+//! `[images]` in the settings, and keeping room on the disk.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytesize::{ByteSize, GIB};
+use rewarm_machine::blocking;
+use serde::Deserialize;
+
+use crate::{Error, Images, Result};
+
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How images are kept.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageRules {
+    pub(crate) keep: NonZero<usize>,
+    #[serde(with = "humantime_serde")]
+    clean_every: Duration,
+    pub(crate) max_builds: NonZero<usize>,
+    min_free: Option<ByteSize>,
+    pub(crate) http_registries: Vec<String>,
+}
+
+impl Default for ImageRules {
+    fn default() -> Self {
+        let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            keep: NonZero::new(5).expect("it is not zero"),
+            clean_every: Duration::from_hours(24),
+            max_builds: NonZero::new(cpus / 4).unwrap_or(NonZero::<usize>::MIN),
+            min_free: None,
+            http_registries: Vec::new(),
+        }
+    }
+}
+
+impl ImageRules {
+    pub(crate) fn is_due_for_cleaning(&self, set_up: SystemTime) -> bool {
+        set_up.elapsed().is_ok_and(|age| age >= self.clean_every)
+    }
+}
+
+impl Images {
+    /// If the disk is low, evicts from `cache/`. Fails if it is still low.
+    pub async fn make_room(&self, rules: &ImageRules) -> Result<()> {
+        let (host, min_free) = (Arc::clone(&self.host), rules.min_free);
+        blocking(move || {
+            let measure = || {
+                let disk = nix::sys::statvfs::statvfs(host.data_dir());
+                let disk =
+                    disk.map_err(|error| rewarm_machine::Error::file(host.data_dir())(error.into()))?;
+                let default = (disk.blocks() * disk.fragment_size() / 20).min(4 * GIB);
+                Ok::<_, Error>((
+                    disk.blocks_available() * disk.fragment_size(),
+                    min_free.map_or(default, |size| size.0),
+                ))
+            };
+            let (free, wanted) = measure()?;
+            if free >= wanted {
+                return Ok(());
+            }
+            // Space comes back only when the last VM that maps a file has ended.
+            host.store().shrink_cache(wanted - free)?;
+            match measure()? {
+                (free, wanted) if free < wanted => {
+                    Err(Error::NoRoom { free: ByteSize(free), wanted: ByteSize(wanted) })
+                }
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// Gives `work` up if the disk runs low, which leaves the rest to the VMs that people are using.
+    pub(crate) async fn while_there_is_room<T>(
+        &self,
+        rules: &ImageRules,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.make_room(rules).await?;
+        let watch = async {
+            loop {
+                tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
+                self.make_room(rules).await?;
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            result = watch => result,
+        }
+    }
+}

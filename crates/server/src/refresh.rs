@@ -1,0 +1,171 @@
+//! Keeping images fresh: the schedules, one pass over all images, and collecting what that drops.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rewarm_catalog::{Name, Schedule};
+use rewarm_imagebuilder::{BuildRequest, Reporter, Settings, next_check};
+
+use crate::api::{AttemptOutcome, Context, EngineChoice, Refresh, Refreshed, ScheduleInfo};
+use crate::state::State;
+use crate::{Failure, metered};
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// How many images are fetched and compared at once. `[images] max_builds` bounds those that go on to build.
+const CHECKS_AT_ONCE: usize = 16;
+
+/// For an image whose failure could not even be recorded, which leaves it due.
+const UNRECORDED_RETRY_INTERVAL: Duration = Duration::from_mins(1);
+
+/// A collection reads every tree in the store, so one serves for many builds.
+const COLLECTION_INTERVAL: Duration = Duration::from_mins(30);
+
+impl State {
+    /// Those in the settings file win over those that commands made.
+    pub(crate) fn schedules(
+        &self,
+        config: Option<&std::path::Path>,
+    ) -> Result<BTreeMap<Name, Schedule>, Failure> {
+        let images = self.runtime.images();
+        let mut schedules = BTreeMap::from_iter(images.schedules()?);
+        for (name, schedule) in self.config(config)?.schedules {
+            let Schedule { source, reference, recipe, .. } = schedule.clone();
+            let request = BuildRequest { source, name: name.clone(), reference, recipe };
+            // If its name is taken, its refresh says so.
+            schedules.insert(name.map_or_else(|| images.name_for(&request), Ok)?, schedule);
+        }
+        Ok(schedules)
+    }
+
+    pub(crate) fn describe_schedule(&self, name: Name, schedule: &Schedule) -> Result<ScheduleInfo, Failure> {
+        let (last, every) = (self.runtime.images().upkeep(&name)?.last, schedule.every);
+        let next = next_check(&name, every, last.as_ref()).max(SystemTime::now());
+        Ok(ScheduleInfo { name, source: schedule.source.to_string(), every, next, last })
+    }
+
+    /// One pass. It goes on past a failure.
+    pub(crate) async fn refresh(
+        &self,
+        Refresh { context, mut names }: Refresh,
+        report: &Reporter,
+    ) -> Result<Vec<Refreshed>, Failure> {
+        let (images, schedules) = (self.runtime.images(), self.schedules(context.config.as_deref())?);
+        for name in names.iter().filter(|name| !schedules.contains_key(name)) {
+            images.get(name)?;
+        }
+        if names.is_empty() {
+            names = images.names()?.into_iter().chain(schedules.keys().cloned()).collect();
+        }
+        names.sort();
+        names.dedup();
+        let work: Vec<_> = (names.into_iter())
+            .map(|name| self.refresh_one(schedules.get(&name).cloned(), report.about(&name), name, &context))
+            .collect();
+        let mut results: Vec<_> =
+            futures_util::stream::iter(work).buffer_unordered(CHECKS_AT_ONCE).collect().await;
+        results.sort_by(|left, right| left.name.cmp(&right.name));
+        if let Err(error) = self.collect_dropped().await {
+            report.note(format!("cannot collect the dropped generations: {error}"));
+        }
+        Ok(results)
+    }
+
+    async fn refresh_one(
+        &self,
+        schedule: Option<Schedule>,
+        report: Reporter,
+        name: Name,
+        caller: &Context,
+    ) -> Refreshed {
+        let (images, settings) = (self.runtime.images(), self.settings_of(&name, caller).await);
+        let (outcome, error) = match images
+            .refresh(&name, schedule, settings.as_ref().map_err(ToString::to_string), &report)
+            .await
+        {
+            Ok(attempt) => (attempt.outcome, attempt.error),
+            Err(error) => (AttemptOutcome::Failed, Some(error.to_string())),
+        };
+        let generation = images.get(&name).ok().and_then(|image| Some(image.generation(None).ok()?.number));
+        Refreshed { name, generation, outcome, error }
+    }
+
+    /// Those of whoever last built or scheduled the image, since cron has no environment to speak of.
+    async fn settings_of(&self, name: &Name, caller: &Context) -> Result<Settings, Failure> {
+        let images = self.runtime.images();
+        let own: Context =
+            serde_json::from_value(images.upkeep(name)?.context).unwrap_or_else(|_| caller.clone());
+        let mut context = Context {
+            engine: if caller.engine == EngineChoice::Auto { own.engine } else { caller.engine },
+            config: caller.config.clone().or(own.config),
+            credentials: caller.credentials.clone(),
+            ..own
+        };
+        if let Some(latest) = images.get(name).ok().and_then(|mut image| image.generations.pop()) {
+            context = self.keeping_engine(context, latest.snapshot.platform.engine()).await;
+        }
+        self.settings(context, &Reporter::new(drop)).await
+    }
+
+    /// Returns whether there was anything to do.
+    async fn collect_dropped(&self) -> Result<bool, Failure> {
+        let _collecting = self.collecting.lock().await;
+        if !self.runtime.images().take_garbage() {
+            return Ok(false);
+        }
+        let storage = Arc::clone(&self.storage);
+        metered::unattended(move |meter| storage.collect(meter)).await.map(|_| true)
+    }
+}
+
+/// It never returns. Builds that it has begun end with the daemon, and are due again in the next.
+pub(crate) async fn follow_schedules(state: &State) {
+    let caller = Context { engine: EngineChoice::Auto, config: None, ..state.options.context.clone() };
+    // A name with no time is being refreshed.
+    let (mut running, mut barred) = (FuturesUnordered::new(), HashMap::<Name, Option<Instant>>::new());
+    loop {
+        tokio::select! {
+            () = tokio::time::sleep(TICK) => {}
+            Some((began, Refreshed { name, error, .. })) = running.next() => {
+                error.inspect(|error| tracing::warn!("cannot refresh {name}: {error}"));
+                let last = state.runtime.images().upkeep(&name).ok().and_then(|record| record.last);
+                let pause = if last.is_some_and(|last| last.time >= began) { Duration::ZERO } else { UNRECORDED_RETRY_INTERVAL };
+                barred.insert(name, Some(Instant::now() + pause));
+            }
+        }
+        barred.retain(|_, until| until.is_none_or(|until| until > Instant::now()));
+        // A mistake in the settings file is recorded with each image that a command scheduled.
+        let schedules =
+            state.schedules(None).or_else(|_| state.runtime.images().schedules().map(BTreeMap::from_iter));
+        let schedules = schedules.unwrap_or_default();
+        state.has_schedules.store(!schedules.is_empty(), Ordering::SeqCst);
+        let mut due = Vec::new();
+        for (name, schedule) in schedules.into_iter().filter(|(name, _)| !barred.contains_key(name)) {
+            let last = state.runtime.images().upkeep(&name).ok().and_then(|record| record.last);
+            due.push((next_check(&name, schedule.every, last.as_ref()), name, schedule));
+        }
+        let now = SystemTime::now();
+        due.retain(|(time, ..)| *time <= now);
+        due.sort_by_key(|(time, ..)| *time);
+        for (_, name, schedule) in due.into_iter().take(CHECKS_AT_ONCE - running.len()) {
+            barred.insert(name.clone(), None);
+            let refresh = state.refresh_one(Some(schedule), Reporter::new(drop), name, &caller);
+            running.push(async move { (now, refresh.await) });
+        }
+    }
+}
+
+/// It never returns.
+pub(crate) async fn keep_collecting(state: &State) {
+    loop {
+        let collected = state.collect_dropped().await;
+        let collected =
+            collected.inspect_err(|error| tracing::warn!("cannot collect the dropped generations: {error}"));
+        tokio::time::sleep(if matches!(collected, Ok(false)) { TICK * 10 } else { COLLECTION_INTERVAL })
+            .await;
+    }
+}
