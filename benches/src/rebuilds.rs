@@ -61,10 +61,10 @@ impl Bench {
         let context = Context { engine: serde_json::from_value(self.0.engine.into())?, ..Context::default() };
         let (start, client) = (Instant::now(), Client::new(&self.0.data_dir(), String::new()));
         let (_writer, mut reader) =
-            client.stream("/v1/refreshes", &Refresh { context, names: Vec::new() }).await?;
+            client.stream::<Vec<Refreshed>>("/v1/refreshes", &Refresh { context, names: Vec::new() }).await?;
         let (mut in_recipe, mut own) = (None, 0.0);
         loop {
-            match reader.next::<Vec<Refreshed>>().await? {
+            match reader.next().await? {
                 Incoming::Event(Event::Progress(Progress::Step(step))) => {
                     own += in_recipe.map_or(0.0, milliseconds_since);
                     in_recipe =
