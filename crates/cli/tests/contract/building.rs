@@ -66,7 +66,8 @@ fn an_interrupted_build_leaves_no_vm() {
     write_recipe(&sandbox, "[build]\nsetup = ['sleep 999']");
     let mut build = sandbox.rewarm_command(&["image", "build", "./app"]).spawn().unwrap();
     eventually("the build has a VM", || !sandbox.vm_processes().is_empty());
-    signal(build.id(), Signal::SIGINT);
+    // A suite that a script runs in the background ignores SIGINT, and so do its children.
+    signal(build.id(), Signal::SIGTERM);
     build.wait().unwrap();
     assert_first_generation_still_serves(&sandbox);
 }
