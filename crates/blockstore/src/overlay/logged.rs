@@ -52,7 +52,7 @@ impl Overlay {
 pub(super) struct Logged {
     pub base: ManifestId,
     pub len: u64,
-    /// From the lowest up. There is at least one.
+    /// From the lowest up. At least one is read, but none lies beneath a freeze that was rebased onto.
     pub layers: Vec<LoggedLayer>,
 }
 
@@ -108,9 +108,9 @@ impl Logged {
 
     pub(super) fn open_layers(self, dir: &Path, writable: bool) -> Result<Vec<Arc<Layer>>> {
         // Other overlays may share the data of those beneath the top.
-        let top = self.layers.len() - 1;
+        let count = self.layers.len();
         let open = |(position, LoggedLayer { header, log, claimed })| {
-            let data = Data::open(dir, header, &claimed, writable && position == top)?;
+            let data = Data::open(dir, header, &claimed, writable && position + 1 == count)?;
             Ok(Layer::new(header, data, Some(log), claimed))
         };
         self.layers.into_iter().enumerate().map(open).collect()
