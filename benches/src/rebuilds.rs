@@ -56,7 +56,7 @@ impl Bench {
         self.shell(&format!("cd {name}; date +%N >>notes; git commit -qam next")).map(drop)
     }
 
-    /// Returns the pass's milliseconds, and those of them in the recipe's own commands.
+    /// Returns the pass's milliseconds, its collection included, and those of them in the recipe's own commands.
     async fn refresh(&self) -> Result<(f64, f64)> {
         let context = Context { engine: serde_json::from_value(self.0.engine.into())?, ..Context::default() };
         let (start, client) = (Instant::now(), Client::new(&self.0.data_dir(), String::new()));
@@ -105,13 +105,15 @@ impl Bench {
 /// A day of rebuilds. A VM keeps the first generation, so that restores of it can alternate with those of the last.
 pub(crate) async fn day(subject: &Subject, count: usize) -> Result<()> {
     let bench = Bench::new(subject, "day")?;
-    let first = bench.add(ONE_SERVICE, "app")?;
-    let (before, mut unchanged) = (bench.stored()?, Samples::new("`image refresh` with nothing changed"));
+    bench.add(ONE_SERVICE, "app")?;
+    // A host's first build also stores the disk that installs the base, which no image keeps.
+    bench.0.rewarm(&["store", "gc"])?;
+    let (first, mut unchanged) = (bench.stored()?, Samples::new("`image refresh` with nothing changed"));
     for _ in 0..count {
         unchanged.time(async { bench.0.rewarm(&["image", "refresh"]) }).await;
     }
     print_table([&unchanged]);
-    println!("\nThose added {} MiB", bench.stored()? - before);
+    println!("\nThose added {} MiB", bench.stored()? - first);
 
     let vm = String::from_utf8(bench.0.rewarm(&["vm", "start", "app"])?)?;
     bench.0.rewarm(&["vm", "pause", vm.trim()])?;
@@ -120,7 +122,7 @@ pub(crate) async fn day(subject: &Subject, count: usize) -> Result<()> {
     println!(
         "They added {:.0} MiB in all, and the store grew by {:.0} MiB",
         added.iter().sum::<f64>(),
-        bench.stored()? - before
+        bench.stored()? - first
     );
     let mut restores = [("app@1", "the first generation"), ("app", "the last generation")]
         .map(|(image, name)| (image, Samples::new(name)));

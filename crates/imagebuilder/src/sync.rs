@@ -16,7 +16,9 @@ use crate::{Reporter, Result, Workspace};
 /// `$1`. The files are right already. git is told not to look at those of Git LFS, which hold their content.
 const MOVE_HEAD: &str = r#"command -v git >/dev/null || exit 0
 git index-pack --stdin --fix-thin >/dev/null &&
-if [ -n "$2" ]; then git symbolic-ref HEAD "refs/heads/$2" && git update-ref HEAD "$1"
+if [ -n "$2" ]; then
+    { read -r head <.git/HEAD && [ "$head" = "ref: refs/heads/$2" ] || git symbolic-ref HEAD "refs/heads/$2"; } &&
+    git update-ref HEAD "$1"
 else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset -i "$1" &&
 if [ -e .gitattributes ]; then git ls-files -z ':(attr:filter=lfs)' | git update-index -z --assume-unchanged --stdin; fi"#;
 

@@ -26,6 +26,8 @@ const PATIENCE_PER_TIB: Duration = Duration::from_secs(120);
 
 /// Lets the agent return to its `poll` before a snapshot, so that no restore has to finish that.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
+/// The same for a restored machine, which every rebuild waits for.
+const RESETTLING_TIME: Duration = Duration::from_millis(40);
 
 const _: () = assert!(rewarm_network::MTU <= rewarm_vmm::MAX_MTU);
 
@@ -235,11 +237,12 @@ impl Machine {
     /// Ends the machine and stores all of it, for others to restore. `origin` is what it was restored from, unless
     /// it was booted.
     pub async fn into_snapshot(mut self, origin: Option<&Snapshot>) -> Result<Stored> {
+        let settling_time = if origin.is_some() { RESETTLING_TIME } else { SETTLING_TIME };
         self.call(Call::Trim).await?;
         self.call(Call::Prepare).await?;
-        tokio::time::sleep(SETTLING_TIME).await;
+        tokio::time::sleep(settling_time).await;
         self.call(Call::Freeze).await?;
-        tokio::time::sleep(SETTLING_TIME).await;
+        tokio::time::sleep(settling_time).await;
         if let Some(origin) = origin {
             return self.store_whole(origin).await;
         }

@@ -187,7 +187,6 @@ impl<'a> Build<'a> {
         }
         let reads = self.start_and_warm().await?;
 
-        self.report.step("Storing the snapshot");
         let workspace = self.running.take().expect("a machine runs");
         let (typical_command, plan) = (workspace.shell("echo"), workspace.plan);
         let mut stored = workspace.machine.into_snapshot(self.origin.as_ref()).await?;
@@ -232,6 +231,7 @@ impl<'a> Build<'a> {
             let none = workspace.machine.add_reads(Reads::default()).await?;
             workspace.run_steps("warm", &build.warm, report).await?;
             let reads = workspace.machine.add_reads(none).await?;
+            report.step("Storing the snapshot");
             // Its status is ignored: a recipe may have changed the checkout in any way.
             let script = [REFRESH_INDEX, if is_booted { CACHE_PROGRAMS } else { "" }].join("\n");
             workspace.machine.run(workspace.shell(&script), None, |_, bytes| report.output(bytes)).await?;
