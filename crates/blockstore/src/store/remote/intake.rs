@@ -1,6 +1,6 @@
 //! The writing side of a pull: new local packs, and then their entries in the index.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use blake3::Hash;
 
@@ -10,7 +10,7 @@ use crate::files::sync_dir;
 use crate::pack::{EncodedFrame, FrameRef, PackId, PackWriter};
 use crate::store::Store;
 use crate::store::index::{Entries, NodeEntry, Place};
-use crate::store::tree::{Trees, damage_marker};
+use crate::store::tree::{PackState, Trees, damage_marker};
 
 const FULL_PACK_BYTES: usize = 48 << 20;
 /// Bounds the entries held in memory when blocks compress well.
@@ -69,32 +69,47 @@ impl<'a> Intake<'a> {
     }
 
     pub(super) fn save_nodes(&mut self) -> Result<()> {
-        let (mut nodes, lazy_leaves) =
-            (std::mem::take(&mut self.nodes), std::mem::take(&mut self.lazy_leaves));
         publish(self.store, self.node_pack.take())?;
-        if nodes.is_empty() && lazy_leaves.is_empty() {
-            return Ok(());
+        let mut collected = HashSet::new();
+        while !self.nodes.is_empty() || !self.lazy_leaves.is_empty() {
+            self.insert_nodes(&collected)?;
+            // The leaves that remain have local copies, which count only once they are claimed. A claim cannot
+            // be made during a write, since a collection takes the two locks in the other order.
+            let hashes: Vec<_> = self.lazy_leaves.keys().copied().collect();
+            for (hash, local) in hashes.iter().zip(self.trees.entries(&hashes)?) {
+                let Some(local) = local else { continue };
+                let mut gone = local.packs();
+                gone.retain(|&pack| self.trees.state(pack) == PackState::Gone);
+                if gone.is_empty() {
+                    self.lazy_leaves.remove(hash);
+                }
+                collected.extend(gone);
+            }
         }
+        Ok(())
+    }
+
+    /// Leaves out the lazy leaves that an import has stored meanwhile, since it must not come to need the remote.
+    fn insert_nodes(&mut self, collected: &HashSet<PackId>) -> Result<()> {
         let (store, mut is_local) = (self.store, HashMap::new());
         let mut is_local = |pack: PackId| {
             *is_local.entry(pack).or_insert_with(|| {
-                pack.path(&store.pack_dir).exists() && !damage_marker(&store.pack_dir, pack).exists()
+                let dir = &store.pack_dir;
+                !collected.contains(&pack) && pack.path(dir).exists() && !damage_marker(dir, pack).exists()
             })
         };
-        let (hashes, entries): (Vec<_>, Vec<_>) = lazy_leaves.into_iter().unzip();
-        // An import may have stored one of these leaves meanwhile, and must not come to need the remote.
+        let hashes: Vec<_> = self.lazy_leaves.keys().copied().collect();
         store.index.insert_alone(|| {
-            for ((&hash, entry), present) in hashes.iter().zip(entries).zip(store.index.nodes(&hashes)?) {
+            let mut nodes = std::mem::take(&mut self.nodes);
+            for (hash, present) in hashes.iter().zip(store.index.nodes(&hashes)?) {
                 let packs =
                     present.filter(|present| !present.hints.is_empty()).map(|present| present.packs());
                 if !packs.is_some_and(|packs| packs.into_iter().all(&mut is_local)) {
-                    nodes.insert(hash, entry);
+                    nodes.extend(self.lazy_leaves.remove_entry(hash));
                 }
             }
             Ok(Entries { nodes, ..Entries::default() })
-        })?;
-        // This claims the packs of any such leaf.
-        self.trees.entries(&hashes).map(drop)
+        })
     }
 }
 

@@ -23,7 +23,7 @@ use crate::store::cache::Kind;
 use crate::store::index::{NodeEntry, Place, runs_of};
 use crate::store::ingest::Lookup;
 use crate::store::node::{Node, ROOT_LEVEL, span};
-use crate::store::tree::Trees;
+use crate::store::tree::{PackState, Trees};
 use crate::{BLOCK_BYTES, ManifestId, Meter, Pin, Store};
 
 /// How many blocks one task looks up.
@@ -113,7 +113,8 @@ impl Pull<'_, '_> {
     fn load(&mut self, hashes: &[Hash], level: u8) -> Result<Vec<Loaded>> {
         let trees = &self.lookup.trees;
         let stored = hashes.par_iter().zip(trees.entries(hashes)?).map(|(&hash, entry)| {
-            let frame = entry?.frame;
+            // A pack that a collection has given up can still be read for a moment.
+            let frame = entry.filter(|entry| trees.state(entry.frame.pack) != PackState::Gone)?.frame;
             Some(Loaded { hash, node: trees.node_at(frame, hash, level).ok()?, frame, is_new: false })
         });
         let mut loaded: Vec<_> = stored.collect();
