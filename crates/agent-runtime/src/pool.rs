@@ -102,7 +102,9 @@ impl Runtime {
 
     async fn add_warm(self: &Arc<Self>, found: &Found, warm: Warm, settings: &Settings) -> Result<bool> {
         let Some(place) = self.spare_place() else { return Ok(false) };
-        let restored = self.images().start(found, settings, Flushes::Honour, &Reporter::new(drop)).await?;
+        let restored = self
+            .timed("restore", self.images().start(found, settings, Flushes::Honour, &Reporter::new(drop)))
+            .await?;
         let ((workspace, record), runtime) = (new_record(restored), Arc::clone(self));
         to_the_end(async move {
             let _place = place;

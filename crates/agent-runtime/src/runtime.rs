@@ -1,20 +1,21 @@
 //! The table of VMs.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::Flushes;
-use rewarm_catalog::{Catalog, VmRecord};
+use rewarm_catalog::{Catalog, Lineage, VmRecord};
 use rewarm_imagebuilder::{Found, Images, Reporter, Restored, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
 use tokio_util::task::TaskTracker;
 
 use crate::capacity::Capacity;
 use crate::lease::Lease;
+use crate::measure::Observer;
 use crate::pool::Warm;
 use crate::vm::{Status, Turn, Vm};
-use crate::{Database, Error, Result, Terms, VmInfo, VmState};
+use crate::{Database, Error, Measure, Result, Terms, VmInfo, VmState};
 
 /// The images, snapshots and VMs of one data directory.
 pub struct Runtime {
@@ -28,6 +29,7 @@ pub struct Runtime {
     pub(crate) warming: tokio::sync::Mutex<()>,
     /// Warm VMs that are being ended.
     pub(crate) discarding: TaskTracker,
+    pub(crate) observer: OnceLock<Observer>,
 }
 
 /// The use of a running VM. A VM that is not leased ends when this is dropped.
@@ -62,8 +64,9 @@ impl Runtime {
         // A VM's work is in its own files, so it is never lost for want of its terms.
         let mut leases =
             database.leases().await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
-        let (vms, capacity, warming, discarding) = Default::default();
-        let runtime = Arc::new(Self { host, catalog, images, database, vms, capacity, warming, discarding });
+        let (vms, capacity, warming, discarding, observer) = Default::default();
+        let runtime =
+            Arc::new(Self { host, catalog, images, database, vms, capacity, warming, discarding, observer });
         for id in runtime.host.directories()? {
             match (VmRecord::read(&runtime.host.directory(id)), leases.get(&id).copied()) {
                 (Ok(None), _) | (_, Some((_, true))) => runtime.host.delete(id).await,
@@ -127,8 +130,8 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<(VmInfo, Hold)> {
-        let found = self.images.find(target, settings, report).await?;
-        let _place = self.places(1).await?;
+        let found = self.timed("find", self.images.find(target, settings, report)).await?;
+        let _place = self.timed("queue", self.places(1)).await?;
         let (workspace, record) = self.start(found, settings, Flushes::Ignore, report).await?;
         let workspace = Arc::new(workspace);
         let status = Status::new(record, Terms::default().starting_now(), Some(Arc::clone(&workspace)));
@@ -146,12 +149,13 @@ impl Runtime {
     ) -> Result<VmInfo> {
         let terms = terms.checked()?;
         let may_be_warm = matches!(target, Target::Image(_) | Target::Repository(_));
-        let found = self.images.find(target, settings, report).await?;
-        if may_be_warm
-            && found.changes.as_ref().is_none_or(|changes| changes.is_empty())
-            && let Some(vm) = self.take_warm(&found, terms, settings).await?
-        {
-            return Ok(vm);
+        let found = self.timed("find", self.images.find(target, settings, report)).await?;
+        if may_be_warm && found.changes.as_ref().is_none_or(|changes| changes.is_empty()) {
+            let warm = self.take_warm(&found, terms, settings).await?;
+            self.note(Measure::Pool { hit: warm.is_some() });
+            if let Some(vm) = warm {
+                return Ok(vm);
+            }
         }
         self.lease_found(found, terms, settings, report).await
     }
@@ -164,7 +168,7 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<VmInfo> {
-        let place = self.places(1).await?;
+        let place = self.timed("queue", self.places(1)).await?;
         let ((workspace, record), runtime) =
             (self.start(found, settings, Flushes::Honour, report).await?, Arc::clone(self));
         to_the_end(async move {
@@ -181,9 +185,9 @@ impl Runtime {
         flushes: Flushes,
         report: &Reporter,
     ) -> Result<(Workspace, VmRecord)> {
-        let restored = self.images.start(&found, settings, flushes, report).await?;
+        let restored = self.timed("restore", self.images.start(&found, settings, flushes, report)).await?;
         if let Some(changes) = found.changes {
-            restored.workspace.sync(changes, report).await?;
+            self.timed("sync", restored.workspace.sync(changes, report)).await?;
         }
         Ok(new_record(restored))
     }
@@ -204,7 +208,7 @@ impl Runtime {
             let (record, directory) = (record.clone(), self.host.directory(id));
             Ok::<_, Error>(rewarm_machine::blocking(move || record.write(&directory)).await?)
         };
-        let (ready, saved) = tokio::join!(machine.ready(), save);
+        let (ready, saved) = tokio::join!(self.timed("wake", machine.ready()), save);
         if let Err(error) = ready.map_err(Error::from).and(saved) {
             machine.stop().await;
             self.host.delete(id).await;
@@ -232,6 +236,11 @@ impl Runtime {
     /// One VM.
     pub fn info(&self, id: &str) -> Result<VmInfo> {
         Ok(self.find(id)?.info())
+    }
+
+    /// The image that a VM descends from.
+    pub fn lineage(&self, id: &str) -> Result<Lineage> {
+        Ok(self.find(id)?.status().record.lineage.clone())
     }
 
     /// Uses a VM. One that is paused is resumed, and leased anew for as long as before.

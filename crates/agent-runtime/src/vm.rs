@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
+use rewarm_catalog::schema;
 use rewarm_catalog::{Reference, VmRecord};
 use rewarm_imagebuilder::Workspace;
 use rewarm_machine::{VmId, blocking};
 use rewarm_vmm::Engine;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
@@ -16,7 +18,7 @@ use crate::pool::Warm;
 use crate::{Error, Result};
 
 /// What a VM is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum VmState {
     /// Its vCPUs run.
@@ -28,7 +30,7 @@ pub enum VmState {
 }
 
 /// A VM as users see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VmInfo {
     /// Its id.
     pub id: VmId,
@@ -38,13 +40,21 @@ pub struct VmInfo {
     pub engine: Engine,
     /// What it is doing.
     pub state: VmState,
+    /// The number of vCPUs.
+    pub cpus: u8,
+    /// The size of memory.
+    pub memory_bytes: u64,
+    /// The size of the disk.
+    pub disk_bytes: u64,
     /// The VM process's id, while it runs.
     pub pid: Option<u32>,
     /// When it was first started.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub created: SystemTime,
     /// When its lease runs out. A VM that serves one `run` has none.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Time>")]
     pub deadline: Option<SystemTime>,
 }
 
@@ -127,6 +137,9 @@ impl Vm {
             image: record.lineage.image.clone(),
             engine: record.origin.platform.engine(),
             state,
+            cpus: record.origin.machine.cpus,
+            memory_bytes: record.origin.machine.memory_bytes,
+            disk_bytes: record.origin.disk_bytes,
             pid: workspace.as_ref().map(|workspace| workspace.machine().pid()),
             created: record.created,
             deadline: self.is_leased.then_some(lease.deadline),

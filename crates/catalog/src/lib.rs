@@ -6,6 +6,7 @@ mod catalog;
 mod error;
 mod name;
 mod record;
+pub mod schema;
 mod snapshot;
 mod upkeep;
 pub mod versioned;

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use crate::schema;
 use rewarm_blockstore::ManifestId;
 use rewarm_machine::Snapshot;
 use rewarm_project::{Recipe, RecipeError, Source};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Name, Reference, Result, versioned};
@@ -24,7 +26,7 @@ pub enum Record {
 }
 
 /// A name for a manifest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Disk {
     /// The disk's name.
     pub name: Name,
@@ -34,6 +36,7 @@ pub struct Disk {
     pub size_bytes: u64,
     /// When it was made.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub created: SystemTime,
     /// What making it added to the store.
     pub added_bytes: u64,

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use crate::schema;
 use rewarm_blockstore::ManifestId;
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{ids_in, read_record, remove_durably};
@@ -45,10 +47,11 @@ pub struct Schedule {
 }
 
 /// A build, or a check that found none needed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     /// When it ended.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub time: SystemTime,
     /// How.
     pub outcome: Outcome,
@@ -58,12 +61,14 @@ pub struct Attempt {
     pub failures: u32,
     /// When the image was last known to be up to date.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Time>")]
     pub fresh: Option<SystemTime>,
 }
 
 /// How an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "AttemptOutcome")]
 pub enum Outcome {
     /// A generation was published.
     Built,

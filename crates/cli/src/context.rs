@@ -34,19 +34,24 @@ pub(crate) fn data_dir(global: &Global) -> Result<PathBuf> {
     absolute(path).context("the data directory")
 }
 
-pub(crate) fn context(global: &Global) -> Result<Context> {
+pub(crate) fn context(global: &Global, is_remote: bool) -> Result<Context> {
+    let engine = match global.engine {
+        EngineArgument::Auto => EngineChoice::Auto,
+        EngineArgument::Kvm => EngineChoice::Kvm,
+        EngineArgument::Qemu => EngineChoice::Qemu,
+    };
+    let config = global.config.as_deref().map(|path| host_path(is_remote, path)).transpose()?;
+    if is_remote {
+        return Ok(Context { engine, config, ..Context::default() });
+    }
     let named_bundle = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
     let mut bundles = named_bundle.into_iter().chain(CA_BUNDLES.map(PathBuf::from));
     // A URL with an `@` holds a credential, which would end up in the image.
     let mirror =
         |name: &str| env::var(name).ok().filter(|url| !url.contains('@')).map(|url| (name.to_owned(), url));
     Ok(Context {
-        engine: match global.engine {
-            EngineArgument::Auto => EngineChoice::Auto,
-            EngineArgument::Kvm => EngineChoice::Kvm,
-            EngineArgument::Qemu => EngineChoice::Qemu,
-        },
-        config: global.config.as_deref().map(absolute).transpose()?,
+        engine,
+        config,
         download_dir: Some(absolute(rewarm_debian::default_cache_dir())?),
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
@@ -65,16 +70,32 @@ fn registry_logins() -> Option<PathBuf> {
     file.filter(|file| !file.as_os_str().is_empty())
 }
 
+/// A path as the daemon will open it.
+fn host_path(is_remote: bool, path: &Path) -> Result<PathBuf> {
+    if is_remote && path.is_relative() {
+        let message = format!(
+            "with --server, a path is one on the server and starts with /, unlike {}",
+            path.display()
+        );
+        bail!(Failure::new(Code::BadRequest, message));
+    }
+    Ok(absolute(path)?)
+}
+
 /// `None` if `repo` is a name.
-pub(crate) fn repository(repo: &str, recipe: Option<&Path>) -> Result<Option<BuildRequest>> {
-    let directory = env::current_dir().context("the current directory")?;
-    let source = Source::parse(repo, &directory).map_err(|error| Failure::new(Code::BadRepository, error))?;
-    let recipe = recipe.map(absolute).transpose()?;
+pub(crate) fn repository(is_remote: bool, repo: &str, recipe: Option<&Path>) -> Result<Option<BuildRequest>> {
+    let source = if is_remote && repo.starts_with(['.', '/']) {
+        Some(Source::Path(host_path(true, Path::new(repo))?.components().collect()))
+    } else {
+        let directory = env::current_dir().context("the current directory")?;
+        Source::parse(repo, &directory).map_err(|error| Failure::new(Code::BadRepository, error))?
+    };
+    let recipe = recipe.map(|path| host_path(is_remote, path)).transpose()?;
     Ok(source.map(|source| BuildRequest { source, name: None, reference: None, recipe }))
 }
 
-pub(crate) fn target(text: &str, recipe: Option<&Path>) -> Result<Target> {
-    match repository(text, recipe)? {
+pub(crate) fn target(is_remote: bool, text: &str, recipe: Option<&Path>) -> Result<Target> {
+    match repository(is_remote, text, recipe)? {
         Some(request) => Ok(Target::Repository(request)),
         None if recipe.is_some() => bail!(not_a_repository(text)),
         None if let Ok(id) = text.parse() => Ok(Target::Snapshot(id)),
@@ -82,8 +103,8 @@ pub(crate) fn target(text: &str, recipe: Option<&Path>) -> Result<Target> {
     }
 }
 
-pub(crate) fn subject(text: &str, recipe: Option<&Path>) -> Result<Subject> {
-    match target(text, recipe)? {
+pub(crate) fn subject(is_remote: bool, text: &str, recipe: Option<&Path>) -> Result<Subject> {
+    match target(is_remote, text, recipe)? {
         Target::Image(image) => Ok(Subject::Image(image)),
         Target::Repository(BuildRequest { source, recipe, .. }) => Ok(Subject::Repository { source, recipe }),
         _ => bail!(Failure::new(

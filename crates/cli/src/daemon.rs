@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context as _, Result};
-use rewarm_server::api::{Context, Control, Event, MAX_INPUT_BYTES};
+use rewarm_server::api::{Caller, Context, Control, Event, Keys, MAX_INPUT_BYTES, Page};
 use rewarm_server::{Client, Code, Failure, Incoming, StreamWriter};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ const START_LIMIT: Duration = Duration::from_secs(30);
 /// One command's link to the daemon.
 pub(crate) struct Connection {
     pub(crate) client: Client,
+    /// Whether the daemon is the one that `--server` names. This host's files and keys are nothing to that.
+    pub(crate) is_remote: bool,
     pub(crate) data_dir: PathBuf,
     pub(crate) context: Context,
     pub(crate) progress: ProgressDisplay,
@@ -39,20 +41,69 @@ pub(crate) fn build() -> String {
     )
 }
 
+/// The attempts at one call.
+pub(crate) struct Attempts {
+    /// Where to start a daemon if none answers.
+    data_dir: Option<PathBuf>,
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Attempts {
+    pub(crate) fn new(data_dir: Option<PathBuf>) -> Self {
+        Self { data_dir, deadline: Instant::now() + START_LIMIT, pause: Duration::ZERO }
+    }
+
+    /// Returns once another is worth making. The daemon began no work on a request that failed in these ways.
+    pub(crate) async fn after(&mut self, failure: Failure) -> Result<()> {
+        let data_dir = self.data_dir.as_ref().filter(|_| failure.code == Code::NoDaemon);
+        if (data_dir.is_none() && failure.code != Code::TooManyRequests) || Instant::now() > self.deadline {
+            return Err(failure.into());
+        }
+        tokio::time::sleep(self.pause).await;
+        self.pause = (self.pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(250));
+        data_dir.map_or(Ok(()), |data_dir| start(data_dir))
+    }
+}
+
 impl Connection {
     /// Makes a call, starting a daemon first if none answers.
     pub(crate) async fn call<T>(&self, call: impl AsyncFn(&Client) -> Result<T, Failure>) -> Result<T> {
-        let deadline = Instant::now() + START_LIMIT;
-        let mut pause = Duration::ZERO;
+        let mut attempts = Attempts::new(self.local_data_dir());
         loop {
             match call(&self.client).await {
-                Err(failure) if failure.code == Code::NoDaemon && Instant::now() < deadline => {
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(250));
-                    start(&self.data_dir)?;
-                }
-                result => return Ok(result?),
+                Ok(result) => return Ok(result),
+                Err(failure) => attempts.after(failure).await?,
             }
+        }
+    }
+
+    pub(crate) fn local_data_dir(&self) -> Option<PathBuf> {
+        (!self.is_remote).then(|| self.data_dir.clone())
+    }
+
+    pub(crate) fn require_local(&self, what: &str) -> Result<(), Failure> {
+        let refusal = || {
+            Failure::new(
+                Code::BadRequest,
+                format!("{what} works only on the daemon's own host, without --server"),
+            )
+        };
+        if self.is_remote { Err(refusal()) } else { Ok(()) }
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { context: self.context.clone(), keys: (!self.is_remote).then(Keys::from_env) }
+    }
+
+    /// Every page of a list.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
+        let (mut all, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let Page { items, next } = self.get(&format!("{route}?limit=1000{cursor}")).await?;
+            all.extend::<Vec<T>>(items);
+            let Some(next) = next else { return Ok(all) };
+            cursor = format!("&cursor={next}");
         }
     }
 

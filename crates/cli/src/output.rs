@@ -65,6 +65,8 @@ fn hint(code: Code) -> Option<&'static str> {
         Code::NoSpace => {
             "remove what is no longer needed and run `rewarm store gc`, which works on a full disk"
         }
+        Code::Unauthorized => "`rewarm token create USER` makes a token, on the daemon's host",
+        Code::QuotaExceeded => "remove one, or have an admin raise the limit under [quotas] in config.toml",
         Code::UnknownVm => "`rewarm vm list` shows the VMs",
         Code::UnknownSession => "`rewarm session list` shows the sessions",
         Code::HostFull => "pause or remove a VM, or raise `max_vms` under [leases] in config.toml",

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use rewarm_blockstore::{Ingested, Meter, Patch, Store};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::sniff::{self, Kind};
 use crate::source::{Input, STREAM_NAME, Source, read_head};
 
 /// The format of a disk image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DiskFormat {
     /// The disk's bytes as they are.
@@ -22,7 +23,7 @@ pub enum DiskFormat {
 }
 
 /// How [`import`] treats its input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ImportOptions {
     /// With none, the first bytes decide, and other well-known formats are refused. A guest chooses the first

@@ -1,9 +1,10 @@
 //! A person's token on a forge.
 
 use reqwest::{Method, RequestBuilder};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Forge, Kind, Result};
+use crate::{Error, Forge, Kind, Project, Result};
 
 /// Acts as one person.
 #[derive(Clone)]
@@ -14,7 +15,7 @@ pub struct Account {
 }
 
 /// Who a token belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     /// Their account's name.
     pub login: String,
@@ -22,6 +23,17 @@ pub struct Profile {
     pub name: String,
     /// An address by which the forge credits them with a commit.
     pub email: String,
+}
+
+/// What a person may do with a repository. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
+    /// Nothing.
+    None,
+    /// Fetch it.
+    Read,
+    /// Push to it.
+    Write,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +72,17 @@ impl Account {
         let email =
             email.unwrap_or_else(|| format!("{id}+{login}@users.noreply.{}", host.unwrap_or_default()));
         Ok(Profile { name: name.unwrap_or_else(|| login.clone()), login, email })
+    }
+
+    /// What this person may do with a repository.
+    pub async fn right(&self, Project { owner, name }: &Project) -> Result<Right> {
+        let request = self.request(Method::GET, &format!("repos/{owner}/{name}"));
+        match self.forge.send::<serde_json::Value>(request).await {
+            Ok(found) if found["permissions"]["push"] == true => Ok(Right::Write),
+            Ok(_) => Ok(Right::Read),
+            Err(Error::SignedOut { .. } | Error::Refused { status: 403 | 404, .. }) => Ok(Right::None),
+            Err(error) => Err(error),
+        }
     }
 
     pub(crate) fn request(&self, method: Method, route: &str) -> RequestBuilder {

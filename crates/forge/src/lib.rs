@@ -6,7 +6,7 @@ mod forge;
 mod oauth;
 mod pulls;
 
-pub use account::{Account, Profile};
+pub use account::{Account, Profile, Right};
 pub use forge::{Forge, Kind, Project};
 pub use oauth::{DeviceCode, Grant};
 pub use pulls::{Proposal, PullRequest};

@@ -2,15 +2,17 @@
 //! encoding needs a new [`VERSION`]. Variants are encoded by position: add new ones at the end.
 
 mod access;
+mod files;
 
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::access::*;
+pub use self::files::*;
 
 /// The protocol's version, which every snapshot records.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The most payload in one `Input` or `Output` message.
 pub const CHUNK_BYTES: usize = 32 * 1024;
@@ -146,6 +148,8 @@ pub enum Tool {
     Receive,
     /// Grows the root file system to its disk, and applies the OCI layer on standard input to it.
     Layer,
+    /// Carries out the [`FileRequest`] on standard input.
+    Files,
 }
 
 impl Tool {
@@ -157,6 +161,7 @@ impl Tool {
             Self::Pack => "pack",
             Self::Receive => "receive",
             Self::Layer => "layer",
+            Self::Files => "files",
         }
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use rewarm_machine::blocking;
 use rewarm_project::{Changes, RecipeText, Repository, Source};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Generation, Images, Name, Reporter, Result, Settings};
 
 /// What to build.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BuildRequest {
     /// The repository.
     pub source: Source,

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use rewarm_catalog::{Attempt, NameLock, Outcome};
 use rewarm_machine::blocking;
 use rewarm_project::Changes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::build::{Base, Build, Made};
@@ -15,7 +16,7 @@ use crate::secrets::Secrets;
 use crate::{BuildRequest, Error, Generation, Image, Images, Name, Reporter, Result, Settings};
 
 /// How to build.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BuildTerms {
     /// Starts from the base and runs `setup`, even if nothing has changed.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::secrets::Secrets;
@@ -13,7 +14,7 @@ const MAX_LOG_BYTES: usize = 64 * 1024 * 1024;
 const TAIL_BYTES: usize = 4096;
 
 /// One piece of news about work in progress.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", content = "text", rename_all = "snake_case")]
 pub enum Progress {
     /// A new step has begun.

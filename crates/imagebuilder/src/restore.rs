@@ -5,6 +5,7 @@ use rewarm_catalog::Lineage;
 use rewarm_machine::{Launch, Snapshot, SnapshotId};
 use rewarm_network::Policy;
 use rewarm_project::Changes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::boot::Booter;
@@ -13,7 +14,7 @@ use crate::workspace::launch;
 use crate::{BuildRequest, Error, Images, Plan, Reference, Reporter, Result, Settings, Workspace};
 
 /// What to restore.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     /// An image as it was built.

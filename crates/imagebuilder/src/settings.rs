@@ -64,6 +64,8 @@ pub struct RepositorySettings {
     pub network: Rules,
     /// Variables for `setup` and `update` in its builds. Each value is a file that holds the secret.
     pub build_secrets: BTreeMap<String, PathBuf>,
+    /// The members who may use it, or `*` for all. Without this, its forge decides.
+    pub users: Option<Vec<String>>,
 }
 
 impl Settings {

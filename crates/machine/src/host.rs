@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rewarm_blockstore::{Flushes, ManifestId, Overlay, Pin, Store};
 use rewarm_network::Policy;
 use rewarm_vmm::{Config, Disk, Engine, Limits, Platform, Start, Vm};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, RwLock};
 
@@ -26,7 +27,7 @@ pub struct Programs {
 }
 
 /// Which engine a request asks for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum EngineChoice {
     /// `kvm` where it can run a stock kernel, and otherwise `qemu`.

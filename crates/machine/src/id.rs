@@ -10,13 +10,15 @@ pub struct NotAnId {
     pub kind: &'static str,
 }
 
-/// Defines an id: a prefix and twelve hexadecimal digits. The caller depends on `rand` and `serde`.
+/// Defines an id: a prefix and twelve hexadecimal digits. The caller depends on `rand`, `schemars` and `serde`.
 #[macro_export]
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $prefix:literal, $kind:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(into = "String", try_from = "String")]
+        #[schemars(extend("pattern" = concat!("^", $prefix, "[0-9a-f]{12}$")))]
         pub struct $name(u64);
 
         impl $name {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -47,7 +48,7 @@ impl Provider {
 }
 
 /// `anthropic/NAME` or `openai/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct ModelName {
     pub(crate) provider: Provider,
@@ -88,7 +89,7 @@ impl TryFrom<String> for ModelName {
 
 /// The providers' variables: keys and base URLs. They can be sent to another process, and are never written to
 /// disk or to a log.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Keys(BTreeMap<String, String>);
 

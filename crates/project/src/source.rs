@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
@@ -11,7 +12,7 @@ const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
 const MAX_NAME_CHARS: usize = 56;
 
 /// Where a repository is. Neither `Display` nor `Debug` shows credentials, but serializing keeps them.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// The canonical path of a repository, or of a folder inside one.

@@ -8,8 +8,9 @@ use rewarm_imagebuilder::Reporter;
 use tokio::time::sleep;
 
 use crate::api::Caller;
+use crate::http::idempotency;
 use crate::state::State;
-use crate::{Failure, refresh};
+use crate::{Failure, e2b, refresh};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 const POOL_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,7 +26,9 @@ pub(crate) async fn run(state: &State) {
         see_to_sessions(state),
         refresh::follow_schedules(state),
         refresh::keep_collecting(state),
-        forget_orphans(state)
+        forget_orphans(state),
+        forget_old_records(state),
+        e2b::enforce_timeouts(state)
     );
 }
 
@@ -50,6 +53,22 @@ async fn forget_orphans(state: &State) {
             && let Err(error) = state.runtime.images().forget_orphans(|name| schedules.contains_key(name))
         {
             tracing::warn!("cannot forget failed builds: {error}");
+        }
+        sleep(SWEEP_INTERVAL).await;
+    }
+}
+
+async fn forget_old_records(state: &State) {
+    loop {
+        let forget = async {
+            state.sweep_owners().await?;
+            idempotency::forget_old(state).await?;
+            state.trim_audit(state.config(None)?.api.keep_audit).await
+        };
+        if state.runtime.database().exists()
+            && let Err(error) = forget.await
+        {
+            tracing::warn!("cannot forget old records: {error}");
         }
         sleep(SWEEP_INTERVAL).await;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,9 +12,10 @@ use rewarm_imagebuilder::{ImageRules, RepositorySettings, Settings};
 use rewarm_model::{ModelName, Traits};
 use rewarm_network::{Credential, HostPattern, Proxy};
 use rewarm_project::Source;
-use rewarm_session::{ForgeOptions, McpServer, SessionOptions};
+use rewarm_session::{AgentOptions, ForgeOptions, Hook, McpServer, SessionOptions};
 use serde::Deserialize;
 
+use crate::access::Quota;
 use crate::{Code, Failure};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
@@ -40,6 +42,37 @@ pub(crate) struct Config {
     models: BTreeMap<ModelName, Traits>,
     forges: BTreeMap<String, ForgeOptions>,
     mcp: BTreeMap<String, McpServer>,
+    agents: BTreeMap<String, AgentOptions>,
+    hooks: Vec<Hook>,
+    pub(crate) api: ApiRules,
+    /// By user, or `*`.
+    pub(crate) quotas: BTreeMap<String, Quota>,
+}
+
+/// `[api]`
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ApiRules {
+    pub(crate) requests_per_second: NonZero<u32>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) client_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) drain_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep_audit: Duration,
+    pub(crate) preview_url: Option<url::Url>,
+}
+
+impl Default for ApiRules {
+    fn default() -> Self {
+        Self {
+            requests_per_second: const { NonZero::new(200).unwrap() },
+            client_timeout: Duration::from_secs(30),
+            drain_timeout: Duration::from_secs(30),
+            keep_audit: Duration::from_hours(90 * 24),
+            preview_url: None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -117,6 +150,16 @@ impl Config {
             }
             server.secret_files.values_mut().chain(&mut server.token_file).for_each(anchor);
         }
+        if let Some((name, _)) = self.agents.iter().find(|(_, agent)| agent.command.is_empty()) {
+            return Err(format!("[agents.{name}] needs a `command`").into());
+        }
+        for hook in &mut self.hooks {
+            hook.command.first().ok_or("[[hooks]] needs a `command`")?;
+            hook.folder = folder.to_owned();
+        }
+        if self.api.preview_url.as_ref().is_some_and(|url| url.domain().is_none() || url.path() != "/") {
+            return Err("`preview_url` is a scheme and a domain, such as https://preview.example.com".into());
+        }
         for ScheduleEntry { repository, name, reference, recipe, every } in std::mem::take(&mut self.schedule)
         {
             let under = |error: &dyn std::fmt::Display| format!("under [[schedule]]: {error}");
@@ -155,12 +198,21 @@ impl Config {
 
     pub(crate) fn for_sessions(&self) -> rewarm_session::Options {
         let (sessions, models) = (self.sessions.clone(), self.models.clone());
-        rewarm_session::Options { sessions, models, forges: self.forges.clone(), mcp: self.mcp.clone() }
+        let (agents, hooks) = (self.agents.clone(), self.hooks.clone());
+        rewarm_session::Options {
+            sessions,
+            models,
+            forges: self.forges.clone(),
+            mcp: self.mcp.clone(),
+            agents,
+            hooks,
+        }
     }
 
     fn credentials(&mut self) -> impl Iterator<Item = &mut Credential> {
         let of_repositories = self.repositories.values_mut().flat_map(|entry| &mut entry.network.credentials);
-        self.network.credentials.iter_mut().chain(of_repositories)
+        let of_agents = self.agents.values_mut().flat_map(|agent| &mut agent.credentials);
+        self.network.credentials.iter_mut().chain(of_repositories).chain(of_agents)
     }
 }
 
@@ -244,10 +296,14 @@ mod tests {
         for (text, part) in [
             ("[repositories.app]".to_owned(), "\"app\" is not a repository"),
             ("[repositories.'a.test:app']\n[repositories.'a.test:app.git']".to_owned(), "twice"),
-            ("[repositories.'/app']\nallow = []".to_owned(), "expected `network`"),
+            ("[repositories.'/app']\nallow = []".to_owned(), "`network`"),
             ("[repositories.'/app']\nbuild_secrets.'A,B' = 'a'".to_owned(), "a variable's name"),
             ("[[schedule]]\nrepository = 'app'".to_owned(), "[[schedule]]: \"app\" is not a repository"),
             ("[[schedule]]\nrepository = '/app'\nevery = '0s'".to_owned(), "from 1 second"),
+            ("[agents.other]".to_owned(), "[agents.other] needs a `command`"),
+            ("[[hooks]]\ncommand = []".to_owned(), "needs a `command`"),
+            ("[api]\npreview_url = 'http://10.0.0.1'".to_owned(), "a scheme and a domain"),
+            ("[api]\nrequests_per_second = 0".to_owned(), "line 2"),
             ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),

@@ -3,8 +3,10 @@
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use axum::Extension;
 use rewarm_agent_runtime::Runtime;
 use rewarm_catalog::Catalog;
 use rewarm_machine::Host;
@@ -12,15 +14,19 @@ use rewarm_storage::Storage;
 use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
+use crate::http::Listener;
+use crate::http::gate::Arrival;
 use crate::state::{Options, State};
 use crate::{Code, Failure, chores, routes, socket};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
 /// A daemon that holds its data directory and listens.
 pub struct Daemon {
     state: Arc<State>,
     listener: UnixListener,
+    tcp: Option<Listener>,
     lock: File,
 }
 
@@ -38,27 +44,37 @@ impl Daemon {
         for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs"] {
             socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
         }
+        let tcp = match &options.listen {
+            Some(listen) => Some(Listener::bind(listen).await?),
+            None => None,
+        };
         let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);
         let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
         let runtime = Runtime::open(host, catalog).await?;
         let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
         tracing::info!("listening on {}", socket::path(&data_dir).display());
-        Ok(Some(Self { state: Arc::new(State::new(options, runtime, storage)), listener, lock }))
+        let url = tcp.as_ref().map(|tcp| tcp.url.clone());
+        url.iter().for_each(|url| tracing::info!("listening on {url}"));
+        Ok(Some(Self { state: Arc::new(State::new(options, runtime, storage, url)), listener, tcp, lock }))
     }
 
-    /// Serves until `interrupt`, a shutdown request or idleness. Leased VMs go on running.
+    /// Serves until a signal, a shutdown request or idleness. `signalled` waits for the next signal.
     ///
     /// Returns the data directory's lock. Clients take its release to mean that the store is closed, so
     /// keep it until the process ends.
-    pub async fn serve(self, interrupt: impl Future<Output = ()>) -> File {
-        let Self { state, listener, lock } = self;
+    pub async fn serve(self, mut signalled: impl AsyncFnMut()) -> File {
+        let Self { state, listener, tcp, lock } = self;
         state.refresh_rules();
         let requests = TaskTracker::new();
+        let router = routes::router(&state);
+        if let Some(tcp) = tcp {
+            requests.spawn(tcp.serve(Arc::clone(&state), router.clone(), requests.clone()));
+        }
+        let router = router.layer(Extension(Arrival::Socket));
         let accept = |listener| {
             let stopped = state.stopping.clone().cancelled_owned();
-            requests.spawn(
-                axum::serve(listener, routes::router(&state)).with_graceful_shutdown(stopped).into_future(),
-            );
+            requests
+                .spawn(axum::serve(listener, router.clone()).with_graceful_shutdown(stopped).into_future());
         };
         accept(listener);
 
@@ -72,6 +88,13 @@ impl Daemon {
                     socket::listen(data_dir)
                         .map_or_else(|error| tracing::warn!("cannot listen again: {error}"), accept);
                 }
+            }
+        };
+        let interrupt = async {
+            signalled().await;
+            tokio::select! {
+                () = wind_down(&state) => {}
+                () = signalled() => {}
             }
         };
         tokio::select! {
@@ -89,11 +112,26 @@ impl Daemon {
                 tracker.close();
                 tracker.wait().await;
             }
-            state.runtime.close().await;
         };
         // Neither a client that stopped reading nor a stuck download may keep the daemon.
-        _ = tokio::time::timeout(Duration::from_secs(20), drained).await;
+        _ = tokio::time::timeout(EXIT_LIMIT, drained).await;
+        if state.options.pause_on_exit
+            && state.is_draining.load(Ordering::SeqCst)
+            && let Err(error) = state.runtime.pause_all().await
+        {
+            tracing::error!("a leased VM cannot be paused: {error}");
+        }
+        _ = tokio::time::timeout(EXIT_LIMIT, state.runtime.close()).await;
         lock
+    }
+}
+
+/// Remote clients cannot start another daemon, so they get time to finish while readiness sends new ones elsewhere.
+async fn wind_down(state: &State) {
+    state.is_draining.store(true, Ordering::SeqCst);
+    if state.url.is_some() {
+        tracing::info!("waiting for work in progress; another signal ends it");
+        _ = state.drain(state.api_rules().drain_timeout).await;
     }
 }
 

@@ -1,25 +1,45 @@
-//! The daemon: one per data directory, serving an HTTP API on a socket that only its user can open.
+//! The daemon: one per data directory, serving an HTTP API on a socket that only its user can open, and over TCP to
+//! whoever has a token.
 //!
 //! [`api`] holds what travels, [`Daemon`] serves it, and [`Client`] calls it.
 #![forbid(unsafe_code)]
 
+mod access;
 pub mod api;
+mod base_image;
 mod chores;
 mod client;
 mod command;
 mod config;
 mod daemon;
+mod e2b;
 mod failure;
+mod http;
 mod metered;
+mod metrics;
+mod preview;
 mod refresh;
 mod routes;
 mod settings;
 mod socket;
 mod state;
 mod stream;
+mod turns;
 
 pub use client::{Client, Incoming, StreamReader, StreamWriter};
 pub use config::check_config;
 pub use daemon::Daemon;
 pub use failure::{Code, Failure};
+pub use http::Listen;
+pub use routes::openapi;
 pub use state::Options;
+
+/// For a value that this crate defines.
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("it is plain data with UTF-8 paths")
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to build")]
+fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

@@ -1,6 +1,7 @@
 //! Each request's settings, from `config.toml` and what the request brings.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rewarm_debian::Archive;
 use rewarm_imagebuilder::{Reporter, Settings};
@@ -9,7 +10,7 @@ use rewarm_session::Environment;
 
 use crate::Failure;
 use crate::api::{Caller, Context, EngineChoice, Keys, Target};
-use crate::config::{Config, Network};
+use crate::config::{ApiRules, Config, Network};
 use crate::state::State;
 
 /// In the data directory.
@@ -19,6 +20,16 @@ impl State {
     /// The settings in the file that a request `named`, or else the daemon's.
     pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
         Config::load(&self.options.data_dir, named.or(self.options.context.config.as_deref()))
+    }
+
+    /// `[api]`, or its defaults while the settings have a mistake, so that the API can still say so.
+    pub(crate) fn api_rules(&self) -> ApiRules {
+        self.config(None).map(|config| config.api).unwrap_or_default()
+    }
+
+    /// How long a client may keep the daemon waiting.
+    pub(crate) fn patience(&self) -> Duration {
+        self.api_rules().client_timeout
     }
 
     /// For `auto`, the engine that a memory was saved on comes first, if it can run here.

@@ -12,8 +12,12 @@ use rewarm_storage::Storage;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Context, Shutdown};
-use crate::{Code, Failure};
+use crate::access::Access;
+use crate::api::{Context, ImageInfo, Shutdown};
+use crate::e2b::Sandboxes;
+use crate::http::idempotency::InProgress;
+use crate::metrics::Metrics;
+use crate::{Code, Failure, Listen};
 
 /// How long a daemon that a command started stays with nothing to do.
 const IDLE_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -33,6 +37,10 @@ pub struct Options {
     pub on_demand: bool,
     /// How new this program is. Later builds sort after earlier ones.
     pub build: String,
+    /// Where to serve over TCP too.
+    pub listen: Option<Listen>,
+    /// Whether a signal has leased VMs paused. Otherwise they run on, for the next daemon.
+    pub pause_on_exit: bool,
 }
 
 pub(crate) struct State {
@@ -47,11 +55,28 @@ pub(crate) struct State {
     pub(crate) has_schedules: AtomicBool,
     /// Held while dropped generations are collected.
     pub(crate) collecting: tokio::sync::Mutex<()>,
+    /// Set once a signal has come, while work in progress may still finish.
+    pub(crate) is_draining: AtomicBool,
+    /// Where it listens over TCP.
+    pub(crate) url: Option<url::Url>,
+    pub(crate) access: Access,
+    pub(crate) in_progress: InProgress,
+    pub(crate) metrics: Metrics,
+    pub(crate) sandboxes: Sandboxes,
+    pub(crate) base_repository: tokio::sync::OnceCell<rewarm_project::Source>,
     last_use: Mutex<Instant>,
 }
 
 impl State {
-    pub(crate) fn new(options: Options, runtime: Arc<Runtime>, storage: Arc<Storage>) -> Self {
+    pub(crate) fn new(
+        options: Options,
+        runtime: Arc<Runtime>,
+        storage: Arc<Storage>,
+        url: Option<url::Url>,
+    ) -> Self {
+        let metrics = Metrics::new();
+        let observer = metrics.clone();
+        runtime.observe(move |measure| observer.take(measure));
         let (streams, stopping) = (TaskTracker::new(), CancellationToken::new());
         Self {
             sessions: Sessions::new(Arc::clone(&runtime), streams.clone(), stopping.clone()),
@@ -63,8 +88,32 @@ impl State {
             stopping,
             has_schedules: AtomicBool::new(false),
             collecting: tokio::sync::Mutex::default(),
+            is_draining: AtomicBool::new(false),
+            url,
+            access: Access::default(),
+            in_progress: InProgress::default(),
+            metrics,
+            sandboxes: Sandboxes::default(),
+            base_repository: tokio::sync::OnceCell::new(),
             last_use: Mutex::new(Instant::now()),
         }
+    }
+
+    pub(crate) async fn pool(&self) -> Result<&sqlx::AnyPool, Failure> {
+        Ok(self.runtime.database().pool().await?)
+    }
+
+    /// A record of upkeep that cannot be read is for the next build to report.
+    pub(crate) fn describe_image(
+        &self,
+        image: &rewarm_catalog::Image,
+        number: Option<u32>,
+    ) -> Result<ImageInfo, Failure> {
+        ImageInfo::new(
+            image,
+            number,
+            self.runtime.images().upkeep(&image.name).ok().and_then(|record| record.last),
+        )
     }
 
     /// Lets a request in, unless the daemon is stopping or should now give way to its client's build.
@@ -83,7 +132,7 @@ impl State {
 
     pub(crate) async fn shut_down(&self, request: Shutdown) -> Result<(), Failure> {
         if !request.force {
-            self.drain().await?;
+            self.drain(DRAIN_LIMIT).await?;
         }
         if request.force && !request.keep_vms {
             // A session would take the end of its VM for a crash, and boot another.
@@ -97,10 +146,11 @@ impl State {
         Ok(())
     }
 
-    async fn drain(&self) -> Result<(), Failure> {
-        let deadline = Instant::now() + DRAIN_LIMIT;
+    /// Waits for work in progress.
+    pub(crate) async fn drain(&self, limit: Duration) -> Result<(), Failure> {
+        let started = Instant::now();
         while !self.streams.is_empty() {
-            if Instant::now() > deadline {
+            if started.elapsed() > limit {
                 return Err(Failure::new(
                     Code::Busy,
                     "a build, a command, a session's turn or work on the store is in progress",

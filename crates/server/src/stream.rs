@@ -3,8 +3,6 @@
 //! The socket is read the whole time, and the work is dropped the moment that it closes. That is what
 //! ends a VM or a build when its client is killed.
 
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::WebSocketUpgrade;
 use axum::extract::ws::{Message, WebSocket};
@@ -16,8 +14,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
+use crate::access::Call;
 use crate::api::{Channel, Control, Event, Notice};
-use crate::state::State;
+use crate::http::too_slow;
 use crate::{Code, Failure};
 
 const MAX_MESSAGE_BYTES: usize = 8 * 1024 * 1024;
@@ -33,11 +32,35 @@ pub(crate) struct Peer {
     pub(crate) controls: mpsc::Receiver<Control>,
 }
 
+impl Peer {
+    /// For a request that only waits for its result.
+    pub(crate) fn absent() -> Self {
+        Self::with_input([].into_iter()).0
+    }
+
+    /// A client that has sent all its input, and what is sent to it.
+    pub(crate) fn with_input<'a>(
+        chunks: impl ExactSizeIterator<Item = &'a [u8]>,
+    ) -> (Self, mpsc::Receiver<Message>) {
+        let ((queue, input), (outbox, messages)) =
+            (mpsc::channel(chunks.len() + 1), mpsc::channel(QUEUED_MESSAGES));
+        chunks.for_each(|chunk| _ = queue.try_send(Bytes::copy_from_slice(chunk)));
+        (
+            Self { report: Reporter::new(drop), sender: Sender(outbox), input, controls: mpsc::channel(1).1 },
+            messages,
+        )
+    }
+}
+
 /// Sending waits while the client is behind. A client that has gone is noticed by the reader.
 #[derive(Clone)]
 pub(crate) struct Sender(mpsc::Sender<Message>);
 
 impl Sender {
+    pub(crate) fn is_absent(&self) -> bool {
+        self.0.is_closed()
+    }
+
     pub(crate) async fn event(&self, event: Event<()>) {
         _ = self.0.send(text(&event)).await;
     }
@@ -52,16 +75,16 @@ impl Sender {
 }
 
 pub(crate) fn serve<Request, T, Work>(
-    state: Arc<State>,
+    call: Call,
     upgrade: WebSocketUpgrade,
-    work: impl FnOnce(Arc<State>, Request, Peer) -> Work + Send + 'static,
+    work: impl FnOnce(Call, Request, Peer) -> Work + Send + 'static,
 ) -> Response
 where
     Request: DeserializeOwned + Send,
     T: Serialize + Send,
     Work: Future<Output = Result<T, Failure>> + Send,
 {
-    let in_progress = state.streams.token();
+    let in_progress = call.streams.token();
     // The default read buffer is 128 KiB, all of it cleared before each read.
     upgrade.max_message_size(MAX_MESSAGE_BYTES).read_buffer_size(16 * 1024).on_upgrade(async move |socket| {
         let (sink, mut source) = socket.split();
@@ -70,17 +93,17 @@ where
         let (control_sender, controls) = mpsc::channel(QUEUED_MESSAGES);
         let peer = Peer { report: reporter(&outbox), sender: Sender(outbox.clone()), input, controls };
 
-        let stopping = state.stopping.clone();
+        let (attended, patience) = (call.clone(), call.patience());
         let respond = async {
-            let request = read_request(&mut source).await?;
+            let request = tokio::time::timeout(patience, read_request(&mut source));
+            let request = request.await.map_err(|_| too_slow(patience))??;
             tokio::select! {
-                result = work(state, request, peer) => result,
+                result = work(call, request, peer) => result,
                 failure = receive(&mut source, input_sender, control_sender) => Err(failure),
             }
         };
         let respond = async move {
-            let interrupted = || Err(Failure::new(Code::Interrupted, "the daemon was shut down"));
-            let result = stopping.run_until_cancelled(respond).await.unwrap_or_else(interrupted);
+            let result = attended.attend(respond).await;
             let last = text(&result.map_or_else(Event::Failed, Event::Done));
             _ = outbox.send(last).await;
             _ = outbox.send(Message::Close(None)).await;
@@ -101,16 +124,16 @@ fn reporter(outbox: &mpsc::Sender<Message>) -> Reporter {
 }
 
 fn text(event: &impl Serialize) -> Message {
-    Message::text(serde_json::to_string(event).expect("events are plain data with UTF-8 paths"))
+    Message::text(crate::to_json(event))
 }
 
 async fn read_request<Request: DeserializeOwned>(
     source: &mut SplitStream<WebSocket>,
 ) -> Result<Request, Failure> {
     match source.next().await {
-        Some(Ok(Message::Text(request))) => serde_json::from_str(&request).map_err(bad_request),
-        Some(Err(error)) => Err(bad_request(error)),
-        _ => Err(bad_request("the first message must be the request, as text")),
+        Some(Ok(Message::Text(request))) => serde_json::from_str(&request).map_err(Failure::malformed),
+        Some(Err(error)) => Err(Failure::malformed(error)),
+        _ => Err(Failure::malformed("the first message must be the request, as text")),
     }
 }
 
@@ -127,13 +150,13 @@ async fn receive(
                 if let Some(Err(mpsc::error::TrySendError::Full(_))) =
                     input.as_ref().map(|input| input.try_send(bytes))
                 {
-                    return bad_request("input was sent before it was wanted");
+                    return Failure::malformed("input was sent before it was wanted");
                 }
             }
             Message::Text(control) => match serde_json::from_str(&control) {
                 Ok(Control::CloseInput) => input = None,
                 Ok(control) => _ = controls.try_send(control),
-                Err(error) => return bad_request(error),
+                Err(error) => return Failure::malformed(error),
             },
             Message::Close(_) => break,
             Message::Ping(_) | Message::Pong(_) => {}
@@ -149,8 +172,4 @@ async fn transmit(mut sink: SplitSink<WebSocket, Message>, mut messages: mpsc::R
             return;
         }
     }
-}
-
-fn bad_request(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(Code::BadRequest, format!("malformed request: {cause}"))
 }

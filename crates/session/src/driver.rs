@@ -27,12 +27,13 @@ struct Control {
 #[derive(Clone)]
 pub(crate) struct Ticket {
     pub(crate) environment: Arc<Environment>,
-    pub(crate) model: Model,
+    /// An agent brings its own.
+    pub(crate) model: Option<Model>,
     pub(crate) cancel: CancellationToken,
 }
 
 impl Ticket {
-    pub(crate) fn new(environment: Arc<Environment>, model: Model) -> Self {
+    pub(crate) fn new(environment: Arc<Environment>, model: Option<Model>) -> Self {
         Self { environment, model, cancel: CancellationToken::new() }
     }
 }
@@ -127,13 +128,16 @@ impl Sessions {
         let mut wanted = None;
         for prompt in pending.into_iter().filter(|prompt| !session.control().tickets.contains_key(prompt)) {
             let asked = session.log.state().prompt(prompt).clone();
-            match self.model(&asked.model, environment).await {
-                Ok(model) if model.origin() == asked.server => {
-                    self.conceal(&session.log, &source, environment).await?;
-                    self.admit(session, prompt, Ticket::new(Arc::clone(environment), model));
+            let mut model = None;
+            if let Some((name, server)) = asked.model.zip(asked.server) {
+                model = self.model(&name, environment).await.ok().filter(|model| model.origin() == server);
+                if model.is_none() {
+                    wanted = wanted.or(Some(format!("{name} at {server}")));
+                    continue;
                 }
-                _ => wanted = wanted.or(Some(format!("{} at {}", asked.model, asked.server))),
             }
+            self.conceal(&session.log, &source, environment).await?;
+            self.admit(session, prompt, Ticket::new(Arc::clone(environment), model));
         }
         Ok(wanted)
     }

@@ -9,6 +9,7 @@ mod driver;
 mod error;
 mod front_matter;
 mod history;
+mod hooks;
 mod knowledge;
 mod log;
 mod logins;
@@ -22,12 +23,14 @@ mod turn;
 mod work;
 
 pub use error::{Error, Result};
+pub use hooks::Hook;
 pub use log::{Activity, Author, Effect, Entry, Event, Follower, Outcome, SessionInfo, SessionState, Update};
 pub use logins::{Login, LoginInfo, User};
 pub use memories::{MemoryInfo, Scope};
-pub use options::{Budget, Environment, ForgeOptions, McpServer, Options, SessionOptions};
+pub use options::{AgentOptions, Budget, Environment, ForgeOptions, McpServer, Options, SessionOptions};
+pub use rewarm_forge::Right;
 pub use secrets::SecretInfo;
-pub use sessions::{Accepted, Prompt, Sessions, Subject};
+pub use sessions::{Accepted, Outline, Prompt, Sessions, Spent, Subject};
 
 rewarm_machine::id!(
     /// `ses` and twelve hexadecimal digits.
@@ -53,4 +56,12 @@ fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
 /// Stands for some bytes, in the log.
 fn digest(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].to_owned()
+}
+
+/// An operator's program on the host. The daemon's own environment may hold keys, so it gets little of that.
+fn host_command(program: &str, arguments: &[String]) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
+    let kept = ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.args(arguments).env_clear().envs(kept);
+    command
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::to_the_end;
-use rewarm_forge::{Account, Forge, Grant, Profile};
+use rewarm_forge::{Account, Forge, Grant, Profile, Right};
 use rewarm_imagebuilder::Reporter;
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Author, Error, Options, Result, Sessions, from_json, to_json};
@@ -17,9 +18,16 @@ use crate::{Author, Error, Options, Result, Sessions, from_json, to_json};
 const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
 
 /// A person's name here. It is safe as a file's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct User(String);
+
+impl User {
+    /// Stands for an admin who gave no name.
+    pub fn admin() -> Self {
+        Self("admin".to_owned())
+    }
+}
 
 impl FromStr for User {
     type Err = Error;
@@ -56,7 +64,7 @@ impl fmt::Display for User {
 }
 
 /// Signs a user in to a forge.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Login {
     /// Who.
     pub user: User,
@@ -68,7 +76,7 @@ pub struct Login {
 }
 
 /// A user's account on a forge.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LoginInfo {
     /// The user.
     pub user: User,
@@ -146,6 +154,24 @@ impl Sessions {
             return Err(Error::Missing(format!("login of {user} to {url}")));
         }
         Ok(self.runtime.database().sync().await?)
+    }
+
+    /// What the repository's forge lets `user` do with it, and that forge's address. `None` if it is on no forge.
+    pub async fn right(
+        self: &Arc<Self>,
+        user: &User,
+        source: &Source,
+        options: &Options,
+    ) -> Result<Option<(Right, String)>> {
+        let Some(forge) = self.forge_of(source, options).await? else { return Ok(None) };
+        let (url, project) = (forge.url().to_owned(), forge.project(&source.to_string()));
+        let right = match self.token(user, source).await?.zip(project) {
+            Some((token, project)) => {
+                Account::new(forge, &token, self.http().await?.clone()).right(&project).await?
+            }
+            None => Right::None,
+        };
+        Ok(Some((right, url)))
     }
 
     /// The forge that a repository is on, if that is GitHub, is configured, or has anyone signed in.

@@ -9,6 +9,7 @@ use rewarm_agent_runtime::unix_ms;
 use rewarm_imagebuilder::Settings;
 use rewarm_machine::{Error as HostError, blocking};
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, ProposalId, Result, SessionId, Sessions, User, from_json, front_matter, to_json};
@@ -17,7 +18,7 @@ pub(crate) const MAX_MEMORY_BYTES: usize = 4096;
 const MAX_PROPOSALS: i64 = 1000;
 
 /// Whose sessions a memory is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// One user's.
@@ -29,7 +30,7 @@ pub enum Scope {
 }
 
 /// A memory, or a proposed change to one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MemoryInfo {
     /// Only a proposal has one.
     pub id: Option<ProposalId>,

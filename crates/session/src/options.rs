@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rewarm_catalog::schema;
 use rewarm_imagebuilder::Settings;
 use rewarm_model::{Keys, ModelName, Traits};
+use rewarm_network::Credential;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::{Error, Hook, Result};
 
 /// All that a turn needs from outside its log.
 pub struct Environment {
@@ -31,6 +36,29 @@ pub struct Options {
     pub forges: BTreeMap<String, ForgeOptions>,
     /// `[mcp.NAME]`
     pub mcp: BTreeMap<String, McpServer>,
+    /// `[agents.NAME]`
+    pub agents: BTreeMap<String, AgentOptions>,
+    /// `[[hooks]]`
+    pub hooks: Vec<Hook>,
+}
+
+impl Options {
+    pub(crate) fn agent(&self, name: &str) -> Result<&AgentOptions> {
+        let unknown = || Error::Invalid(format!("`{name}` is not under [agents] in config.toml"));
+        self.agents.get(name).ok_or_else(unknown)
+    }
+}
+
+/// `[agents.NAME]`: a program in the guest that speaks the Agent Client Protocol.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentOptions {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// Added to its environment, which the whole guest can read.
+    pub env: BTreeMap<String, String>,
+    /// Its model's key, for the host to add to requests from its sessions' VMs.
+    pub credentials: Vec<Credential>,
 }
 
 /// `[sessions]`
@@ -57,13 +85,14 @@ impl Default for SessionOptions {
 }
 
 /// What one turn may spend, its child sessions included. By default that is 200 steps and an hour.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     /// Requests to the model.
     pub steps: Option<u32>,
     /// Time.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
     pub time: Option<Duration>,
     /// In the unit of the model's prices.
     pub cost: Option<f64>,

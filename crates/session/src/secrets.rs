@@ -3,8 +3,10 @@
 use std::time::SystemTime;
 
 use rewarm_agent_runtime::{from_unix_ms, unix_ms};
+use rewarm_catalog::schema;
 use rewarm_imagebuilder::Settings;
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::redact::{MAX_SECRET_BYTES, MIN_SECRET_BYTES};
@@ -13,7 +15,7 @@ use crate::{Error, Result, Sessions};
 const MAX_SECRETS: usize = 32;
 
 /// A secret, without its value.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretInfo {
     /// Its repository.
     pub repository: String,
@@ -21,6 +23,7 @@ pub struct SecretInfo {
     pub name: String,
     /// When it was set.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub updated: SystemTime,
 }
 

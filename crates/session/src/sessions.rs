@@ -1,14 +1,15 @@
 //! The sessions of one data directory: making them, prompting them and finding them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, PoisonError, Weak};
 use std::time::SystemTime;
 
 use rewarm_agent_runtime::{Runtime, to_the_end};
 use rewarm_catalog::Reference;
-use rewarm_model::{Model, ModelName};
+use rewarm_model::{Model, ModelName, Usage};
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyPool;
 use tokio::sync::{Mutex, OnceCell};
@@ -39,10 +40,20 @@ pub struct Sessions {
     /// Held while a token is renewed, since that works only once.
     pub(crate) renewing: Mutex<()>,
     http: OnceCell<reqwest::Client>,
+    spent: std::sync::Mutex<BTreeMap<ModelName, Spent>>,
+}
+
+/// What the requests to one model have taken since this process began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    /// Their tokens.
+    pub usage: Usage,
+    /// Their cost, where the model has prices.
+    pub cost: f64,
 }
 
 /// What a new session works on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
     /// An image's repository.
@@ -57,10 +68,33 @@ pub enum Subject {
     },
 }
 
+/// A new session, but for its first prompt.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outline {
+    /// For a client that has had to name it already. By default it is random.
+    #[serde(default)]
+    pub id: Option<SessionId>,
+    /// What it works on.
+    pub subject: Subject,
+    /// The branch, tag or commit to start from; by default, where its image was built.
+    #[serde(default)]
+    pub reference: Option<String>,
+    /// An agent under `[agents]` in `config.toml`, to work in the VM in place of a model.
+    #[serde(default)]
+    pub agent: Option<String>,
+}
+
+impl From<Subject> for Outline {
+    fn from(subject: Subject) -> Self {
+        Self { id: None, subject, reference: None, agent: None }
+    }
+}
+
 /// What someone asks of a session.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
-    /// Who asks.
+    /// Who asks. A token that names a user overrides this.
+    #[serde(default = "User::admin")]
     pub user: User,
     /// Who to credit if they are not signed in to the repository's forge.
     #[serde(default)]
@@ -76,7 +110,7 @@ pub struct Prompt {
 }
 
 /// A prompt that is in its session's queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     /// The session.
     #[serde(flatten)]
@@ -88,18 +122,23 @@ pub struct Accepted {
 impl Sessions {
     /// Turns run under `tasks` until `stopping`.
     pub fn new(runtime: Arc<Runtime>, tasks: TaskTracker, stopping: CancellationToken) -> Arc<Self> {
-        let (loaded, feeds, renewing, http) = Default::default();
-        Arc::new(Self { runtime, tasks, stopping, loaded, feeds, renewing, http })
+        let (loaded, feeds, renewing, http, spent) = Default::default();
+        Arc::new(Self { runtime, tasks, stopping, loaded, feeds, renewing, http, spent })
     }
 
-    /// Starts a session from the branch, tag or commit `reference`, or by default from where its image was built.
+    /// Starts a session.
     pub async fn create(
         self: &Arc<Self>,
-        subject: Subject,
-        reference: Option<String>,
+        outline: Outline,
         prompt: Prompt,
         environment: Environment,
     ) -> Result<Accepted> {
+        let Outline { id, subject, reference, agent } = outline;
+        if let Some(id) = id
+            && !matches!(self.show(id).await, Err(Error::Unknown(_)))
+        {
+            return Err(Error::Invalid(format!("the id {id} is taken")));
+        }
         let (source, image, reference, recipe) = match subject {
             Subject::Repository { source, recipe } => (source, None, reference, recipe),
             Subject::Image(wanted) => {
@@ -108,14 +147,20 @@ impl Sessions {
                 (image.source, Some(wanted), reference, None)
             }
         };
-        let origin =
-            Origin { source: source.without_credentials(), image, reference, recipe, ancestors: Vec::new() };
+        let origin = Origin {
+            source: source.without_credentials(),
+            image,
+            reference,
+            recipe,
+            ancestors: Vec::new(),
+            agent,
+        };
         if origin.source != source {
             return Err(Error::Invalid(
                 "a session keeps no credential from a URL; use `rewarm login` instead".to_owned(),
             ));
         }
-        let session = self.insert(SessionId::random()).await;
+        let session = self.insert(id.unwrap_or_else(SessionId::random)).await;
         self.enqueue(session, vec![Entry::Created(origin)], prompt, Arc::new(environment)).await
     }
 
@@ -149,27 +194,42 @@ impl Sessions {
         } else if text.len() > MAX_PROMPT_BYTES {
             return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
         }
-        let (source, last_model) = match first.first() {
-            Some(Entry::Created(origin)) => (origin.source.clone(), None),
+        let (origin, last_model) = match first.first() {
+            Some(Entry::Created(origin)) => (origin.clone(), None),
             _ => {
                 let state = session.log.state();
-                (state.origin().source.clone(), state.last_prompt().map(|asked| asked.model.clone()))
+                (state.origin().clone(), state.last_prompt().and_then(|asked| asked.model.clone()))
             }
         };
-        let defaults = &environment.options.sessions;
-        let name = model.or(last_model).or(defaults.model.clone()).ok_or(Error::NoModel)?;
-        let (model, budget) = (self.model(&name, &environment).await?, budget.or(defaults.budget));
+        let (source, defaults) = (origin.source, &environment.options.sessions);
+        let name = match &origin.agent {
+            Some(_) if budget.cost.is_some() => {
+                return Err(Error::Invalid(
+                    "an agent's cost is not known here; limit its steps or time".to_owned(),
+                ));
+            }
+            Some(agent) => environment.options.agent(agent).map(|_| None)?,
+            None => Some(model.or(last_model).or(defaults.model.clone()).ok_or(Error::NoModel)?),
+        };
+        let (model, budget) = match &name {
+            Some(name) => (Some(self.model(name, &environment).await?), budget.or(defaults.budget)),
+            None => (None, budget.or(Budget { cost: None, ..defaults.budget })),
+        };
         if budget.cost.is_some_and(|cost| cost.is_nan() || cost <= 0.0) {
             return Err(Error::Invalid("a budget for cost is more than zero".to_owned()));
-        } else if budget.cost.is_some() && model.traits().cost(Default::default()).is_none() {
-            return Err(Error::NoPrices(name));
+        } else if let Some((name, model)) = name.as_ref().zip(model.as_ref())
+            && budget.cost.is_some()
+            && model.traits().cost(Default::default()).is_none()
+        {
+            return Err(Error::NoPrices(name.clone()));
         }
         let author = self.author(&user, &source).await?.or(author);
         let author =
             author.unwrap_or_else(|| Author { name: user.to_string(), email: format!("{user}@localhost") });
         self.conceal(&session.log, &source, &environment).await?;
 
-        let asked = Asked { user, author, text, model: name, server: model.origin(), budget };
+        let asked =
+            Asked { user, author, text, model: name, server: model.as_ref().map(Model::origin), budget };
         let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (SystemTime::now(), entry));
         let (entries, sessions) = (entries.collect(), Arc::clone(self));
         to_the_end(async move {
@@ -196,11 +256,33 @@ impl Sessions {
         Ok(Model::new(name.clone(), traits, &environment.keys, self.http().await?.clone())?)
     }
 
+    /// What each model has taken.
+    pub fn spent(&self) -> BTreeMap<ModelName, Spent> {
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn spend(&self, model: &ModelName, usage: Usage, cost: Option<f64>) {
+        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let spent = spent.entry(model.clone()).or_default();
+        spent.usage += usage;
+        spent.cost += cost.unwrap_or(0.0);
+    }
+
     /// One session. Its log is not read for this.
     pub async fn show(&self, id: SessionId) -> Result<SessionInfo> {
         let query = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(id.to_string());
         let summary: Option<String> = query.fetch_optional(self.pool().await?).await?;
         from_json(&summary.ok_or_else(|| Error::Unknown(id.to_string()))?)
+    }
+
+    /// The repository that a session works on.
+    pub async fn source(&self, id: SessionId) -> Result<Source> {
+        let first = crate::log::read(self.pool().await?, id, 0, 1).await?;
+        match first.first().map(|body| from_json::<crate::Event>(body)).transpose()?.map(|event| event.entry)
+        {
+            Some(Entry::Created(origin)) => Ok(origin.source),
+            _ => Err(Error::Unknown(id.to_string())),
+        }
     }
 
     /// Every session, the one that changed last at the end.

@@ -6,13 +6,14 @@ use std::time::SystemTime;
 use rewarm_blockstore::{Ingested, Meter, Pin};
 use rewarm_catalog::{Disk, Name, NameLock, Record, Reference};
 use rewarm_diskfile::{DiffFormat, Diffed, ImportOptions, Input};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::transfer::describe;
 use crate::{Error, Result, SlotId, Storage};
 
 /// What a new disk is to be called.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Naming {
     /// The name.
     pub name: Name,

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use rewarm_blockstore::{ManifestId, Overlay};
 use rewarm_catalog::{Record, Reference, VmRecord};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, SlotId, Storage};
 
 /// Something that keeps data in the store.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Owner {
     /// What it is.
     pub kind: OwnerKind,
@@ -20,7 +21,7 @@ pub struct Owner {
 }
 
 /// The kinds of root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OwnerKind {

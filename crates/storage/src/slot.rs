@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rewarm_blockstore::{Overlay, OverlayInfo};
 use rewarm_catalog::{Name, Reference};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -19,7 +20,7 @@ const DIRECTORY: &str = "overlays";
 const OVERLAY: &str = "overlay";
 
 /// Names one served overlay.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct SlotId {
     disk: Reference,

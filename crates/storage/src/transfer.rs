@@ -3,12 +3,13 @@
 use rewarm_blockstore::Meter;
 use rewarm_blockstore::remote::{self, Remote, Transferred};
 use rewarm_catalog::{Disk, Generation, Image, Name, NameLock, Record, Reference};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Owner, OwnerKind, Result, Storage};
 
 /// How to pull.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PullTerms {
     /// Whether it may replace a disk with other contents.
@@ -18,7 +19,7 @@ pub struct PullTerms {
 }
 
 /// What a push or a pull did.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     /// What travelled. An image's name comes with its generation at the destination.
     #[serde(flatten)]

@@ -1,13 +1,14 @@
 //! Collecting, verifying and measuring the store, in terms of who owns what.
 
 use rewarm_blockstore::{self as blockstore, Collected, ManifestId, Meter, Pin, Usage};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::roots::Root;
 use crate::{Error, Owner, Result, Slots, Storage};
 
 /// What a verification found.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Health {
     /// The data that was read and found right.
     pub checked_bytes: u64,
@@ -18,7 +19,7 @@ pub struct Health {
 }
 
 /// An owner of damaged data. An image's name comes with its generation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Affected {
     /// Who it is.
     #[serde(flatten)]
@@ -30,7 +31,7 @@ pub struct Affected {
 }
 
 /// What one owner takes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OwnerUsage {
     /// Who it is.
     #[serde(flatten)]

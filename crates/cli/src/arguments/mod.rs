@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod image;
 mod network;
+mod platform;
 mod session;
 mod store;
 mod vm;
@@ -14,6 +15,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::access::Run;
 pub(crate) use self::image::{ImageCommand, Init, What};
+pub(crate) use self::platform::{Acp, DaemonOptions, LogFormat, TokenCommand};
 pub(crate) use self::session::{
     Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
 };
@@ -39,6 +41,9 @@ pub(crate) struct Global {
     /// Where disks, images and VMs are kept [default: ~/.local/share/rewarm]
     #[arg(long, global = true, env = "REWARM_DATA_DIR", value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
+    /// Use the daemon at this address, with the token in REWARM_TOKEN
+    #[arg(long, global = true, env = "REWARM_SERVER", value_name = "URL")]
+    pub(crate) server: Option<String>,
     /// What runs VMs
     #[arg(long, global = true, env = "REWARM_ENGINE", value_enum, default_value_t)]
     pub(crate) engine: EngineArgument,
@@ -102,10 +107,22 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Bench(BenchCommand),
     /// Run the daemon in the foreground; other commands start one when they need it
-    Serve {
-        #[arg(long, hide = true)]
-        on_demand: bool,
+    Serve(DaemonOptions),
+    /// Make and revoke tokens for the API
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Print the latest requests in the audit log
+    Audit {
+        /// How many, up to 1000
+        #[arg(long, short = 'n', default_value_t = 100)]
+        count: u16,
     },
+    /// Print the API's OpenAPI document
+    Openapi,
+    /// Offer VMs to an MCP client, over standard input and output
+    Mcp,
+    /// Let an editor drive sessions by the Agent Client Protocol, over standard input and output
+    Acp(Acp),
     /// Show the daemon
     Status,
     /// Pause the leased VMs and stop the daemon

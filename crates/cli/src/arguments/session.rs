@@ -23,6 +23,12 @@ pub(crate) enum SessionCommand {
         /// A recipe to use in place of the repository's rewarm.toml
         #[arg(long, value_name = "FILE")]
         recipe: Option<PathBuf>,
+        /// Run this agent from [agents] in config.toml inside the VM, in place of a model
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// Let every member who may push to the repository join it
+        #[arg(long)]
+        shared: bool,
     },
     /// Add a prompt to a session's queue
     Prompt {
@@ -45,6 +51,13 @@ pub(crate) enum SessionCommand {
         name: String,
         /// Where to write it [default: its name]
         file: Option<PathBuf>,
+    },
+    /// Let every member who may push to its repository join a session
+    Share {
+        id: String,
+        /// Make it private again
+        #[arg(long)]
+        undo: bool,
     },
     /// End the turn that is under way
     Cancel { id: String },
@@ -99,7 +112,7 @@ pub(crate) struct PromptOptions {
     pub(crate) max_cost: Option<f64>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Who {
     /// Who you are, where several people share a daemon [default: your account's name]
     #[arg(long, env = "REWARM_USER", value_name = "NAME")]

@@ -59,6 +59,15 @@ pub(crate) enum VmCommand {
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         ttl: Option<Duration>,
     },
+    /// Print a link to a VM's port, served by `rewarm serve --listen`
+    Preview {
+        id: String,
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        port: u16,
+        /// How long the link works [default: 1d]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Duration>,
+    },
     /// Print a VM's console and the end of each service's log
     Logs { id: String },
     /// End VMs and delete their files; their snapshots and forks stay

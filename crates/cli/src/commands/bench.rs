@@ -58,7 +58,11 @@ pub(super) async fn restore(
     argv: Vec<String>,
 ) -> Result<u8> {
     let command = Command { argv, ..Command::default() };
-    let run = Run { context: connection.context.clone(), target: context::target(target, None)?, command };
+    let run = Run {
+        context: connection.context.clone(),
+        target: context::target(connection.is_remote, target, None)?,
+        command,
+    };
     // The first is not timed: it may start the daemon, build the image or fill the cache.
     let first = once(connection, &run).await?;
     connection.progress.silence();

@@ -45,12 +45,12 @@ pub(super) async fn login(
 pub(super) async fn secret(connection: &Connection, printer: Printer, command: SecretCommand) -> Result<u8> {
     let request = match command {
         SecretCommand::Set { target, name } => SetSecret {
-            subject: context::subject(&target, None)?,
+            subject: context::subject(connection.is_remote, &target, None)?,
             value: Some(read_value(&format!("The value of {name}: "))?),
             name,
         },
         SecretCommand::Rm { target, name } => {
-            SetSecret { subject: context::subject(&target, None)?, name, value: None }
+            SetSecret { subject: context::subject(connection.is_remote, &target, None)?, name, value: None }
         }
         SecretCommand::List => {
             let row = |secret: &SecretInfo| {
@@ -58,7 +58,7 @@ pub(super) async fn secret(connection: &Connection, printer: Printer, command: S
             };
             let list =
                 |secrets: &Vec<SecretInfo>| listing(["NAME", "SET", "REPOSITORY"], secrets.iter().map(row));
-            return printer.print(&connection.get("/v1/secrets").await?, list).map(|()| 0);
+            return printer.print(&connection.list("/v1/secrets").await?, list).map(|()| 0);
         }
     };
     printer

@@ -17,11 +17,13 @@ use crate::progress::say;
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: ImageCommand) -> Result<u8> {
     match command {
         ImageCommand::Build { repo, what, clean, keep_failed } => {
-            let built = build(connection, request(&repo, what)?, BuildTerms { clean, keep_failed }).await?;
+            let built =
+                build(connection, request(connection, &repo, what)?, BuildTerms { clean, keep_failed })
+                    .await?;
             printer.print(&built, |built| numbered(&built.image))?;
         }
         ImageCommand::Schedule { repo: Some(repo), what, every } => {
-            return refresh::schedule(connection, printer, request(&repo, what)?, every).await;
+            return refresh::schedule(connection, printer, request(connection, &repo, what)?, every).await;
         }
         ImageCommand::Schedule { repo: None, .. } => refresh::list_schedules(connection, printer).await?,
         ImageCommand::Unschedule { names } => {
@@ -57,8 +59,10 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 })?;
         }
         ImageCommand::Warm { target } => {
-            let request =
-                WarmUp { context: connection.context.clone(), target: context::target(&target, None)? };
+            let request = WarmUp {
+                context: connection.context.clone(),
+                target: context::target(connection.is_remote, &target, None)?,
+            };
             let warmed: Warmed = connection.follow("/v1/warm-ups", &request).await?;
             if !warmed.ready {
                 say("this host has no room to spare");
@@ -80,9 +84,13 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
     Ok(0)
 }
 
-fn request(repo: &str, What { name, reference, recipe }: What) -> Result<BuildRequest> {
-    let request =
-        context::repository(repo, recipe.as_deref())?.ok_or_else(|| context::not_a_repository(repo))?;
+fn request(
+    connection: &Connection,
+    repo: &str,
+    What { name, reference, recipe }: What,
+) -> Result<BuildRequest> {
+    let request = context::repository(connection.is_remote, repo, recipe.as_deref())?
+        .ok_or_else(|| context::not_a_repository(repo))?;
     Ok(BuildRequest { name, reference, ..request })
 }
 
@@ -109,7 +117,7 @@ fn numbered(image: &ImageInfo) -> String {
 }
 
 async fn list(connection: &Connection, printer: Printer, max_age: Option<Duration>) -> Result<u8> {
-    let images: Vec<ImageInfo> = connection.get("/v1/images").await?;
+    let images: Vec<ImageInfo> = connection.list("/v1/images").await?;
     printer.print(&images, |images| {
         let row = |image: &ImageInfo| {
             let [generation, built, commit, engine, added] = summary(&image.generation);
@@ -126,7 +134,7 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
         |image: &&ImageInfo| max_age.is_some_and(|limit| image.fresh.elapsed().is_ok_and(|age| age > limit));
     let mut stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
     // Listing images does not depend on the settings file, which may have a mistake.
-    let schedules: Vec<ScheduleInfo> = connection.get("/v1/schedules").await.unwrap_or_default();
+    let schedules: Vec<ScheduleInfo> = connection.list("/v1/schedules").await.unwrap_or_default();
     for ScheduleInfo { name, last, .. } in schedules {
         if images.iter().all(|image| image.name != name) {
             say(&format!(

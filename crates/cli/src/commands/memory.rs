@@ -20,7 +20,7 @@ pub(super) async fn dispatch(
             let list = |memories: &Vec<MemoryInfo>| {
                 memories.iter().map(|memory| describe(connection, memory)).collect()
             };
-            return printer.print(&connection.get("/v1/memories").await?, list).map(|()| 0);
+            return printer.print(&connection.list("/v1/memories").await?, list).map(|()| 0);
         }
     };
     let mut decided: Vec<MemoryInfo> = Vec::new();
@@ -38,7 +38,10 @@ fn describe(
     MemoryInfo { id, file, text, reason, session, .. }: &MemoryInfo,
 ) -> String {
     let Some((id, session)) = id.zip(*session) else {
-        return format!("{}\n", connection.data_dir.join("memories").join(file).display());
+        return format!(
+            "{}\n",
+            connection.local_data_dir().unwrap_or_default().join("memories").join(file).display()
+        );
     };
     let verb = if text.is_some() { "save" } else { "remove" };
     let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();

@@ -7,6 +7,7 @@ mod disk;
 mod doctor;
 mod image;
 mod init;
+mod mcp;
 mod memory;
 mod refresh;
 mod serve;
@@ -14,10 +15,11 @@ mod session;
 mod snapshot;
 mod status;
 mod store;
+mod tokens;
 mod vm;
 
 use anyhow::Result;
-use rewarm_server::Client;
+use rewarm_server::{Client, Code, Failure};
 
 use crate::arguments::{BenchCommand, Command, Global};
 use crate::daemon::{self, Connection};
@@ -27,16 +29,27 @@ use crate::progress::ProgressDisplay;
 pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     let data_dir = crate::context::data_dir(&global)?;
     let printer = Printer { json: global.json };
+    // These are about this host, whichever server the environment names.
+    let is_local = matches!(command, Command::Serve(_) | Command::Doctor | Command::Openapi);
+    let server = global.server.as_deref().filter(|server| !server.is_empty() && !is_local);
     let connection = Connection {
-        client: Client::new(&data_dir, daemon::build()),
-        context: crate::context::context(&global)?,
+        client: server.map_or_else(|| Ok(Client::new(&data_dir, daemon::build())), remote_client)?,
+        is_remote: server.is_some(),
+        context: crate::context::context(&global, server.is_some())?,
         progress: ProgressDisplay::new(global.verbose),
         data_dir,
     };
     let connection = &connection;
     match command {
         Command::Doctor => doctor::examine(connection, printer),
-        Command::Serve { on_demand } => serve::serve(connection, on_demand),
+        Command::Serve(options) => serve::serve(connection, options),
+        Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),
+        Command::Audit { count } => as_client(tokens::audit(connection, printer, count)),
+        Command::Openapi => {
+            Printer { json: true }.print(&rewarm_server::openapi(), |_| String::new()).map(|()| 0)
+        }
+        Command::Mcp => as_client(mcp::serve(connection)),
+        Command::Acp(options) => as_client(session::acp::serve(connection, options)),
         Command::Run(run) => as_client(access::run(connection, printer, run)),
         Command::Session(command) => as_client(session::dispatch(connection, printer, command)),
         Command::Login(options) => as_client(credentials::login(connection, printer, options)),
@@ -54,6 +67,13 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Status => as_client(status::daemon(connection, printer)),
         Command::Shutdown { force } => as_client(status::shutdown(connection, printer, force)),
     }
+}
+
+/// The token is no argument, which other users could read.
+fn remote_client(server: &str) -> Result<Client, Failure> {
+    let token = std::env::var("REWARM_TOKEN")
+        .map_err(|_| Failure::new(Code::Unauthorized, "--server needs a token in REWARM_TOKEN"))?;
+    Client::remote(server, token.trim())
 }
 
 /// A client needs one thread, and does not wait for a write that is stuck on a full pipe.

@@ -32,7 +32,7 @@ pub(super) async fn list_schedules(connection: &Connection, printer: Printer) ->
         let next = if next.elapsed().is_ok() { "now".to_owned() } else { relative(*next) };
         [name.to_string(), every, last_result(last.as_ref()), next, source.clone()]
     };
-    printer.print(&connection.get("/v1/schedules").await?, |schedules: &Vec<ScheduleInfo>| {
+    printer.print(&connection.list("/v1/schedules").await?, |schedules: &Vec<ScheduleInfo>| {
         listing(["NAME", "EVERY", "LAST RESULT", "NEXT", "SOURCE"], schedules.iter().map(row))
     })
 }

@@ -8,8 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use rewarm_machine::Programs;
 use rewarm_server::api::{Shutdown, Status};
-use rewarm_server::{Daemon, Options};
+use rewarm_server::{Daemon, Listen, Options};
 
+use crate::arguments::DaemonOptions;
 use crate::daemon::{self, Connection};
 use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
 
@@ -18,14 +19,18 @@ static VM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-vm")
 
 const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
 
-pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
+pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u8> {
+    let DaemonOptions { listen, tls_cert, tls_key, log_format, pause_on_exit, on_demand } = options;
+    let tls = tls_cert.map(|chain| (chain.clone(), tls_key.unwrap_or(chain)));
+    // A daemon that a command starts inherits that command's variables, and must open no port unasked.
+    let listen = listen.filter(|_| !on_demand).map(|address| Listen { address, tls });
     if on_demand {
         // SAFETY: this process has opened nothing yet. What it inherited would stay open for as long as
         // it runs, and might be a pipe or a lock that the command's caller waits for.
         unsafe { close_fds::close_open_fds(3, &[]) };
         nix::unistd::setsid().context("leaving the terminal")?;
     } else {
-        start_logging();
+        start_logging(log_format);
     }
     raise_descriptor_limit()?;
 
@@ -36,6 +41,8 @@ pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
         programs: Programs { vm: format!("/proc/self/fd/{}", vm_program.as_raw_fd()).into(), agent: AGENT },
         on_demand,
         build: daemon::build(),
+        listen: listen.clone(),
+        pause_on_exit,
     };
     let runtime = tokio::runtime::Runtime::new()?;
     let lock = runtime.block_on(async {
@@ -50,9 +57,9 @@ pub(super) fn serve(connection: &Connection, on_demand: bool) -> Result<u8> {
         let mut signalled = catch_signals()?;
         if on_demand {
             redirect_errors(&connection.data_dir.join("logs")).context("opening the daemon's log")?;
-            start_logging();
+            start_logging(log_format);
         }
-        anyhow::Ok(Some(daemon.serve(async { _ = signalled().await }).await))
+        anyhow::Ok(Some(daemon.serve(async || _ = signalled().await).await))
     })?;
     runtime.shutdown_background();
     // The lock is released by the exit, which is what `shutdown` waits for.

@@ -16,7 +16,7 @@ pub(super) async fn dispatch(
     match command {
         SnapshotCommand::List { vm } => {
             let vm = vm.as_deref().map(super::vm::parse).transpose()?;
-            let mut snapshots: Vec<SnapshotInfo> = connection.get("/v1/snapshots").await?;
+            let mut snapshots: Vec<SnapshotInfo> = connection.list("/v1/snapshots").await?;
             snapshots.retain(|snapshot| vm.is_none_or(|vm| vm == snapshot.vm));
             printer.print(&snapshots, |snapshots| {
                 listing(["ID", "VM", "IMAGE", "ENGINE", "TAKEN", "ADDED"], snapshots.iter().map(row))

@@ -15,6 +15,7 @@ pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<
             ("version", status.version.clone()),
             ("data directory", status.data_dir.display().to_string()),
             ("started", relative(status.started) + if status.on_demand { ", on demand" } else { "" }),
+            ("listens at", status.url.clone().unwrap_or_else(|| "its socket only".to_owned())),
             ("images", status.images.to_string()),
             ("VMs", status.vms.to_string()),
             ("warm VMs", status.warm_vms.to_string()),
@@ -28,10 +29,10 @@ pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: b
         async |client: &Client| client.post::<()>("/v1/shutdown", &Shutdown { force, keep_vms: false }).await;
     // Leased VMs outlive a daemon that was killed, and it takes another to see to them.
     let vms = std::fs::read_dir(connection.data_dir.join("vms"));
-    let has_vms = vms.is_ok_and(|mut entries| entries.next().is_some());
+    let has_vms = !connection.is_remote && vms.is_ok_and(|mut entries| entries.next().is_some());
     match request(&connection.client).await {
         Err(failure) if failure.code == Code::NoDaemon && has_vms => connection.call(request).await?,
-        Err(failure) if failure.code == Code::NoDaemon => {}
+        Err(failure) if failure.code == Code::NoDaemon && !connection.is_remote => {}
         answer => answer?,
     }
     if connection.data_dir.exists() {

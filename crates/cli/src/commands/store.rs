@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use rewarm_server::api::{
-    Affected, Collect, Credentials, Health, OwnerUsage, Pull, PullTerms, Push, StoreStats, Swept, Transfer,
-    Verify,
+    Affected, Collect, Health, OwnerUsage, Pull, PullTerms, Push, StoreStats, Swept, Transfer, Verify,
 };
 
 use crate::arguments::StoreCommand;
@@ -12,7 +11,7 @@ use crate::output::{Printer, bytes, fields, listing};
 use crate::progress::say;
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: StoreCommand) -> Result<u8> {
-    let credentials = Credentials::from_env();
+    let credentials = connection.context.credentials.clone();
     match command {
         StoreCommand::Stats => printer.print(&connection.get("/v1/store/stats").await?, describe_stats)?,
         StoreCommand::Verify { rebuild_index } => {

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use rewarm_server::api::{
-    Fork, Lease, Renew, Resume, Rollback, RolledBack, SnapshotInfo, Target, VmId, VmInfo, VmLogs, VmState,
+    Fork, Lease, NewPreview, Preview, Renew, Resume, Rollback, RolledBack, SnapshotInfo, Target, VmId,
+    VmInfo, VmLogs, VmState,
 };
 use rewarm_server::{Code, Failure};
 use serde_json::json;
@@ -19,7 +20,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             let target = if reboot {
                 Target::Reboot(snapshot::parse(&target)?)
             } else {
-                context::target(&target, None)?
+                context::target(connection.is_remote, &target, None)?
             };
             let lease = Lease { context: network.within(&connection.context), target, ttl, idle };
             printer
@@ -53,6 +54,11 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             let vm: VmInfo = connection.post(&format!("{}/renew", route(&id)?), &Renew { ttl }).await?;
             printer.print(&vm, |_| String::new())?;
         }
+        VmCommand::Preview { id, port, ttl } => {
+            let preview =
+                connection.post(&format!("{}/previews", route(&id)?), &NewPreview { port, ttl }).await?;
+            printer.print(&preview, |preview: &Preview| preview.url.clone())?;
+        }
         VmCommand::Access(command) => return access::dispatch(connection, printer, command).await,
         VmCommand::Logs { id } => {
             printer.print(&connection.get(&format!("{}/logs", route(&id)?)).await?, logs)?
@@ -65,7 +71,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             }
             printer.print(&removed, |_| String::new())?;
         }
-        VmCommand::List => printer.print(&connection.get("/v1/vms").await?, |vms: &Vec<VmInfo>| {
+        VmCommand::List => printer.print(&connection.list("/v1/vms").await?, |vms: &Vec<VmInfo>| {
             listing(["ID", "IMAGE", "ENGINE", "STATE", "STARTED", "LEASE ENDS"], vms.iter().map(row))
         })?,
     }

@@ -1,16 +1,11 @@
 //! A guest's network, against servers that the test starts on loopback.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
-use std::sync::{Arc, mpsc};
-
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::fixture::built;
+use crate::sandbox::https::{GATEWAY, https_server};
 use crate::sandbox::{Ran, signal};
-
-/// Guests name the host's loopback by their gateway's address.
-const GATEWAY: &str = "10.213.77.1";
 
 const CLIENT: &str = r#"
 import hashlib, socket, sys
@@ -72,27 +67,6 @@ fn the_host_is_denied_with_how_to_allow_it_and_then_carries_data_both_ways() {
     sandbox.write(sandbox.data("config.toml"), &format!("[network]\nallow_private = ['{GATEWAY}:{port}']\n"));
     assert_eq!(connect().ok(), "True\n");
     assert_eq!(server.join().unwrap(), 2 << 20);
-}
-
-/// Serves HTTPS as `localhost`, always with `body`. Returns its port, its certificate and each request's head.
-fn https_server(body: &'static str) -> (String, String, mpsc::Receiver<Vec<String>>) {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    #[allow(deprecated, reason = "ring is the provider that the workspace builds")]
-    let config = ServerConfig::builder().with_no_client_auth();
-    let config =
-        Arc::new(config.with_single_cert(vec![made.cert.der().clone()], made.signing_key.into()).unwrap());
-    let (listener, (seen, heads)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let port = listener.local_addr().unwrap().port().to_string();
-    std::thread::spawn(move || {
-        for socket in listener.incoming() {
-            let mut tls =
-                StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket.unwrap());
-            let lines = BufReader::new(&mut tls).lines().map(Result::unwrap);
-            seen.send(lines.take_while(|line| !line.is_empty()).collect()).unwrap();
-            write!(tls, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
-        }
-    });
-    (port, made.cert.pem(), heads)
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests that install from the real package registries, or take many minutes. `make test-full` runs them.
 
+mod api;
 mod environments;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
@@ -8,6 +9,8 @@ mod gitea;
 mod sandbox;
 #[path = "../../../model/tests/scripted/mod.rs"]
 mod scripted;
+#[path = "../api/served.rs"]
+mod served;
 #[allow(dead_code, reason = "the suite of sessions uses the rest")]
 #[path = "../sessions/session.rs"]
 mod session;

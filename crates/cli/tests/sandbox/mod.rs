@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each suite uses a part")]
 
+pub(crate) mod https;
 pub(crate) mod oci;
 mod template;
 mod vms;

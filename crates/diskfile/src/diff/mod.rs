@@ -10,6 +10,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use rewarm_blockstore::{Changes, Meter, Pin, Store};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::apply::apply;
@@ -18,7 +19,7 @@ use self::output::Output;
 use crate::error::Result;
 
 /// The format of a diff.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DiffFormat {
     /// Compressed and checksummed. It names its base, and zeros take no room in it.
@@ -37,7 +38,7 @@ impl DiffFormat {
 }
 
 /// What a diff holds. Disks are compared in whole blocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Diffed {
     /// How much of the target is data that differs from the base.
     pub changed_bytes: u64,

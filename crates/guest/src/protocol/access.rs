@@ -18,7 +18,8 @@ pub const MAX_ENDED_COMMANDS: usize = 64;
 pub const MAX_LISTED_COMMANDS: usize = 8 * MAX_RUNNING_COMMANDS;
 
 /// `cmd` and twelve hexadecimal digits. It names a command in every epoch, and in every clone of its VM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct CommandId(u64);
 
 /// Text that is not a command's id.
@@ -72,6 +73,7 @@ impl<'de> Deserialize<'de> for CommandId {
 
 /// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TerminalSize {
     /// Its height.
     pub rows: u16,

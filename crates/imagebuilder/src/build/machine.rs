@@ -13,8 +13,8 @@ use crate::settings::fit_guest;
 use crate::workspace::{CHECKOUT, launch, run_reported};
 use crate::{Error, Generation, Result, Workspace};
 
-/// Makes the checkout's folder `$2` for user `$1`, who is added if that is a name that the base lacks. It needs no more
-/// than BusyBox has.
+/// Makes the checkout's folder `$2` for user `$1`, who is added if that is a name that the base lacks, and may then use
+/// `sudo` if the base has that. It needs no more than BusyBox has.
 const MAKE_CHECKOUT: &str = r#"set -e
 [ -d /tmp ] || mkdir -m 1777 /tmp
 mkdir -p /etc/ssl/certs /root "$2"
@@ -24,7 +24,9 @@ case $1 in
 *:*) owner=$1 ;;
 *[!0-9]*)
     if id -u -- "$1" >/dev/null 2>&1; then :
-    elif command -v useradd >/dev/null; then useradd --create-home --shell /bin/bash -- "$1"
+    elif command -v useradd >/dev/null; then
+        useradd --create-home --shell /bin/bash -- "$1"
+        [ ! -d /etc/sudoers.d ] || echo "$1 ALL=(ALL) NOPASSWD:ALL" >/etc/sudoers.d/rewarm
     else
         id=1000
         while grep -q "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::name::HostName;
@@ -12,7 +13,7 @@ use crate::name::HostName;
 /// `example.com`, `*.example.com` or an IPv4 address, each with an optional `:PORT`.
 ///
 /// `*.example.com` matches names at any depth under `example.com`, but not `example.com` itself.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
     host: Host,

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use rewarm_catalog::schema;
 pub use rewarm_guest::protocol::{CommandId, TerminalSize};
 use rewarm_machine::VmId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Target, VmInfo};
 
 /// Opens `/v1/runs`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The caller's settings.
     #[serde(default)]
@@ -21,9 +23,9 @@ pub struct Run {
     pub command: Command,
 }
 
-/// A command to run. On its own it opens `/v1/vms/{id}/exec`, and posted to `/v1/vms/{id}/commands` it
+/// A command to run. On its own it opens `/v1/vms/{vm}/exec`, and posted to `/v1/vms/{vm}/commands` it
 /// starts detached.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Command {
     /// The program and its arguments. On a terminal, none means the user's shell.
@@ -36,6 +38,7 @@ pub struct Command {
     pub workdir: Option<String>,
     /// When to kill it.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
     pub timeout: Option<Duration>,
     /// Files and folders to send back once it has ended.
     pub copy_out: Vec<String>,
@@ -43,23 +46,49 @@ pub struct Command {
     pub terminal: Option<TerminalSize>,
 }
 
-/// Opens `/v1/vms/{id}/commands/{command}/attach`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// A [`Run`] or a [`Command`] that is posted, and so has all its input at once.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Whole{T}")]
+pub struct Whole<T> {
+    /// What to run.
+    #[serde(flatten)]
+    pub request: T,
+    /// Its standard input.
+    #[serde(default)]
+    pub stdin: String,
+}
+
+/// A command that has ended, with its output as text.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Finished {
+    /// How it ended.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+    /// Whether either was too long to keep whole.
+    pub truncated: bool,
+}
+
+/// Opens `/v1/vms/{vm}/commands/{command}/attach`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Attach {
     /// How many bytes of output to pass over, counting both outputs together.
     pub offset: u64,
 }
 
-/// Posted to `/v1/vms/{id}/commands/{command}/kill`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Posted to `/v1/vms/{vm}/commands/{command}/kill`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Kill {
     /// The number of the signal, which every process of the command gets.
     pub signal: i32,
 }
 
-/// Opens `/v1/vms/{id}/upload`, whose input is a tar stream of one file or folder, or `/v1/vms/{id}/download`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Opens `/v1/vms/{vm}/upload`, whose input is a tar stream of one file or folder, or `/v1/vms/{vm}/download`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Files {
     /// The guest's path, absolute or within the checkout.
     pub path: String,
@@ -69,23 +98,23 @@ pub struct Files {
     pub user: Option<String>,
 }
 
-/// Opens `/v1/vms/{id}/connect`. Input and standard output are the connection's two directions, and an empty
+/// Opens `/v1/vms/{vm}/connect`. Input and standard output are the connection's two directions, and an empty
 /// message of output ends that one.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Connect {
     /// The guest's TCP port.
     pub port: u16,
 }
 
 /// How a connection ended.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Closed {
     /// Whether the guest's end reset it.
     pub reset: bool,
 }
 
 /// A command that runs in a leased VM, or has ended lately.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CommandInfo {
     /// Its id.
     pub id: CommandId,
@@ -97,6 +126,7 @@ pub struct CommandInfo {
     pub pid: i32,
     /// When it started.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub started: SystemTime,
     /// Whether it has a terminal.
     pub terminal: bool,
@@ -111,7 +141,7 @@ pub struct CommandInfo {
 }
 
 /// A text message that only a leased VM's commands send, shaped like an [`Event`](super::Event).
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
 pub enum Notice {
     /// It comes before any output.
@@ -119,7 +149,7 @@ pub enum Notice {
 }
 
 /// A place in a command's output.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attachment {
     /// The VM.
     pub vm: VmId,
@@ -146,7 +176,7 @@ impl Attachment {
 }
 
 /// A client's text messages after the first. Its binary messages are standard input.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Control {
     /// Ends standard input.
@@ -173,7 +203,7 @@ pub enum Channel {
 }
 
 /// How a command ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     /// Its exit status, or 128 plus the signal that ended it.
     pub status: u8,
@@ -184,7 +214,7 @@ pub struct Outcome {
 }
 
 /// The parts of a command's time, as the daemon saw them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Phases {
     /// From the request until the vCPUs ran. It includes any build, hooks and changed files.
     pub restore_ms: f64,

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use rewarm_network::HostPattern;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Credentials, EngineChoice};
 
 /// What a local command brings with it, so that it does not matter who started the daemon.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Context {
     /// The engine.

@@ -2,16 +2,18 @@
 
 use std::time::{Duration, SystemTime};
 
+use rewarm_catalog::schema;
 pub use rewarm_catalog::{Attempt, Outcome as AttemptOutcome};
 pub use rewarm_imagebuilder::BuildTerms;
 use rewarm_vmm::Engine;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{BuildRequest, Context, Name};
 use crate::Failure;
 
 /// Opens `/v1/builds`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Build {
     /// The caller's settings.
     #[serde(default)]
@@ -25,7 +27,7 @@ pub struct Build {
 }
 
 /// The result of a build.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Built {
     /// The image at its latest generation.
     #[serde(flatten)]
@@ -35,7 +37,7 @@ pub struct Built {
 }
 
 /// Opens `/v1/refreshes`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Refresh {
     /// For images that have no settings of their own. An engine or a settings file that it names is used for all.
@@ -45,7 +47,7 @@ pub struct Refresh {
 }
 
 /// What a refresh did for one image.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Refreshed {
     /// The image.
     pub name: Name,
@@ -58,7 +60,7 @@ pub struct Refreshed {
 }
 
 /// Posted to `/v1/schedules`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewSchedule {
     /// The settings for its builds.
     #[serde(default)]
@@ -68,11 +70,12 @@ pub struct NewSchedule {
     pub request: BuildRequest,
     /// How often to check it.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
     pub every: Duration,
 }
 
 /// A schedule. Its image may not exist yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleInfo {
     /// The image.
     pub name: Name,
@@ -80,16 +83,18 @@ pub struct ScheduleInfo {
     pub source: String,
     /// How often it is checked.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
     pub every: Duration,
     /// When it is checked next.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub next: SystemTime,
     /// How the latest check ended.
     pub last: Option<Attempt>,
 }
 
 /// An image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ImageInfo {
     /// Its name.
     pub name: Name,
@@ -106,6 +111,7 @@ pub struct ImageInfo {
     pub held: bool,
     /// When its current generation was last known to be up to date.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub fresh: SystemTime,
     /// How its latest build or check ended.
     pub last: Option<Attempt>,
@@ -114,12 +120,13 @@ pub struct ImageInfo {
 }
 
 /// One generation of an image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GenerationInfo {
     /// Its number.
     pub generation: u32,
     /// When it was published.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub created: SystemTime,
     /// The commit that is checked out in it.
     pub commit: String,
@@ -183,7 +190,7 @@ impl GenerationInfo {
 }
 
 /// A build's log.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BuildLog {
     /// The text.
     pub log: String,

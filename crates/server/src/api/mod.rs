@@ -1,8 +1,10 @@
-//! The API's requests and results. `docs/api.md` lists the routes.
+//! The API's requests and results. `docs/api.md` describes the routes.
 
 mod access;
 mod context;
+mod files;
 mod images;
+mod platform;
 mod sessions;
 mod snapshots;
 mod store;
@@ -12,14 +14,18 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 pub use rewarm_agent_runtime::{VmInfo, VmState};
+use rewarm_catalog::schema;
 pub use rewarm_catalog::{Name, Reference};
 pub use rewarm_imagebuilder::{BuildRequest, Progress, Target};
 pub use rewarm_machine::{EngineChoice, SnapshotId, VmId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::*;
 pub use self::context::*;
+pub use self::files::*;
 pub use self::images::*;
+pub use self::platform::*;
 pub use self::sessions::*;
 pub use self::snapshots::*;
 pub use self::store::*;
@@ -29,24 +35,31 @@ use crate::Failure;
 pub const MAX_INPUT_BYTES: usize = 256 * 1024;
 
 /// Opens `/v1/leases`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     /// The caller's settings.
     #[serde(default)]
     pub context: Context,
     /// What to restore.
     pub target: Target,
-    /// How long the lease lasts.
-    #[serde(with = "humantime_serde")]
+    /// How long the lease lasts; by default an hour.
+    #[serde(default = "an_hour", with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
     pub ttl: Duration,
     /// Pauses the VM sooner, once nobody has used it for this long.
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
     pub idle: Option<Duration>,
 }
 
+fn an_hour() -> Duration {
+    rewarm_agent_runtime::Terms::default().ttl
+}
+
 /// The daemon's text messages on a stream. `Done` or `Failed` is the last.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
+#[schemars(rename = "StreamEvent")]
 pub enum Event<T> {
     /// News of work in progress.
     Progress(Progress),
@@ -62,7 +75,7 @@ pub enum Event<T> {
     /// The archive of this path is complete.
     Copied(String),
     /// A session's next events, each a [`SessionEvent`].
-    Logged(Vec<Box<serde_json::value::RawValue>>),
+    Logged(#[schemars(with = "Vec<SessionEvent>")] Vec<Box<serde_json::value::RawValue>>),
     /// More of the reply that a session's model is writing.
     Replying(Activity),
     /// The result.
@@ -72,7 +85,7 @@ pub enum Event<T> {
 }
 
 /// A VM's logs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VmLogs {
     /// The serial console since the restore.
     pub console: String,
@@ -81,7 +94,7 @@ pub struct VmLogs {
 }
 
 /// The daemon's state.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Its process id.
     pub pid: u32,
@@ -91,6 +104,7 @@ pub struct Status {
     pub data_dir: PathBuf,
     /// When it started.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub started: SystemTime,
     /// Whether a command started it, in which case it exits when idle.
     pub on_demand: bool,
@@ -101,10 +115,13 @@ pub struct Status {
     /// The number that wait in pools, beside those.
     #[serde(default)]
     pub warm_vms: usize,
+    /// Where it listens over TCP.
+    #[serde(default)]
+    pub url: Option<String>,
 }
 
 /// Asks the daemon to exit.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Shutdown {
     /// Ends work in progress instead of refusing, and stops leased VMs instead of pausing them.

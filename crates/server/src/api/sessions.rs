@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use rewarm_catalog::schema;
 pub use rewarm_model::{Block, Call, Keys, ModelName};
 pub use rewarm_session::{
     Accepted, Activity, Author, Budget, Effect, Entry, Event as SessionEvent, Login, LoginInfo,
-    MAX_PROMPT_BYTES, MemoryInfo, Outcome as TurnOutcome, Prompt, ProposalId, Scope, SecretInfo, SessionId,
-    SessionInfo, SessionState, Subject, User,
+    MAX_PROMPT_BYTES, MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, ProposalId, Scope, SecretInfo,
+    SessionId, SessionInfo, SessionState, Subject, User,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Target};
 
 /// What a request to a session brings with it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Caller {
     /// The caller's settings.
@@ -23,20 +25,33 @@ pub struct Caller {
 }
 
 /// Posted to `/v1/sessions`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewSession {
-    /// What it works on.
-    pub subject: Subject,
-    /// The branch, tag or commit to start from.
+    /// What it works on, and how.
+    #[serde(flatten)]
+    pub outline: Outline,
+    /// Lets every member who may push to the repository join it.
     #[serde(default)]
-    pub reference: Option<String>,
+    pub shared: bool,
     /// Its first prompt.
     #[serde(flatten)]
     pub first: NewPrompt,
 }
 
-/// Posted to `/v1/sessions/{id}/prompts`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Posted to `/v1/sessions/{session}/sharing`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Sharing {
+    /// Whether every member who may push to the repository can join the session.
+    pub shared: bool,
+}
+
+/// A [`SessionEvent`] as it was logged, so one of a kind that only a newer daemon has passes unchanged.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct RawEvent(#[schemars(with = "SessionEvent")] pub Box<serde_json::value::RawValue>);
+
+/// Posted to `/v1/sessions/{session}/prompts`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewPrompt {
     /// Who sends it.
     #[serde(flatten)]
@@ -46,8 +61,8 @@ pub struct NewPrompt {
     pub prompt: Prompt,
 }
 
-/// Posted to `/v1/sessions/{id}/rewind` and `fork`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Posted to `/v1/sessions/{session}/rewind` and `fork`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AtTurn {
     /// Who sends it.
     #[serde(flatten)]
@@ -57,8 +72,8 @@ pub struct AtTurn {
     pub turn: Option<u32>,
 }
 
-/// Opens `/v1/sessions/{id}/watch`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Opens `/v1/sessions/{session}/watch`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Watch {
     /// Its keys let a turn go on that has waited for one since a restart.
     #[serde(flatten)]
@@ -72,7 +87,7 @@ pub struct Watch {
 }
 
 /// Opens `/v1/logins`. Posted to `/v1/logouts`, it needs no token.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SignIn {
     /// The caller's settings.
     #[serde(default)]
@@ -83,7 +98,7 @@ pub struct SignIn {
 }
 
 /// Posted to `/v1/secrets`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SetSecret {
     /// The repository, or an image of it.
     pub subject: Subject,
@@ -94,17 +109,18 @@ pub struct SetSecret {
     pub value: Option<String>,
 }
 
-/// Posted to `/v1/vms/{id}/renew`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// Posted to `/v1/vms/{vm}/renew`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Renew {
     /// How long from now the lease lasts; by default, as long as before.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
     pub ttl: Option<Duration>,
 }
 
 /// Opens `/v1/warm-ups`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WarmUp {
     /// The settings that the lease or the session will have.
     #[serde(default)]
@@ -114,7 +130,7 @@ pub struct WarmUp {
 }
 
 /// The result of a warm-up.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Warmed {
     /// False if the host had no room to spare.
     pub ready: bool,

@@ -3,13 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use rewarm_catalog::SnapshotRecord;
+use rewarm_catalog::schema;
 use rewarm_vmm::Engine;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Reference, SnapshotId, VmId, VmInfo};
 
 /// A snapshot.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SnapshotInfo {
     /// Its id.
     pub id: SnapshotId,
@@ -19,6 +21,7 @@ pub struct SnapshotInfo {
     pub image: Reference,
     /// When it was taken.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub created: SystemTime,
     /// The engine that can restore it.
     pub engine: Engine,
@@ -68,18 +71,19 @@ impl From<SnapshotRecord> for SnapshotInfo {
     }
 }
 
-/// Opens `/v1/vms/{id}/fork`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Opens `/v1/vms/{vm}/fork`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fork {
     /// How many VMs to make.
     pub count: u32,
     /// How long their leases last; by default, as long as their parent's.
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
     pub ttl: Option<Duration>,
 }
 
-/// Opens `/v1/vms/{id}/resume`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// Opens `/v1/vms/{vm}/resume`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Resume {
     /// The caller's settings, for a VM that has to be booted.
@@ -88,15 +92,15 @@ pub struct Resume {
     pub reboot: bool,
 }
 
-/// Opens `/v1/vms/{id}/rollback`.
-#[derive(Debug, Serialize, Deserialize)]
+/// Opens `/v1/vms/{vm}/rollback`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Rollback {
     /// The snapshot to go on from.
     pub snapshot: SnapshotId,
 }
 
 /// The result of a rollback.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RolledBack {
     /// The VM.
     pub vm: VmInfo,

@@ -8,10 +8,11 @@ pub use rewarm_catalog::Disk;
 use rewarm_catalog::{Name, Reference};
 pub use rewarm_diskfile::{DiffFormat, Diffed, DiskFormat, ImportOptions};
 pub use rewarm_storage::{Affected, Health, Naming, OwnerUsage, PullTerms, SlotId, Transfer};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where the daemon gets a file from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Upload {
     /// A regular file or a block device on the daemon's host, by its absolute path.
@@ -21,7 +22,7 @@ pub enum Upload {
 }
 
 /// Opens `/v1/store/import`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Import {
     /// A raw or qcow2 image.
     pub file: Upload,
@@ -34,7 +35,7 @@ pub struct Import {
 }
 
 /// Opens `/v1/store/apply`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Apply {
     /// A diff of either format.
     pub file: Upload,
@@ -50,7 +51,7 @@ pub struct Apply {
 }
 
 /// Opens `/v1/store/diff`, which sends the diff as standard output.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     /// The disk that the diff applies to.
     pub base: Reference,
@@ -64,8 +65,18 @@ pub struct Diff {
     pub credentials: Credentials,
 }
 
+/// Opens `/v1/store/export`, which sends the disk's bytes as standard output.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Export {
+    /// A disk, or an image for its disk.
+    pub name: Reference,
+    /// For one that was pulled lazily.
+    #[serde(default)]
+    pub credentials: Credentials,
+}
+
 /// Opens `/v1/store/commit`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
     /// A directory under `overlays/`, which is left as it is.
     pub overlay: SlotId,
@@ -75,7 +86,7 @@ pub struct Commit {
 }
 
 /// Opens `/v1/store/gc`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Collect {
     /// A settings file to use in place of the daemon's.
@@ -85,7 +96,7 @@ pub struct Collect {
 }
 
 /// What `/v1/store/gc` did.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Swept {
     /// To the store.
     #[serde(flatten)]
@@ -95,7 +106,7 @@ pub struct Swept {
 }
 
 /// Opens `/v1/store/verify`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Verify {
     /// Makes the index anew from the packs first.
@@ -103,7 +114,7 @@ pub struct Verify {
 }
 
 /// Opens `/v1/store/push`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Push {
     /// A disk, an image or a generation.
     pub name: Reference,
@@ -118,7 +129,7 @@ pub struct Push {
 }
 
 /// Opens `/v1/store/pull`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pull {
     /// A disk or an image.
     pub name: Name,
@@ -133,7 +144,7 @@ pub struct Pull {
 }
 
 /// The size of the store, and who takes what.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StoreStats {
     /// The whole.
     #[serde(flatten)]

@@ -1,8 +1,10 @@
 //! Commands in a guest: starting them, finding them again, and signalling them.
 
 pub(crate) mod files;
+pub(crate) mod paths;
 pub(crate) mod port;
 mod relay;
+pub(crate) mod whole;
 
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -94,7 +96,7 @@ pub(crate) async fn kill(machine: &Machine, name: &str, signal: i32) -> Result<C
     signalled.map(describe).ok_or_else(|| unknown(machine, command))
 }
 
-fn for_guest(workspace: &Workspace, request: &Command) -> protocol::Command {
+pub(crate) fn for_guest(workspace: &Workspace, request: &Command) -> protocol::Command {
     let mut command = workspace.command(request.argv.iter().map(String::as_str));
     command.env.extend(request.env.clone());
     command.user = request.user.clone().or(command.user);
@@ -111,7 +113,7 @@ fn options(name: Option<CommandId>, command: &Command) -> Options {
 }
 
 /// A request that the agent refuses is no failure of the VM.
-async fn ask<T>(
+pub(crate) async fn ask<T>(
     machine: &Machine,
     request: impl Future<Output = Result<T, rewarm_guest::Error>>,
 ) -> Result<T, Failure> {

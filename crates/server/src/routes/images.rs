@@ -1,103 +1,100 @@
 //! The routes for images, builds and schedules.
 
-use std::sync::Arc;
-
-use axum::extract::{self, Path, WebSocketUpgrade};
-use axum::response::Response;
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
 use rewarm_agent_runtime::Terms;
-use rewarm_catalog::{Image, Reference};
+use rewarm_catalog::Reference;
 use rewarm_imagebuilder::{Error, Kept, Reporter, Settings};
+use rewarm_session::Right;
 
-use super::{Answer, Shared};
-use crate::api::{Build, BuildLog, Built, ImageInfo, NewSchedule, Refresh, ScheduleInfo};
+use crate::access::Call;
+use crate::api::{Build, BuildLog, Built, ImageInfo, NewSchedule, Page, Refresh, Refreshed, ScheduleInfo};
+use crate::http::{Api, Nothing, Paging, admin, member};
 use crate::state::State;
-use crate::{Code, Failure, stream};
+use crate::stream::Peer;
+use crate::{Code, Failure};
 
-pub(super) fn router() -> Router<Arc<State>> {
-    Router::new()
-        .route("/v1/images", get(list))
-        .route("/v1/images/{image}", get(show).delete(remove))
-        .route("/v1/images/{image}/logs", get(logs))
-        .route("/v1/images/{image}/rollback", post(roll_back))
-        .route("/v1/images/{image}/release", post(release))
-        .route("/v1/schedules", get(list_schedules).post(schedule))
-        .route("/v1/schedules/{image}", delete(unschedule))
-        .route("/v1/builds", get(build))
-        .route("/v1/refreshes", get(refresh))
+pub(super) fn add(api: &mut Api) {
+    api.get(member("/v1/images", "listImages", "List images"), list);
+    api.get(member("/v1/images/{image}", "getImage", "Show an image, or NAME@N for one generation"), show);
+    api.delete(admin("/v1/images/{image}", "removeImage", "Remove an image"), remove);
+    api.get(member("/v1/images/{image}/logs", "getBuildLog", "Read a build's log"), logs);
+    api.post(
+        admin("/v1/images/{image}/rollback", "rollBackImage", "Hold an image at an earlier generation"),
+        roll_back,
+    );
+    api.post(admin("/v1/images/{image}/release", "releaseImage", "End a rollback's hold"), release);
+    api.get(admin("/v1/schedules", "listSchedules", "List schedules"), list_schedules);
+    api.post(admin("/v1/schedules", "schedule", "Rebuild an image by the clock").creating(), schedule);
+    api.delete(admin("/v1/schedules/{image}", "unschedule", "Remove a schedule"), unschedule);
+    api.long(member("/v1/builds", "build", "Bring a repository's image up to date").creating(), build);
+    api.long(admin("/v1/refreshes", "refresh", "Bring images up to date once"), refresh);
 }
 
-/// A record of upkeep that cannot be read is for the next build to report.
-fn describe(state: &State, image: &Image, number: Option<u32>) -> Result<ImageInfo, Failure> {
-    ImageInfo::new(
-        image,
-        number,
-        state.runtime.images().upkeep(&image.name).ok().and_then(|record| record.last),
-    )
+async fn list(call: Call, paging: Paging) -> Result<Page<ImageInfo>, Failure> {
+    let mut images = Vec::new();
+    for image in call.runtime.images().list()? {
+        if call.has_right(&image.source, Right::Read).await {
+            images.push(call.describe_image(&image, None)?);
+        }
+    }
+    paging.page(images, |image| image.name.to_string())
 }
 
-async fn list(state: Shared) -> Answer<Vec<ImageInfo>> {
-    let images = state.runtime.images().list()?;
-    images.iter().map(|image| describe(&state, image, None)).collect::<Result<_, _>>().map(Json)
+async fn show(call: Call, _: Nothing) -> Result<ImageInfo, Failure> {
+    let Reference { name, generation } = call.part("image").parse()?;
+    call.describe_image(&call.runtime.images().get(&name)?, generation)
 }
 
-async fn show(state: Shared, Path(image): Path<String>) -> Answer<ImageInfo> {
-    let Reference { name, generation } = image.parse()?;
-    describe(&state, &state.runtime.images().get(&name)?, generation).map(Json)
+async fn remove(call: Call, _: Nothing) -> Result<ImageInfo, Failure> {
+    call.describe_image(&call.runtime.images().remove(&call.part("image").parse()?).await?, None)
 }
 
-async fn remove(state: Shared, Path(name): Path<String>) -> Answer<ImageInfo> {
-    describe(&state, &state.runtime.images().remove(&name.parse()?).await?, None).map(Json)
+async fn logs(call: Call, _: Nothing) -> Result<BuildLog, Failure> {
+    Ok(BuildLog { log: call.runtime.images().log(&call.part("image").parse()?)? })
 }
 
-async fn logs(state: Shared, Path(image): Path<String>) -> Answer<BuildLog> {
-    Ok(Json(BuildLog { log: state.runtime.images().log(&image.parse()?)? }))
+async fn roll_back(call: Call, _: Nothing) -> Result<ImageInfo, Failure> {
+    let image = call.runtime.images().roll_back(&call.part("image").parse()?, &Reporter::new(drop)).await?;
+    call.describe_image(&image, None)
 }
 
-async fn roll_back(state: Shared, Path(image): Path<String>) -> Answer<ImageInfo> {
-    let image = state.runtime.images().roll_back(&image.parse()?, &Reporter::new(drop)).await?;
-    describe(&state, &image, None).map(Json)
+async fn release(call: Call, _: Nothing) -> Result<ImageInfo, Failure> {
+    let image = call.runtime.images().release(&call.part("image").parse()?, &Reporter::new(drop)).await?;
+    call.describe_image(&image, None)
 }
 
-async fn release(state: Shared, Path(name): Path<String>) -> Answer<ImageInfo> {
-    let image = state.runtime.images().release(&name.parse()?, &Reporter::new(drop)).await?;
-    describe(&state, &image, None).map(Json)
-}
-
-async fn list_schedules(state: Shared) -> Answer<Vec<ScheduleInfo>> {
-    let schedules = state.schedules(None)?.into_iter();
-    schedules
-        .map(|(name, schedule)| state.describe_schedule(name, &schedule))
-        .collect::<Result<_, _>>()
-        .map(Json)
+async fn list_schedules(call: Call, paging: Paging) -> Result<Page<ScheduleInfo>, Failure> {
+    let schedules =
+        call.schedules(None)?.into_iter().map(|(name, schedule)| call.describe_schedule(name, &schedule));
+    paging.page(schedules.collect::<Result<Vec<_>, _>>()?, |schedule| schedule.name.to_string())
 }
 
 async fn schedule(
-    state: Shared,
-    Json(NewSchedule { context, request, every }): Json<NewSchedule>,
-) -> Answer<ScheduleInfo> {
+    call: Call,
+    NewSchedule { context, request, every }: NewSchedule,
+) -> Result<ScheduleInfo, Failure> {
     let report = Reporter::new(drop);
-    let settings = state.settings(context, &report).await?;
-    let (name, schedule) = state.runtime.images().schedule(request, every, &settings, &report).await?;
-    state.describe_schedule(name, &schedule).map(Json)
+    let settings = call.settings(call.context(context)?, &report).await?;
+    let (name, schedule) = call.runtime.images().schedule(request, every, &settings, &report).await?;
+    call.describe_schedule(name, &schedule)
 }
 
-async fn unschedule(state: Shared, Path(name): Path<String>) -> Answer<()> {
-    Ok(Json(state.runtime.images().unschedule(&name.parse()?).await?))
+async fn unschedule(call: Call, _: Nothing) -> Result<(), Failure> {
+    Ok(call.runtime.images().unschedule(&call.part("image").parse()?).await?)
 }
 
-async fn build(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Build { context, request, terms }, peer| async move {
-        let settings = state.settings(context, &peer.report).await?;
-        match state.runtime.images().build(request, terms, &settings, &peer.report).await {
-            Ok(done) => {
-                Ok(Built { image: describe(&state, &done.image, Some(done.number))?, built: done.is_built })
-            }
-            Err(Error::Kept(kept)) => Err(lease_kept(&state, *kept, &settings, &peer.report).await),
-            Err(error) => Err(error.into()),
+async fn build(call: Call, Build { context, request, terms }: Build, peer: Peer) -> Result<Built, Failure> {
+    if terms.clean || terms.keep_failed || context.allow.is_some() {
+        call.who.require_admin("force a build, narrow its network or keep a failed one")?;
+    }
+    call.require_repository(&request, Right::Read).await?;
+    let settings = call.settings(call.context(context)?, &peer.report).await?;
+    match call.runtime.images().build(request, terms, &settings, &peer.report).await {
+        Ok(done) => {
+            Ok(Built { image: call.describe_image(&done.image, Some(done.number))?, built: done.is_built })
         }
-    })
+        Err(Error::Kept(kept)) => Err(lease_kept(&call, *kept, &settings, &peer.report).await),
+        Err(error) => Err(error.into()),
+    }
 }
 
 async fn lease_kept(state: &State, kept: Kept, settings: &Settings, report: &Reporter) -> Failure {
@@ -112,8 +109,10 @@ async fn lease_kept(state: &State, kept: Kept, settings: &Settings, report: &Rep
     Failure::new(Code::BuildFailed, format!("{cause}\n{ending}"))
 }
 
-async fn refresh(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, request: Refresh, peer| async move {
-        state.refresh(request, &peer.report).await
-    })
+async fn refresh(
+    call: Call,
+    Refresh { context, names }: Refresh,
+    peer: Peer,
+) -> Result<Vec<Refreshed>, Failure> {
+    call.refresh(Refresh { context: call.context(context)?, names }, &peer.report).await
 }

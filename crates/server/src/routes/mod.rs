@@ -1,99 +1,70 @@
 //! Each route, from its request to the runtime and back.
 
-mod access;
+mod commands;
+mod credentials;
+mod events;
+mod files;
 mod images;
+mod leases;
+mod operations;
 mod sessions;
 mod snapshots;
 mod store;
 
 use std::sync::Arc;
 
-use axum::extract::{self, Path, Request, WebSocketUpgrade};
-use axum::middleware::{self, Next};
-use axum::response::Response;
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
-use rewarm_agent_runtime::{Terms, VmState};
+use axum::http::Uri;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use serde_json::Value;
 
-use crate::api::{Lease, Renew, Shutdown, Status, Target, VmInfo, VmLogs, WarmUp, Warmed};
+use crate::api::{Control, Event, Notice};
+use crate::http::{Api, gate};
 use crate::state::State;
-use crate::{Code, Failure, socket, stream};
+use crate::{Code, Failure, e2b};
 
-type Shared = extract::State<Arc<State>>;
-type Answer<T> = Result<Json<T>, Failure>;
+fn table() -> (Router<Arc<State>>, Value) {
+    let mut api = Api::default();
+    for add in [
+        leases::add,
+        commands::add,
+        files::add,
+        snapshots::add,
+        images::add,
+        sessions::add,
+        events::add,
+        credentials::add,
+        store::add,
+        operations::add,
+    ] {
+        add(&mut api);
+    }
+    api.mention::<Event<Value>>();
+    api.mention::<Notice>();
+    api.mention::<Control>();
+    api.finish()
+}
+
+/// The API's OpenAPI document.
+pub fn openapi() -> Value {
+    table().1
+}
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
-    Router::new()
-        .route("/v1/status", get(status))
-        .route("/v1/shutdown", post(shutdown))
-        .merge(access::router())
-        .merge(images::router())
-        .merge(sessions::router())
-        .merge(snapshots::router())
-        .merge(store::router())
-        .route("/v1/vms", get(list_vms))
-        .route("/v1/vms/{id}", delete(remove_vm))
-        .route("/v1/vms/{id}/logs", get(vm_logs))
-        .route("/v1/vms/{id}/renew", post(renew))
-        .route("/v1/leases", get(lease))
-        .route("/v1/warm-ups", get(warm_up))
-        .fallback(async || Failure::new(Code::BadRequest, "this daemon has no such route"))
-        .layer(middleware::from_fn_with_state(Arc::clone(state), admit))
+    (table().0)
+        .route("/v1/openapi.json", get(async || Json(openapi())))
+        .merge(e2b::control_routes())
+        .fallback(async |uri: Uri| {
+            e2b::unsupported_route(uri.path())
+                .unwrap_or(Failure::new(Code::NotFound, "this daemon has no such route"))
+        })
+        .method_not_allowed_fallback(async || {
+            Failure::new(Code::WrongMethod, "this route has no such method")
+        })
+        .layer(middleware::from_fn_with_state(Arc::clone(state), gate::by_token))
+        // The rest take a grant in place of a token, but for health.
+        .merge(e2b::sandbox_routes(state))
+        .route("/health/ready", get(operations::readiness))
+        .layer(middleware::from_fn(e2b::reshape_failures))
         .with_state(Arc::clone(state))
-}
-
-async fn admit(state: Shared, request: Request, next: Next) -> Result<Response, Failure> {
-    state.admit(request.headers().get(socket::BUILD_HEADER).and_then(|value| value.to_str().ok()))?;
-    Ok(next.run(request).await)
-}
-
-async fn status(state: Shared) -> Answer<Status> {
-    Ok(Json(Status {
-        pid: std::process::id(),
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        data_dir: state.options.data_dir.clone(),
-        started: state.started,
-        on_demand: state.options.on_demand,
-        images: state.runtime.images().list()?.len(),
-        vms: state.runtime.list().iter().filter(|vm| vm.state != VmState::Stopped).count(),
-        warm_vms: state.runtime.warm_vms(),
-    }))
-}
-
-async fn shutdown(state: Shared, Json(request): Json<Shutdown>) -> Answer<()> {
-    state.shut_down(request).await.map(Json)
-}
-
-async fn list_vms(state: Shared) -> Json<Vec<VmInfo>> {
-    Json(state.runtime.list())
-}
-
-async fn remove_vm(state: Shared, Path(id): Path<String>) -> Answer<VmInfo> {
-    Ok(Json(state.runtime.remove(&id).await?))
-}
-
-async fn vm_logs(state: Shared, Path(id): Path<String>) -> Answer<VmLogs> {
-    let (console, services) = state.runtime.logs(&id).await?;
-    Ok(Json(VmLogs { console, services: services.into_iter().collect() }))
-}
-
-async fn lease(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Lease { context, target, ttl, idle }, peer| async move {
-        let settings = state.settings_for(&target, context, &peer.report).await?;
-        Ok(state.runtime.lease(target, Terms { ttl, idle }, &settings, &peer.report).await?)
-    })
-}
-
-async fn renew(state: Shared, Path(id): Path<String>, Json(Renew { ttl }): Json<Renew>) -> Answer<VmInfo> {
-    Ok(Json(state.runtime.renew(&id, ttl).await?))
-}
-
-async fn warm_up(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, WarmUp { context, target }, peer| async move {
-        if matches!(target, Target::Snapshot(_) | Target::Reboot(_)) {
-            return Err(Failure::new(Code::BadRequest, "only an image or a repository can be warmed up"));
-        }
-        let settings = state.settings(context, &peer.report).await?;
-        Ok(Warmed { ready: state.runtime.warm_up(target, &settings, &peer.report).await? })
-    })
 }

@@ -1,187 +1,163 @@
-//! The routes for sessions, logins, secrets and memories.
+//! The routes for sessions.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use axum::extract::{self, DefaultBodyLimit, Path, Query, WebSocketUpgrade};
-use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use rewarm_session::Update;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use axum::http::Method;
+use axum::http::header::{CONTENT_TYPE, HeaderName};
+use rewarm_session::Right;
+use serde_json::Value;
 
-use super::{Answer, Shared};
+use crate::access::{Call, Kind};
 use crate::api::{
-    Accepted, AtTurn, Caller, Event, MAX_PROMPT_BYTES, MemoryInfo, NewPrompt, NewSession, SecretInfo,
-    SessionId, SessionInfo, SessionState, SetSecret, SignIn, Subject, Watch,
+    Accepted, AtTurn, BuildRequest, NewPrompt, NewSession, Page, Prompt, SessionInfo, Sharing, Subject,
 };
-use crate::state::State;
-use crate::{Code, Failure, stream};
+use crate::api::{Caller, SessionId};
+use crate::http::{Api, BYTES, Body, Nothing, Paging, by_time, member};
+use crate::{Code, Failure};
 
-pub(super) fn router() -> Router<Arc<State>> {
-    Router::new()
-        .route("/v1/sessions", get(list).post(create))
-        .route("/v1/sessions/{id}", get(show).delete(remove))
-        .route("/v1/sessions/{id}/prompts", post(prompt))
-        .route("/v1/sessions/{id}/events", get(events))
-        .route("/v1/sessions/{id}/watch", get(watch))
-        .route("/v1/sessions/{id}/diff", post(diff))
-        .route("/v1/sessions/{id}/artifacts/{name}", get(artifact))
-        .route("/v1/sessions/{id}/cancel", post(cancel))
-        .route("/v1/sessions/{id}/rewind", post(rewind))
-        .route("/v1/sessions/{id}/fork", post(fork))
-        .route("/v1/sessions/{id}/close", post(close))
-        .route("/v1/logins", get(login))
-        .route("/v1/logouts", post(logout))
-        .route("/v1/secrets", get(secrets).post(set_secret))
-        .route("/v1/memories", get(memories))
-        .route(
-            "/v1/memories/{id}/approve",
-            post(async |state: Shared, Path(id): Path<String>| decide(state, id, true).await),
-        )
-        .route(
-            "/v1/memories/{id}/reject",
-            post(async |state: Shared, Path(id): Path<String>| decide(state, id, false).await),
-        )
-        // JSON may take six bytes for one.
-        .layer(DefaultBodyLimit::max(7 * MAX_PROMPT_BYTES))
+type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
+
+pub(super) fn add(api: &mut Api) {
+    api.get(member("/v1/sessions", "listSessions", "List sessions, oldest first"), list);
+    api.post(member("/v1/sessions", "createSession", "Start a coding session").creating(), create);
+    api.get(member("/v1/sessions/{session}", "getSession", "Show a session"), show);
+    api.delete(
+        member("/v1/sessions/{session}", "removeSession", "Delete a session, its VM and its snapshots"),
+        remove,
+    );
+    api.post(
+        member("/v1/sessions/{session}/prompts", "prompt", "Add a prompt to the queue").creating(),
+        prompt,
+    );
+    api.post(
+        member("/v1/sessions/{session}/sharing", "shareSession", "Share a session, or make it private"),
+        share,
+    );
+    api.post(member("/v1/sessions/{session}/cancel", "cancelTurn", "End the turn that is under way"), cancel);
+    api.post(
+        member("/v1/sessions/{session}/rewind", "rewindSession", "Go back to the end of a turn"),
+        rewind,
+    );
+    api.post(member("/v1/sessions/{session}/fork", "forkSession", "Copy a session").creating(), fork);
+    api.post(
+        member("/v1/sessions/{session}/close", "closeSession", "End a session and give up its VM"),
+        close,
+    );
+    let (route, body) = (
+        member("/v1/sessions/{session}/diff", "diffSession", "All that it has changed"),
+        api.body::<Caller>(),
+    );
+    api.other::<Nothing, _>((Method::POST, route), (body, Api::raw_result(BYTES)), diff);
+    let route = member("/v1/sessions/{session}/artifacts/{name}", "getArtifact", "A picture or a video");
+    api.other::<Nothing, _>((Method::GET, route), (Value::Null, Api::raw_result(BYTES)), artifact);
 }
 
-fn parse(id: &str) -> Result<SessionId, Failure> {
-    id.parse().map_err(|error| Failure::new(Code::UnknownSession, error))
+async fn list(call: Call, paging: Paging) -> Result<Page<SessionInfo>, Failure> {
+    let mut sessions = call.sessions.list().await?;
+    if let Some(user) = call.who.member() {
+        let mut roots = Vec::new();
+        for (root, ownership) in call.within_reach(Kind::Session, user).await? {
+            let Ok(id) = root.parse::<SessionId>() else { continue };
+            let may_join = async || match call.sessions.source(id).await {
+                Ok(source) => call.has_right(&source, Right::Write).await,
+                Err(_) => false,
+            };
+            if ownership.person == user.to_string() || may_join().await {
+                roots.push(id);
+            }
+        }
+        let parents: HashMap<_, _> =
+            sessions.iter().filter_map(|session| Some((session.id, session.parent?))).collect();
+        sessions.retain(|session| {
+            std::iter::successors(Some(session.id), |id| parents.get(id).copied())
+                .any(|id| roots.contains(&id))
+        });
+    }
+    paging.page(sessions, |session| by_time(session.created, session.id))
 }
 
-async fn list(state: Shared) -> Answer<Vec<SessionInfo>> {
-    Ok(Json(state.sessions.list().await?))
+/// A token that names a user speaks for nobody else.
+fn spoken_by(call: &Call, prompt: Prompt) -> Prompt {
+    Prompt { user: call.who.user.clone().unwrap_or(prompt.user), ..prompt }
 }
 
-async fn create(
-    state: Shared,
-    Json(NewSession { subject, reference, first }): Json<NewSession>,
-) -> Answer<Accepted> {
-    let environment = state.environment(first.caller).await?;
-    Ok(Json(state.sessions.create(subject, reference, first.prompt, environment).await?))
+async fn create(mut call: Call, request: NewSession) -> Result<Accepted, Failure> {
+    let NewSession { outline, shared, first } = request;
+    match &outline.subject {
+        Subject::Image(image) => call.require_image(&image.name, Right::Write).await?,
+        Subject::Repository { source, recipe } => {
+            let request =
+                BuildRequest { source: source.clone(), name: None, reference: None, recipe: recipe.clone() };
+            call.require_repository(&request, Right::Write).await?;
+        }
+    }
+    let (environment, prompt) = (call.environment_for(first.caller).await?, spoken_by(&call, first.prompt));
+    // An admin who starts one in someone's name starts it for them.
+    call.who.user = Some(prompt.user.clone());
+    let create = async move |call: Call| Ok(call.sessions.create(outline, prompt, environment).await?);
+    let accepted =
+        call.create((Kind::Session, 1), create, |made: &Accepted| vec![made.session.id.to_string()]).await?;
+    if shared {
+        call.set_shared(&accepted.session.id.to_string(), true).await?;
+    }
+    Ok(accepted)
 }
 
-async fn show(state: Shared, Path(id): Path<String>) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.show(parse(&id)?).await?))
+async fn show(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
+    Ok(call.sessions.show(call.session()?).await?)
 }
 
-async fn remove(state: Shared, Path(id): Path<String>) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.remove(parse(&id)?).await?))
+/// Those who have joined a session may prompt, cancel and fork it. The rest is for its owner.
+async fn owned(call: &Call) -> Result<SessionId, Failure> {
+    if call.owns(&call.root_of(call.session()?).await?).await? {
+        return call.session();
+    }
+    Err(Failure::new(Code::Forbidden, "only the session's owner or an admin can do this"))
 }
 
-async fn prompt(state: Shared, Path(id): Path<String>, Json(request): Json<NewPrompt>) -> Answer<Accepted> {
-    Ok(Json(
-        state.sessions.prompt(parse(&id)?, request.prompt, state.environment(request.caller).await?).await?,
+async fn remove(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
+    let removed = call.sessions.remove(owned(&call).await?).await?;
+    call.forget(&removed.id.to_string()).await;
+    Ok(removed)
+}
+
+async fn prompt(call: Call, NewPrompt { caller, prompt }: NewPrompt) -> Result<Accepted, Failure> {
+    Ok(call
+        .sessions
+        .prompt(call.session()?, spoken_by(&call, prompt), call.environment_for(caller).await?)
+        .await?)
+}
+
+async fn share(call: Call, sharing: Sharing) -> Result<Sharing, Failure> {
+    let root = call.root_of(owned(&call).await?).await?;
+    call.set_shared(&root, sharing.shared).await.map(|()| sharing)
+}
+
+async fn diff(call: Call, body: Body) -> Result<Raw, Failure> {
+    Ok((
+        [(CONTENT_TYPE, BYTES)],
+        call.sessions.diff(call.session()?, call.environment_for(body.json()?).await?).await?,
     ))
 }
 
-#[derive(Deserialize)]
-struct Cursor {
-    #[serde(default)]
-    after: u64,
+async fn artifact(call: Call) -> Result<Raw, Failure> {
+    Ok(([(CONTENT_TYPE, BYTES)], call.sessions.artifact(call.session()?, call.part("name")).await?))
 }
 
-async fn events(
-    state: Shared,
-    Path(id): Path<String>,
-    Query(Cursor { after }): Query<Cursor>,
-) -> Answer<Vec<Box<RawValue>>> {
-    Ok(Json(state.sessions.events(parse(&id)?, after).await?))
+async fn cancel(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
+    Ok(call.sessions.cancel(call.session()?).await?)
 }
 
-async fn watch(extract::State(state): Shared, Path(id): Path<String>, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Watch { caller, after, follow }, peer| async move {
-        let id = parse(&id)?;
-        let mut follower = state.sessions.follow(id, after);
-        if state.sessions.show(id).await?.state == SessionState::Working
-            && let Ok(environment) = state.environment(caller).await
-        {
-            state.sessions.go_on(id, environment).await?;
-        }
-        loop {
-            match follower.next().await? {
-                Update::Events(events) => peer.sender.event(Event::Logged(events)).await,
-                Update::Activity(activity) => peer.sender.event(Event::Replying(activity)).await,
-                Update::AtRest => {
-                    let info = state.sessions.show(id).await?;
-                    if !follow || info.state == SessionState::Closed {
-                        return Ok(info);
-                    }
-                }
-            }
-        }
-    })
+async fn rewind(call: Call, AtTurn { caller, turn }: AtTurn) -> Result<SessionInfo, Failure> {
+    Ok(call.sessions.rewind(owned(&call).await?, turn, call.environment_for(caller).await?).await?)
 }
 
-async fn diff(state: Shared, Path(id): Path<String>, Json(caller): Json<Caller>) -> Result<Vec<u8>, Failure> {
-    Ok(state.sessions.diff(parse(&id)?, state.environment(caller).await?).await?)
+async fn fork(call: Call, AtTurn { caller, turn }: AtTurn) -> Result<SessionInfo, Failure> {
+    let (id, environment) = (call.session()?, call.environment_for(caller).await?);
+    let fork = async move |call: Call| Ok(call.sessions.fork(id, turn, environment).await?);
+    call.create((Kind::Session, 1), fork, |fork: &SessionInfo| vec![fork.id.to_string()]).await
 }
 
-async fn artifact(state: Shared, Path((id, name)): Path<(String, String)>) -> Result<Vec<u8>, Failure> {
-    Ok(state.sessions.artifact(parse(&id)?, &name).await?)
-}
-
-async fn cancel(state: Shared, Path(id): Path<String>) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.cancel(parse(&id)?).await?))
-}
-
-async fn rewind(
-    state: Shared,
-    Path(id): Path<String>,
-    Json(AtTurn { caller, turn }): Json<AtTurn>,
-) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.rewind(parse(&id)?, turn, state.environment(caller).await?).await?))
-}
-
-async fn fork(
-    state: Shared,
-    Path(id): Path<String>,
-    Json(AtTurn { caller, turn }): Json<AtTurn>,
-) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.fork(parse(&id)?, turn, state.environment(caller).await?).await?))
-}
-
-async fn close(state: Shared, Path(id): Path<String>) -> Answer<SessionInfo> {
-    Ok(Json(state.sessions.close(parse(&id)?).await?))
-}
-
-async fn login(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, SignIn { context, login }, peer| async move {
-        let options = state.config(context.config.as_deref())?.for_sessions();
-        Ok(state.sessions.login(login, &options, &peer.report).await?)
-    })
-}
-
-async fn logout(state: Shared, Json(SignIn { context, login }): Json<SignIn>) -> Answer<()> {
-    let options = state.config(context.config.as_deref())?.for_sessions();
-    Ok(Json(state.sessions.logout(&login.user, &login.forge, &options).await?))
-}
-
-async fn secrets(state: Shared) -> Answer<Vec<SecretInfo>> {
-    Ok(Json(state.sessions.secrets().await?))
-}
-
-async fn set_secret(
-    state: Shared,
-    Json(SetSecret { subject, name, value }): Json<SetSecret>,
-) -> Answer<Option<SecretInfo>> {
-    let source = match subject {
-        Subject::Image(image) => state.runtime.images().get(&image.name)?.source,
-        Subject::Repository { source, .. } => source,
-    };
-    Ok(Json(match value {
-        Some(value) => Some(state.sessions.set_secret(&source, &name, &value).await?),
-        None => state.sessions.remove_secret(&source, &name).await.map(|()| None)?,
-    }))
-}
-
-async fn memories(state: Shared) -> Answer<Vec<MemoryInfo>> {
-    Ok(Json(state.sessions.memories().await?))
-}
-
-async fn decide(state: Shared, id: String, approves: bool) -> Answer<MemoryInfo> {
-    let id = id.parse().map_err(|error| Failure::new(Code::NotFound, error))?;
-    Ok(Json(state.sessions.decide(id, approves).await?))
+async fn close(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
+    Ok(call.sessions.close(owned(&call).await?).await?)
 }

@@ -1,86 +1,79 @@
 //! The routes for snapshots, forks and pauses.
 
-use std::sync::Arc;
+use crate::access::{Call, Kind};
+use crate::api::{Fork, Page, Resume, Rollback, RolledBack, SnapshotId, SnapshotInfo, VmInfo};
+use crate::http::{Api, Nothing, Paging, by_time, member};
+use crate::stream::Peer;
+use crate::{Code, Failure};
 
-use axum::extract::{self, Path, WebSocketUpgrade};
-use axum::response::Response;
-use axum::routing::get;
-use axum::{Json, Router};
-use serde::de::IgnoredAny;
-
-use super::{Answer, Shared};
-use crate::api::{Fork, Resume, Rollback, RolledBack, SnapshotId, SnapshotInfo};
-use crate::state::State;
-use crate::{Code, Failure, stream};
-
-pub(super) fn router() -> Router<Arc<State>> {
-    Router::new()
-        .route("/v1/snapshots", get(list))
-        .route("/v1/snapshots/{id}", get(show).delete(remove))
-        .route("/v1/vms/{id}/snapshot", get(snapshot))
-        .route("/v1/vms/{id}/fork", get(fork))
-        .route("/v1/vms/{id}/pause", get(pause))
-        .route("/v1/vms/{id}/resume", get(resume))
-        .route("/v1/vms/{id}/rollback", get(rollback))
+pub(super) fn add(api: &mut Api) {
+    api.get(member("/v1/snapshots", "listSnapshots", "List snapshots, oldest first"), list);
+    api.get(member("/v1/snapshots/{snapshot}", "getSnapshot", "Show a snapshot"), show);
+    api.delete(member("/v1/snapshots/{snapshot}", "removeSnapshot", "Remove a snapshot"), remove);
+    api.long(
+        member("/v1/vms/{vm}/snapshot", "snapshotVm", "Store a VM while it runs on").creating(),
+        snapshot,
+    );
+    api.long(member("/v1/vms/{vm}/fork", "forkVm", "Lease copies of a VM").creating(), fork);
+    api.long(member("/v1/vms/{vm}/pause", "pauseVm", "Store a VM and end its process"), pause);
+    api.long(
+        member("/v1/vms/{vm}/resume", "resumeVm", "Let a paused VM go on, or boot a stopped one"),
+        resume,
+    );
+    api.long(
+        member("/v1/vms/{vm}/rollback", "rollBackVm", "Put a VM back to a snapshot").creating(),
+        rollback,
+    );
 }
 
-async fn list(state: Shared) -> Answer<Vec<SnapshotInfo>> {
-    Ok(Json(state.runtime.snapshots()?.into_iter().map(Into::into).collect()))
+async fn list(call: Call, paging: Paging) -> Result<Page<SnapshotInfo>, Failure> {
+    let records = call.own(Kind::Snapshot, call.runtime.snapshots()?, |record| record.id.to_string()).await?;
+    paging
+        .page(records.into_iter().map(SnapshotInfo::from), |snapshot| by_time(snapshot.created, snapshot.id))
 }
 
-async fn show(state: Shared, Path(id): Path<String>) -> Answer<SnapshotInfo> {
-    Ok(Json(state.runtime.find_snapshot(parse(&id)?)?.into()))
+async fn show(call: Call, _: Nothing) -> Result<SnapshotInfo, Failure> {
+    Ok(call.runtime.find_snapshot(id(&call)?)?.into())
 }
 
-async fn remove(state: Shared, Path(id): Path<String>) -> Answer<SnapshotId> {
-    let id = parse(&id)?;
-    state.runtime.remove_snapshot(id).await?;
-    Ok(Json(id))
+async fn remove(call: Call, _: Nothing) -> Result<SnapshotId, Failure> {
+    call.runtime.remove_snapshot(id(&call)?).await?;
+    call.forget(call.part("snapshot")).await;
+    id(&call)
 }
 
-fn parse(id: &str) -> Result<SnapshotId, Failure> {
-    id.parse().map_err(|error| Failure::new(Code::UnknownSnapshot, error))
+fn id(call: &Call) -> Result<SnapshotId, Failure> {
+    call.part("snapshot").parse().map_err(|error| Failure::new(Code::UnknownSnapshot, error))
 }
 
-async fn snapshot(
-    extract::State(state): Shared,
-    Path(id): Path<String>,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    stream::serve(state, upgrade, |state, IgnoredAny, _| async move {
-        Ok(SnapshotInfo::from(state.runtime.snapshot(&id).await?))
+async fn snapshot(call: Call, _: Nothing, _: Peer) -> Result<SnapshotInfo, Failure> {
+    let take = async |call: Call| Ok(call.runtime.snapshot(call.vm()).await?.into());
+    call.create((Kind::Snapshot, 1), take, |taken: &SnapshotInfo| vec![taken.id.to_string()]).await
+}
+
+async fn fork(call: Call, Fork { count, ttl }: Fork, peer: Peer) -> Result<Vec<VmInfo>, Failure> {
+    let fork = async move |call: Call| Ok(call.runtime.fork(call.vm(), count, ttl, peer.report).await?);
+    call.create((Kind::Vm, count as usize), fork, |vms: &Vec<VmInfo>| {
+        vms.iter().map(|vm| vm.id.to_string()).collect()
     })
+    .await
 }
 
-async fn fork(extract::State(state): Shared, Path(id): Path<String>, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Fork { count, ttl }, peer| async move {
-        Ok(state.runtime.fork(&id, count, ttl, peer.report.clone()).await?)
-    })
+async fn pause(call: Call, _: Nothing, _: Peer) -> Result<VmInfo, Failure> {
+    Ok(call.runtime.pause(call.vm()).await?)
 }
 
-async fn pause(extract::State(state): Shared, Path(id): Path<String>, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, IgnoredAny, _| async move { Ok(state.runtime.pause(&id).await?) })
+async fn resume(call: Call, Resume { context, reboot }: Resume, peer: Peer) -> Result<VmInfo, Failure> {
+    let context = call.keeping_engine(call.context(context)?, call.runtime.info(call.vm())?.engine).await;
+    let settings = call.settings(context, &peer.report).await?;
+    Ok(call.runtime.resume(call.vm(), reboot, settings, peer.report.clone()).await?)
 }
 
-async fn resume(
-    extract::State(state): Shared,
-    Path(id): Path<String>,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    stream::serve(state, upgrade, |state, Resume { context, reboot }, peer| async move {
-        let context = state.keeping_engine(context, state.runtime.info(&id)?.engine).await;
-        let settings = state.settings(context, &peer.report).await?;
-        Ok(state.runtime.resume(&id, reboot, settings, peer.report.clone()).await?)
-    })
-}
-
-async fn rollback(
-    extract::State(state): Shared,
-    Path(id): Path<String>,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    stream::serve(state, upgrade, |state, Rollback { snapshot }, peer| async move {
-        let (vm, previous) = state.runtime.roll_back(&id, snapshot, peer.report.clone()).await?;
+async fn rollback(call: Call, Rollback { snapshot }: Rollback, peer: Peer) -> Result<RolledBack, Failure> {
+    call.require_snapshot(&snapshot.to_string(), true).await?;
+    let roll_back = async move |call: Call| {
+        let (vm, previous) = call.runtime.roll_back(call.vm(), snapshot, peer.report).await?;
         Ok(RolledBack { vm, previous: previous.into() })
-    })
+    };
+    call.create((Kind::Snapshot, 1), roll_back, |done| vec![done.previous.id.to_string()]).await
 }

@@ -3,40 +3,47 @@
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use axum::extract::{self, Path, WebSocketUpgrade};
-use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use rewarm_blockstore::remote::Remote;
-use rewarm_blockstore::{Ingested, ManifestId, Resolved};
+use rewarm_blockstore::{Ingested, ManifestId, Meter, Reader, Resolved};
 use rewarm_catalog::{Name, NameLock};
 use rewarm_imagebuilder::Reporter;
 use rewarm_storage::Storage;
 
-use super::{Answer, Shared};
+use crate::Failure;
+use crate::access::Call;
 use crate::api::{
-    Apply, Collect, Commit, Diff, Disk, Import, MAX_INPUT_BYTES, Naming, Pull, Push, StoreStats, Swept,
-    Verify,
+    Apply, Collect, Commit, Context, Credentials, Diff, Diffed, Disk, Export, Health, Import,
+    MAX_INPUT_BYTES, Naming, Page, Pull, Push, StoreStats, Swept, Transfer, Verify,
 };
+use crate::http::{Api, Nothing, Paging, admin};
 use crate::metered::{self, Output};
 use crate::state::State;
-use crate::{Failure, stream};
+use crate::stream::Peer;
 
-pub(super) fn router() -> Router<Arc<State>> {
-    Router::new()
-        .route("/v1/disks", get(list_disks))
-        .route("/v1/disks/{disk}", get(show_disk).delete(remove_disk))
-        .route("/v1/store/stats", get(stats))
-        .route("/v1/store/manifests/{manifest}/resolve", post(resolve))
-        .route("/v1/store/check-name", post(check_name))
-        .route("/v1/store/import", get(import))
-        .route("/v1/store/apply", get(apply))
-        .route("/v1/store/commit", get(commit))
-        .route("/v1/store/diff", get(diff))
-        .route("/v1/store/gc", get(collect))
-        .route("/v1/store/verify", get(verify))
-        .route("/v1/store/push", get(push))
-        .route("/v1/store/pull", get(pull))
+pub(super) fn add(api: &mut Api) {
+    api.get(admin("/v1/disks", "listDisks", "List disks"), list_disks);
+    api.get(admin("/v1/disks/{disk}", "getDisk", "Show a disk, or an image's"), show_disk);
+    api.delete(admin("/v1/disks/{disk}", "removeDisk", "Remove a disk"), remove_disk);
+    api.get(admin("/v1/store/stats", "getStoreStats", "Measure the store"), stats);
+    let route = admin(
+        "/v1/store/manifests/{manifest}/resolve",
+        "resolveManifest",
+        "Let a process on the host read a disk",
+    );
+    api.post(route, resolve);
+    api.post(
+        admin("/v1/store/check-name", "checkName", "Fail if a new disk could not have this name"),
+        check_name,
+    );
+    api.stream(admin("/v1/store/import", "importDisk", "Store a raw or qcow2 image"), import);
+    api.stream(admin("/v1/store/export", "exportDisk", "Send a disk as a raw image"), export);
+    api.stream(admin("/v1/store/apply", "applyDiff", "Make a disk from a diff"), apply);
+    api.stream(admin("/v1/store/commit", "commitOverlay", "Store a served overlay"), commit);
+    api.stream(admin("/v1/store/diff", "diffDisks", "Send the diff between two disks"), diff);
+    api.long(admin("/v1/store/gc", "collect", "Free what nothing needs"), collect);
+    api.long(admin("/v1/store/verify", "verify", "Read everything, and name what is damaged"), verify);
+    api.long(admin("/v1/store/push", "push", "Send a disk or an image to a remote"), push);
+    api.long(admin("/v1/store/pull", "pull", "Fetch a disk or an image from a remote"), pull);
 }
 
 async fn on_storage<T: Send + 'static>(
@@ -47,37 +54,45 @@ async fn on_storage<T: Send + 'static>(
     Ok(rewarm_machine::blocking(move || work(&storage)).await?)
 }
 
-async fn list_disks(state: Shared) -> Answer<Vec<Disk>> {
-    on_storage(&state, Storage::disks).await.map(Json)
+async fn list_disks(call: Call, paging: Paging) -> Result<Page<Disk>, Failure> {
+    paging.page(on_storage(&call, Storage::disks).await?, |disk| disk.name.to_string())
 }
 
-async fn show_disk(state: Shared, Path(disk): Path<String>) -> Answer<Disk> {
-    Ok(Json(state.storage.catalog().contents(&disk.parse()?)?))
+async fn show_disk(call: Call, _: Nothing) -> Result<Disk, Failure> {
+    Ok(call.storage.catalog().contents(&call.part("disk").parse()?)?)
 }
 
-async fn remove_disk(state: Shared, Path(name): Path<String>) -> Answer<Disk> {
-    let name = name.parse()?;
-    let lock = state.storage.catalog().lock(&name, || {}).await;
-    on_storage(&state, move |storage| storage.remove_disk(&name, &lock)).await.map(Json)
+async fn remove_disk(call: Call, _: Nothing) -> Result<Disk, Failure> {
+    let name = call.part("disk").parse()?;
+    let lock = call.storage.catalog().lock(&name, || {}).await;
+    on_storage(&call, move |storage| storage.remove_disk(&name, &lock)).await
 }
 
-async fn stats(state: Shared) -> Answer<StoreStats> {
+async fn stats(call: Call, _: Nothing) -> Result<StoreStats, Failure> {
     let measure =
         |storage: &Storage| Ok(StoreStats { names: storage.usage()?, total: storage.store().stats()? });
-    on_storage(&state, measure).await.map(Json)
+    on_storage(&call, measure).await
 }
 
-async fn resolve(state: Shared, Path(manifest): Path<String>) -> Answer<Resolved> {
+async fn resolve(call: Call, _: Nothing) -> Result<Resolved, Failure> {
+    let manifest: ManifestId = call.part("manifest").parse()?;
     let resolve = move |storage: &Storage| {
         // The pin tells a running collection that the manifest has come into use.
-        let pin = storage.store().pin(manifest.parse::<ManifestId>()?)?;
+        let pin = storage.store().pin(manifest)?;
         Ok(storage.store().resolve(pin.manifest())?)
     };
-    on_storage(&state, resolve).await.map(Json)
+    on_storage(&call, resolve).await
 }
 
-async fn check_name(state: Shared, Json(naming): Json<Naming>) -> Answer<()> {
-    Ok(Json(state.storage.check_name(&naming)?))
+async fn check_name(call: Call, naming: Naming) -> Result<(), Failure> {
+    Ok(call.storage.check_name(&naming)?)
+}
+
+/// Over TCP, a request with none gets the daemon's own.
+fn use_credentials(call: &Call, credentials: Credentials) -> Result<Credentials, Failure> {
+    let credentials = call.context(Context { credentials, ..Context::default() })?.credentials;
+    call.storage.store().use_credentials(&credentials);
+    Ok(credentials)
 }
 
 async fn lock(state: &State, name: &Name, report: &Reporter) -> NameLock {
@@ -97,95 +112,119 @@ async fn make_disk(
     on_storage(state, move |storage| storage.name_disk(&naming, &stored, &lock)).await
 }
 
-async fn import(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Import { file, naming, options }, mut peer| async move {
-        let (storage, report, step) =
-            (Arc::clone(&state.storage), peer.report.clone(), format!("Importing {}", naming.name));
-        let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
-            storage.import(input, options, meter)
-        });
-        make_disk(&state, naming, &report, store).await
-    })
+async fn import(
+    call: Call,
+    Import { file, naming, options }: Import,
+    mut peer: Peer,
+) -> Result<Disk, Failure> {
+    let (storage, report, step) =
+        (Arc::clone(&call.storage), peer.report.clone(), format!("Importing {}", naming.name));
+    let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
+        storage.import(input, options, meter)
+    });
+    make_disk(&call, naming, &report, store).await
 }
 
-async fn apply(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Apply { file, naming, base, credentials }, mut peer| async move {
-        state.storage.store().use_credentials(&credentials);
-        let (storage, report, step) =
-            (Arc::clone(&state.storage), peer.report.clone(), "Applying the diff".to_owned());
-        let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
-            storage.apply(input, base.as_ref(), meter)
-        });
-        make_disk(&state, naming, &report, store).await
-    })
-}
-
-async fn commit(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Commit { overlay, naming }, peer| async move {
-        let (storage, step) = (Arc::clone(&state.storage), format!("Storing {}", naming.name));
-        make_disk(
-            &state,
-            naming,
-            &peer.report,
-            metered::run(&peer.sender, step, move |_| storage.commit(&overlay)),
-        )
-        .await
-    })
-}
-
-async fn diff(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Diff { base, target, format, credentials }, peer| async move {
-        state.storage.store().use_credentials(&credentials);
-        let (storage, step) = (Arc::clone(&state.storage), format!("Comparing {base} with {target}"));
-        let mut output = BufWriter::with_capacity(MAX_INPUT_BYTES, Output(peer.sender.clone()));
-        let write = move |meter: &_| {
-            let diffed = storage.diff(&[base, target], format, &mut output, meter)?;
-            output.flush().map_err(|cause| rewarm_diskfile::Error::Write { cause })?;
-            Ok(diffed)
-        };
-        metered::run(&peer.sender, step, write).await
-    })
-}
-
-async fn collect(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Collect { config, cache_bytes }, peer| async move {
-        let budget = cache_bytes.unwrap_or(state.config(config.as_deref())?.cache.max_size.0);
-        let storage = Arc::clone(&state.storage);
-        let sweep = move |meter: &_| {
-            let trimmed_cache_bytes = storage.store().trim_cache(budget)?;
-            Ok(Swept { store: storage.collect(meter)?, trimmed_cache_bytes })
-        };
-        metered::run(&peer.sender, "Collecting".to_owned(), sweep).await
-    })
-}
-
-async fn verify(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Verify { rebuild_index }, peer| async move {
-        if rebuild_index {
-            let storage = Arc::clone(&state.storage);
-            let rebuild = move |_: &_| Ok(storage.store().rebuild_index()?);
-            metered::run(&peer.sender, "Rebuilding the index".to_owned(), rebuild).await?;
+async fn export(call: Call, Export { name, credentials }: Export, peer: Peer) -> Result<Disk, Failure> {
+    let credentials = use_credentials(&call, credentials)?;
+    let (storage, step, mut output) =
+        (Arc::clone(&call.storage), format!("Exporting {name}"), Output(peer.sender.clone()));
+    let send = move |meter: &Meter| {
+        let disk = storage.catalog().contents(&name)?;
+        let pin = storage.store().pin(disk.manifest)?;
+        let reader = Reader::open(&storage.store().resolve(pin.manifest())?)?.with_credentials(&credentials);
+        meter.expect(reader.len());
+        let mut buffer = vec![0; MAX_INPUT_BYTES];
+        for offset in (0..reader.len()).step_by(MAX_INPUT_BYTES) {
+            let piece = &mut buffer[..(reader.len() - offset).min(MAX_INPUT_BYTES as u64) as usize];
+            reader.read_at(piece, offset).and_then(|()| meter.advance(piece.len() as u64))?;
+            output.write_all(piece).map_err(|cause| rewarm_diskfile::Error::Write { cause })?;
         }
-        let storage = Arc::clone(&state.storage);
-        metered::run(&peer.sender, "Verifying".to_owned(), move |meter| storage.verify(meter)).await
-    })
+        Ok(disk)
+    };
+    metered::run(&peer.sender, step, send).await
 }
 
-async fn push(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Push { name, url, force, credentials }, peer| async move {
-        state.storage.store().use_credentials(&credentials);
-        let (storage, step) = (Arc::clone(&state.storage), format!("Pushing {name}"));
-        let push = move |meter: &_| storage.push(&name, &Remote::open(&url, &credentials)?, force, meter);
-        metered::run(&peer.sender, step, push).await
-    })
+async fn apply(
+    call: Call,
+    Apply { file, naming, base, credentials }: Apply,
+    mut peer: Peer,
+) -> Result<Disk, Failure> {
+    use_credentials(&call, credentials)?;
+    let (storage, report, step) =
+        (Arc::clone(&call.storage), peer.report.clone(), "Applying the diff".to_owned());
+    let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
+        storage.apply(input, base.as_ref(), meter)
+    });
+    make_disk(&call, naming, &report, store).await
 }
 
-async fn pull(extract::State(state): Shared, upgrade: WebSocketUpgrade) -> Response {
-    stream::serve(state, upgrade, |state, Pull { name, url, terms, credentials }, peer| async move {
-        let lock = lock(&state, &name, &peer.report).await;
-        let (storage, step) = (Arc::clone(&state.storage), format!("Pulling {name}"));
-        let pull =
-            move |meter: &_| storage.pull(&name, &Remote::open(&url, &credentials)?, terms, &lock, meter);
-        metered::run(&peer.sender, step, pull).await
-    })
+async fn commit(call: Call, Commit { overlay, naming }: Commit, peer: Peer) -> Result<Disk, Failure> {
+    let (storage, step) = (Arc::clone(&call.storage), format!("Storing {}", naming.name));
+    make_disk(
+        &call,
+        naming,
+        &peer.report,
+        metered::run(&peer.sender, step, move |_| storage.commit(&overlay)),
+    )
+    .await
+}
+
+async fn diff(
+    call: Call,
+    Diff { base, target, format, credentials }: Diff,
+    peer: Peer,
+) -> Result<Diffed, Failure> {
+    use_credentials(&call, credentials)?;
+    let (storage, step) = (Arc::clone(&call.storage), format!("Comparing {base} with {target}"));
+    let mut output = BufWriter::with_capacity(MAX_INPUT_BYTES, Output(peer.sender.clone()));
+    let write = move |meter: &_| {
+        let diffed = storage.diff(&[base, target], format, &mut output, meter)?;
+        output.flush().map_err(|cause| rewarm_diskfile::Error::Write { cause })?;
+        Ok(diffed)
+    };
+    metered::run(&peer.sender, step, write).await
+}
+
+async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Peer) -> Result<Swept, Failure> {
+    let budget = cache_bytes.unwrap_or(call.config(config.as_deref())?.cache.max_size.0);
+    let storage = Arc::clone(&call.storage);
+    let sweep = move |meter: &_| {
+        let trimmed_cache_bytes = storage.store().trim_cache(budget)?;
+        Ok(Swept { store: storage.collect(meter)?, trimmed_cache_bytes })
+    };
+    metered::run(&peer.sender, "Collecting".to_owned(), sweep).await
+}
+
+async fn verify(call: Call, Verify { rebuild_index }: Verify, peer: Peer) -> Result<Health, Failure> {
+    if rebuild_index {
+        let storage = Arc::clone(&call.storage);
+        let rebuild = move |_: &_| Ok(storage.store().rebuild_index()?);
+        metered::run(&peer.sender, "Rebuilding the index".to_owned(), rebuild).await?;
+    }
+    let storage = Arc::clone(&call.storage);
+    metered::run(&peer.sender, "Verifying".to_owned(), move |meter| storage.verify(meter)).await
+}
+
+async fn push(
+    call: Call,
+    Push { name, url, force, credentials }: Push,
+    peer: Peer,
+) -> Result<Transfer, Failure> {
+    let credentials = use_credentials(&call, credentials)?;
+    let (storage, step) = (Arc::clone(&call.storage), format!("Pushing {name}"));
+    let push = move |meter: &_| storage.push(&name, &Remote::open(&url, &credentials)?, force, meter);
+    metered::run(&peer.sender, step, push).await
+}
+
+async fn pull(
+    call: Call,
+    Pull { name, url, terms, credentials }: Pull,
+    peer: Peer,
+) -> Result<Transfer, Failure> {
+    let credentials = call.context(Context { credentials, ..Context::default() })?.credentials;
+    let lock = lock(&call, &name, &peer.report).await;
+    let (storage, step) = (Arc::clone(&call.storage), format!("Pulling {name}"));
+    let pull = move |meter: &_| storage.pull(&name, &Remote::open(&url, &credentials)?, terms, &lock, meter);
+    metered::run(&peer.sender, step, pull).await
 }

@@ -31,6 +31,7 @@ pub(crate) struct Conversation {
     pub(crate) verified: Vec<(String, u8)>,
     /// The version of the secrets that the services have.
     pub(crate) secrets: String,
+    pub(crate) agent_session: Option<String>,
 }
 
 #[derive(Clone)]
@@ -82,6 +83,7 @@ impl Conversation {
             }
             Entry::Machine { .. } => return self.secrets.clear(),
             Entry::SecretsGiven { version } => return self.secrets.clone_from(version),
+            Entry::AgentSession { id } => return self.agent_session = Some(id.clone()),
             _ => return,
         }
         self.positions.push(*seq);

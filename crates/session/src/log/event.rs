@@ -4,23 +4,27 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use rewarm_catalog::Reference;
+use rewarm_catalog::schema;
 use rewarm_forge::PullRequest;
 use rewarm_guest::protocol::CommandId;
 use rewarm_machine::{SnapshotId, VmId};
 use rewarm_model::{Block, ModelName, Reply, Usage};
 use rewarm_project::Source;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::redact::Redactor;
 use crate::{Budget, SessionId, User};
 
 /// One entry of a session's log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SessionEvent")]
 pub struct Event {
     /// Its position, from 1.
     pub seq: u64,
     /// When it happened.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub time: SystemTime,
     /// What happened.
     #[serde(flatten)]
@@ -28,7 +32,7 @@ pub struct Event {
 }
 
 /// What can happen in a session. `docs/sessions.md` describes the fields.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 #[non_exhaustive]
@@ -83,12 +87,14 @@ pub enum Entry {
     Rewound { turn: u32, position: u64, snapshot: SnapshotId },
     /// The events before this were copied from another session, up to the end of `turn`.
     Forked { from: SessionId, turn: u32, snapshot: SnapshotId },
+    /// The agent in the VM knows the conversation by this id.
+    AgentSession { id: String },
     /// It takes no more prompts.
     Closed,
 }
 
 /// What a session works on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     /// The repository, without credentials.
     pub source: Source,
@@ -100,10 +106,13 @@ pub struct Origin {
     pub recipe: Option<PathBuf>,
     /// For a child session, its parent and those above that.
     pub ancestors: Vec<SessionId>,
+    /// The agent that works in the VM, in place of the loop on the host.
+    #[serde(default)]
+    pub agent: Option<String>,
 }
 
 /// A prompt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Asked {
     /// Who asked.
     pub user: User,
@@ -111,16 +120,16 @@ pub struct Asked {
     pub author: Author,
     /// What they asked.
     pub text: String,
-    /// The model.
-    pub model: ModelName,
+    /// The model, unless an agent brings its own.
+    pub model: Option<ModelName>,
     /// The scheme, host and port of the model's server. A later daemon sends the conversation nowhere else.
-    pub server: String,
+    pub server: Option<String>,
     /// What the turn may spend.
     pub budget: Budget,
 }
 
 /// A commit's author.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Author {
     /// Their name.
     pub name: String,
@@ -129,7 +138,7 @@ pub struct Author {
 }
 
 /// Where a session's work starts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Start {
     /// The generation.
     pub image: Reference,
@@ -142,7 +151,7 @@ pub struct Start {
 }
 
 /// The result of one of the recipe's checks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     /// Its name.
     pub name: String,
@@ -155,7 +164,7 @@ pub struct Check {
 }
 
 /// What a tool call changed in the session.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 #[non_exhaustive]
@@ -177,7 +186,7 @@ pub enum Effect {
 }
 
 /// One step of a plan.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// What to do.
     pub text: String,
@@ -187,8 +196,9 @@ pub struct Step {
 }
 
 /// How a turn ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "TurnOutcome")]
 pub enum Outcome {
     /// The work passed its checks, and is on the session's branch.
     Delivered,

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::broadcast;
@@ -15,7 +16,7 @@ const QUEUED_SIGNALS: usize = 256;
 const PAGE_EVENTS: i64 = 1000;
 
 /// A piece of a reply that is on its way. It is not logged, and a slow follower may miss it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     /// The log's length when the reply was asked for.
     pub after: u64,

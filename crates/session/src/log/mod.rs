@@ -13,4 +13,4 @@ pub(crate) use self::follow::Feeds;
 pub use self::follow::{Activity, Follower, Update};
 pub(crate) use self::state::State;
 pub use self::state::{SessionInfo, SessionState};
-pub(crate) use self::store::Log;
+pub(crate) use self::store::{Log, read};

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
 use rewarm_catalog::Reference;
+use rewarm_catalog::schema;
 use rewarm_forge::PullRequest;
 use rewarm_machine::{SnapshotId, VmId};
 use rewarm_model::{ModelName, Usage};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, Start};
@@ -15,7 +17,7 @@ use crate::{SessionId, User};
 const MAX_TITLE_CHARS: usize = 72;
 
 /// What a session is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SessionState {
     /// It has a prompt to work on.
@@ -38,7 +40,7 @@ impl SessionState {
 }
 
 /// A session as users see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SessionInfo {
     /// Its id.
     pub id: SessionId,
@@ -54,13 +56,18 @@ pub struct SessionInfo {
     pub users: Vec<User>,
     /// The model of the latest prompt.
     pub model: Option<ModelName>,
+    /// The agent that works in its VM, if it has one in place of a model.
+    #[serde(default)]
+    pub agent: Option<String>,
     /// For a child session, its parent.
     pub parent: Option<SessionId>,
     /// When it was created.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub created: SystemTime,
     /// When it last changed.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
     pub updated: SystemTime,
     /// How many turns have begun.
     pub turns: u32,
@@ -217,7 +224,11 @@ impl State {
                 self.is_closed = true;
                 self.pending.truncate(self.is_in_turn.into());
             }
-            Entry::Created(_) | Entry::Told { .. } | Entry::Note { .. } | Entry::SecretsGiven { .. } => {}
+            Entry::Created(_)
+            | Entry::Told { .. }
+            | Entry::Note { .. }
+            | Entry::SecretsGiven { .. }
+            | Entry::AgentSession { .. } => {}
         }
         self.events.push(event);
     }
@@ -311,7 +322,8 @@ impl State {
             repository: self.origin().source.to_string(),
             image: self.start.as_ref().map(|start| start.image.clone()),
             users: self.users.clone(),
-            model: self.last_prompt().map(|asked| asked.model.clone()),
+            model: self.last_prompt().and_then(|asked| asked.model.clone()),
+            agent: self.origin().agent.clone(),
             parent: self.origin().ancestors.first().copied(),
             created: self.event(1).time,
             updated: self.event(self.len()).time,

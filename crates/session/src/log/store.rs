@@ -203,7 +203,7 @@ impl Log {
 }
 
 /// The JSON of up to `limit` events after position `after`.
-pub(super) async fn read(pool: &AnyPool, id: SessionId, after: u64, limit: i64) -> Result<Vec<String>> {
+pub(crate) async fn read(pool: &AnyPool, id: SessionId, after: u64, limit: i64) -> Result<Vec<String>> {
     let query =
         sqlx::query_scalar("SELECT body FROM events WHERE session = $1 AND seq > $2 ORDER BY seq LIMIT $3");
     Ok(query

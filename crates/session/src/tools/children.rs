@@ -126,8 +126,7 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
             Entry::SecretsGiven { version: version.clone() },
             Entry::Told { topic: Some("delegation".to_owned()), text: BRIEF.to_owned() },
         ];
-        let (user, author, model) =
-            (asked.user.clone(), Some(asked.author.clone()), Some(asked.model.clone()));
+        let (user, author, model) = (asked.user.clone(), Some(asked.author.clone()), asked.model.clone());
         let child = work.sessions.insert(id).await;
         work.sessions
             .enqueue(

@@ -120,12 +120,7 @@ impl Tools {
         }
         let (program, arguments) =
             settings.command.split_first().ok_or_else(|| failure(name, "it has no command"))?;
-        let mut command = tokio::process::Command::new(program);
-        // The daemon's own environment may hold keys.
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(["PATH", "HOME"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        let mut command = crate::host_command(program, arguments);
         command.envs(&settings.env);
         for (variable, file) in &settings.secret_files {
             command.env(variable, secret(variable, file)?);

@@ -101,6 +101,9 @@ impl Tools {
     }
 
     async fn run(&mut self, call: &Call) -> Result<Done> {
+        if !self.work.environment.options.hooks.is_empty() {
+            self.work.pass_hooks(&call.name, &parse(call)?).await?;
+        }
         match &*call.name {
             "shell" => self.shell(call).await,
             "job" => self.job(parse(call)?).await,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rewarm_model::{Block, Error as ModelError, History, Part, Request};
+use rewarm_model::{Block, Error as ModelError, History, Model, Part, Request};
 
 use super::Turn;
 use super::request::{lessons, spoken};
@@ -16,23 +16,23 @@ const MAX_ENTRY_BYTES: usize = 4 << 10;
 /// A model that cannot take this much cannot work at all.
 const MIN_TRANSCRIPT_BYTES: usize = 2 << 10;
 
-impl Turn {
-    /// It leaves room for a reply, and for the results that the last count has not seen.
-    pub(super) fn compaction_threshold(&self) -> u64 {
-        let traits = self.model.traits();
-        (traits.context_tokens - u64::from(traits.output_tokens).min(traits.context_tokens / 2)) / 5 * 4
-    }
+/// It leaves room for a reply, and for the results that the last count has not seen.
+pub(super) fn threshold(model: &Model) -> u64 {
+    let traits = model.traits();
+    (traits.context_tokens - u64::from(traits.output_tokens).min(traits.context_tokens / 2)) / 5 * 4
+}
 
+impl Turn {
     /// If the request for the summary is too long as well, it is made again with half as much of the transcript.
-    pub(super) async fn compact(&self) -> Result<()> {
+    pub(super) async fn compact(&self, model: &Model) -> Result<()> {
         let (transcript, present) = self.transcript();
-        let mut limit = transcript
-            .len()
-            .min(usize::try_from(self.compaction_threshold().saturating_mul(3)).unwrap_or(usize::MAX));
+        let mut limit =
+            transcript.len().min(usize::try_from(threshold(model).saturating_mul(3)).unwrap_or(usize::MAX));
         let reply = loop {
             let mut history = History::default();
             history.tell(Part::Text(abridged(&transcript, limit)));
-            match self.request(Request { system: SYSTEM, tools: &[], history: &history }, false).await {
+            match self.request(model, Request { system: SYSTEM, tools: &[], history: &history }, false).await
+            {
                 Err(ModelError::Overflow(_)) if limit > MIN_TRANSCRIPT_BYTES => limit /= 2,
                 reply => break reply?,
             }
@@ -41,7 +41,7 @@ impl Turn {
             "The conversation so far was replaced with this summary:\n\n{}\n\n{present}",
             reply.text()
         );
-        let cost = self.model.traits().cost(reply.usage);
+        let cost = model.traits().cost(reply.usage);
         self.work.log.append(Entry::Compacted { summary, usage: reply.usage, cost }).await?;
         self.work.log.append_all(lessons(&self.work, true).await?).await.map(drop)
     }

@@ -2,6 +2,7 @@
 //!
 //! Each step is chosen from the log's state alone, so a turn goes on after a crash as it would have without one.
 
+mod agent;
 mod compaction;
 mod delivery;
 mod description;
@@ -26,7 +27,9 @@ type Ending = (Outcome, String);
 
 struct Turn {
     work: Arc<Work>,
-    model: Model,
+    /// A session with an agent has none.
+    model: Option<Model>,
+    agent: Option<agent::Agent>,
     tools: Tools,
     /// The artifacts that have gone to the model, by name.
     images: HashMap<String, Image>,
@@ -45,12 +48,12 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
     if is_resumed {
         log.note("The turn goes on after a restart").await?;
     } else {
-        let mut entries = request::lessons(&work, is_first).await?;
+        let mut entries = if model.is_some() { request::lessons(&work, is_first).await? } else { Vec::new() };
         entries.push((SystemTime::now(), Entry::TurnStarted { turn: latest + 1, prompt }));
         log.append_all(entries).await?;
     }
     let tools = Tools::new(&work, Hands::prepare(&work, is_resumed));
-    let mut turn = Turn { work, model, tools, images: HashMap::new(), refused: Vec::new() };
+    let mut turn = Turn { work, model, agent: None, tools, images: HashMap::new(), refused: Vec::new() };
 
     let time = turn.work.asked.budget.max_time();
     let spent =
@@ -129,6 +132,7 @@ impl Turn {
                     lost_vms += 1;
                     self.work.log.note(error.to_string()).await?;
                     close_calls(&self.work.sessions, &self.work.log, "the VM stopped").await?;
+                    self.agent = None;
                     self.tools = Tools::new(&self.work, Hands::prepare(&self.work, true));
                     self.tools.hands.writable().await?;
                 }
@@ -154,7 +158,13 @@ impl Turn {
                 self.tools.hands.writable().await?;
                 return Ok(Some((Outcome::Question, question)));
             }
-            (None, None, None | Some(Stop::Paused)) => return self.ask_model().await,
+            (None, None, None | Some(Stop::Paused)) => {
+                return match (self.spent(), self.model.clone()) {
+                    (Some(ending), _) => Ok(Some(ending)),
+                    (None, Some(model)) => self.ask_model(&model).await.map(|()| None),
+                    (None, None) => self.ask_agent().await,
+                };
+            }
             (None, None, Some(Stop::Cut | Stop::Full)) => {
                 self.work.log.tell("Your reply was cut short. Go on, in smaller pieces.").await?
             }
@@ -169,6 +179,18 @@ impl Turn {
             }
         }
         Ok(None)
+    }
+
+    /// The ending, if the turn has used up its steps or its money.
+    fn spent(&self) -> Option<Ending> {
+        let (state, budget) = (self.work.log.state(), self.work.asked.budget);
+        let message = if state.turn.steps >= budget.max_steps() {
+            format!("the turn used its {} steps", budget.max_steps())
+        } else {
+            let cost = budget.cost.filter(|cost| state.turn.cost >= *cost)?;
+            format!("the turn cost {:.4}, and its budget is {cost}", state.turn.cost)
+        };
+        Some((Outcome::BudgetSpent, message))
     }
 
     /// Tells the model what it must know, and returns whether there was anything.
@@ -188,6 +210,7 @@ impl Turn {
     async fn finish(mut self, prompt: u64, (outcome, message): Ending) -> Result<()> {
         let Work { sessions, log, .. } = &*Arc::clone(&self.work);
         close_calls(sessions, log, &message).await?;
+        self.agent = None;
         self.tools.put_down().await?;
         let mut snapshot = None;
         if let Some(vm) = self.tools.hands.if_ready().filter(|_| !self.work.is_child()) {

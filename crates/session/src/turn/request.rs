@@ -5,13 +5,13 @@ use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rewarm_machine::blocking;
-use rewarm_model::{Activity as Streamed, Error as ModelError, History, Image, Part, Reply, Request};
+use rewarm_model::{Activity as Streamed, Error as ModelError, History, Image, Model, Part, Reply, Request};
 
-use super::{Ending, Turn};
+use super::Turn;
 use crate::knowledge::{self, Lesson};
 use crate::log::State;
 use crate::work::Work;
-use crate::{Activity, Entry, Outcome, Result, tools};
+use crate::{Activity, Entry, Result, tools};
 
 const SYSTEM: &str = include_str!("system.md");
 
@@ -58,24 +58,13 @@ pub(super) fn spoken(state: &State, prompt: u64) -> String {
 }
 
 impl Turn {
-    pub(super) async fn ask_model(&mut self) -> Result<Option<Ending>> {
-        let (turn, tokens, is_compact) = {
+    pub(super) async fn ask_model(&mut self, model: &Model) -> Result<()> {
+        let (tokens, is_compact) = {
             let state = self.work.log.state();
-            (state.turn.clone(), state.conversation.tokens, state.conversation.is_compact)
+            (state.conversation.tokens, state.conversation.is_compact)
         };
-        let budget = self.work.asked.budget;
-        if turn.steps >= budget.max_steps() {
-            return Ok(Some((
-                Outcome::BudgetSpent,
-                format!("the turn used its {} steps", budget.max_steps()),
-            )));
-        } else if let Some(cost) = budget.cost.filter(|cost| turn.cost >= *cost) {
-            return Ok(Some((
-                Outcome::BudgetSpent,
-                format!("the turn cost {:.4}, and its budget is {cost}", turn.cost),
-            )));
-        } else if tokens > self.compaction_threshold() {
-            return self.compact().await.map(|()| None);
+        if tokens > super::compaction::threshold(model) {
+            return self.compact(model).await;
         }
 
         let lessons = std::mem::take(&mut self.work.news().lessons);
@@ -87,20 +76,25 @@ impl Turn {
         self.load_images().await?;
         let history = self.history();
         match self
-            .request(Request { system: SYSTEM, tools: &tools::DEFINITIONS, history: &history }, true)
+            .request(model, Request { system: SYSTEM, tools: &tools::DEFINITIONS, history: &history }, true)
             .await
         {
             Ok(reply) => {
-                let cost = self.model.traits().cost(reply.usage);
+                let cost = model.traits().cost(reply.usage);
                 self.work.log.append(Entry::Reply { reply, cost }).await?;
             }
-            Err(ModelError::Overflow(_)) if !is_compact => self.compact().await?,
+            Err(ModelError::Overflow(_)) if !is_compact => self.compact(model).await?,
             Err(error) => return Err(error.into()),
         }
-        Ok(None)
+        Ok(())
     }
 
-    pub(super) async fn request(&self, request: Request<'_>, is_shown: bool) -> Result<Reply, ModelError> {
+    pub(super) async fn request(
+        &self,
+        model: &Model,
+        request: Request<'_>,
+        is_shown: bool,
+    ) -> Result<Reply, ModelError> {
         let log = &self.work.log;
         let (after, mut offset, mut report) = (log.state().len(), 0, None);
         let on_activity = |activity: Streamed<'_>| match activity {
@@ -115,7 +109,11 @@ impl Turn {
                 report.get_or_insert_with(|| log.reporter()).note(note);
             }
         };
-        self.model.reply(request, on_activity).await
+        let reply = model.reply(request, on_activity).await?;
+        if let Some(name) = &self.work.asked.model {
+            self.work.sessions.spend(name, reply.usage, model.traits().cost(reply.usage));
+        }
+        Ok(reply)
     }
 
     async fn load_images(&mut self) -> Result<()> {

@@ -71,7 +71,11 @@ impl Sessions {
     ) -> Result<Hold> {
         let terms =
             Terms { ttl: Duration::from_hours(24), idle: Some(environment.options.sessions.pause_after) };
-        let vm = self.runtime.lease(target, terms, &environment.settings, &log.reporter()).await?;
+        let (agent, mut settings) = (log.state().origin().agent.clone(), environment.settings.clone());
+        if let Some(agent) = agent.and_then(|name| environment.options.agents.get(&name)) {
+            settings.policy.injection.credentials.extend_from_slice(&agent.credentials);
+        }
+        let vm = self.runtime.lease(target, terms, &settings, &log.reporter()).await?;
         log.append(Entry::Machine { vm: Some(vm.id) }).await?;
         Ok(self.runtime.hold(&vm.id.to_string()).await?.1)
     }

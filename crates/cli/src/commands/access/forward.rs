@@ -36,7 +36,7 @@ struct Forwarding<'a> {
 pub(super) async fn forward(connection: &Connection, printer: Printer, id: &str, ports: Ports) -> Result<()> {
     let route = route(id)?;
     // Fails now for a VM that could never be reached.
-    connection.get::<Vec<CommandInfo>>(&format!("{route}/commands")).await?;
+    connection.list::<CommandInfo>(&format!("{route}/commands")).await?;
     raise_descriptor_limit()?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ports.local));
     let listener = listen(address).map_err(|error| {

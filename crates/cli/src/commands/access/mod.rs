@@ -27,7 +27,7 @@ pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> 
     }
     let request = api::Run {
         context: run.network.within(&connection.context),
-        target: context::target(&run.target, run.recipe.as_deref())?,
+        target: context::target(connection.is_remote, &run.target, run.recipe.as_deref())?,
         command: api::Command { copy_out: run.copy_out, ..request(run.command.options, run.command.argv) },
     };
     terminal::attach(connection, printer, "/v1/runs", &request).await
@@ -61,7 +61,7 @@ pub(super) async fn dispatch(
             return terminal::attach(connection, printer, &route, &api::Attach { offset }).await;
         }
         AccessCommand::Ps { id } => {
-            let commands: Vec<CommandInfo> = connection.get(&format!("{}/commands", route(&id)?)).await?;
+            let commands: Vec<CommandInfo> = connection.list(&format!("{}/commands", route(&id)?)).await?;
             printer.print(&commands, |commands| {
                 listing(
                     ["ID", "STATE", "USER", "STARTED", "OUTPUT BYTES", "COMMAND"],

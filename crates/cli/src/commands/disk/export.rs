@@ -1,4 +1,4 @@
-//! `rewarm disk export`. It reads the packs in this process.
+//! `rewarm disk export`. It reads the packs in this process, unless they are on another host.
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rewarm_blockstore::{Error, Meter, Reader};
 use rewarm_server::Failure;
-use rewarm_server::api::{Progress, Reference};
+use rewarm_server::api::{Disk, Export, Progress, Reference};
 
 use super::files::{Destination, writing};
-use crate::daemon::Connection;
+use crate::daemon::{Connection, Pipes};
 use crate::output::Printer;
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -25,6 +25,9 @@ pub(super) async fn export(
     name: &Reference,
     path: &Path,
 ) -> Result<()> {
+    if connection.is_remote {
+        return receive(connection, printer, name, path).await;
+    }
     crate::service::raise_descriptor_limit()?;
     let disk = super::find(connection, name).await?;
     let reader = super::open(connection, disk.manifest).await?;
@@ -54,6 +57,25 @@ pub(super) async fn export(
     }
     destination.finish()?;
     connection.progress.finish();
+    printer.print(&disk, |_| String::new())
+}
+
+async fn receive(connection: &Connection, printer: Printer, name: &Reference, path: &Path) -> Result<()> {
+    let destination = Destination::open(path, printer)?;
+    let (mut file, is_regular) = (destination.file(), matches!(destination, Destination::Replacing(..)));
+    let mut output = |piece: &[u8]| {
+        let is_hole = is_regular && piece.iter().all(|&byte| byte == 0);
+        if is_hole { file.seek_relative(piece.len() as i64) } else { file.write_all(piece) }
+            .with_context(|| writing(path))
+    };
+    let request = Export { name: name.clone(), credentials: Default::default() };
+    let disk: Disk = connection
+        .exchange("/v1/store/export", &request, Pipes { input: None, output: Some(&mut output) })
+        .await?;
+    if is_regular {
+        destination.file().set_len(disk.size_bytes).with_context(|| writing(path))?;
+    }
+    destination.finish()?;
     printer.print(&disk, |_| String::new())
 }
 

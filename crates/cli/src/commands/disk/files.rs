@@ -17,7 +17,7 @@ use crate::service::catch_signals;
 
 /// Says how the daemon gets at `path`: by its name if it can, which lets it skip holes and find backing
 /// files, and otherwise as the stream that is returned.
-pub(super) fn upload(path: &Path) -> Result<(Upload, Option<File>)> {
+pub(super) fn upload(path: &Path, is_remote: bool) -> Result<(Upload, Option<File>)> {
     let open = || -> io::Result<(Upload, Option<File>)> {
         let mut file =
             if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
@@ -38,7 +38,7 @@ pub(super) fn upload(path: &Path) -> Result<(Upload, Option<File>)> {
         // A name such as /dev/fd/3 would mean another file to the daemon.
         let name = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
             .ok()
-            .filter(|name| is_whole && is_it(name));
+            .filter(|name| !is_remote && is_whole && is_it(name));
         Ok(name.map_or((Upload::Input, Some(file)), |name| (Upload::Path(name), None)))
     };
     let name = if path == "-" { Path::new("standard input") } else { path };

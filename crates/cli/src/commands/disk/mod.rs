@@ -10,8 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rewarm_blockstore::{Error, ManifestId, Reader, Resolved};
 use rewarm_server::api::{
-    Apply, Credentials, Diff, DiffFormat, Diffed, Disk, DiskFormat, Import, ImportOptions, Name, Naming,
-    Reference,
+    Apply, Diff, DiffFormat, Diffed, Disk, DiskFormat, Import, ImportOptions, Name, Naming, Reference,
 };
 use rewarm_server::{Code, Failure};
 use rewarm_storage::Slots;
@@ -32,16 +31,21 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 ImageFormat::Raw => DiskFormat::Raw,
                 ImageFormat::Qcow2 => DiskFormat::Qcow2,
             });
-            let ((file, input), options) = (upload(&file)?, ImportOptions { format, allow_backing_outside });
+            let ((file, input), options) =
+                (upload(&file, connection.is_remote)?, ImportOptions { format, allow_backing_outside });
             let request = Import { file, naming: Naming { name, force }, options };
             let disk =
                 connection.exchange("/v1/store/import", &request, Pipes { input, output: None }).await?;
             print_new(printer, &disk)?;
         }
         DiskCommand::Apply { file, name, base, force } => {
-            let (file, input) = upload(&file)?;
-            let request =
-                Apply { file, naming: Naming { name, force }, base, credentials: Credentials::from_env() };
+            let (file, input) = upload(&file, connection.is_remote)?;
+            let request = Apply {
+                file,
+                naming: Naming { name, force },
+                base,
+                credentials: connection.context.credentials.clone(),
+            };
             let disk =
                 connection.exchange("/v1/store/apply", &request, Pipes { input, output: None }).await?;
             print_new(printer, &disk)?;
@@ -51,13 +55,13 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 DiffFormatArgument::Rewarm => DiffFormat::Rewarm,
                 DiffFormatArgument::Bdiff => DiffFormat::Bdiff,
             };
-            let request = Diff { base, target, format, credentials: Credentials::from_env() };
+            let request = Diff { base, target, format, credentials: connection.context.credentials.clone() };
             files::until_signalled(diff(connection, printer, &request, &file)).await?;
         }
         DiskCommand::Export { name, file } => {
             files::until_signalled(export::export(connection, printer, &name, &file)).await?;
         }
-        DiskCommand::List => printer.print(&connection.get("/v1/disks").await?, |disks: &Vec<Disk>| {
+        DiskCommand::List => printer.print(&connection.list("/v1/disks").await?, |disks: &Vec<Disk>| {
             let row = |disk: &Disk| {
                 let manifest = format!("{:.12}", disk.manifest);
                 [
@@ -106,7 +110,8 @@ async fn diff(connection: &Connection, printer: Printer, request: &Diff, path: &
 
 /// `None` if all that was left of the disk was changes to it.
 async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Option<Disk>> {
-    let leftovers = Slots::existing_leftovers(&connection.data_dir, name).map_err(Failure::from)?;
+    let leftovers = connection.local_data_dir().map(|data_dir| Slots::existing_leftovers(&data_dir, name));
+    let leftovers = leftovers.transpose().map_err(Failure::from)?.unwrap_or_default();
     if !leftovers.is_empty() && !force {
         let message = format!(
             "a crashed `disk serve` left changes to `{name}`; store them with `rewarm disk serve {name} --resume \
@@ -142,7 +147,11 @@ async fn open(connection: &Connection, manifest: ManifestId) -> Result<Reader> {
     loop {
         match Reader::open(&resolve(connection, manifest).await?) {
             Err(Error::Evicted { .. }) if attempts.next().is_some() => {}
-            reader => return Ok(reader.map_err(Failure::from)?.with_credentials(&Credentials::from_env())),
+            reader => {
+                return Ok(reader
+                    .map_err(Failure::from)?
+                    .with_credentials(&connection.context.credentials.clone()));
+            }
         }
     }
 }

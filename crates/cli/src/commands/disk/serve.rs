@@ -31,6 +31,7 @@ struct Served {
 }
 
 pub(super) async fn serve(connection: &Connection, printer: Printer, arguments: Serve) -> Result<()> {
+    connection.require_local("`disk serve`")?;
     let Serve { name, nbd, vhost_user, commit, force, resume, discard } = arguments;
     let (protocol, path) = nbd
         .map(|path| (Protocol::Nbd, path))
@@ -41,7 +42,7 @@ pub(super) async fn serve(connection: &Connection, printer: Printer, arguments: 
         connection.call(async |client| client.post::<()>("/v1/store/check-name", naming).await).await?;
     }
     clear_socket(&path).with_context(|| cannot_listen(&path))?;
-    start_logging();
+    start_logging(Default::default());
     raise_descriptor_limit()?;
 
     let Served { slot, overlay, is_resumed } = open_overlay(connection, &name, resume, discard).await?;

@@ -4,8 +4,8 @@
 use anyhow::{Context as _, Result, bail};
 use rewarm_project::RecipeText;
 use rewarm_server::api::{
-    Accepted, Budget, BuildRequest, BuildTerms, Caller, ImageInfo, Keys, Name, NewPrompt, NewSession, Prompt,
-    SessionId, SessionInfo, Subject,
+    Accepted, Budget, BuildRequest, BuildTerms, ImageInfo, Name, NewPrompt, NewSession, Prompt, SessionId,
+    SessionInfo, Subject,
 };
 use rewarm_server::{Code, Failure};
 
@@ -29,7 +29,8 @@ struct Repair<'a> {
 }
 
 pub(super) async fn repair(connection: &Connection, options: &Init) -> Result<()> {
-    let request = context::repository(".", None)?.context("this folder")?;
+    connection.require_local("`init --agent`")?;
+    let request = context::repository(connection.is_remote, ".", None)?.context("this folder")?;
     let name = format!("init-{}", std::process::id()).parse()?;
     let mut repair = Repair { connection, options, request, name, session: None };
     let result = repair.until_it_builds().await;
@@ -83,7 +84,7 @@ impl Repair<'_> {
     }
 
     async fn ask(&mut self, recipe: &str, failure: &Failure) -> Result<String> {
-        let caller = Caller { context: self.connection.context.clone(), keys: Some(Keys::from_env()) };
+        let caller = self.connection.caller();
         let text = format!(
             "{}This recipe does not build:\n\n```toml\n{recipe}\n```\n\nThe build said:\n\n{failure}\n\n\
              End your answer with the whole corrected recipe, in one ```toml block.",
@@ -98,7 +99,7 @@ impl Repair<'_> {
                 self.build_workbench(recipe).await?;
                 let subject = Subject::Image(self.name.clone().into());
                 self.connection
-                    .post("/v1/sessions", &NewSession { subject, reference: None, first: next })
+                    .post("/v1/sessions", &NewSession { outline: subject.into(), shared: false, first: next })
                     .await?
             }
         };

@@ -1,5 +1,6 @@
 //! `rewarm session ...`.
 
+pub(super) mod acp;
 mod transcript;
 mod watch;
 
@@ -8,8 +9,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use rewarm_server::api::{
-    Accepted, AtTurn, Budget, Caller, Keys, MAX_PROMPT_BYTES, NewPrompt, NewSession, Prompt, SessionEvent,
-    SessionId, SessionInfo, SessionState, TurnOutcome,
+    Accepted, AtTurn, Budget, Caller, MAX_PROMPT_BYTES, NewPrompt, NewSession, Outline, Prompt, SessionEvent,
+    SessionId, SessionInfo, SessionState, Sharing, TurnOutcome,
 };
 use rewarm_server::{Code, Failure};
 use serde_json::json;
@@ -27,15 +28,18 @@ pub(super) async fn dispatch(
     printer: Printer,
     command: SessionCommand,
 ) -> Result<u8> {
-    let caller = Caller { context: connection.context.clone(), keys: Some(Keys::from_env()) };
+    let caller = connection.caller();
     let nothing = |_: &SessionInfo| String::new();
     match command {
-        SessionCommand::New { target, prompt, reference, recipe } => {
-            let (subject, waits) = (context::subject(&target, recipe.as_deref())?, prompt.wait);
-            let folder = Some(Path::new(&target)).filter(|_| target.starts_with(['.', '/']));
+        SessionCommand::New { target, prompt, reference, recipe, agent, shared } => {
+            let (subject, waits) =
+                (context::subject(connection.is_remote, &target, recipe.as_deref())?, prompt.wait);
+            let folder =
+                Some(Path::new(&target)).filter(|_| !connection.is_remote && target.starts_with(['.', '/']));
             let first = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, folder)? };
+            let outline = Outline { reference, agent, ..subject.into() };
             let accepted: Accepted =
-                connection.post("/v1/sessions", &NewSession { subject, reference, first }).await?;
+                connection.post("/v1/sessions", &NewSession { outline, shared, first }).await?;
             if !(waits && printer.json) {
                 printer.print(&accepted, |accepted| accepted.session.id.to_string())?;
             }
@@ -89,6 +93,11 @@ pub(super) async fn dispatch(
         SessionCommand::Cancel { id } => {
             printer.print(&connection.post(&route(&id, "/cancel")?, &()).await?, nothing)?
         }
+        SessionCommand::Share { id, undo } => {
+            let sharing: Sharing =
+                connection.post(&route(&id, "/sharing")?, &Sharing { shared: !undo }).await?;
+            printer.print(&sharing, |_| String::new())?;
+        }
         SessionCommand::Close { id } => {
             printer.print(&connection.post(&route(&id, "/close")?, &()).await?, nothing)?
         }
@@ -108,8 +117,9 @@ pub(super) async fn dispatch(
             printer.print(&removed, |_| String::new())?;
         }
         SessionCommand::List { all } => {
-            let mut sessions: Vec<SessionInfo> = connection.get("/v1/sessions").await?;
+            let mut sessions: Vec<SessionInfo> = connection.list("/v1/sessions").await?;
             sessions.retain(|session| all || session.parent.is_none());
+            sessions.sort_by_key(|session| session.updated);
             let row = |session: &SessionInfo| {
                 let user = session.users.first().map(ToString::to_string).unwrap_or_default();
                 [
@@ -249,6 +259,7 @@ fn describe(session: &SessionInfo) -> String {
         ("image", text(session.image.as_ref())),
         ("users", users.join(", ")),
         ("model", text(session.model.as_ref())),
+        ("agent", text(session.agent.as_ref())),
         ("parent", text(session.parent)),
         ("updated", relative(session.updated)),
         ("turns", session.turns.to_string()),

@@ -58,14 +58,7 @@ impl<W: Write + IsTerminal> Transcript<W> {
 
     fn show_next_call(&mut self) -> io::Result<()> {
         let Some(call) = self.calls.front() else { return Ok(()) };
-        let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-        let telling =
-            ["action", "server", "tool", "pattern", "path", "url", "selector", "id", "name", "title"];
-        let words: Vec<_> = telling.iter().filter_map(|name| arguments[name].as_str()).collect();
-        let text = match arguments["command"].as_str() {
-            Some(command) => format!("$ {command}"),
-            None => format!("{} {}", call.name, words.join(" ")),
-        };
+        let text = title_of(call);
         self.line(BOLD, &indented("  ", &text, usize::MAX))
     }
 
@@ -171,6 +164,17 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
             write!(self.out, "{}", printable(&text))?;
         }
         self.out.flush()
+    }
+}
+
+/// What a call does, in a line.
+pub(super) fn title_of(call: &Call) -> String {
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let telling = ["action", "server", "tool", "pattern", "path", "url", "selector", "id", "name", "title"];
+    let words: Vec<_> = telling.iter().filter_map(|name| arguments[name].as_str()).collect();
+    match arguments["command"].as_str() {
+        Some(command) => format!("$ {command}"),
+        None => format!("{} {}", call.name, words.join(" ")),
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use anyhow::Result;
 use rewarm_server::api::{
-    Activity, Caller, Entry, Event, SessionEvent, SessionId, SessionInfo, TurnOutcome, Watch,
+    Activity, Caller, Entry, Event, Page, SessionEvent, SessionId, SessionInfo, TurnOutcome, Watch,
 };
 use rewarm_server::{Code, Incoming};
 use serde_json::value::RawValue;
@@ -73,8 +73,8 @@ struct Cursor<'a> {
 impl Cursor<'_> {
     async fn read(&mut self, connection: &Connection, id: SessionId) -> Result<Option<TurnOutcome>> {
         loop {
-            let page: Vec<_> =
-                connection.get(&format!("/v1/sessions/{id}/events?after={}", self.after)).await?;
+            let Page { items: page, .. } =
+                connection.get(&format!("/v1/sessions/{id}/events?limit=1000&cursor={}", self.after)).await?;
             if page.is_empty() {
                 return Ok(None);
             }

@@ -10,6 +10,7 @@ mod channel;
 mod command;
 mod connection;
 mod disk;
+mod files;
 mod flow;
 mod layer;
 mod link;

@@ -202,6 +202,6 @@ fn shell_of(name: &str) -> String {
     own.into_iter().chain(["/bin/bash"]).find(works).unwrap_or("/bin/sh").to_owned()
 }
 
-fn records(text: &str) -> impl Iterator<Item = Vec<&str>> {
+pub(crate) fn records(text: &str) -> impl Iterator<Item = Vec<&str>> {
     text.lines().map(|line| line.split(':').collect())
 }

@@ -16,6 +16,7 @@ pub(crate) fn run(arguments: &[OsString]) -> io::Result<()> {
     match arguments {
         [tool] if tool == Tool::Unpack.name() => unpack(),
         [tool] if tool == Tool::Layer.name() => crate::layer::apply(),
+        [tool] if tool == Tool::Files.name() => crate::files::run(),
         [tool] if tool == Tool::Remove.name() => remove(),
         [tool, paths @ ..] if tool == Tool::Pack.name() => pack(paths),
         [tool, destination, name @ ..] if tool == Tool::Receive.name() => {

@@ -1,9 +1,10 @@
-//! Calls the API of the daemon on a data directory.
+//! Calls the API of a daemon, here or on another host.
+
+mod place;
 
 use std::fmt::Display;
-use std::io::ErrorKind;
 use std::marker::PhantomData;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -14,22 +15,20 @@ use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::UnixStream;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
+use tokio_tungstenite::tungstenite::{self, Message};
 
+use self::place::{Place, Wire};
 use crate::api::{Attachment, Channel, Control, Event, Notice};
 use crate::{Code, Failure, socket};
 
-type Socket = WebSocketStream<UnixStream>;
+type Socket = WebSocketStream<Box<dyn Wire>>;
 
 /// A client. Each call makes a connection of its own.
 #[derive(Clone, Debug)]
-pub struct Client {
-    data_dir: PathBuf,
-    build: String,
-}
+pub struct Client(Place);
 
 /// What the daemon sends on a stream whose result is a `T`.
 #[derive(Debug)]
@@ -54,7 +53,17 @@ impl Client {
     /// `build` says how new the caller is, as in [`Options`](crate::Options). An empty one never makes a
     /// daemon give way.
     pub fn new(data_dir: &Path, build: String) -> Self {
-        Self { data_dir: data_dir.to_owned(), build }
+        Self(Place::Local { data_dir: data_dir.to_owned(), build })
+    }
+
+    /// For a daemon that listens at an `http` or `https` address.
+    pub fn remote(address: &str, token: &str) -> Result<Self, Failure> {
+        Place::remote(address, token).map(Self)
+    }
+
+    /// A `PUT` of bytes to `route`.
+    pub async fn put<T: DeserializeOwned>(&self, route: &str, body: Vec<u8>) -> Result<T, Failure> {
+        decode(&self.request(Method::PUT, route, body).await?)
     }
 
     /// A `GET` of `route`, whose parts are already safe in a URL.
@@ -88,55 +97,55 @@ impl Client {
         route: &str,
         request: &impl Serialize,
     ) -> Result<(StreamWriter, StreamReader<T>), Failure> {
-        let uri =
-            format!("ws://daemon{route}").parse().map_err(|error| Failure::new(Code::BadRequest, error))?;
-        let handshake = ClientRequestBuilder::new(uri).with_header(socket::BUILD_HEADER, &self.build);
+        let (host, base, caller) = self.0.addressing()?;
+        let mut handshake =
+            format!("ws://{host}{base}{route}").into_client_request().map_err(Failure::malformed)?;
+        handshake.headers_mut().extend([caller]);
         let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
         let (socket, _) =
-            tokio_tungstenite::client_async_with_config(handshake, self.connect().await?, Some(config))
+            tokio_tungstenite::client_async_with_config(handshake, self.0.connect().await?, Some(config))
                 .await
                 .map_err(|error| match &error {
                     tungstenite::Error::Http(response) => {
                         serde_json::from_slice(response.body().as_deref().unwrap_or_default())
-                            .unwrap_or_else(|_| no_daemon(error))
+                            .unwrap_or_else(|_| self.0.silent(error))
                     }
-                    _ => no_daemon(error),
+                    _ => self.0.silent(error),
                 })?;
         let (mut sink, source) = socket.split();
         sink.send(Message::text(encode(request)?)).await.map_err(interrupted)?;
         Ok((StreamWriter(sink), StreamReader { source, attachment: None, result: PhantomData }))
     }
 
-    /// Waits until no daemon holds the data directory.
+    /// Waits until no daemon holds the data directory. A remote one is not waited for.
     pub async fn wait_for_exit(&self) -> Result<(), Failure> {
-        let data_dir = self.data_dir.clone();
+        let Place::Local { data_dir, .. } = self.0.clone() else { return Ok(()) };
         let wait = move || socket::open_lock(&data_dir)?.lock_shared();
         rewarm_machine::blocking(wait).await.map_err(|error| Failure::new(Code::Internal, error))
     }
 
     async fn request(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Bytes, Failure> {
-        let request = (Request::builder().method(method).uri(route).header(HOST, "daemon"))
-            .header(CONTENT_TYPE, "application/json")
-            .header(socket::BUILD_HEADER, &self.build)
+        let (host, base, (name, value)) = self.0.addressing()?;
+        let kind = if method == Method::PUT { crate::http::BYTES } else { "application/json" };
+        let request = (Request::builder().method(method).uri(format!("{base}{route}")).header(HOST, host))
+            .header(CONTENT_TYPE, kind)
+            .header(name, value)
             .body(Full::new(Bytes::from(body)))
             .map_err(|error| Failure::new(Code::BadRequest, error))?;
         let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?))
+            hyper::client::conn::http1::handshake(TokioIo::new(self.0.connect().await?))
                 .await
-                .map_err(no_daemon)?;
+                .map_err(|error| self.0.silent(error))?;
         tokio::spawn(connection);
         // A daemon answers every request that it has read, even while it exits.
-        let response = sender.send_request(request).await.map_err(no_daemon)?;
-        let succeeded = response.status().is_success();
+        let response = sender.send_request(request).await.map_err(|error| self.0.silent(error))?;
+        let status = response.status();
         let body = response.into_body().collect().await.map_err(interrupted)?.to_bytes();
-        if succeeded { Ok(body) } else { Err(decode(&body)?) }
-    }
-
-    async fn connect(&self) -> Result<UnixStream, Failure> {
-        socket::connect(&self.data_dir).await.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::WouldBlock => no_daemon(error),
-            _ => Failure::new(Code::Internal, format!("{}: {error}", socket::path(&self.data_dir).display())),
-        })
+        if status.is_success() {
+            return Ok(body);
+        }
+        Err(decode(&body)
+            .unwrap_or_else(|_| Failure::new(Code::Internal, format!("the server answered {status}"))))
     }
 }
 
@@ -194,10 +203,6 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(bytes).map_err(|error| {
         Failure::new(Code::Internal, format!("the daemon's answer is not understood: {error}"))
     })
-}
-
-fn no_daemon(cause: impl Display) -> Failure {
-    Failure::new(Code::NoDaemon, format!("no daemon answers: {cause}"))
 }
 
 fn interrupted(cause: impl Display) -> Failure {

@@ -1,0 +1,31 @@
+"""Schemathesis against the OpenAPI document. `make test-full` runs this, on a network with nothing on it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import APP, URL
+
+# These would end what the other requests need.
+ENDINGS = ["shutDown", "revokeToken", "removeVm", "removeImage", "removeSession", "removeSnapshot", "pauseVm"]
+
+
+@pytest.mark.parametrize("role", ["stranger to all ids", "member", "admin"])
+def test_no_request_gets_a_server_error(admin, role, tmp_path):
+    caller, known, left_out = admin, {}, ENDINGS[:2]
+    if role != "stranger to all ids":
+        caller, left_out = admin.member("first") if role == "member" else admin, ENDINGS + ["forkVm"]
+        vm = caller.ok("POST", "/v1/leases", APP)["id"]
+        snapshot = caller.ok("POST", f"/v1/vms/{vm}/snapshot")["id"]
+        known = {"vm": vm, "snapshot": snapshot, "image": "app", "disk": "app", "session": caller.start_session()}
+        # A feed ends only with its session.
+        left_out.append("getFeed")
+    settings = [f'"path.{name}" = {json.dumps(value)}' for name, value in known.items()]
+    (tmp_path / "schemathesis.toml").write_text("\n".join(["[parameters]", *settings]))
+    command = [Path(sys.executable).with_name("schemathesis"), "run", URL + "/v1/openapi.json"]
+    command += ["--header", f"Authorization: Bearer {caller.token}", "--checks", "not_a_server_error"]
+    command += ["--seed", "1", "--max-examples", "30", "--request-timeout", "300", "--continue-on-failure"]
+    command += [f"--exclude-operation-id={name}" for name in left_out]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0

@@ -1,0 +1,15 @@
+//! What all routes share: the listener, the gate, the table of routes, and reading requests.
+
+mod document;
+pub(crate) mod gate;
+pub(crate) mod idempotency;
+mod listener;
+mod paging;
+mod request;
+mod table;
+
+pub use self::listener::Listen;
+pub(crate) use self::listener::Listener;
+pub(crate) use self::paging::{Paging, by_time};
+pub(crate) use self::request::{Body, Nothing, Query, chunks, header, too_slow};
+pub(crate) use self::table::{Api, BYTES, Route, admin, member};

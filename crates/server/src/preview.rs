@@ -1,0 +1,173 @@
+//! Previews: a guest's port, proxied at the host name `PORT-VM.DOMAIN`.
+//!
+//! Each is an origin of its own, on which no route of the API answers and no token is taken. A grant opens it, and
+//! the guest never sees that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::{CACHE_CONTROL, CONNECTION, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use hyper_util::rt::TokioIo;
+use url::Url;
+
+use crate::access::{Call, Purpose};
+use crate::api::{NewPreview, Preview, VmId};
+use crate::command::port;
+use crate::http::{gate, header};
+use crate::state::State;
+use crate::{Code, Failure, e2b};
+
+/// Of the cookie, and of the parameter that sets it.
+const NAME: &str = "rewarm_preview";
+const HEADER: &str = "e2b-traffic-access-token";
+
+/// Where previews are, but for the first part of the host's name.
+pub(crate) fn base(state: &State) -> Result<Url, Failure> {
+    let on_this_host = || {
+        let mut url = state.url.clone()?;
+        url.set_host(Some("localhost")).ok().map(|()| url)
+    };
+    let unserved = || {
+        Failure::new(Code::WrongState, "previews need a daemon that was started with `rewarm serve --listen`")
+    };
+    state
+        .config(None)?
+        .api
+        .preview_url
+        .filter(|_| state.url.is_some())
+        .or_else(on_this_host)
+        .ok_or_else(unserved)
+}
+
+pub(crate) async fn create(call: Call, NewPreview { port, ttl }: NewPreview) -> Result<Preview, Failure> {
+    let (vm, base) = (call.runtime.info(call.vm())?.id, base(&call)?);
+    let token =
+        call.grant(call.who.token, vm, Purpose::Port(port), ttl.or(Some(Duration::from_hours(24)))).await?;
+    let origin = format!("{}://{port}-{vm}.{}", base.scheme(), base.authority());
+    Ok(Preview { url: format!("{origin}/?{NAME}={token}"), origin, token })
+}
+
+/// The VM and the port that a request's host names, whatever its domain.
+pub(crate) fn addressee(request: &Request) -> Option<(VmId, u16)> {
+    let (port, vm) = header(request.headers(), "host")?.split_once('.')?.0.split_once('-')?;
+    Some((vm.parse().ok()?, port.parse().ok()?))
+}
+
+pub(crate) async fn serve(state: Arc<State>, addressee: (VmId, u16), request: Request) -> Response {
+    admit(state, addressee, request).await.into_response()
+}
+
+async fn admit(
+    state: Arc<State>,
+    (vm, port): (VmId, u16),
+    mut request: Request,
+) -> Result<Response, Failure> {
+    state.admit(None)?;
+    let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| name == NAME);
+    let value = |pairs: &[&str]| pairs.first().map(|pair| pair[NAME.len() + 1..].to_owned());
+    let (uri, mut headers) = (request.uri().clone(), std::mem::take(request.headers_mut()));
+    let (linked, query): (Vec<_>, Vec<_>) = uri.query().unwrap_or_default().split('&').partition(is_ours);
+    let jar = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(|line| String::from_utf8_lossy(line.as_bytes()))
+        .collect::<Vec<_>>()
+        .join(";");
+    let (kept, cookies): (Vec<_>, Vec<_>) =
+        jar.split(';').map(str::trim).filter(|pair| !pair.is_empty()).partition(is_ours);
+    let sent = headers.remove(HEADER).and_then(|value| value.to_str().ok().map(str::to_owned));
+    let grant = value(&linked)
+        .or(sent)
+        .or_else(|| value(&kept).filter(|_| is_from_itself(&headers)))
+        .unwrap_or_default();
+
+    let who = match state.grantee(&grant, vm, Purpose::Port(port)).await? {
+        None => state.grantee(&grant, vm, Purpose::AllPorts).await?,
+        who => who,
+    };
+    let who = match who {
+        Some(who) => who,
+        None => gate::vet(&state, request.extensions().get().copied(), None)?,
+    };
+    let call = Call::for_vm(state, who, vm.to_string()).await?;
+    if !linked.is_empty() {
+        // Browsers read a path that starts with two slashes of either kind as another host.
+        let (path, query) = (uri.path().trim_start_matches(['/', '\\']), query.join("&"));
+        let location = format!("/{path}{}{query}", if query.is_empty() { "" } else { "?" });
+        let secure = if base(&call)?.scheme() == "https" { "; Secure" } else { "" };
+        let cookie = format!("{NAME}={grant}; Path=/; HttpOnly; SameSite=Lax{secure}");
+        let private = [(CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")];
+        return Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location), (SET_COOKIE, cookie)], private)
+            .into_response());
+    }
+    headers.remove(COOKIE);
+    headers.extend(
+        HeaderValue::try_from(cookies.join("; "))
+            .ok()
+            .filter(|_| !cookies.is_empty())
+            .map(|line| (COOKIE, line)),
+    );
+    *request.headers_mut() = headers;
+    forward(&call, port, request).await
+}
+
+/// Previews share a site, so a browser sends one's cookie along with another's requests to it.
+fn is_from_itself(headers: &HeaderMap) -> bool {
+    match header(headers, "origin") {
+        Some(origin) => origin.split_once("://").map(|(_, host)| host) == header(headers, "host"),
+        None => {
+            header(headers, "sec-fetch-site") != Some("same-site")
+                || header(headers, "sec-fetch-mode") == Some("navigate")
+        }
+    }
+}
+
+async fn forward(call: &Call, port: u16, mut request: Request) -> Result<Response, Failure> {
+    let unreachable = |cause: &dyn std::fmt::Display| {
+        Failure::new(Code::PortClosed, format!("port {port} of {} does not answer: {cause}", call.vm()))
+    };
+    let hold = e2b::wake(call).await?;
+    let stream =
+        port::open(hold, port, call.who.ended.clone()).await.map_err(|failure| unreachable(&failure))?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(|error| unreachable(&error))?;
+    tokio::spawn(connection.with_upgrades());
+
+    let outer = hyper::upgrade::on(&mut request);
+    let mut response = sender.send_request(request).await.map_err(|error| unreachable(&error))?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let inner = hyper::upgrade::on(&mut response);
+        tokio::spawn(async move {
+            if let Ok((outer, inner)) = tokio::try_join!(outer, inner) {
+                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(outer), &mut TokioIo::new(inner)).await;
+            }
+        });
+    } else {
+        response.headers_mut().remove(CONNECTION);
+    }
+    let cookies: Vec<_> = response.headers().get_all(SET_COOKIE).iter().filter_map(confined).collect();
+    response.headers_mut().remove(SET_COOKIE);
+    response.headers_mut().extend(cookies.into_iter().map(|cookie| (SET_COOKIE, cookie)));
+    *response.version_mut() = axum::http::Version::HTTP_11;
+    Ok(response.map(Body::new))
+}
+
+/// A guest's cookie is for its own host alone.
+fn confined(cookie: &HeaderValue) -> Option<HeaderValue> {
+    let mut parts = cookie.to_str().ok()?.split(';');
+    let is_named =
+        |part: &str, name| part.split('=').next().is_some_and(|own| own.trim().eq_ignore_ascii_case(name));
+    let first = parts.next().filter(|pair| !is_named(pair, NAME))?;
+    [first]
+        .into_iter()
+        .chain(parts.filter(|part| !is_named(part, "domain")))
+        .collect::<Vec<_>>()
+        .join(";")
+        .try_into()
+        .ok()
+}
