@@ -48,6 +48,8 @@ bench: setup
 	else \
 		cargo xtask lab -- $(BENCH) --work /lab/tmp --count 30 kvm $(FIRECRACKER:%=--firecracker %); \
 	fi
+	scripts/peers
+	/var/tmp/rewarm-test-peers/python/bin/python benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(BENCH) --work $(RELEASE)/bench serving
 	cargo bench --locked --package rewarm-blockstore --features index --bench overlay
 	$(AS_ROOT) $(BENCH) --work $(RELEASE)/bench store $(BLOCKDIFF:%=--blockdiff %)
