@@ -2,6 +2,7 @@
 
 RELEASE = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release
 BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
+PYTHON = /var/tmp/rewarm-test-peers/python/bin/python -B
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The lab is slow, so `make test` runs there only the tests that are about the engine.
@@ -49,7 +50,8 @@ bench: setup
 		cargo xtask lab -- $(BENCH) --work /lab/tmp --count 30 kvm $(FIRECRACKER:%=--firecracker %); \
 	fi
 	scripts/peers
-	/var/tmp/rewarm-test-peers/python/bin/python benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/clients.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(BENCH) --work $(RELEASE)/bench serving
 	cargo bench --locked --package rewarm-blockstore --features index --bench overlay
 	$(AS_ROOT) $(BENCH) --work $(RELEASE)/bench store $(BLOCKDIFF:%=--blockdiff %)

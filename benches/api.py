@@ -6,47 +6,22 @@ import http.client
 import json
 import os
 import random
-import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
+from daemon import Daemon, report
 from e2b import Sandbox
 
 MIB = 1 << 20
 POOL_SIZE = 10
 
 
-class Daemon:
-    def __init__(self, program: str, work: Path) -> None:
-        self.data = work / "api"
-        self.data.mkdir(parents=True, exist_ok=True)
-        self.command = [program, "--engine", "qemu", "--data-dir", str(self.data)]
-        self.configure(0)
-        serve = [*self.command, "serve", "--listen", "127.0.0.1:0"]
-        log = self.data / "served.log"
-        self.process = subprocess.Popen(serve, stderr=log.open("w"))
-        while "listening on http" not in log.read_text():
-            if self.process.poll() is not None:
-                sys.exit(log.read_text())
-            time.sleep(0.1)
-        self.url: str = self.rewarm("status")["url"]
-        self.token: str = self.rewarm("token", "create", "bench")["token"]
-        os.environ.update(E2B_API_URL=self.url, E2B_SANDBOX_URL=self.url, E2B_API_KEY=self.token)
-
-    def rewarm(self, *arguments: str) -> Any:
-        return json.loads(subprocess.check_output([*self.command, "--json", *arguments]))
-
-    def configure(self, pool: int) -> None:
-        (self.data / "config.new").write_text(f"pool.base = {pool}\n")
-        (self.data / "config.new").replace(self.data / "config.toml")
-
+class Watched(Daemon):
     def fill_pool(self, size: int) -> None:
-        self.configure(size)
+        self.configure(f"pool.base = {size}")
         while self.rewarm("status")["warm_vms"] != size:
             time.sleep(0.2)
         time.sleep(1)
@@ -69,11 +44,6 @@ class Daemon:
         )
 
 
-def report(name: str, seconds: list[float]) -> None:
-    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
-    print(f"| {name} | {len(seconds)} | " + " | ".join(f"{cuts[at - 1] * 1000:.1f}" for at in [50, 90, 99]) + " |")
-
-
 def first_command() -> Sandbox:
     box = Sandbox.create()
     if (said := box.commands.run("echo ready").stdout) != "ready\n":
@@ -81,7 +51,7 @@ def first_command() -> Sandbox:
     return box
 
 
-def latency(daemon: Daemon) -> None:
+def latency(daemon: Watched) -> None:
     print("| ms | n | p50 | p90 | p99 |\n|---|---|---|---|---|")
     for name, pool in [("without a pool", 0), ("from the pool", 1)]:
         times = []
@@ -111,7 +81,7 @@ def latency(daemon: Daemon) -> None:
     daemon.fill_pool(0)
 
 
-def cycles(daemon: Daemon) -> None:
+def cycles(daemon: Watched) -> None:
     def run(count: int) -> None:
         start = time.perf_counter()
         with ThreadPoolExecutor(8) as clients:
@@ -125,7 +95,7 @@ def cycles(daemon: Daemon) -> None:
     run(1000)
 
 
-def large_file(daemon: Daemon) -> None:
+def large_file(daemon: Watched) -> None:
     sent, received = hashlib.sha256(), hashlib.sha256()
 
     def pieces() -> Iterator[bytes]:
@@ -155,7 +125,8 @@ def main() -> None:
     parser.add_argument("--work", required=True, type=Path, help="a folder for the image, which a later run reuses")
     parser.add_argument("--only", action="append", choices=figures)
     arguments = parser.parse_args()
-    daemon = Daemon(arguments.rewarm, arguments.work.resolve())
+    daemon = Watched(arguments.rewarm, arguments.work.resolve() / "api")
+    os.environ.update(E2B_API_URL=daemon.url, E2B_SANDBOX_URL=daemon.url, E2B_API_KEY=daemon.token)
     try:
         Sandbox.create(request_timeout=3600).kill()
         os.sync()

@@ -96,6 +96,13 @@ impl Runtime {
         self.take_places(1)
     }
 
+    /// Whether nobody waits for a place, and one more VM would still leave one. Warm VMs give theirs up.
+    pub fn has_room_to_spare(&self) -> bool {
+        let running = self.vms().iter().filter(|vm| vm.is_running()).count().saturating_sub(self.warm_vms());
+        let taken = self.capacity.starting.load(Ordering::SeqCst) + running;
+        self.capacity.queue.try_lock().is_ok() && (taken == 0 || taken + 2 <= self.rules().max_vms)
+    }
+
     /// A VM that has just started is counted twice for a moment, and never missed.
     fn take_places(&self, count: usize) -> Option<Places> {
         let starting = Arc::clone(&self.capacity.starting);

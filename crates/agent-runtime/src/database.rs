@@ -11,8 +11,11 @@ use tokio::sync::OnceCell;
 use crate::{Error, Result};
 
 /// Never change one that is released: add the next.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("../migrations/0001_start.sql"), include_str!("../migrations/0002_access.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../migrations/0001_start.sql"),
+    include_str!("../migrations/0002_access.sql"),
+    include_str!("../migrations/0003_clients.sql"),
+];
 
 /// A commit survives the daemon's end at once, and the host's after [`Database::sync`].
 const SETTINGS: &str = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;

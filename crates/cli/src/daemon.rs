@@ -146,7 +146,13 @@ impl Connection {
                     }
                     Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
                     Incoming::Event(Event::InputWanted) => wanted.notify_one(),
-                    Incoming::Event(Event::Copied(_) | Event::Logged(_) | Event::Replying(_)) => {}
+                    Incoming::Event(
+                        Event::Copied(_)
+                        | Event::Logged(_)
+                        | Event::Replying(_)
+                        | Event::Present(_)
+                        | Event::Screen(_),
+                    ) => {}
                     Incoming::Data(_, bytes) => output.iter_mut().try_for_each(|output| output(&bytes))?,
                 }
             }

@@ -17,6 +17,9 @@ pub struct Account {
 /// Who a token belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
+    /// Their account's number, which outlasts a change of its name.
+    #[serde(default)]
+    pub id: u64,
     /// Their account's name.
     pub login: String,
     /// Their name for commits.
@@ -71,7 +74,7 @@ impl Account {
         let [name, email] = [name, email].map(|text| text.filter(|text| !text.trim().is_empty()));
         let email =
             email.unwrap_or_else(|| format!("{id}+{login}@users.noreply.{}", host.unwrap_or_default()));
-        Ok(Profile { name: name.unwrap_or_else(|| login.clone()), login, email })
+        Ok(Profile { id, name: name.unwrap_or_else(|| login.clone()), login, email })
     }
 
     /// What this person may do with a repository.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{RequestBuilder, StatusCode, Url};
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,10 +32,23 @@ pub struct Forge {
 }
 
 /// A repository on a forge.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Project {
     pub(crate) owner: String,
     pub(crate) name: String,
+}
+
+/// Forges ignore case.
+impl PartialEq for Project {
+    fn eq(&self, other: &Self) -> bool {
+        self.owner.eq_ignore_ascii_case(&other.owner) && self.name.eq_ignore_ascii_case(&other.name)
+    }
+}
+
+impl std::fmt::Display for Project {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.owner, self.name)
+    }
 }
 
 impl Forge {
@@ -89,29 +102,30 @@ impl Forge {
     }
 
     pub(crate) async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let forge = self.url.clone();
-        let unreachable = |error: reqwest::Error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            Error::Unreachable {
-                forge: self.url.clone(),
-                cause: causes.last().map(ToString::to_string).unwrap_or_default(),
-            }
-        };
-        let response = request
-            .header("accept", "application/json")
-            .timeout(TIMEOUT)
-            .send()
-            .await
-            .map_err(unreachable)?;
-        let status = response.status();
+        self.fetch(request, "application/json").await?.json().await.map_err(|error| self.unreachable(&error))
+    }
+
+    pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        Error::Unreachable {
+            forge: self.url.clone(),
+            cause: causes.last().map(ToString::to_string).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) async fn fetch(&self, request: RequestBuilder, accepted: &str) -> Result<Response> {
+        let response = request.header("accept", accepted).timeout(TIMEOUT).send().await;
+        let response = response.map_err(|error| self.unreachable(&error))?;
+        let (forge, status) = (self.url.clone(), response.status());
         if status.is_success() {
-            return response.json().await.map_err(unreachable);
+            return Ok(response);
         } else if status == StatusCode::UNAUTHORIZED {
             return Err(Error::SignedOut { forge });
         }
         let body: Value = response.json().await.unwrap_or_default();
-        let parts = [&body["message"], &body["errors"][0]["message"]].into_iter().filter_map(Value::as_str);
+        let parts = [&body["message"], &body["error_description"], &body["errors"][0]["message"]]
+            .into_iter()
+            .filter_map(Value::as_str);
         Err(Error::Refused { forge, status: status.as_u16(), said: parts.collect::<Vec<_>>().join(": ") })
     }
 }

@@ -3,13 +3,17 @@
 
 mod account;
 mod forge;
+mod markdown;
 mod oauth;
 mod pulls;
+mod reviews;
 
 pub use account::{Account, Profile, Right};
 pub use forge::{Forge, Kind, Project};
-pub use oauth::{DeviceCode, Grant};
-pub use pulls::{Proposal, PullRequest};
+pub use markdown::{fenced, inert};
+pub use oauth::{App, DeviceCode, Grant, Return};
+pub use pulls::{Proposal, PullRequest, is_own_comment};
+pub use reviews::{LineComment, Standing};
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,4 +1,4 @@
-//! Signing in with a code, as GitHub offers it, and renewing the token that this gives.
+//! Signing in through a browser or, as GitHub offers it, with a code, and renewing the token that this gives.
 
 use std::time::Duration;
 
@@ -6,7 +6,27 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{Error, Forge, Result};
+use crate::{Error, Forge, Kind, Result};
+
+/// An application that is registered with the forge.
+#[derive(Clone, Copy)]
+pub struct App<'a> {
+    /// Its client id.
+    pub id: &'a str,
+    /// Its client secret, which signing in with a code does not need.
+    pub secret: Option<&'a str>,
+}
+
+/// What a browser brings back from the forge.
+#[derive(Clone, Copy)]
+pub struct Return<'a> {
+    /// From the forge. It works once.
+    pub code: &'a str,
+    /// Where the browser was sent back to.
+    pub callback: &'a str,
+    /// What the challenge is the hash of.
+    pub verifier: &'a str,
+}
 
 /// What a person types into the forge.
 #[derive(Deserialize)]
@@ -32,6 +52,33 @@ pub struct Grant {
 }
 
 impl Forge {
+    /// Where a person lets the app `client_id` in. `challenge` is PKCE's, and comes back as `state`.
+    pub fn consent_url(&self, client_id: &str, callback: &str, challenge: &str) -> String {
+        let mut query = vec![
+            ("client_id", client_id),
+            ("redirect_uri", callback),
+            ("response_type", "code"),
+            ("state", challenge),
+            ("code_challenge", challenge),
+            ("code_challenge_method", "S256"),
+        ];
+        query.extend((self.kind == Kind::GitHub).then_some(("scope", "repo")));
+        let url = reqwest::Url::parse_with_params(&format!("{}/login/oauth/authorize", self.url), query);
+        url.expect("the forge's address is valid").into()
+    }
+
+    /// Ends a sign-in through a browser.
+    pub async fn redeem(&self, app: App<'_>, given: Return<'_>, http: &reqwest::Client) -> Result<Grant> {
+        let Return { code, callback, verifier } = given;
+        let form = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("redirect_uri", callback),
+            ("code_verifier", verifier),
+        ];
+        self.understand(self.exchange(app, &form, http).await?)
+    }
+
     /// Begins a sign-in to the app `client_id`.
     pub async fn device_code(&self, client_id: &str, http: &reqwest::Client) -> Result<DeviceCode> {
         let request = http.post(format!("{}/login/device/code", self.url));
@@ -48,13 +95,12 @@ impl Forge {
         let deadline = Instant::now() + Duration::from_secs(code.expires_in.into());
         let mut interval = Duration::from_secs(code.interval.max(1).into());
         let form = [
-            ("client_id", client_id),
-            ("device_code", &code.device_code),
+            ("device_code", &*code.device_code),
             ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
         ];
         loop {
             tokio::time::sleep(interval).await;
-            let answer = self.exchange(&form, http).await?;
+            let answer = self.exchange(App { id: client_id, secret: None }, &form, http).await?;
             match answer["error"].as_str().filter(|_| Instant::now() < deadline) {
                 Some("authorization_pending") => {}
                 Some("slow_down") => interval += Duration::from_secs(5),
@@ -64,15 +110,20 @@ impl Forge {
     }
 
     /// The old pair is void once this has been sent, so save the new one at once.
-    pub async fn renew(&self, client_id: &str, refresh_token: &str, http: &reqwest::Client) -> Result<Grant> {
-        let form =
-            [("client_id", client_id), ("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-        self.understand(self.exchange(&form, http).await?)
-            .map_err(|_| Error::SignedOut { forge: self.url.clone() })
+    pub async fn renew(&self, app: App<'_>, refresh_token: &str, http: &reqwest::Client) -> Result<Grant> {
+        let form = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
+        match self.exchange(app, &form, http).await.and_then(|answer| self.understand(answer)) {
+            Err(Error::Refused { status: 200 | 400, .. }) => {
+                Err(Error::SignedOut { forge: self.url.clone() })
+            }
+            renewed => renewed,
+        }
     }
 
-    async fn exchange(&self, form: &[(&str, &str)], http: &reqwest::Client) -> Result<Value> {
-        self.send(http.post(format!("{}/login/oauth/access_token", self.url)).form(form)).await
+    async fn exchange(&self, app: App<'_>, form: &[(&str, &str)], http: &reqwest::Client) -> Result<Value> {
+        let mut form = [&[("client_id", app.id)], form].concat();
+        form.extend(app.secret.map(|secret| ("client_secret", secret)));
+        self.send(http.post(format!("{}/login/oauth/access_token", self.url)).form(&form)).await
     }
 
     /// These routes report a failure with status 200.

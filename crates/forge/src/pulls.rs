@@ -10,7 +10,15 @@ use serde_json::{Value, json};
 use crate::{Account, Error, Kind, Project, Result};
 
 /// Gitea cannot list by branch, so its open pull requests are searched, the newest first.
-const MAX_PAGES: u32 = 40;
+pub(crate) const MAX_PAGES: u32 = 40;
+
+/// Comments go out under people's names, and must not come back as their prompts.
+const MARK: &str = "\n<!-- rewarm -->";
+
+/// Whether [`Account::comment`] wrote this.
+pub fn is_own_comment(body: &str) -> bool {
+    body.trim_end().ends_with(MARK)
+}
 
 /// What a pull request asks for.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -91,10 +99,10 @@ impl Account {
         self.forge.send::<Value>(request.json(&json!({ "body": body }))).await.map(drop)
     }
 
-    /// Adds a comment to a pull request.
+    /// Adds a comment to a pull request or an issue.
     pub async fn comment(&self, project: &Project, number: u64, body: &str) -> Result<()> {
         let request = self.within(project, Method::POST, &format!("issues/{number}/comments"));
-        self.forge.send::<Value>(request.json(&json!({ "body": body }))).await.map(drop)
+        self.forge.send::<Value>(request.json(&json!({ "body": format!("{body}\n{MARK}") }))).await.map(drop)
     }
 
     /// Stores a file for a pull request, where those who can read that can see it, and returns its URL. `name`
@@ -123,7 +131,12 @@ impl Account {
         Ok(format!("{}/{}/{}/blob/{commit}/{name}?raw=true", self.forge.url, project.owner, project.name))
     }
 
-    fn within(&self, Project { owner, name }: &Project, method: Method, route: &str) -> RequestBuilder {
+    pub(crate) fn within(
+        &self,
+        Project { owner, name }: &Project,
+        method: Method,
+        route: &str,
+    ) -> RequestBuilder {
         self.request(method, &format!("repos/{owner}/{name}/{route}"))
     }
 }

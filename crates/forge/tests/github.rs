@@ -149,6 +149,7 @@ async fn a_code_gives_a_token_whose_renewal_works_once() {
     let forge = Forge::new(Kind::GitHub, &url, None).unwrap();
     let code = forge.device_code("app", &http).await.unwrap();
     let refresh_token = forge.await_grant("app", &code, &http).await.unwrap().refresh_token.unwrap();
-    assert_eq!(forge.renew("app", &refresh_token, &http).await.unwrap().access_token, "token");
-    assert!(matches!(forge.renew("app", &refresh_token, &http).await, Err(Error::SignedOut { .. })));
+    let app = rewarm_forge::App { id: "app", secret: None };
+    assert_eq!(forge.renew(app, &refresh_token, &http).await.unwrap().access_token, "token");
+    assert!(matches!(forge.renew(app, &refresh_token, &http).await, Err(Error::SignedOut { .. })));
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::client::Decoder;
 use crate::error::Failure;
 use crate::message::Message;
-use crate::{Block, Call, Part, Reply, Request, Stop, Usage};
+use crate::{Block, Call, Image, Part, Reply, Request, Stop, Usage};
 
 pub(crate) const VERSION: &str = "2023-06-01";
 
@@ -47,16 +47,16 @@ fn text(text: &str) -> Value {
     json!({ "type": "text", "text": text })
 }
 
+fn picture(image: &Image) -> Value {
+    json!({ "type": "image", "source": { "type": "base64", "media_type": image.media_type, "data": &*image.base64 } })
+}
+
 fn part(part: &Part) -> Value {
     match part {
         Part::Text(said) => text(said),
+        Part::Image(image) => picture(image),
         Part::Result { call, text: said, is_error, images } => {
-            let images = images.iter().map(|image| {
-                let source =
-                    json!({ "type": "base64", "media_type": image.media_type, "data": &*image.base64 });
-                json!({ "type": "image", "source": source })
-            });
-            let content: Vec<_> = std::iter::once(text(said)).chain(images).collect();
+            let content: Vec<_> = std::iter::once(text(said)).chain(images.iter().map(picture)).collect();
             json!({ "type": "tool_result", "tool_use_id": call, "is_error": is_error, "content": content })
         }
     }

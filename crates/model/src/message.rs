@@ -159,6 +159,8 @@ pub struct Image {
 pub enum Part {
     /// Text, which is not blank.
     Text(String),
+    /// A picture.
+    Image(Image),
     /// The result of the call with that id, in the reply before.
     Result { call: String, text: String, is_error: bool, images: Vec<Image> },
 }

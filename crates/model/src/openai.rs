@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::client::Decoder;
 use crate::error::Failure;
 use crate::message::{Message, text_of};
-use crate::{Block, Call, Part, Reply, Request, Stop, Usage};
+use crate::{Block, Call, Image, Part, Reply, Request, Stop, Usage};
 
 pub(crate) fn body(model: &str, output_tokens: u32, request: Request<'_>) -> Value {
     let mut messages = vec![json!({ "role": "system", "content": request.system })];
@@ -31,19 +31,21 @@ pub(crate) fn body(model: &str, output_tokens: u32, request: Request<'_>) -> Val
     body
 }
 
+fn picture(image: &Image) -> Value {
+    json!({ "type": "image_url", "image_url": { "url": format!("data:{};base64,{}", image.media_type, image.base64) } })
+}
+
 /// A tool's message holds only text, so its pictures follow in the user's.
 fn tell(parts: &[Part], messages: &mut Vec<Value>) {
     let (mut texts, mut pictures) = (Vec::new(), Vec::new());
     for part in parts {
         match part {
             Part::Text(text) => texts.push(&**text),
+            Part::Image(image) => pictures.push(picture(image)),
             Part::Result { call, text, is_error, images } => {
                 let content = if *is_error { format!("Error: {text}") } else { text.clone() };
                 messages.push(json!({ "role": "tool", "tool_call_id": call, "content": content }));
-                pictures.extend(images.iter().map(|image| {
-                    let url = format!("data:{};base64,{}", image.media_type, image.base64);
-                    json!({ "type": "image_url", "image_url": { "url": url } })
-                }));
+                pictures.extend(images.iter().map(picture));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What the daemon does unasked. Bad settings are reported to each request that needs them, and not here.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::Pool;
 use rewarm_imagebuilder::Reporter;
@@ -10,16 +10,18 @@ use tokio::time::sleep;
 use crate::api::Caller;
 use crate::http::idempotency;
 use crate::state::State;
-use crate::{Failure, e2b, refresh};
+use crate::{Failure, automations, e2b, forge_events, inbox, refresh, slack, threads, web};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 const POOL_INTERVAL: Duration = Duration::from_secs(1);
 /// An image that does not restore should not cost a VM each second.
 const POOL_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
+/// How long webhooks, runs and unanswered questions are remembered.
+const RECORD_LIFE: Duration = Duration::from_hours(30 * 24);
 
 /// It never returns.
-pub(crate) async fn run(state: &State) {
+pub(crate) async fn run(state: &Arc<State>) {
     tokio::join!(
         keep_cache_trimmed(state),
         keep_pools_full(state),
@@ -28,6 +30,10 @@ pub(crate) async fn run(state: &State) {
         refresh::keep_collecting(state),
         forget_orphans(state),
         forget_old_records(state),
+        inbox::work_through(state),
+        automations::keep_running(state),
+        threads::keep_telling(state),
+        forge_events::keep_reconciling(state),
         e2b::enforce_timeouts(state)
     );
 }
@@ -63,6 +69,11 @@ async fn forget_old_records(state: &State) {
         let forget = async {
             state.sweep_owners().await?;
             idempotency::forget_old(state).await?;
+            web::browsers::forget_ended(state).await?;
+            let oldest = SystemTime::now() - RECORD_LIFE;
+            inbox::forget_before(state, oldest).await?;
+            slack::forget_before(state, oldest).await?;
+            automations::tidy(state, oldest).await?;
             state.trim_audit(state.config(None)?.api.keep_audit).await
         };
         if state.runtime.database().exists()

@@ -16,7 +16,7 @@ use rewarm_session::{AgentOptions, ForgeOptions, Hook, McpServer, SessionOptions
 use serde::Deserialize;
 
 use crate::access::Quota;
-use crate::{Code, Failure};
+use crate::{Code, Failure, automations, slack};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 
@@ -40,10 +40,12 @@ pub(crate) struct Config {
     pub(crate) pool: BTreeMap<Name, usize>,
     pub(crate) sessions: SessionOptions,
     models: BTreeMap<ModelName, Traits>,
-    forges: BTreeMap<String, ForgeOptions>,
+    pub(crate) forges: BTreeMap<String, ForgeOptions>,
     mcp: BTreeMap<String, McpServer>,
     agents: BTreeMap<String, AgentOptions>,
     hooks: Vec<Hook>,
+    pub(crate) slack: Option<slack::Rules>,
+    pub(crate) automations: BTreeMap<Name, automations::Rule>,
     pub(crate) api: ApiRules,
     /// By user, or `*`.
     pub(crate) quotas: BTreeMap<String, Quota>,
@@ -60,6 +62,7 @@ pub(crate) struct ApiRules {
     pub(crate) drain_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) keep_audit: Duration,
+    pub(crate) url: Option<url::Url>,
     pub(crate) preview_url: Option<url::Url>,
 }
 
@@ -70,6 +73,7 @@ impl Default for ApiRules {
             client_timeout: Duration::from_secs(30),
             drain_timeout: Duration::from_secs(30),
             keep_audit: Duration::from_hours(90 * 24),
+            url: None,
             preview_url: None,
         }
     }
@@ -140,9 +144,26 @@ impl Config {
             proxy.validate()?;
             proxy.password_file.iter_mut().for_each(anchor);
         }
-        for forge in self.forges.values_mut() {
+        for (name, forge) in &mut self.forges {
             forge.forge()?;
-            forge.token_file.iter_mut().for_each(anchor);
+            if forge.client_secret_file.is_some()
+                && (forge.client_id.is_none() || forge.members.len() + forge.admins.len() == 0)
+            {
+                return Err(format!(
+                    "[forges.{name}] needs `client_id` and `members` beside `client_secret_file`"
+                )
+                .into());
+            }
+        }
+        for (name, rule) in &mut self.automations {
+            rule.settle(folder).map_err(|error| format!("under [automations.{name}]: {error}"))?;
+        }
+        self.secrets_of_clients().for_each(anchor);
+        if self.api.url.as_ref().is_some_and(|url| {
+            !url.scheme().starts_with("http")
+                || format!("{}/", url.origin().ascii_serialization()) != url.as_str()
+        }) {
+            return Err("`url` is a scheme and a host, such as https://rewarm.example.com".into());
         }
         for (name, server) in &mut self.mcp {
             if server.command.is_empty() == server.url.is_none() {
@@ -209,6 +230,19 @@ impl Config {
         }
     }
 
+    fn secrets_of_clients(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let of_forges = self.forges.values_mut().flat_map(|forge| {
+            [&mut forge.token_file, &mut forge.client_secret_file, &mut forge.webhook_secret_file]
+                .into_iter()
+                .flatten()
+        });
+        let of_slack =
+            self.slack.iter_mut().flat_map(|slack| [&mut slack.signing_secret_file, &mut slack.token_file]);
+        of_forges
+            .chain(of_slack)
+            .chain(self.automations.values_mut().filter_map(|rule| rule.trigger.secret_file()))
+    }
+
     fn credentials(&mut self) -> impl Iterator<Item = &mut Credential> {
         let of_repositories = self.repositories.values_mut().flat_map(|entry| &mut entry.network.credentials);
         let of_agents = self.agents.values_mut().flat_map(|agent| &mut agent.credentials);
@@ -234,11 +268,12 @@ pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
         proxy.and_then(|()| config.credentials().try_for_each(|credential| credential.check_secret()));
+    config.automations.values().try_for_each(automations::Rule::check_template)?;
+    let of_clients: Vec<_> = config.secrets_of_clients().map(|file| file.clone()).collect();
     let of_servers =
         config.mcp.values().flat_map(|server| server.secret_files.values().chain(&server.token_file));
     let of_builds = config.repositories.values().flat_map(|repository| repository.build_secrets.values());
-    let mut files =
-        config.forges.values().flat_map(|forge| &forge.token_file).chain(of_servers).chain(of_builds);
+    let mut files = of_clients.iter().chain(of_servers).chain(of_builds);
     let checked =
         checked.and_then(|()| files.try_for_each(|file| rewarm_network::read_secret(file).map(drop)));
     checked.map_err(|error| Failure::new(Code::BadConfig, error))
@@ -293,6 +328,11 @@ mod tests {
     #[test]
     fn each_mistake_in_a_repository_a_credential_or_the_proxy_is_named() {
         let credential = |rest| format!("[[network.credentials]]\nsecret_file = 'a'\n{rest}");
+        let automation = |schedule, rest| {
+            format!(
+                "[automations.a]\nimage = 'app'\nuser = 'bot'\ntrigger = {{ kind = 'cron', schedule = {schedule} }}\n{rest}"
+            )
+        };
         for (text, part) in [
             ("[repositories.app]".to_owned(), "\"app\" is not a repository"),
             ("[repositories.'a.test:app']\n[repositories.'a.test:app.git']".to_owned(), "twice"),
@@ -304,6 +344,12 @@ mod tests {
             ("[[hooks]]\ncommand = []".to_owned(), "needs a `command`"),
             ("[api]\npreview_url = 'http://10.0.0.1'".to_owned(), "a scheme and a domain"),
             ("[api]\nrequests_per_second = 0".to_owned(), "line 2"),
+            ("[api]\nurl = 'https://a.test/under'".to_owned(), "a scheme and a host"),
+            ("[forges.a]\nkind = 'gitea'\nurl = 'a.test'\nclient_secret_file = 'a'".to_owned(), "`members`"),
+            (automation("'* * * * *'", ""), "either `prompt` or `prompt_file`"),
+            (automation("'* * * * *'", "prompt = '{{ title'"), "[automations.a]: syntax error"),
+            (automation("'* * * * *'", "prompt = 'Go'\nfilter = 'a =='"), "[automations.a]: syntax error"),
+            (automation("'nightly'", "prompt = 'Go'"), "line 4"),
             ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),

@@ -6,6 +6,7 @@
 
 mod access;
 pub mod api;
+mod automations;
 mod base_image;
 mod chores;
 mod client;
@@ -14,17 +15,23 @@ mod config;
 mod daemon;
 mod e2b;
 mod failure;
+mod forge_events;
 mod http;
+mod inbox;
 mod metered;
 mod metrics;
+mod presence;
 mod preview;
 mod refresh;
 mod routes;
 mod settings;
+mod slack;
 mod socket;
 mod state;
 mod stream;
+mod threads;
 mod turns;
+mod web;
 
 pub use client::{Client, Incoming, StreamReader, StreamWriter};
 pub use config::check_config;

@@ -1,7 +1,8 @@
 //! The figures that Prometheus scrapes.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
@@ -11,11 +12,14 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use rewarm_agent_runtime::Measure;
 
+use crate::access::lock;
 use crate::api::{ImageInfo, VmState};
 use crate::state::State;
 use crate::{Code, Failure};
 
 pub(crate) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const LATEST_RESTORES: usize = 60;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -25,6 +29,7 @@ pub(crate) struct Metrics {
     phases: Family<Labels, Histogram, fn() -> Histogram>,
     leases: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
+    restores_ms: Arc<Mutex<VecDeque<f64>>>,
 }
 
 fn label(name: &'static str, value: impl ToString) -> Labels {
@@ -37,18 +42,31 @@ impl Metrics {
         let phases = Family::<_, _, fn() -> Histogram>::new_with_constructor(|| {
             Histogram::new(exponential_buckets(0.001, 2.0, 18))
         });
-        Self { phases, leases: Family::default(), requests: Family::default() }
+        Self { phases, leases: Family::default(), requests: Family::default(), restores_ms: Arc::default() }
     }
 
     pub(crate) fn take(&self, measure: Measure) {
         match measure {
             Measure::Phase(phase, time) => {
-                self.phases.get_or_create(&label("phase", phase)).observe(time.as_secs_f64())
+                self.phases.get_or_create(&label("phase", phase)).observe(time.as_secs_f64());
+                if phase == "restore" {
+                    let mut latest = lock(&self.restores_ms);
+                    latest.push_back(time.as_secs_f64() * 1000.0);
+                    if latest.len() > LATEST_RESTORES {
+                        latest.pop_front();
+                    }
+                }
             }
-            Measure::Pool { hit } => {
-                _ = self.leases.get_or_create(&label("pool", if hit { "hit" } else { "miss" })).inc()
-            }
+            Measure::Pool { hit } => _ = self.leases(hit).inc(),
         }
+    }
+
+    pub(crate) fn leases(&self, from_pool: bool) -> Counter {
+        self.leases.get_or_create(&label("pool", if from_pool { "hit" } else { "miss" })).clone()
+    }
+
+    pub(crate) fn latest_restores_ms(&self) -> Vec<f64> {
+        lock(&self.restores_ms).iter().copied().collect()
     }
 
     pub(crate) fn count_request(&self, status: StatusCode) {
@@ -65,7 +83,7 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
 }
 
 pub(crate) async fn render(state: &State) -> Result<String, Failure> {
-    let (mut registry, Metrics { phases, leases, requests }) =
+    let (mut registry, Metrics { phases, leases, requests, .. }) =
         (Registry::with_prefix("rewarm"), state.metrics.clone());
     registry.register("restore_phase_seconds", "How long each phase of getting a VM took", phases);
     registry.register("leases", "Leases of images, by whether the pool had a VM", leases);

@@ -43,8 +43,16 @@ pub(crate) fn base(state: &State) -> Result<Url, Failure> {
         .ok_or_else(unserved)
 }
 
-pub(crate) async fn create(call: Call, NewPreview { port, ttl }: NewPreview) -> Result<Preview, Failure> {
-    let (vm, base) = (call.runtime.info(call.vm())?.id, base(&call)?);
+pub(crate) async fn create(call: Call, request: NewPreview) -> Result<Preview, Failure> {
+    link(&call, call.runtime.info(call.vm())?.id, request).await
+}
+
+pub(crate) async fn link(
+    call: &Call,
+    vm: VmId,
+    NewPreview { port, ttl }: NewPreview,
+) -> Result<Preview, Failure> {
+    let base = base(call)?;
     let token =
         call.grant(call.who.token, vm, Purpose::Port(port), ttl.or(Some(Duration::from_hours(24)))).await?;
     let origin = format!("{}://{port}-{vm}.{}", base.scheme(), base.authority());
@@ -93,13 +101,18 @@ async fn admit(
         Some(who) => who,
         None => gate::vet(&state, request.extensions().get().copied(), None)?,
     };
-    let call = Call::for_vm(state, who, vm.to_string()).await?;
+    let call = Call::for_preview(state, who, vm.to_string()).await?;
     if !linked.is_empty() {
         // Browsers read a path that starts with two slashes of either kind as another host.
         let (path, query) = (uri.path().trim_start_matches(['/', '\\']), query.join("&"));
         let location = format!("/{path}{}{query}", if query.is_empty() { "" } else { "?" });
-        let secure = if base(&call)?.scheme() == "https" { "; Secure" } else { "" };
-        let cookie = format!("{NAME}={grant}; Path=/; HttpOnly; SameSite=Lax{secure}");
+        let reach = match (header(&headers, "sec-fetch-dest"), base(&call)?.scheme()) {
+            // In the web app's frame it is on another site, so it is kept for that frame's site alone.
+            (Some("iframe"), _) => "SameSite=None; Secure; Partitioned",
+            (_, "https") => "SameSite=Lax; Secure",
+            _ => "SameSite=Lax",
+        };
+        let cookie = format!("{NAME}={grant}; Path=/; HttpOnly; {reach}");
         let private = [(CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")];
         return Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location), (SET_COOKIE, cookie)], private)
             .into_response());

@@ -48,8 +48,20 @@ impl State {
         Ok(ScheduleInfo { name, source: schedule.source.to_string(), every, next, last })
     }
 
-    /// One pass. It goes on past a failure.
+    /// One pass, and then a collection. It goes on past a failure.
     pub(crate) async fn refresh(
+        &self,
+        request: Refresh,
+        report: &Reporter,
+    ) -> Result<Vec<Refreshed>, Failure> {
+        let results = self.refresh_each(request, report).await?;
+        if let Err(error) = self.collect_dropped().await {
+            report.note(format!("cannot collect the dropped generations: {error}"));
+        }
+        Ok(results)
+    }
+
+    pub(crate) async fn refresh_each(
         &self,
         Refresh { context, mut names }: Refresh,
         report: &Reporter,
@@ -69,9 +81,6 @@ impl State {
         let mut results: Vec<_> =
             futures_util::stream::iter(work).buffer_unordered(CHECKS_AT_ONCE).collect().await;
         results.sort_by(|left, right| left.name.cmp(&right.name));
-        if let Err(error) = self.collect_dropped().await {
-            report.note(format!("cannot collect the dropped generations: {error}"));
-        }
         Ok(results)
     }
 

@@ -13,10 +13,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
-use crate::api::{Context, ImageInfo, Shutdown};
+use crate::api::{Context, ImageInfo, Name, Shutdown};
 use crate::e2b::Sandboxes;
 use crate::http::idempotency::InProgress;
+use crate::inbox::Inbox;
 use crate::metrics::Metrics;
+use crate::presence::Presence;
+use crate::turns::Turns;
 use crate::{Code, Failure, Listen};
 
 /// How long a daemon that a command started stays with nothing to do.
@@ -61,6 +64,12 @@ pub(crate) struct State {
     pub(crate) url: Option<url::Url>,
     pub(crate) access: Access,
     pub(crate) in_progress: InProgress,
+    pub(crate) inbox: Inbox,
+    /// By automation, while an event becomes its run.
+    pub(crate) firing: Turns<Name>,
+    pub(crate) presence: Presence,
+    /// What the store's owners would take apart, and when that was measured.
+    pub(crate) unshared_bytes: tokio::sync::Mutex<Option<(Instant, u64)>>,
     pub(crate) metrics: Metrics,
     pub(crate) sandboxes: Sandboxes,
     pub(crate) base_repository: tokio::sync::OnceCell<rewarm_project::Source>,
@@ -92,6 +101,10 @@ impl State {
             url,
             access: Access::default(),
             in_progress: InProgress::default(),
+            inbox: Inbox::default(),
+            firing: Turns::default(),
+            presence: Presence::default(),
+            unshared_bytes: tokio::sync::Mutex::default(),
             metrics,
             sandboxes: Sandboxes::default(),
             base_repository: tokio::sync::OnceCell::new(),

@@ -42,13 +42,9 @@ impl Peer {
     pub(crate) fn with_input<'a>(
         chunks: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> (Self, mpsc::Receiver<Message>) {
-        let ((queue, input), (outbox, messages)) =
-            (mpsc::channel(chunks.len() + 1), mpsc::channel(QUEUED_MESSAGES));
+        let ((queue, input), (sender, messages)) = (mpsc::channel(chunks.len() + 1), Sender::new());
         chunks.for_each(|chunk| _ = queue.try_send(Bytes::copy_from_slice(chunk)));
-        (
-            Self { report: Reporter::new(drop), sender: Sender(outbox), input, controls: mpsc::channel(1).1 },
-            messages,
-        )
+        (Self { report: Reporter::new(drop), sender, input, controls: mpsc::channel(1).1 }, messages)
     }
 }
 
@@ -57,6 +53,15 @@ impl Peer {
 pub(crate) struct Sender(mpsc::Sender<Message>);
 
 impl Sender {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Message>) {
+        let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
+        (Self(outbox), messages)
+    }
+
+    pub(crate) async fn send(&self, message: Message) {
+        _ = self.0.send(message).await;
+    }
+
     pub(crate) fn is_absent(&self) -> bool {
         self.0.is_closed()
     }

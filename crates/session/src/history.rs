@@ -9,7 +9,7 @@ use rewarm_machine::{SnapshotId, VmId};
 
 use crate::log::{Log, State};
 use crate::work::Vm;
-use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions};
+use crate::{Entry, Environment, Error, PullRequestEnd, Result, SessionId, SessionInfo, Sessions};
 
 /// This many of the latest turns keep their snapshots. Before them, the gaps grow with age.
 const RECENT_TURNS: u32 = 8;
@@ -105,6 +105,17 @@ impl Sessions {
     /// Cancels a session's work, and gives up its VM after a last snapshot.
     pub async fn close(self: &Arc<Self>, id: SessionId) -> Result<SessionInfo> {
         self.end(id, true).await
+    }
+
+    /// Closes a session whose pull request has ended, and records how.
+    pub async fn end_pull_request(self: &Arc<Self>, id: SessionId, end: PullRequestEnd) -> Result<()> {
+        // In this order, a session with the record never has a VM left.
+        self.close(id).await?;
+        let log = Arc::clone(&self.session(id).await?.log);
+        if log.state().delivery.end != Some(end) {
+            log.append(Entry::PullRequestEnded { end }).await?;
+        }
+        Ok(())
     }
 
     /// Deletes a session with its VM, its snapshots and its children. Its branch and its forks stay.

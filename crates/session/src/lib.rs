@@ -15,6 +15,7 @@ mod log;
 mod logins;
 mod memories;
 mod options;
+mod pictures;
 mod redact;
 mod secrets;
 mod sessions;
@@ -24,8 +25,11 @@ mod work;
 
 pub use error::{Error, Result};
 pub use hooks::Hook;
-pub use log::{Activity, Author, Effect, Entry, Event, Follower, Outcome, SessionInfo, SessionState, Update};
-pub use logins::{Login, LoginInfo, User};
+pub use log::{
+    Activity, Author, Effect, Entry, Event, Follower, Outcome, PullRequestEnd, SessionInfo, SessionState,
+    Update,
+};
+pub use logins::{Login, LoginInfo, Redeemed, User};
 pub use memories::{MemoryInfo, Scope};
 pub use options::{AgentOptions, Budget, Environment, ForgeOptions, McpServer, Options, SessionOptions};
 pub use rewarm_forge::Right;

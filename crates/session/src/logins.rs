@@ -1,18 +1,19 @@
 //! Users, and their tokens for forges.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::to_the_end;
-use rewarm_forge::{Account, Forge, Grant, Profile, Right};
+use rewarm_forge::{Account, App, Forge, Grant, Profile, Return, Right};
 use rewarm_imagebuilder::Reporter;
 use rewarm_project::Source;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Author, Error, Options, Result, Sessions, from_json, to_json};
+use crate::{Author, Error, ForgeOptions, Options, Result, Sessions, from_json, to_json};
 
 /// A token that would end during a push is renewed before it.
 const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
@@ -98,6 +99,19 @@ pub(crate) struct Stored {
     expires: Option<SystemTime>,
     /// The app's id and a refresh token.
     renewal: Option<(String, String)>,
+    /// Holds the app's secret, if renewing needs it.
+    #[serde(default)]
+    secret_file: Option<PathBuf>,
+}
+
+/// A token from a sign-in through a browser, which is nobody's here yet.
+pub struct Redeemed(Stored);
+
+impl Redeemed {
+    /// Whose it is at the forge.
+    pub fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
 }
 
 impl Stored {
@@ -110,6 +124,7 @@ impl Stored {
             token: grant.access_token,
             expires,
             renewal: client_id.zip(grant.refresh_token),
+            secret_file: None,
         }
     }
 }
@@ -143,6 +158,43 @@ impl Sessions {
         };
         self.save_login(&Stored::new(user.clone(), forge, profile.clone(), client_id, grant)).await?;
         Ok(LoginInfo { user, forge: url, profile })
+    }
+
+    /// Gets the token that a browser has come back with a code for.
+    pub async fn redeem(&self, options: &ForgeOptions, given: Return<'_>) -> Result<Redeemed> {
+        let (forge, http, secret_file) =
+            (options.forge()?, self.http().await?, options.client_secret_file.clone());
+        let secret = secret_file.as_deref().map(rewarm_network::read_secret).transpose()?;
+        let app = App { id: options.client_id.as_deref().unwrap_or_default(), secret: secret.as_deref() };
+        let grant = forge.redeem(app, given, http).await?;
+        let profile = Account::new(forge.clone(), &grant.access_token, http.clone()).profile().await?;
+        Ok(Redeemed(Stored {
+            secret_file,
+            ..Stored::new(User::admin(), forge, profile, options.client_id.clone(), grant)
+        }))
+    }
+
+    /// Makes it `user`'s.
+    pub async fn keep_login(&self, user: User, Redeemed(login): Redeemed) -> Result<()> {
+        self.save_login(&Stored { user, ..login }).await
+    }
+
+    /// Who is signed in with the account of this number, at the forge of this address. Of several, the first by name.
+    pub async fn user_with(&self, forge: &str, account: u64) -> Result<Option<User>> {
+        let query =
+            sqlx::query_scalar("SELECT body FROM logins WHERE forge = $1 ORDER BY person").bind(forge);
+        let bodies: Vec<String> = query.fetch_all(self.pool().await?).await?;
+        let logins = bodies.iter().map(|body| from_json(body)).collect::<Result<Vec<Stored>>>()?;
+        Ok(logins
+            .into_iter()
+            .find(|login| account != 0 && login.profile.id == account)
+            .map(|login| login.user))
+    }
+
+    /// The addresses of the forges that `user` is signed in to.
+    pub async fn forges_of(&self, user: &User) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar("SELECT forge FROM logins WHERE person = $1").bind(&user.0);
+        Ok(query.fetch_all(self.pool().await?).await?)
     }
 
     /// Forgets a user's token.
@@ -192,7 +244,7 @@ impl Sessions {
     }
 
     /// The user's token for the repository's forge, renewed if it is about to end. `None` if they must sign in.
-    pub(crate) async fn token(self: &Arc<Self>, user: &User, source: &Source) -> Result<Option<String>> {
+    pub async fn token(self: &Arc<Self>, user: &User, source: &Source) -> Result<Option<String>> {
         let is_fresh =
             |login: &Stored| login.expires.is_none_or(|end| end > SystemTime::now() + RENEWAL_MARGIN);
         match self.login_for(user, source).await? {
@@ -206,11 +258,16 @@ impl Sessions {
             let Some((client_id, refresh_token)) = login.renewal.clone().filter(|_| !is_fresh(&login)) else {
                 return Ok(Some(login.token));
             };
-            let grant = match login.forge.renew(&client_id, &refresh_token, sessions.http().await?).await {
+            let secret = login.secret_file.as_deref().map(rewarm_network::read_secret).transpose()?;
+            let app = App { id: &client_id, secret: secret.as_deref() };
+            let grant = match login.forge.renew(app, &refresh_token, sessions.http().await?).await {
                 Err(rewarm_forge::Error::SignedOut { .. }) => return Ok(None),
                 grant => grant?,
             };
-            let login = Stored::new(user, login.forge, login.profile, Some(client_id), grant);
+            let login = Stored {
+                secret_file: login.secret_file,
+                ..Stored::new(user, login.forge, login.profile, Some(client_id), grant)
+            };
             sessions.save_login(&login).await?;
             Ok(Some(login.token))
         })

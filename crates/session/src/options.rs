@@ -75,12 +75,14 @@ pub struct SessionOptions {
     /// How long a closed session is kept.
     #[serde(with = "humantime_serde")]
     pub keep_closed: Duration,
+    /// How many runs of automations work at once.
+    pub max_automations: usize,
 }
 
 impl Default for SessionOptions {
     fn default() -> Self {
         let (pause_after, keep_closed) = (Duration::from_mins(10), Duration::from_hours(30 * 24));
-        Self { model: None, budget: Budget::default(), pause_after, keep_closed }
+        Self { model: None, budget: Budget::default(), pause_after, keep_closed, max_automations: 2 }
     }
 }
 
@@ -126,10 +128,34 @@ pub struct ForgeOptions {
     pub url: String,
     /// Where its API is, if not in the usual place.
     pub api_url: Option<String>,
-    /// A GitHub app that lets people sign in with a code.
+    /// Of the app that people sign in to.
     pub client_id: Option<String>,
-    /// Holds a token that fetches and pushes for every user. It never opens a pull request.
+    /// Holds that app's secret, with which they can sign in to the web app.
+    pub client_secret_file: Option<PathBuf>,
+    /// The accounts that may do so, or `*`.
+    #[serde(default)]
+    pub members: Vec<String>,
+    /// Those that are then admins.
+    #[serde(default)]
+    pub admins: Vec<String>,
+    /// Holds the secret that its webhooks are signed with.
+    pub webhook_secret_file: Option<PathBuf>,
+    /// What follows `@` in a comment that is a prompt.
+    #[serde(default = "default_mention")]
+    pub mention: String,
+    /// How often a session is sent back to work by failed CI.
+    #[serde(default = "default_ci_fixes")]
+    pub max_ci_fixes: usize,
+    /// Holds a token that fetches, pushes and answers comments for every user. It never opens a pull request.
     pub token_file: Option<PathBuf>,
+}
+
+fn default_mention() -> String {
+    "rewarm".to_owned()
+}
+
+fn default_ci_fixes() -> usize {
+    3
 }
 
 impl ForgeOptions {

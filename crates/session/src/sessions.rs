@@ -107,6 +107,32 @@ pub struct Prompt {
     /// By default the operator's.
     #[serde(default)]
     pub budget: Budget,
+    /// Up to four PNGs or JPEGs, in Base64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<String>,
+    /// What set it off. A session takes one prompt for each.
+    #[serde(skip)]
+    pub cause: Option<String>,
+}
+
+impl Prompt {
+    /// With every default.
+    pub fn new(user: User, text: String) -> Self {
+        Self {
+            user,
+            author: None,
+            text,
+            model: None,
+            budget: Budget::default(),
+            pictures: Vec::new(),
+            cause: None,
+        }
+    }
+
+    /// Sets its [cause](Self::cause).
+    pub fn caused_by(self, cause: String) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
 }
 
 /// A prompt that is in its session's queue.
@@ -172,7 +198,10 @@ impl Sessions {
         environment: Environment,
     ) -> Result<Accepted> {
         let (session, environment) = (self.session(id).await?, Arc::new(environment));
-        if session.log.state().pending.len() >= MAX_QUEUED_PROMPTS {
+        let earlier = prompt.cause.as_ref().and_then(|cause| session.log.state().causes.get(cause).copied());
+        if let Some(prompt) = earlier {
+            return Ok(Accepted { session: session.log.state().info(id), prompt });
+        } else if session.log.state().pending.len() >= MAX_QUEUED_PROMPTS {
             return Err(Error::Invalid(format!(
                 "{id} has {MAX_QUEUED_PROMPTS} prompts in its queue, the limit"
             )));
@@ -181,12 +210,29 @@ impl Sessions {
         self.enqueue(session, Vec::new(), prompt, environment).await
     }
 
+    /// The [causes](Prompt::cause) of a session's prompts.
+    pub async fn causes(&self, id: SessionId) -> Result<Vec<String>> {
+        Ok(self.session(id).await?.log.state().causes.keys().cloned().collect())
+    }
+
+    /// The session whose VM this is.
+    pub async fn using(&self, vm: &str) -> Result<Option<SessionId>> {
+        let query =
+            sqlx::query_scalar("SELECT summary FROM sessions WHERE state <> 'closed' AND summary LIKE $1");
+        let found: Vec<String> =
+            query.bind(format!(r#"%"vm":"{vm}"%"#)).fetch_all(self.pool().await?).await?;
+        let mut sessions = found.iter().filter_map(|summary| from_json::<SessionInfo>(summary).ok());
+        Ok(sessions
+            .find(|session| session.vm.is_some_and(|own| own.to_string() == vm))
+            .map(|session| session.id))
+    }
+
     /// For a new session, `first` starts with its creation.
     pub(crate) async fn enqueue(
         self: &Arc<Self>,
         session: Arc<Session>,
         first: Vec<Entry>,
-        Prompt { user, author, text, model, budget }: Prompt,
+        Prompt { user, author, text, model, budget, pictures, cause }: Prompt,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
         if text.trim().is_empty() {
@@ -201,6 +247,10 @@ impl Sessions {
                 (state.origin().clone(), state.last_prompt().and_then(|asked| asked.model.clone()))
             }
         };
+        if origin.agent.is_some() && !pictures.is_empty() {
+            return Err(Error::Invalid("an agent in the VM takes no pictures".to_owned()));
+        }
+        let (pictures, files): (Vec<_>, Vec<_>) = crate::pictures::decode(&pictures)?.into_iter().unzip();
         let (source, defaults) = (origin.source, &environment.options.sessions);
         let name = match &origin.agent {
             Some(_) if budget.cost.is_some() => {
@@ -228,15 +278,30 @@ impl Sessions {
             author.unwrap_or_else(|| Author { name: user.to_string(), email: format!("{user}@localhost") });
         self.conceal(&session.log, &source, &environment).await?;
 
-        let asked =
-            Asked { user, author, text, model: name, server: model.as_ref().map(Model::origin), budget };
+        let asked = Asked {
+            user,
+            author,
+            text,
+            model: name,
+            server: model.as_ref().map(Model::origin),
+            budget,
+            pictures: pictures.clone(),
+            cause,
+        };
         let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (SystemTime::now(), entry));
         let (entries, sessions) = (entries.collect(), Arc::clone(self));
         to_the_end(async move {
             let (prompt, id) = (session.log.append_all(entries).await?, session.log.id);
             let info = session.log.state().info(id);
             let query = sqlx::query("UPDATE sessions SET context = $2 WHERE id = $1").bind(id.to_string());
-            let kept = query.bind(&environment.context).execute(sessions.pool().await?).await;
+            let keep = async {
+                query.bind(&environment.context).execute(sessions.pool().await?).await?;
+                for (name, bytes) in pictures.iter().zip(files) {
+                    session.log.keep_artifact(name, bytes).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            let kept = keep.await;
             sessions.admit(&session, prompt, Ticket::new(environment, model));
             kept?;
             Ok(Accepted { session: info, prompt })
@@ -325,8 +390,8 @@ impl Sessions {
         Ok(self.runtime.database().pool().await?)
     }
 
-    /// It follows no redirect, which would take a key along.
-    pub(crate) async fn http(&self) -> Result<&reqwest::Client> {
+    /// A client that follows no redirect, which would take a key along.
+    pub async fn http(&self) -> Result<&reqwest::Client> {
         let build = || {
             #[allow(
                 deprecated,

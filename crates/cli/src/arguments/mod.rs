@@ -15,7 +15,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::access::Run;
 pub(crate) use self::image::{ImageCommand, Init, What};
-pub(crate) use self::platform::{Acp, DaemonOptions, LogFormat, TokenCommand};
+pub(crate) use self::platform::{Acp, AutomationCommand, DaemonOptions, LogFormat, TokenCommand};
 pub(crate) use self::session::{
     Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
 };
@@ -86,6 +86,9 @@ pub(crate) enum Command {
     /// Review what sessions propose to remember
     #[command(subcommand)]
     Memory(MemoryCommand),
+    /// See and start the automations in config.toml
+    #[command(subcommand)]
+    Automation(AutomationCommand),
     /// Write a rewarm.toml for the project in this folder
     Init(Init),
     /// Build images, and keep them fresh

@@ -1,9 +1,9 @@
-//! `rewarm serve`, `token ...` and `acp`.
+//! `rewarm serve`, `token ...`, `automation ...` and `acp`.
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
-use rewarm_server::api::{ModelName, User};
+use rewarm_server::api::{ModelName, Name, User};
 
 use super::Who;
 
@@ -56,6 +56,23 @@ pub(crate) enum TokenCommand {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AutomationCommand {
+    /// List automations
+    List,
+    /// Queue a run now, past its filter and its grouping
+    Run {
+        name: Name,
+        /// A JSON file that stands for what its trigger would bring
+        #[arg(long, value_name = "FILE")]
+        event: Option<PathBuf>,
+    },
+    /// List the latest runs
+    Runs,
+    /// List the latest webhooks, and what came of each
+    Deliveries,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! One module for each group of commands. Each returns the status to exit with.
 
 mod access;
+mod automation;
 mod bench;
 mod credentials;
 mod disk;
@@ -55,6 +56,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Login(options) => as_client(credentials::login(connection, printer, options)),
         Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),
         Command::Memory(command) => as_client(memory::dispatch(connection, printer, command)),
+        Command::Automation(command) => as_client(automation::dispatch(connection, printer, command)),
         Command::Init(options) => as_client(init::run(connection, printer, options)),
         Command::Image(command) => as_client(image::dispatch(connection, printer, command)),
         Command::Vm(command) => as_client(vm::dispatch(connection, printer, command)),

@@ -123,7 +123,13 @@ impl Receiver<'_> {
                     say(&format!("{note}\r"));
                 }
                 Incoming::Event(Event::Progress(progress)) => self.connection.progress.show(progress),
-                Incoming::Event(Event::Advanced { .. } | Event::Logged(_) | Event::Replying(_)) => {}
+                Incoming::Event(
+                    Event::Advanced { .. }
+                    | Event::Logged(_)
+                    | Event::Replying(_)
+                    | Event::Present(_)
+                    | Event::Screen(_),
+                ) => {}
                 Incoming::Event(Event::InputWanted) => {
                     if let Some(start) = start.take() {
                         _ = start.send(self.take_over()?);

@@ -16,19 +16,28 @@ pub(crate) struct Served<'a> {
     pub(crate) url: String,
     /// An admin's.
     pub(crate) token: String,
+    /// More for its clients' environment.
+    pub(crate) variables: Vec<(&'static str, String)>,
     _model: Arc<()>,
 }
 
-/// It runs what follows `RUN ` in a prompt, and otherwise says that it is done. It ends with the result.
+/// It obeys a prompt's line that has `RUN command`, `CALL tool arguments` or `SAY text`. Otherwise it says whether it
+/// was shown a picture, or that it is done. It ends with the result.
 fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
     let (server, life) = (Server::start(), Arc::new(()));
     let (variables, is_wanted) = (server.variables(), Arc::downgrade(&life));
     std::thread::spawn(move || {
         while is_wanted.strong_count() > 0 {
             let Some(request) = server.next_within(Duration::from_millis(200)) else { continue };
-            match request.news().rsplit_once("RUN ").and_then(|(_, rest)| rest.lines().next()) {
-                Some(command) => request.call("shell", json!({ "command": command })),
-                None => request.say("Done."),
+            let news = request.news();
+            let after = |word| news.rsplit_once(word).and_then(|(_, rest)| rest.lines().next());
+            if let Some(command) = after("RUN ") {
+                request.call("shell", json!({ "command": command }));
+            } else if let Some((tool, arguments)) = after("CALL ").and_then(|rest| rest.split_once(' ')) {
+                request.reply("", &[(tool, arguments)], false);
+            } else {
+                let has_picture = request.history().contains(r#""type":"image""#);
+                request.say(after("SAY ").unwrap_or(if has_picture { "I see a picture." } else { "Done." }));
             }
         }
     });
@@ -54,7 +63,7 @@ impl<'a> Served<'a> {
         });
         let url = sandbox.json(&["status"])["url"].as_str().unwrap().to_owned();
         let token = sandbox.rewarm(&["token", "create", "--admin"]).ok().trim().to_owned();
-        Self { sandbox, daemon, url, token, _model }
+        Self { sandbox, daemon, url, token, variables: Vec::new(), _model }
     }
 
     /// A program of the developer's, in the folder of the clients' tests.
@@ -65,6 +74,7 @@ impl<'a> Served<'a> {
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("PYTHONDONTWRITEBYTECODE", "1");
         command.env("REWARM", self.sandbox.path("rewarm")).env("E2B_API_KEY", &self.token);
         command.env("E2B_API_URL", &self.url).env("E2B_SANDBOX_URL", &self.url);
+        command.envs(self.variables.clone());
         command
     }
 

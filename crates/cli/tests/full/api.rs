@@ -1,4 +1,4 @@
-//! The built-in image, generated requests, and a real agent in the VM.
+//! The built-in image, generated requests, and a real agent, Semgrep and code-server.
 
 use serde_json::json;
 
@@ -72,4 +72,35 @@ fn opencode_works_in_the_vm() {
     assert_eq!(sandbox.sh(&format!("git -C app show {}:NOTES", session.branch())), "noted\n");
     has(session.verb("watch", &[]).ok(), &["$ echo noted | tee NOTES", "Written."]);
     has(sandbox.sh("cat calls"), &["tee NOTES"]);
+}
+
+#[test]
+fn the_example_check_passes_clean_code_and_each_semgrep_rule_finds_its_smell() {
+    let sandbox = sandbox();
+    copy_example(&sandbox, "automations");
+    sandbox.write("example/clean.py", "try:\n    assert 1 + 1 == 2\nexcept KeyError:\n    pass\n");
+    let python = "try:\n    get(url, verify=False)\nexcept Exception:\n    pass\nassert True\n# In a real app, save it\n";
+    sandbox.write("smelly/a.py", python);
+    sandbox.write("smelly/a.ts", "try { it.skip('works', run as any) } catch (error) {}\n");
+    let recipe = include_str!("../../../../examples/automations/rewarm.toml");
+    let check = recipe.split_once("smells = ").unwrap().1.trim().trim_matches('"');
+    let check = format!("cd example; PATH={PEERS}/semgrep/bin:$PATH; {check}");
+    sandbox.sh(&check);
+    sandbox.sh("cp smelly/* example");
+    let (found, _) = Ran(sandbox.command("sh").args(["-c", &check]).output().unwrap()).exits(1);
+    let rules = include_str!("../../../../examples/automations/smells.yml");
+    has(found, &rules.lines().filter_map(|line| line.strip_prefix("  - id: ")).collect::<Vec<_>>());
+}
+
+#[test]
+fn vs_code_opens_in_the_web_app() {
+    let sandbox = sandbox();
+    let recipe = "[machine]\nmemory = '3GiB'\n[build]\nsetup = ['tar -xf editor.tar -C /', 'ln -s $HOME_OF_IT/bin/code-server /usr/bin']";
+    let path = format!("[env]\nHOME_OF_IT = '{PEERS}/editor'\nPATH = '{PEERS}/editor/bin:/usr/bin:/bin'");
+    sandbox.write("app/rewarm.toml", &format!("{BASE}{recipe}\n{path}"));
+    sandbox.sh(&format!(
+        "cd app; tar -cf editor.tar {PEERS}/editor; git init -q; git config core.compression 0; {COMMIT_ALL}"
+    ));
+    sandbox.rewarm(&["image", "build", "./app"]).ok();
+    Served::start(&sandbox, &[]).pytest("test_editor.py");
 }

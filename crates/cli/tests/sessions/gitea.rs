@@ -24,14 +24,14 @@ impl<'a> Gitea<'a> {
         let settings = format!(
             "WORK_PATH = {home}\n[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nDISABLE_SSH = true\n\
              OFFLINE_MODE = true\nLFS_START_SERVER = true\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n\
-             [cron]\nENABLED = false\n[actions]\nENABLED = false\n[picture]\nDISABLE_GRAVATAR = true\n[log]\nLEVEL = Error\n"
+             [webhook]\nALLOWED_HOST_LIST = loopback\n[cron]\nENABLED = false\n[actions]\nENABLED = false\n[picture]\nDISABLE_GRAVATAR = true\n[log]\nLEVEL = Error\n"
         );
         sandbox.write("gitea/app.ini", &settings);
         let gitea = format!("{PEERS}/gitea/bin/gitea --config {home}/app.ini");
         sandbox.sh(&format!("{gitea} migrate"));
         let tokens = ["author", "colleague", "bot"].map(|name| {
             let create = format!(
-                "{gitea} admin user create --username {name} --email {name}@example.com --random-password"
+                "{gitea} admin user create --username {name} --email {name}@example.com --password {name}-password"
             );
             let said = sandbox.sh(&format!("{create} --must-change-password=false --access-token"));
             said.split_whitespace().find(|word| word.len() == 40).unwrap().to_owned()

@@ -11,7 +11,7 @@ use rewarm_session::Right;
 
 use super::audit::Objects;
 use super::{Kind, Principal};
-use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SnapshotId};
+use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SnapshotId, User};
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -59,6 +59,28 @@ impl Call {
     pub(crate) async fn for_vm(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
         let call = Self { state, who, objects: Objects::default(), parameters: vec![("vm".to_owned(), vm)] };
         call.require_vm(call.vm(), true).await.map(|()| call)
+    }
+
+    /// For a preview, which those in a session may have of its VM too.
+    pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
+        let call = Self { state, who, objects: Objects::default(), parameters: vec![("vm".to_owned(), vm)] };
+        if !call.owns(call.vm()).await?
+            && let Some(session) = call.sessions.using(call.vm()).await?
+        {
+            return call.require_session(session, true).await.map(|()| call);
+        }
+        call.require_vm(call.vm(), true).await.map(|()| call)
+    }
+
+    /// For a member who spoke elsewhere.
+    pub(crate) fn on_behalf(state: &Arc<State>, user: &User) -> Self {
+        let who = Principal {
+            token: None,
+            user: Some(user.clone()),
+            is_admin: false,
+            ended: state.stopping.clone(),
+        };
+        Self { state: Arc::clone(state), who, objects: Objects::default(), parameters: Vec::new() }
     }
 
     /// Counts `work` as in progress, and drops it if the daemon stops or the caller's token is revoked.

@@ -4,6 +4,7 @@
 //! they made, from the repositories that they may use.
 
 pub(crate) mod audit;
+mod behalf;
 mod call;
 mod grants;
 pub(crate) mod owners;

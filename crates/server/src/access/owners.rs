@@ -38,6 +38,15 @@ impl State {
         Ok(())
     }
 
+    /// For a session. It may be repeated.
+    pub(crate) async fn record_shared(&self, object: &str, owner: &User) -> Result<(), Failure> {
+        let query = sqlx::query(
+            "INSERT INTO owners (object, kind, person, is_shared) VALUES ($1, 'session', $2, 1) ON CONFLICT DO NOTHING",
+        );
+        query.bind(object).bind(owner.to_string()).execute(self.pool().await?).await?;
+        Ok(self.runtime.database().sync().await?)
+    }
+
     pub(crate) async fn set_shared(&self, object: &str, is_shared: bool) -> Result<(), Failure> {
         let query = sqlx::query(
             "INSERT INTO owners (object, kind, person, is_shared) VALUES ($1, 'session', '', $2)

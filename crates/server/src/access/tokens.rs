@@ -71,7 +71,7 @@ impl State {
             .await
     }
 
-    pub(super) async fn holder_of(&self, id: TokenId) -> Result<Option<Principal>, Failure> {
+    pub(crate) async fn holder_of(&self, id: TokenId) -> Result<Option<Principal>, Failure> {
         self.find("SELECT id, person, is_admin, created_ms FROM tokens WHERE id = $1", id.to_string()).await
     }
 

@@ -1,6 +1,7 @@
 //! The API's requests and results. `docs/api.md` describes the routes.
 
 mod access;
+mod clients;
 mod context;
 mod files;
 mod images;
@@ -22,6 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::*;
+pub use self::clients::*;
 pub use self::context::*;
 pub use self::files::*;
 pub use self::images::*;
@@ -78,6 +80,10 @@ pub enum Event<T> {
     Logged(#[schemars(with = "Vec<SessionEvent>")] Vec<Box<serde_json::value::RawValue>>),
     /// More of the reply that a session's model is writing.
     Replying(Activity),
+    /// Who has the session open.
+    Present(Vec<User>),
+    /// What a session's terminal shows.
+    Screen(Screen),
     /// The result.
     Done(T),
     /// Why there is none.

@@ -6,8 +6,8 @@ use rewarm_catalog::schema;
 pub use rewarm_model::{Block, Call, Keys, ModelName};
 pub use rewarm_session::{
     Accepted, Activity, Author, Budget, Effect, Entry, Event as SessionEvent, Login, LoginInfo,
-    MAX_PROMPT_BYTES, MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, ProposalId, Scope, SecretInfo,
-    SessionId, SessionInfo, SessionState, Subject, User,
+    MAX_PROMPT_BYTES, MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, ProposalId, PullRequestEnd, Scope,
+    SecretInfo, SessionId, SessionInfo, SessionState, Subject, User,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,9 @@ pub struct Watch {
     /// Goes on once the session has no prompt left, until it is closed.
     #[serde(default)]
     pub follow: bool,
+    /// Counts the caller as present, and tells them who else is.
+    #[serde(default)]
+    pub presence: bool,
 }
 
 /// Opens `/v1/logins`. Posted to `/v1/logouts`, it needs no token.

@@ -4,6 +4,7 @@ pub(crate) mod files;
 pub(crate) mod paths;
 pub(crate) mod port;
 mod relay;
+pub(crate) mod screen;
 pub(crate) mod whole;
 
 use std::path::Path;

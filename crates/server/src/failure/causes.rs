@@ -10,6 +10,19 @@ impl From<sqlx::Error> for Failure {
     }
 }
 
+/// For calls that no client waits for, where only what may pass is worth another try.
+impl From<rewarm_forge::Error> for Failure {
+    fn from(error: rewarm_forge::Error) -> Self {
+        use rewarm_forge::Error;
+        let code = match error {
+            Error::Unreachable { .. } | Error::Refused { status: 408 | 429 | 500.., .. } => Code::ForgeFailed,
+            Error::SignedOut { .. } | Error::Refused { .. } => Code::Forbidden,
+            Error::BadUrl(_) => Code::BadConfig,
+        };
+        Self::new(code, error)
+    }
+}
+
 fn store_code(error: &rewarm_blockstore::Error) -> Code {
     use rewarm_blockstore::Error;
     match error {

@@ -138,6 +138,15 @@ impl Failure {
         self.status() == StatusCode::NOT_FOUND
     }
 
+    /// Whether the same work may succeed later, with nothing changed by whoever asked for it.
+    pub(crate) fn may_pass(&self) -> bool {
+        use Code::*;
+        matches!(
+            self.code,
+            ForgeFailed | RemoteFailed | BadConfig | HostFull | Busy | NoSpace | Interrupted | Internal
+        )
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         use Code::*;
         match self.code {

@@ -15,6 +15,7 @@ use crate::access::Principal;
 use crate::access::audit::Objects;
 use crate::api::Audited;
 use crate::state::State;
+use crate::web::browsers;
 use crate::{Failure, socket};
 
 /// From one address, for requests with no valid token.
@@ -40,7 +41,7 @@ pub(crate) async fn by_token(
     let who = match bearer.or_else(|| header(headers, "x-api-key")) {
         _ if is_local => Some(state.owner()),
         Some(token) => state.bearer_of(token.trim()).await?,
-        None => None,
+        None => browsers::sender(&state, request.method(), headers).await?,
     };
     // A plain `GET` changes nothing. Of the socket's requests, only those that change who may come in are kept.
     let is_read = request.method() == Method::GET && !headers.contains_key("upgrade");

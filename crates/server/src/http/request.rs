@@ -47,20 +47,26 @@ impl FromRequest<Arc<State>> for Body {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &Arc<State>) -> Result<Self, Failure> {
-        let too_large = || Failure::new(Code::TooLarge, "the request is larger than 7 MiB, the limit");
-        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+        Self::read(state, request.into_body(), MAX_BODY_BYTES).await
+    }
+}
+
+impl Body {
+    pub(crate) async fn read(state: &State, body: axum::body::Body, limit: usize) -> Result<Self, Failure> {
+        let too_large = || {
+            Failure::new(Code::TooLarge, format!("the request is larger than {} MiB, the limit", limit >> 20))
+        };
+        if body.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
-        let read = Limited::new(request.into_body(), MAX_BODY_BYTES).collect();
+        let read = Limited::new(body, limit).collect();
         match tokio::time::timeout(state.patience(), read).await.map_err(|_| too_slow(state.patience()))? {
             Ok(body) => Ok(Self(body.to_bytes())),
             Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
             Err(error) => Err(Failure::malformed(error)),
         }
     }
-}
 
-impl Body {
     /// No body at all is an object with no fields.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         serde_json::from_slice(if self.0.is_empty() { b"{}" } else { &self.0 }).map_err(Failure::malformed)

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::access::Call;
-use crate::api::{Event, Page, RawEvent, SessionInfo, SessionState, Watch};
+use crate::api::{Event, Page, RawEvent, SessionInfo, SessionState, User, Watch};
 use crate::http::{Api, Paging, Query, header, member};
 use crate::stream::Peer;
 use crate::{Code, Failure, to_json};
@@ -54,22 +54,43 @@ async fn next(call: &Call, follower: &mut Follower) -> Result<Update, Failure> {
 
 async fn watch(
     call: Call,
-    Watch { caller, after, follow }: Watch,
+    Watch { caller, after, follow, presence }: Watch,
     peer: Peer,
 ) -> Result<SessionInfo, Failure> {
     let id = call.session()?;
-    let mut follower = call.sessions.follow(id, after);
+    let follower = call.sessions.follow(id, after);
     if call.sessions.show(id).await?.state == SessionState::Working
         && let Ok(environment) = call.environment_for(caller).await
     {
         call.sessions.go_on(id, environment).await?;
     }
+    let tell_presence = async {
+        if presence {
+            let mut seat = call.presence.join(id, call.who.user.clone().unwrap_or_else(User::admin));
+            loop {
+                peer.sender.event(Event::Present(seat.changed().await)).await;
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = pass_on(&call, follower, follow, &peer) => ended,
+        never = tell_presence => never,
+    }
+}
+
+async fn pass_on(
+    call: &Call,
+    mut follower: Follower,
+    follow: bool,
+    peer: &Peer,
+) -> Result<SessionInfo, Failure> {
     loop {
-        match next(&call, &mut follower).await? {
+        match next(call, &mut follower).await? {
             Update::Events(events) => peer.sender.event(Event::Logged(events)).await,
             Update::Activity(activity) => peer.sender.event(Event::Replying(activity)).await,
             Update::AtRest => {
-                let info = call.sessions.show(id).await?;
+                let info = call.sessions.show(call.session()?).await?;
                 if !follow || info.state == SessionState::Closed {
                     return Ok(info);
                 }

@@ -7,9 +7,11 @@ mod files;
 mod images;
 mod leases;
 mod operations;
+mod overview;
 mod sessions;
 mod snapshots;
 mod store;
+mod workbench;
 
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ use serde_json::Value;
 use crate::api::{Control, Event, Notice};
 use crate::http::{Api, gate};
 use crate::state::State;
-use crate::{Code, Failure, e2b};
+use crate::{Code, Failure, automations, e2b, inbox, web};
 
 fn table() -> (Router<Arc<State>>, Value) {
     let mut api = Api::default();
@@ -33,6 +35,9 @@ fn table() -> (Router<Arc<State>>, Value) {
         images::add,
         sessions::add,
         events::add,
+        workbench::add,
+        automations::add,
+        overview::add,
         credentials::add,
         store::add,
         operations::add,
@@ -62,7 +67,9 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
             Failure::new(Code::WrongMethod, "this route has no such method")
         })
         .layer(middleware::from_fn_with_state(Arc::clone(state), gate::by_token))
-        // The rest take a grant in place of a token, but for health.
+        // The rest take a grant or a signature in place of a token, but for health and the web app's own files.
+        .merge(inbox::routes())
+        .merge(web::routes(state))
         .merge(e2b::sandbox_routes(state))
         .route("/health/ready", get(operations::readiness))
         .layer(middleware::from_fn(e2b::reshape_failures))

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, HeaderName};
+use rewarm_agent_runtime::unix_ms;
 use rewarm_session::Right;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::access::{Call, Kind};
@@ -18,7 +21,7 @@ use crate::{Code, Failure};
 type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
 
 pub(super) fn add(api: &mut Api) {
-    api.get(member("/v1/sessions", "listSessions", "List sessions, oldest first"), list);
+    api.get(member("/v1/sessions", "listSessions", "List sessions"), list);
     api.post(member("/v1/sessions", "createSession", "Start a coding session").creating(), create);
     api.get(member("/v1/sessions/{session}", "getSession", "Show a session"), show);
     api.delete(
@@ -33,6 +36,7 @@ pub(super) fn add(api: &mut Api) {
         member("/v1/sessions/{session}/sharing", "shareSession", "Share a session, or make it private"),
         share,
     );
+    api.get(member("/v1/sessions/{session}/sharing", "getSharing", "Whether a session is shared"), sharing);
     api.post(member("/v1/sessions/{session}/cancel", "cancelTurn", "End the turn that is under way"), cancel);
     api.post(
         member("/v1/sessions/{session}/rewind", "rewindSession", "Go back to the end of a turn"),
@@ -52,7 +56,19 @@ pub(super) fn add(api: &mut Api) {
     api.other::<Nothing, _>((Method::GET, route), (Value::Null, Api::raw_result(BYTES)), artifact);
 }
 
-async fn list(call: Call, paging: Paging) -> Result<Page<SessionInfo>, Failure> {
+#[derive(Deserialize, JsonSchema)]
+struct Listing {
+    /// The most items to return; by default 100.
+    #[schemars(range(min = 1, max = 1000))]
+    limit: Option<u16>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    /// Puts the newest first, and not the oldest.
+    #[serde(default)]
+    newest: bool,
+}
+
+async fn list(call: Call, Listing { limit, cursor, newest }: Listing) -> Result<Page<SessionInfo>, Failure> {
     let mut sessions = call.sessions.list().await?;
     if let Some(user) = call.who.member() {
         let mut roots = Vec::new();
@@ -73,7 +89,10 @@ async fn list(call: Call, paging: Paging) -> Result<Page<SessionInfo>, Failure> 
                 .any(|id| roots.contains(&id))
         });
     }
-    paging.page(sessions, |session| by_time(session.created, session.id))
+    let key = |SessionInfo { created, id, .. }: &SessionInfo| {
+        if newest { format!("{:019}{id}", i64::MAX - unix_ms(*created)) } else { by_time(*created, id) }
+    };
+    Paging { limit, cursor }.page(sessions, key)
 }
 
 /// A token that names a user speaks for nobody else.
@@ -86,8 +105,12 @@ async fn create(mut call: Call, request: NewSession) -> Result<Accepted, Failure
     match &outline.subject {
         Subject::Image(image) => call.require_image(&image.name, Right::Write).await?,
         Subject::Repository { source, recipe } => {
-            let request =
-                BuildRequest { source: source.clone(), name: None, reference: None, recipe: recipe.clone() };
+            let request = BuildRequest {
+                source: source.clone(),
+                name: None,
+                reference: outline.reference.clone(),
+                recipe: recipe.clone(),
+            };
             call.require_repository(&request, Right::Write).await?;
         }
     }
@@ -126,6 +149,11 @@ async fn prompt(call: Call, NewPrompt { caller, prompt }: NewPrompt) -> Result<A
         .sessions
         .prompt(call.session()?, spoken_by(&call, prompt), call.environment_for(caller).await?)
         .await?)
+}
+
+async fn sharing(call: Call, _: Nothing) -> Result<Sharing, Failure> {
+    let ownership = call.ownership(&call.root_of(call.session()?).await?).await?;
+    Ok(Sharing { shared: ownership.is_some_and(|ownership| ownership.is_shared) })
 }
 
 async fn share(call: Call, sharing: Sharing) -> Result<Sharing, Failure> {

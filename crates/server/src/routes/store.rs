@@ -136,7 +136,8 @@ async fn export(call: Call, Export { name, credentials }: Export, peer: Peer) ->
         meter.expect(reader.len());
         let mut buffer = vec![0; MAX_INPUT_BYTES];
         for offset in (0..reader.len()).step_by(MAX_INPUT_BYTES) {
-            let piece = &mut buffer[..(reader.len() - offset).min(MAX_INPUT_BYTES as u64) as usize];
+            let piece = &mut buffer
+                [..usize::try_from(reader.len() - offset).unwrap_or(usize::MAX).min(MAX_INPUT_BYTES)];
             reader.read_at(piece, offset).and_then(|()| meter.advance(piece.len() as u64))?;
             output.write_all(piece).map_err(|cause| rewarm_diskfile::Error::Write { cause })?;
         }

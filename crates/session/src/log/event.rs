@@ -75,6 +75,8 @@ pub enum Entry {
         pull_request: PullRequest,
         commit: String,
     },
+    /// The pull request was merged or closed.
+    PullRequestEnded { end: PullRequestEnd },
     /// An artifact was kept to go with the pull request.
     Evidence { name: String },
     /// A turn ended, with the VM in `snapshot`.
@@ -126,6 +128,28 @@ pub struct Asked {
     pub server: Option<String>,
     /// What the turn may spend.
     pub budget: Budget,
+    /// The artifacts that came with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<String>,
+    /// For one that did not come by the API: `slack`, `forge`, `ci` or `run`, and then what tells it from others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+/// How a pull request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PullRequestEnd {
+    /// It was merged.
+    Merged,
+    /// It was closed without that.
+    Closed,
+}
+
+impl std::fmt::Display for PullRequestEnd {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(if *self == Self::Merged { "merged" } else { "closed" })
+    }
 }
 
 /// A commit's author.

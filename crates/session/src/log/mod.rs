@@ -8,7 +8,7 @@ mod store;
 
 pub(crate) use self::conversation::{Conversation, OpenCall};
 pub(crate) use self::event::{Asked, Check, Origin, Start, Step};
-pub use self::event::{Author, Effect, Entry, Event, Outcome};
+pub use self::event::{Author, Effect, Entry, Event, Outcome, PullRequestEnd};
 pub(crate) use self::follow::Feeds;
 pub use self::follow::{Activity, Follower, Update};
 pub(crate) use self::state::State;

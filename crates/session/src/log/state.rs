@@ -11,7 +11,7 @@ use rewarm_model::{ModelName, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, Start};
+use super::{Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, PullRequestEnd, Start};
 use crate::{SessionId, User};
 
 const MAX_TITLE_CHARS: usize = 72;
@@ -87,6 +87,9 @@ pub struct SessionInfo {
     pub commit: Option<String>,
     /// Its pull request.
     pub pull_request: Option<PullRequest>,
+    /// How that ended, once it has.
+    #[serde(default)]
+    pub pull_request_end: Option<PullRequestEnd>,
     /// The pictures and videos that it keeps.
     pub artifacts: Vec<String>,
     /// The tokens of all its turns.
@@ -106,6 +109,8 @@ pub(crate) struct State {
     pub(crate) is_in_turn: bool,
     pub(crate) is_closed: bool,
     users: Vec<User>,
+    /// The position of each prompt that has a cause.
+    pub(crate) causes: BTreeMap<String, u64>,
     first_prompt: Option<u64>,
     last_prompt: Option<u64>,
     ending: Option<(Outcome, String)>,
@@ -143,6 +148,7 @@ pub(crate) struct Delivery {
     pub(crate) own_commits: Vec<String>,
     /// With the commit that it describes.
     pub(crate) pull_request: Option<(PullRequest, String)>,
+    pub(crate) end: Option<PullRequestEnd>,
     /// The latest result of each check.
     pub(crate) checks: BTreeMap<String, Check>,
     /// The artifacts that have not been attached yet.
@@ -155,6 +161,8 @@ impl State {
         match &event.entry {
             Entry::Prompt(asked) => {
                 self.pending.push_back(event.seq);
+                self.causes.extend(asked.cause.clone().map(|cause| (cause, event.seq)));
+                asked.pictures.iter().for_each(|name| self.list_artifact(name));
                 (self.first_prompt, self.last_prompt) =
                     (self.first_prompt.or(Some(event.seq)), Some(event.seq));
                 if !self.users.contains(&asked.user) {
@@ -190,6 +198,7 @@ impl State {
                 self.delivery.pull_request = Some((pull_request.clone(), commit.clone()));
                 self.delivery.evidence.clear();
             }
+            Entry::PullRequestEnded { end } => self.delivery.end = Some(*end),
             Entry::Evidence { name } => {
                 self.delivery.evidence.push(name.clone());
                 self.list_artifact(name);
@@ -214,7 +223,7 @@ impl State {
                 self.delivery.evidence.clear();
             }
             Entry::Forked { turn, snapshot, .. } => {
-                (self.pending, self.saved, self.vm, self.delivery, self.usage, self.cost) =
+                (self.pending, self.saved, self.vm, self.delivery, self.usage, self.cost, self.causes) =
                     Default::default();
                 (self.checkpoints, self.snapshot) =
                     ([(*turn, (event.seq, *snapshot))].into(), Some(*snapshot));
@@ -340,6 +349,7 @@ impl State {
             branch: self.delivery.pushed.as_ref().map(|_| id.branch()),
             commit: self.delivery.pushed.clone(),
             pull_request: self.delivery.pull_request.as_ref().map(|(pull_request, _)| pull_request.clone()),
+            pull_request_end: self.delivery.end,
             artifacts: self.artifacts.clone(),
             usage: self.usage,
             cost: self.cost,

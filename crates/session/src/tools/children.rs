@@ -132,7 +132,7 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
             .enqueue(
                 child,
                 first,
-                Prompt { user, author, text, model, budget },
+                Prompt { author, model, budget, ..Prompt::new(user, text) },
                 Arc::clone(&work.environment),
             )
             .await?;

@@ -23,7 +23,6 @@ use crate::work::{Hands, Work};
 use crate::{Effect, Entry, Error, Result, SessionId};
 
 const MAX_RESULT_BYTES: usize = 64 << 10;
-const MAX_IMAGE_BYTES: usize = 3 << 20;
 
 /// What one turn's calls share.
 pub(crate) struct Tools {
@@ -143,14 +142,7 @@ impl Tools {
 
     /// Keeps a PNG or a JPEG with the session, and returns its name.
     async fn keep_image(&self, label: &str, bytes: Vec<u8>) -> Result<String> {
-        let extension = match &*bytes {
-            _ if bytes.len() > MAX_IMAGE_BYTES => {
-                return Err(invalid("a picture is larger than 3 MiB, the limit"));
-            }
-            [0x89, b'P', b'N', b'G', ..] => "png",
-            [0xff, 0xd8, 0xff, ..] => "jpg",
-            _ => return Err(invalid("a picture is neither PNG nor JPEG")),
-        };
+        let extension = crate::pictures::extension(&bytes)?;
         let name = format!("{label}-{}.{extension}", self.work.log.state().len());
         self.work.log.keep_artifact(&name, bytes).await?;
         Ok(name)

@@ -10,11 +10,7 @@ const MAX_SUMMARY_BYTES: usize = 32 << 10;
 const MAX_COMMANDS: usize = 40;
 
 pub(super) fn of_work(summary: &str, commit: &str, checks: &[&Check], verified: &[(String, u8)]) -> String {
-    // A comment or a code block that the model left open would hide what follows.
-    let mut text = abridged(summary.trim(), MAX_SUMMARY_BYTES).replace("<!--", "&lt;!--");
-    if text.lines().filter(|line| line.trim_start().starts_with("```")).count() % 2 == 1 {
-        text += "\n```";
-    }
+    let mut text = rewarm_forge::inert(&abridged(summary.trim(), MAX_SUMMARY_BYTES));
     _ = write!(text, "\n\n### Verification of {commit:.12}\n\n");
     let checks =
         checks.iter().map(|check| (format!("check {}", code(&check.name)), &check.command, check.status));
@@ -55,7 +51,7 @@ mod tests {
     #[test]
     fn a_command_stays_one_span_of_code_and_the_model_cannot_hide_the_list() {
         let text = of_work("Done <!--\n```", "abc", &[], &[("echo ``x``\n# [a](b)".to_owned(), 1)]);
-        assert!(text.starts_with("Done &lt;!--\n```\n```\n\n### Verification of abc"), "{text}");
+        assert!(text.starts_with("````\nDone <!--\n```\n````\n\n### Verification of abc"), "{text}");
         assert!(
             text.ends_with("- ``` echo ``x`` # [a](b) ```: **failed** with status 1 (run by the agent)\n"),
             "{text}"

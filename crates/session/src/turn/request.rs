@@ -126,6 +126,7 @@ impl Turn {
                     if let Entry::ToolResult { images, .. } = entry { images.clone() } else { Vec::new() }
                 })
                 .take(MAX_IMAGES)
+                .chain(self.work.asked.pictures.clone())
                 .collect()
         };
         self.images.retain(|name, _| names.contains(name));
@@ -143,7 +144,12 @@ impl Turn {
         let (state, mut history) = (self.work.log.state(), History::default());
         for position in &state.conversation.positions {
             match &state.event(*position).entry {
-                Entry::TurnStarted { prompt, .. } => history.tell(Part::Text(spoken(&state, *prompt))),
+                Entry::TurnStarted { prompt, .. } => {
+                    let pictures =
+                        state.prompt(*prompt).pictures.iter().filter_map(|name| self.images.get(name));
+                    pictures.for_each(|image| history.tell(Part::Image(image.clone())));
+                    history.tell(Part::Text(spoken(&state, *prompt)));
+                }
                 Entry::Told { text, .. } | Entry::Compacted { summary: text, .. } => {
                     history.tell(Part::Text(format!("<runtime>\n{text}\n</runtime>")));
                 }

@@ -4,7 +4,7 @@
 use anyhow::{Context as _, Result, bail};
 use rewarm_project::RecipeText;
 use rewarm_server::api::{
-    Accepted, Budget, BuildRequest, BuildTerms, ImageInfo, Name, NewPrompt, NewSession, Prompt, SessionId,
+    Accepted, BuildRequest, BuildTerms, ImageInfo, Name, NewPrompt, NewSession, Prompt, SessionId,
     SessionInfo, Subject,
 };
 use rewarm_server::{Code, Failure};
@@ -91,7 +91,7 @@ impl Repair<'_> {
             if self.session.is_none() { BRIEF } else { "" }
         );
         let (user, model) = (identity::user(Who { user: None })?, self.options.model.clone());
-        let prompt = Prompt { user, author: None, text, model, budget: Budget::default() };
+        let prompt = Prompt { model, ..Prompt::new(user, text) };
         let next = NewPrompt { caller: caller.clone(), prompt };
         let accepted: Accepted = match self.session {
             Some(id) => self.connection.post(&format!("/v1/sessions/{id}/prompts"), &next).await?,

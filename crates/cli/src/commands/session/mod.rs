@@ -161,13 +161,8 @@ fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> 
         text = context::text_of(bytes, "the prompt")?.replace("\r\n", "\n");
     }
     let author = who.user.is_none().then(|| identity::git_author(folder)).flatten();
-    Ok(Prompt {
-        user: identity::user(who)?,
-        author,
-        text,
-        model,
-        budget: Budget { steps: max_steps, time: max_time, cost: max_cost },
-    })
+    let budget = Budget { steps: max_steps, time: max_time, cost: max_cost };
+    Ok(Prompt { author, model, budget, ..Prompt::new(identity::user(who)?, text) })
 }
 
 /// Shows a prompt's turn on standard error. Returns the session after it, and whether the turn succeeded.

@@ -148,6 +148,7 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
             Entry::Forked { from, turn, .. } => {
                 self.line(BOLD, &format!("* Forked from {from} at the end of turn {turn}"))
             }
+            Entry::PullRequestEnded { end } => self.line(DIM, &format!("* The pull request was {end}")),
             Entry::Closed => self.line(DIM, "* Closed"),
             _ => Ok(()),
         }

@@ -94,8 +94,12 @@ impl Cursor<'_> {
     ) -> Result<Option<TurnOutcome>> {
         let (route, mut lost_daemons) = (format!("/v1/sessions/{id}/watch"), 0);
         loop {
-            let request =
-                Watch { caller: caller.clone(), after: self.after, follow: self.until == Until::Closed };
+            let request = Watch {
+                caller: caller.clone(),
+                after: self.after,
+                follow: self.until == Until::Closed,
+                presence: false,
+            };
             let (_writer, mut reader) =
                 connection.call(async |client| client.stream::<SessionInfo>(&route, &request).await).await?;
             loop {

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import httpx
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 URL = os.environ["E2B_API_URL"]
 CONFIG = Path(os.environ["REWARM_DATA_DIR"]) / "config.toml"
+ROOT = Path(__file__).parents[5]
+MODEL = "sessions.model = 'anthropic/scripted'\n"
+CHROMIUM = {"executable_path": "/usr/bin/chromium", "args": ["--disable-gpu"]}
 APP = {"target": {"image": "app"}}
 
 
@@ -37,14 +41,27 @@ class Caller(httpx.Client):
 
     def settle(self, session):
         eventually(lambda: self.ok("GET", f"/v1/sessions/{session}")["state"] != "working")
+        return self.ok("GET", f"/v1/sessions/{session}")
+
+    def prompts(self, session):
+        events = self.ok("GET", f"/v1/sessions/{session}/events?limit=1000")["items"]
+        return [event for event in events if event["type"] == "prompt"]
+
+    def outcomes(self):
+        """Of the latest webhooks, newest first, once all have been handled."""
+        return eventually(
+            lambda: all(found := [each["outcome"] for each in self.ok("GET", "/v1/deliveries?limit=1000")["items"]])
+            and found
+        )
 
 
 def eventually(holds, seconds=180):
     """The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
-    while not holds():
+    while not (found := holds()):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+    return found
 
 
 def refusal(answer):
@@ -57,11 +74,48 @@ def admin():
     return Caller(os.environ["E2B_API_KEY"])
 
 
+def write_config(text):
+    CONFIG.with_suffix(".new").write_text(text)
+    CONFIG.with_suffix(".new").replace(CONFIG)
+
+
 @pytest.fixture
 def configure():
-    def write(text):
-        CONFIG.with_suffix(".new").write_text(text)
-        CONFIG.with_suffix(".new").replace(CONFIG)
+    yield write_config
+    write_config("")
 
-    yield write
-    write("")
+
+@pytest.fixture(scope="session")
+def playwright():
+    expect.set_options(timeout=180_000)
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    with playwright.chromium.launch(**CHROMIUM) as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page in a browser of its own. A script's error fails the test."""
+    errors, contexts = [], []
+
+    def open_page(token=None, path="", **options):
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(180_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(f"{URL}/#{path}")
+        if token:
+            page.get_by_label("token").fill(token)
+            page.keyboard.press("Enter")
+            page.get_by_role("navigation").wait_for()
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert errors == []

@@ -38,8 +38,12 @@ class Agent:
         assert "Write it down" in prompt[0].text
         for command in ["touch forbidden", "echo noted >NOTES"]:
             call = {"tool_call_id": command[:4], "title": command, "kind": "execute", "raw_input": {"command": command}}
-            await self.client.session_update(session_id=session_id, update=schema.ToolCallStart(session_update="tool_call", **call))
-            answer = await self.client.request_permission(session_id=session_id, tool_call=schema.ToolCallUpdate(**call), options=OPTIONS)
+            await self.client.session_update(
+                session_id=session_id, update=schema.ToolCallStart(session_update="tool_call", **call)
+            )
+            answer = await self.client.request_permission(
+                session_id=session_id, tool_call=schema.ToolCallUpdate(**call), options=OPTIONS
+            )
             status = "failed"
             if answer.outcome.option_id == "yes":
                 subprocess.run(command, shell=True, cwd=self.cwd, check=True)
@@ -47,7 +51,9 @@ class Agent:
             update = schema.ToolCallProgress(session_update="tool_call_update", tool_call_id=command[:4], status=status)
             await self.client.session_update(session_id=session_id, update=update)
         text = schema.TextContentBlock(type="text", text=f"{ask_model()}, with the key {os.environ['KEY']}")
-        await self.client.session_update(session_id=session_id, update=schema.AgentMessageChunk(session_update="agent_message_chunk", content=text))
+        await self.client.session_update(
+            session_id=session_id, update=schema.AgentMessageChunk(session_update="agent_message_chunk", content=text)
+        )
         return schema.PromptResponse(stop_reason="end_turn")
 
 

@@ -18,7 +18,12 @@ E2B_ROUTES = [
     ("POST", "/v2/sandboxes/{vm}/connect"),
     ("DELETE", "/templates/{snapshot}"),
 ]
-SANDBOX_ROUTES = [("GET", "/files"), ("POST", "/files"), ("POST", "/process.Process/List"), ("POST", "/filesystem.Filesystem/Stat")]
+SANDBOX_ROUTES = [
+    ("GET", "/files"),
+    ("POST", "/files"),
+    ("POST", "/process.Process/List"),
+    ("POST", "/filesystem.Filesystem/Stat"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +36,11 @@ def routes(admin):
 def owner(admin):
     owner = admin.member("owner")
     owner.box = Sandbox.create("app", api_key=owner.token, timeout=3000)
-    owner.has = {"vm": owner.box.sandbox_id, "snapshot": owner.box.create_snapshot("named").snapshot_id, "session": owner.start_session()}
+    owner.has = {
+        "vm": owner.box.sandbox_id,
+        "snapshot": owner.box.create_snapshot("named").snapshot_id,
+        "session": owner.start_session(),
+    }
     owner.settle(owner.has["session"])
     return owner
 
@@ -40,8 +49,14 @@ def filled(path, ids):
     return re.sub(r"{(\w+)}", lambda part: ids.get(part[1], "app"), path)
 
 
-def test_only_health_answers_without_a_token(routes, owner):
-    others = [("GET", "/v1/openapi.json"), ("GET", "/missing"), ("POST", "/v2/sandboxes"), ("GET", "/v2/sandboxes"), ("GET", "/snapshots")]
+def test_of_the_api_only_health_answers_without_a_token(routes, owner):
+    others = [
+        ("GET", "/v1/openapi.json"),
+        ("GET", "/missing"),
+        ("POST", "/v2/sandboxes"),
+        ("GET", "/v2/sandboxes"),
+        ("GET", "/snapshots"),
+    ]
     with httpx.Client(base_url=URL, headers={"E2b-Sandbox-Id": owner.has["vm"]}) as stranger:
         for method, path, *_ in routes + E2B_ROUTES + SANDBOX_ROUTES + others:
             while (answer := stranger.request(method, filled(path, owner.has))).status_code == 429:
@@ -51,7 +66,10 @@ def test_only_health_answers_without_a_token(routes, owner):
 
 
 def test_another_member_finds_nothing_on_any_route(admin, routes, owner):
-    other, before = admin.member("other"), [admin.ok("GET", path) for path in ["/v1/vms", "/v1/snapshots", "/v1/sessions"]]
+    other, before = (
+        admin.member("other"),
+        [admin.ok("GET", path) for path in ["/v1/vms", "/v1/snapshots", "/v1/sessions"]],
+    )
     named = [route for route in routes + E2B_ROUTES if re.search("{(vm|snapshot|session)}", route[1])]
     assert len(named) > 50
     for method, path, *_ in named:
@@ -89,11 +107,18 @@ def test_only_an_admin_names_a_path_or_an_address(admin):
     member, app = admin.member("curious"), str(Path.home() / "app")
     prompt = {"text": "Hello", "model": "anthropic/scripted"}
     for path, body in [
-        *[("/v1/leases", APP | {"context": {field: app}}) for field in ["config", "download_dir", "ca_bundle", "registry_logins"]],
+        *[
+            ("/v1/leases", APP | {"context": {field: app}})
+            for field in ["config", "download_dir", "ca_bundle", "registry_logins"]
+        ],
         ("/v1/leases", {"target": {"repository": {"source": {"path": app}}}}),
         *[("/v1/builds", {"source": {"url": url}}) for url in [f"file://{app}", app, URL + "/a/b"]],
         ("/v1/builds", {"source": {"url": URL + "/a/b"}, "recipe": app}),
         ("/v1/sessions", prompt | {"subject": {"repository": {"source": {"path": app}}}}),
+        (
+            "/v1/sessions",
+            prompt | {"subject": {"repository": {"source": {"url": "https://github.com/a/b"}}}, "reference": "mine"},
+        ),
         ("/v1/logins", {"user": "curious", "forge": URL, "token": "any"}),
     ]:
         assert refusal(member.post(path, json=body)) == (403, "forbidden"), body
@@ -105,7 +130,9 @@ def test_a_repository_is_checked_when_a_lease_or_a_session_is_made_joined_or_pro
     assert guest.ids("/v1/sessions") == [owner.has["session"]]
     assert guest.ok("POST", session + "/prompts", {"text": "Me too", "user": "owner"})["users"] == ["owner", "guest"]
     owner.settle(owner.has["session"])
-    assert guest.delete(session).status_code == guest.post(session + "/sharing", json={"shared": False}).status_code == 403
+    assert (
+        guest.delete(session).status_code == guest.post(session + "/sharing", json={"shared": False}).status_code == 403
+    )
 
     configure("repositories.'../app'.users = ['somebody']")
     for caller in [guest, owner]:
@@ -152,7 +179,12 @@ def test_a_token_is_not_stored_and_revoking_it_ends_its_streams_and_links(admin)
         assert json.loads(list(stream)[-1])["data"]["code"] == "unauthorized"
     assert Caller(member.token).get("/v1/vms").status_code == 401
     assert httpx.get(box.download_url("/etc/hostname")).status_code == 401
-    assert httpx.get(URL, headers={"Host": box.get_host(8000), "E2B-Traffic-Access-Token": box.traffic_access_token}).status_code == 401
+    assert (
+        httpx.get(
+            URL, headers={"Host": box.get_host(8000), "E2B-Traffic-Access-Token": box.traffic_access_token}
+        ).status_code
+        == 401
+    )
 
     theirs = [entry for entry in admin.ok("GET", "/v1/audit")["items"] if entry["token"] == member.id]
     assert [(entry["path"], entry["status"], entry["objects"]) for entry in theirs] == [

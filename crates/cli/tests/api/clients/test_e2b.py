@@ -41,7 +41,9 @@ def visit(host, path="/", method="GET", headers=None, **options):
 
 def test_commands_have_their_variables_user_folder_and_status(box):
     lines = []
-    done = box.commands.run('echo "$SHARED $BOTH $USER $PWD ${PATH%%:*}"; echo é >&2', envs={"BOTH": "new"}, on_stdout=lines.append)
+    done = box.commands.run(
+        'echo "$SHARED $BOTH $USER $PWD ${PATH%%:*}"; echo é >&2', envs={"BOTH": "new"}, on_stdout=lines.append
+    )
     assert (done.stdout, done.stderr, done.exit_code) == ("a b new dev /workspace /opt/own\n", "é\n", 0)
     assert "".join(lines) == done.stdout
     assert box.commands.run("id -un; pwd; cat", user="root", cwd="/tmp").stdout == "root\n/tmp\n"
@@ -129,7 +131,9 @@ def test_a_folder_is_watched_by_polls_and_by_a_stream(box):
     watcher, seen = box.files.watch_dir("/tmp/watched", recursive=True), set()
     box.commands.run("cd /tmp/watched; echo >below/new; rm below/new")
     wanted = {("below/new", kind) for kind in ["create", "write", "remove"]}
-    eventually(lambda: seen.update((event.name, event.type.value) for event in watcher.get_new_events()) or seen >= wanted)
+    eventually(
+        lambda: seen.update((event.name, event.type.value) for event in watcher.get_new_events()) or seen >= wanted
+    )
     watcher.stop()
 
     async def by_stream():

@@ -37,7 +37,10 @@ def test_an_mcp_client_leases_works_snapshots_and_forks():
             assert await call(client, "read_file", vm=vm, path="new/a&b $x.txt", offset=70_000) == "xxx"
 
             snapshot = json.loads(await call(client, "snapshot", vm=vm))["snapshot"]
-            copies = [json.loads(await call(client, "lease", target=snapshot)), *json.loads(await call(client, "fork", vm=vm))]
+            copies = [
+                json.loads(await call(client, "lease", target=snapshot)),
+                *json.loads(await call(client, "fork", vm=vm)),
+            ]
             for copy in copies:
                 done = json.loads(await call(client, "exec", vm=copy["vm"], command="ls new; cat; exit 2", stdin="in"))
                 assert (done["stdout"], done["status"]) == ("a&b $x.txt\nin", 2)
@@ -86,7 +89,9 @@ def test_an_editor_prompts_cancels_and_loads_a_session(admin):
             assert (await agent.initialize(protocol_version=1)).agent_capabilities.load_session
             session = (await agent.new_session(cwd=str(APP), mcp_servers=[])).session_id
             link = schema.ResourceContentBlock(type="resource_link", name="web.py", uri=(APP / "web.py").as_uri())
-            assert (await agent.prompt(session_id=session, prompt=[link, *said("\nRUN echo $((6 * 7))")])).stop_reason == "end_turn"
+            assert (
+                await agent.prompt(session_id=session, prompt=[link, *said("\nRUN echo $((6 * 7))")])
+            ).stop_reason == "end_turn"
             [started], [ended] = editor.of("tool_call"), editor.of("tool_call_update")
             assert (started.kind, ended.tool_call_id, ended.status) == ("execute", started.tool_call_id, "completed")
             assert ended.content[0].content.text.startswith("42\n")
@@ -102,7 +107,10 @@ def test_an_editor_prompts_cancels_and_loads_a_session(admin):
         async with editor.start(admin) as (agent, _):
             await agent.initialize(protocol_version=1)
             await agent.load_session(cwd=str(APP), session_id=session, mcp_servers=[])
-            assert [chunk.content.text for chunk in editor.of("user_message_chunk")] == ["`web.py`\nRUN echo $((6 * 7))", "RUN sleep 999"]
+            assert [chunk.content.text for chunk in editor.of("user_message_chunk")] == [
+                "`web.py`\nRUN echo $((6 * 7))",
+                "RUN sleep 999",
+            ]
             assert (await agent.prompt(session_id=session, prompt=said("Thanks"))).stop_reason == "end_turn"
             with pytest.raises(acp.RequestError, match="empty"):
                 await agent.prompt(session_id=session, prompt=said(" "))

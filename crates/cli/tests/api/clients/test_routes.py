@@ -45,7 +45,10 @@ def test_commands_and_files_need_no_websocket(admin, vm):
     assert admin.get(vm + "/files?path=a/c").content == b"\xff\0"
     first = admin.ok("GET", vm + "/folders?path=a&limit=1")
     second = admin.ok("GET", vm + f"/folders?path=a&limit=1&cursor={first['next']}")
-    assert [page["items"][0]["path"] for page in [first, second]] == ["/workspace/a/c", "/workspace/a/d"] and not second["next"]
+    assert [page["items"][0]["path"] for page in [first, second]] == [
+        "/workspace/a/c",
+        "/workspace/a/d",
+    ] and not second["next"]
     admin.ok("DELETE", vm + "/files?path=a")
     assert refusal(admin.get(vm + "/stat?path=a")) == (404, "not_found")
 

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rewarm_server::api::{
-    Accepted, Budget, NewPrompt, NewSession, Outline, Prompt, SessionId, SessionInfo, Subject, TurnOutcome,
+    Accepted, NewPrompt, NewSession, Outline, Prompt, SessionId, SessionInfo, Subject, TurnOutcome,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -136,12 +136,11 @@ impl Agent<'_> {
         let (folder, subject) = self.open.borrow().get(&id).cloned().context("that session is not open")?;
         self.cancelled.borrow_mut().remove(&id);
         let Acp { model, agent, who, .. } = &self.options;
+        let text = prompt.iter().map(|block| text_of(block, &folder)).collect::<Result<_>>()?;
         let prompt = Prompt {
-            user: identity::user(who.clone())?,
             author: who.user.is_none().then(|| identity::git_author(Some(&folder))).flatten(),
-            text: prompt.iter().map(|block| text_of(block, &folder)).collect::<Result<_>>()?,
             model: model.clone(),
-            budget: Budget::default(),
+            ..Prompt::new(identity::user(who.clone())?, text)
         };
         let first = NewPrompt { caller: caller.clone(), prompt };
         let Accepted { prompt, .. } = match subject {

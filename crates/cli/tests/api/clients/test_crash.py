@@ -1,0 +1,28 @@
+"""The daemon is killed between these two."""
+
+from conftest import MODEL, eventually, write_config
+from slack import Slack
+
+
+def mention(slack):
+    slack.say("<@UBOT> SAY Survived", ts="7.1", thread_ts="7.0")
+
+
+def test_before(admin):
+    slack = Slack()
+    slack.answers["conversations.replies"] = {"ok": False, "error": "service_unavailable"}
+    write_config(MODEL + slack.settings)
+    mention(slack)
+    eventually(lambda: slack.requests)
+    write_config("Not settings, so that nothing is handled until the next mock is there")
+    assert admin.ok("GET", "/v1/deliveries")["items"][0]["outcome"] is None
+
+
+def test_after(admin):
+    slack, before = Slack(), admin.ids("/v1/sessions")
+    write_config(MODEL + slack.settings)
+    assert slack.thread("7.0", 2)[1] == "Survived"
+    mention(slack)
+    admin.outcomes()
+    [session] = set(admin.ids("/v1/sessions")) - set(before)
+    assert len(admin.prompts(session)) == 1

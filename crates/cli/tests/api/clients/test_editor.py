@@ -1,0 +1,14 @@
+"""The real code-server, in a session's VM."""
+
+from playwright.sync_api import expect
+
+
+def test_it_lists_the_checkout(admin, visit):
+    member = admin.member("editing")
+    session = member.start_session()
+    member.settle(session)
+    page = visit(member.token, f"/sessions/{session}", viewport={"width": 1800, "height": 900})
+    page.get_by_role("tab", name="VS Code").click()
+    expect(page.frame_locator("iframe").first.get_by_role("treeitem", name="rewarm.toml")).to_be_visible(
+        timeout=600_000
+    )

@@ -1,0 +1,93 @@
+"""Sessions from Slack."""
+
+import json
+import re
+
+import pytest
+import yaml
+from conftest import CONFIG, MODEL, ROOT, URL, eventually
+from slack import Slack
+
+
+@pytest.fixture
+def slack(configure):
+    mock = Slack()
+    configure(MODEL + mock.settings)
+    return mock
+
+
+def session_in(text):
+    return re.search(rf"<{URL}/#/sessions/(ses\w+)\|", text)[1]
+
+
+def test_the_manifests_address_takes_only_a_fresh_and_right_signature(slack):
+    settings = yaml.safe_load((ROOT / "deploy/slack-manifest.yaml").read_text())["settings"]
+    assert settings["event_subscriptions"]["request_url"].endswith("/hooks/slack")
+    challenge = {"type": "url_verification", "challenge": "echo"}
+    assert slack.send(challenge).json() == {"challenge": "echo"}
+    for options, reason in [
+        ({"secret": "other"}, "wrong"),
+        ({"age": 400}, "five minutes"),
+        ({"age": -400}, "five minutes"),
+    ]:
+        answer = slack.send(challenge, **options)
+        assert answer.status_code == 401 and reason in answer.text
+
+
+def test_a_mention_starts_one_session_and_its_thread_continues_it(admin, slack):
+    ts = slack.say("<@UBOT> RUN echo noted &gt;NOTES")
+    working, done = slack.thread(ts, 2)
+    session = session_in(working)
+    assert done == f"Done.\n\nPushed to `rewarm/{session}`."
+
+    slack.say("Just talking", thread_ts=ts, user="U9")
+    slack.say("Done.", thread_ts=ts, user="UBOT", bot_id="B1")
+    slack.say("Not for anyone")
+    slack.answers["chat.postMessage"], before = {"ok": False, "error": "ratelimited"}, slack.requests
+    slack.say("SAY &lt;!channel&gt; &amp; &lt;https://a.test|b&gt;", thread_ts=ts, user="U2")
+    eventually(lambda: slack.requests > before + 1)
+    slack.answers.clear()
+    assert slack.thread(ts, 4)[3:] == ["&lt;!channel&gt; &amp; &lt;https://a.test|b&gt;"]
+
+    slack.say('CALL plan {"steps": [{"text": "Wait"}]}', thread_ts=ts)
+    eventually(lambda: any(call["method"] == "chat.update" and "○ Wait" in call["text"] for call in slack.calls))
+    slack.thread(ts, 6)
+    slack.say("RUN sleep 999", thread_ts=ts)
+    slack.thread(ts, 7)
+    slack.say("Stop", thread_ts=ts)
+    assert slack.thread(ts, 8)[7:] == ["the turn was cancelled"]
+    assert [prompt["user"] for prompt in admin.prompts(session)] == ["first", "second", "first", "first"]
+    assert admin.member("second").ids("/v1/sessions") == [session]
+    admin.ok("DELETE", f"/v1/sessions/{session}")
+
+
+def test_a_stranger_and_a_user_without_the_repository_start_nothing(admin, slack, configure):
+    assert "add U9 to [slack.users]" in slack.thread(slack.say("<@UBOT> Go", user="U9"), 1)[0]
+    configure(MODEL + "repositories.'../app'.users = ['second']\n" + slack.settings)
+    assert "first may not use this repository" in slack.thread(slack.say("<@UBOT> Go"), 1)[0]
+    assert admin.ids("/v1/sessions") == []
+
+
+def test_the_repository_comes_from_the_message_the_channel_or_a_question(admin, slack):
+    other = CONFIG.parent / "names/other.json"
+    record = json.loads((CONFIG.parent / "names/app.json").read_text())
+    other.write_text(json.dumps(record | {"name": "other"}))
+
+    def finished(ts, count):
+        session = session_in(slack.thread(ts, count)[count - 2])
+        prompts = [prompt["text"] for prompt in admin.prompts(session)]
+        return admin.ok("DELETE", f"/v1/sessions/{session}")["image"], prompts
+
+    ts = slack.say("<@UBOT> Look around", channel="CANY")
+    assert slack.thread(ts, 1) == ["Which repository is this for? Answer here with its name: `app`, `other`"]
+    slack.say("other, please", channel="CANY", thread_ts=ts)
+    assert finished(ts, 3) == ("other@1", ["Look around"])
+
+    slack.answers = {
+        "conversations.info": {"channel": {"name": "team-other"}},
+        "conversations.replies": {"messages": [{"ts": "1.0", "text": "It broke"}]},
+    }
+    slack.say("<@UBOT> Why?", channel="CANY", thread_ts="1.0")
+    image, [prompt] = finished("1.0", 2)
+    assert image == "other@1" and prompt.startswith("Why?") and "```\nIt broke\n```" in prompt
+    other.unlink()

@@ -1,0 +1,59 @@
+//! Others' text, on its way into Markdown.
+
+use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+
+/// Keeps the formatting, and makes text of all that acts: HTML, pictures, which call a server, and mentions.
+pub fn inert(markdown: &str) -> String {
+    let (mut code, mut images) = (Vec::new(), Vec::new());
+    for (event, range) in Parser::new(markdown).into_offset_iter() {
+        match event {
+            Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => code.push(range),
+            Event::Start(Tag::Image { .. }) => images.push(range.start),
+            _ => {}
+        }
+    }
+    let (mut text, mut code) = (String::new(), code.into_iter().peekable());
+    for (at, each) in markdown.char_indices() {
+        while code.next_if(|range| range.end <= at).is_some() {}
+        match each {
+            _ if code.peek().is_some_and(|range| range.contains(&at)) => text.push(each),
+            '<' => text += "&lt;",
+            '@' => text += "@\u{2060}",
+            '!' if images.binary_search(&at).is_ok() => text += "\\!",
+            _ => text.push(each),
+        }
+    }
+    // A block that was left open would swallow what follows, and text that was HTML may be read anew.
+    let followed = format!("{text}\n\nend");
+    let events: Vec<_> = Parser::new(&followed).collect();
+    let acts = |event: &Event<'_>| {
+        matches!(event, Event::Html(_) | Event::InlineHtml(_) | Event::Start(Tag::Image { .. }))
+    };
+    let swallows = events.last() != Some(&Event::End(TagEnd::Paragraph));
+    if swallows || events.iter().any(acts) { fenced(markdown) } else { text }
+}
+
+/// Any text as one block of code.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|each| each != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}\n{}\n{fence}", text.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formatting_and_code_stay_and_nothing_acts() {
+        let plain = "**Done.** See `a<b @c` and [this](https://a.test).\n\n```\n<b> @d\n```";
+        assert_eq!(inert(plain), plain);
+        assert_eq!(inert("<img src=x> @all ![a](b)"), "&lt;img src=x> @\u{2060}all \\![a](b)");
+        for hostile in ["<!--\n```", "~~~\nopen", "<div>\n![a](b)\n</div>", "<div>\n```", "[a]: b\n\n![a]"] {
+            let followed = format!("{}\n\n# After", inert(hostile));
+            let events: Vec<_> = Parser::new(&followed).collect();
+            assert!(matches!(events.last(), Some(Event::End(TagEnd::Heading(_)))), "{followed}");
+            let acts = |event: &Event<'_>| matches!(event, Event::Html(_) | Event::Start(Tag::Image { .. }));
+            assert!(!events.iter().any(acts), "{followed}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Pictures, from a tool or with a prompt.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::{Error, Result, digest};
+
+const MAX_BYTES: usize = 3 << 20;
+const MAX_IN_A_PROMPT: usize = 4;
+
+/// The extension of a picture that a model can take.
+pub(crate) fn extension(bytes: &[u8]) -> Result<&'static str> {
+    match bytes {
+        _ if bytes.len() > MAX_BYTES => {
+            Err(Error::Invalid("a picture is larger than 3 MiB, the limit".to_owned()))
+        }
+        [0x89, b'P', b'N', b'G', ..] => Ok("png"),
+        [0xff, 0xd8, 0xff, ..] => Ok("jpg"),
+        _ => Err(Error::Invalid("a picture is neither PNG nor JPEG".to_owned())),
+    }
+}
+
+/// Each of a prompt's pictures, with its name as an artifact.
+pub(crate) fn decode(pictures: &[String]) -> Result<Vec<(String, Vec<u8>)>> {
+    if pictures.len() > MAX_IN_A_PROMPT {
+        return Err(Error::Invalid(format!("a prompt has more than {MAX_IN_A_PROMPT} pictures, the limit")));
+    }
+    let one = |text| {
+        let bytes = BASE64_STANDARD.decode(text);
+        let bytes = bytes.map_err(|error| Error::Invalid(format!("a picture is not in Base64: {error}")))?;
+        Ok((format!("prompt-{:.12}.{}", digest(&bytes), extension(&bytes)?), bytes))
+    };
+    pictures.iter().map(one).collect()
+}
