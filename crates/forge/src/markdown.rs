@@ -18,7 +18,7 @@ pub fn inert(markdown: &str) -> String {
         match each {
             _ if code.peek().is_some_and(|range| range.contains(&at)) => text.push(each),
             '<' => text += "&lt;",
-            '@' => text += "@\u{2060}",
+            '@' if !text.ends_with(|last: char| last.is_ascii_alphanumeric()) => text += "@\u{2060}",
             '!' if images.binary_search(&at).is_ok() => text += "\\!",
             _ => text.push(each),
         }
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn formatting_and_code_stay_and_nothing_acts() {
-        let plain = "**Done.** See `a<b @c` and [this](https://a.test).\n\n```\n<b> @d\n```";
+        let plain = "**Done.** See `a<b @c`, a@b.test and [this](https://a.test).\n\n```\n<b> @d\n```";
         assert_eq!(inert(plain), plain);
         assert_eq!(inert("<img src=x> @all ![a](b)"), "&lt;img src=x> @\u{2060}all \\![a](b)");
         for hostile in ["<!--\n```", "~~~\nopen", "<div>\n![a](b)\n</div>", "<div>\n```", "[a]: b\n\n![a]"] {

@@ -48,7 +48,7 @@ export function button(label, act, attributes = {}) {
   const click = async () => {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
-    await Promise.try(act).catch(toast);
+    await (async () => act())().catch(toast);
     element.ariaBusy = null;
   };
   const element = h("button", { type: "button", click, ...attributes }, label);

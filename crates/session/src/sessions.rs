@@ -215,6 +215,13 @@ impl Sessions {
         Ok(self.session(id).await?.log.state().causes.keys().cloned().collect())
     }
 
+    /// What a session's first turn might spend.
+    pub async fn first_budget(&self, id: SessionId) -> Result<Budget> {
+        let session = self.session(id).await?;
+        let state = session.log.state();
+        Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
+    }
+
     /// The session whose VM this is.
     pub async fn using(&self, vm: &str) -> Result<Option<SessionId>> {
         let query =

@@ -67,9 +67,9 @@ impl Event<'_> {
         if let Some(pull) = &session.pull_request {
             self.place(pull.number).follow(self.state, session.id, false).await?;
         }
-        Call::on_behalf(self.state, &user)
-            .prompt_once(session.id, Prompt::new(user, prompt).caused_by(cause))
-            .await?;
+        let (call, budget) =
+            (Call::on_behalf(self.state, &user), self.state.sessions.first_budget(session.id).await?);
+        call.prompt_once(session.id, Prompt { budget, ..Prompt::new(user, prompt).caused_by(cause) }).await?;
         Ok(format!("prompted {}", session.id))
     }
 }

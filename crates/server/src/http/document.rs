@@ -93,16 +93,22 @@ impl Document {
                 "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
             },
         });
-        name_inputs(&mut document);
+        tidy(&mut document);
         document
     }
 }
 
-fn name_inputs(value: &mut Value) {
+fn tidy(value: &mut Value) {
+    // Generators of clients drop the fields that stand beside a reference.
+    if value["properties"].is_object()
+        && let Some(reference) = value.as_object_mut().and_then(|fields| fields.remove("$ref"))
+    {
+        *value = json!({ "allOf": [{ "$ref": reference }, value.take()] });
+    }
     match value {
         Value::String(text) if text.starts_with(INPUTS) => *text = text.replace(INPUTS, SCHEMAS) + "Input",
-        Value::Array(items) => items.iter_mut().for_each(name_inputs),
-        Value::Object(fields) => fields.values_mut().for_each(name_inputs),
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Object(fields) => fields.values_mut().for_each(tidy),
         _ => {}
     }
 }

@@ -24,7 +24,7 @@ use crate::{Code, Failure, automations, forge_events, slack, to_json};
 
 const MAX_LANES: usize = 64;
 /// The waits between them double from a second, and come to 17 minutes.
-const MAX_ATTEMPTS: u32 = 11;
+const MAX_RETRIES: u32 = 10;
 /// For what all unverified large bodies may hold in memory.
 const READING_BYTES: usize = 256 << 20;
 
@@ -133,25 +133,29 @@ async fn lanes(state: &State) -> Result<Vec<String>, Failure> {
 
 async fn drain(state: &Arc<State>, lane: &str) -> Result<(), Failure> {
     let (pool, next) =
-        (state.pool().await?, "SELECT body FROM deliveries WHERE lane = $1 ORDER BY received_us LIMIT 1");
-    while let Some(body) = sqlx::query_scalar::<_, String>(next).bind(lane).fetch_optional(pool).await? {
-        let delivery: Delivery =
-            serde_json::from_str(&body).map_err(|error| Failure::new(Code::Damaged, error))?;
-        let mut attempts = 0;
-        let outcome = loop {
-            attempts += 1;
-            match handle(state, &delivery).await {
-                Err(failure) if failure.may_pass() && attempts < MAX_ATTEMPTS => {
-                    tracing::warn!("a webhook will be tried again: {failure}");
-                    tokio::time::sleep(Duration::from_secs(1 << (attempts - 1))).await;
-                }
-                result => break result.unwrap_or_else(|failure| format!("refused: {failure}")),
-            }
-        };
+        (state.pool().await?, "SELECT id, body FROM deliveries WHERE lane = $1 ORDER BY received_us LIMIT 1");
+    while let Some((id, body)) =
+        sqlx::query_as::<_, (String, String)>(next).bind(lane).fetch_optional(pool).await?
+    {
+        let outcome =
+            handle_patiently(state, &body).await.unwrap_or_else(|failure| format!("refused: {failure}"));
         let query = sqlx::query("UPDATE deliveries SET lane = NULL, body = '', outcome = $2 WHERE id = $1");
-        query.bind(delivery.id).bind(format!("{outcome:.500}")).execute(pool).await?;
+        query.bind(id).bind(format!("{outcome:.500}")).execute(pool).await?;
     }
     Ok(())
+}
+
+async fn handle_patiently(state: &Arc<State>, body: &str) -> Result<String, Failure> {
+    // A payload may be nested too deeply to be read within its record.
+    let delivery = serde_json::from_str(body).map_err(Failure::malformed)?;
+    for retry in 0..MAX_RETRIES {
+        match handle(state, &delivery).await {
+            Err(failure) if failure.may_pass() => tracing::warn!("a webhook will be tried again: {failure}"),
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_secs(1 << retry)).await;
+    }
+    handle(state, &delivery).await
 }
 
 /// Returns what came of it.

@@ -111,7 +111,7 @@ pub(crate) struct State {
     users: Vec<User>,
     /// The position of each prompt that has a cause.
     pub(crate) causes: BTreeMap<String, u64>,
-    first_prompt: Option<u64>,
+    pub(crate) first_prompt: Option<u64>,
     last_prompt: Option<u64>,
     ending: Option<(Outcome, String)>,
     pub(crate) vm: Option<VmId>,

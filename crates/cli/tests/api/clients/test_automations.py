@@ -101,6 +101,8 @@ def test_a_generic_webhook_is_signed_fresh_json_within_the_limit_and_counts_once
         stdout=subprocess.PIPE,
     ) as curl:
         assert b"larger than 25 MiB" in curl.communicate(b" " * (25 * 2**20 + 1))[0]
+    assert standard("support-triage", "deep", "[" * 127 + "]" * 127).status_code == 202
+    assert "recursion limit" in admin.outcomes()[0]
     for identity, body in [("a", ticket), ("a", ticket), ("b", "\ufeff" + ticket + " " * 2**20)]:
         assert standard("support-triage", identity, body).status_code == 202
     [run] = finished(admin, "support-triage")
