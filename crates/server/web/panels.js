@@ -80,26 +80,23 @@ export class Panels {
     const port = h("input", { type: "number", min: 1, max: 65535, "aria-label": "Port", value: localStorage.port ?? 3000, keydown: (/** @type {KeyboardEvent} */ { key }) => key === "Enter" && show.click() });
     const [link, view] = [h("span", { class: "grows" }), h("div", { class: "view" }, empty("See the app as it runs", "Give the port that it listens on in the VM."))];
     const show = button("Open", async () => {
-      this.#frame(await post(`${this.route}/previews`, { port: port.valueAsNumber }), "The app", link, view);
+      /** @type {Api["Preview"]} */
+      const { url } = await post(`${this.route}/previews`, { port: port.valueAsNumber });
+      fill(link, outward(url, "Open in a new tab"));
+      // The guest's page has an origin of its own, and may not navigate ours.
+      fill(view, h("iframe", { sandbox: "allow-scripts allow-same-origin allow-forms allow-modals allow-popups", src: url, title: "The app" }));
       localStorage.port = port.value;
     });
     return [h("div", { class: "bar" }, "Port", port, show, link), view];
   }
 
-  /** @returns {Child} */
+  /** It gets a tab of its own: a browser may deny a frame the storage that it needs. @returns {Child} */
   #editor() {
-    const [link, view] = [h("span", { class: "grows" }), h("div", { class: "view" }, empty("Starting VS Code…"))];
+    const view = h("div", { class: "view" }, empty("Starting VS Code…"));
     post(`${this.route}/editor`).then(
-      (/** @type {Api["Preview"]} */ preview) => this.#frame(preview, "VS Code", link, view),
+      (/** @type {Api["Preview"]} */ { url }) => fill(view, empty("VS Code is running in the VM", outward(url, "Open VS Code", { class: "button primary" }))),
       (error) => fill(view, empty("VS Code is not available", error.message)),
     );
-    return [h("div", { class: "bar" }, link), view];
-  }
-
-  /** The guest's page has an origin of its own, and may not navigate ours.
-   * @param {Api["Preview"]} preview @param {string} title @param {HTMLElement} link @param {HTMLElement} view */
-  #frame({ url }, title, link, view) {
-    fill(link, outward(url, "Open in a new tab"));
-    fill(view, h("iframe", { sandbox: "allow-scripts allow-same-origin allow-forms allow-modals allow-popups", src: url, title }));
+    return view;
   }
 }

@@ -1,5 +1,7 @@
 //! The built-in image, generated requests, and a real agent, Semgrep and code-server.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use crate::sandbox::https::GATEWAY;
@@ -85,9 +87,12 @@ fn the_example_check_passes_clean_code_and_each_semgrep_rule_finds_its_smell() {
     let recipe = include_str!("../../../../examples/automations/rewarm.toml");
     let check = recipe.split_once("smells = ").unwrap().1.trim().trim_matches('"');
     let check = format!("cd example; PATH={PEERS}/semgrep/bin:$PATH; {check}");
-    sandbox.sh(&check);
+    // Its Python may be one that only the developer can run, to whom git would not show this checkout.
+    let run = || Ran(Command::new("sh").args(["-c", &check]).current_dir(sandbox.path("")).output().unwrap());
+    sandbox.sh("rm -rf example/.git");
+    run().ok();
     sandbox.sh("cp smelly/* example");
-    let (found, _) = Ran(sandbox.command("sh").args(["-c", &check]).output().unwrap()).exits(1);
+    let (found, _) = run().exits(1);
     let rules = include_str!("../../../../examples/automations/smells.yml");
     has(found, &rules.lines().filter_map(|line| line.strip_prefix("  - id: ")).collect::<Vec<_>>());
 }

@@ -62,8 +62,10 @@ pub(super) fn openai(headers: &HeaderMap, body: &Value) -> Verdict {
         headers.get("authorization").is_some_and(|key| *key == format!("Bearer {KEY}")),
         "its key is wrong",
     )?;
+    // It speaks to a compatible server, and those take the old name.
+    let is_opencode = headers.get("user-agent").is_some_and(|name| name.as_bytes().starts_with(b"opencode"));
     demand(
-        body.get("max_tokens").is_none() && body["stream"] == true,
+        (is_opencode || body.get("max_tokens").is_none()) && body["stream"] == true,
         "it has `max_tokens`, or asks for no stream",
     )?;
     demand(body.get("tools").is_none_or(|tools| !items(tools).is_empty()), "its list of tools is empty")?;

@@ -9,6 +9,6 @@ def test_it_lists_the_checkout(admin, visit):
     member.settle(session)
     page = visit(member.token, f"/sessions/{session}", viewport={"width": 1800, "height": 900})
     page.get_by_role("tab", name="VS Code").click()
-    expect(page.frame_locator("iframe").first.get_by_role("treeitem", name="rewarm.toml")).to_be_visible(
-        timeout=600_000
-    )
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Open VS Code").click()
+    expect(opened.value.get_by_role("treeitem", name="rewarm.toml")).to_be_visible()

@@ -12,7 +12,8 @@ from conftest import APP, URL
 ENDINGS = ["shutDown", "revokeToken", "removeVm", "removeImage", "removeSession", "removeSnapshot", "pauseVm"]
 
 
-@pytest.mark.parametrize("role", ["stranger to all ids", "member", "admin"])
+# The last removes whatever it finds in a list.
+@pytest.mark.parametrize("role", ["member", "admin", "stranger to all ids"])
 def test_no_request_gets_a_server_error(admin, role, tmp_path):
     caller, known, left_out = admin, {}, ENDINGS[:2]
     if role != "stranger to all ids":
@@ -20,12 +21,11 @@ def test_no_request_gets_a_server_error(admin, role, tmp_path):
         vm = caller.ok("POST", "/v1/leases", APP)["id"]
         snapshot = caller.ok("POST", f"/v1/vms/{vm}/snapshot")["id"]
         known = {"vm": vm, "snapshot": snapshot, "image": "app", "disk": "app", "session": caller.start_session()}
-        # A feed ends only with its session.
-        left_out.append("getFeed")
     settings = [f'"path.{name}" = {json.dumps(value)}' for name, value in known.items()]
     (tmp_path / "schemathesis.toml").write_text("\n".join(["[parameters]", *settings]))
     command = [Path(sys.executable).with_name("schemathesis"), "run", URL + "/v1/openapi.json"]
     command += ["--header", f"Authorization: Bearer {caller.token}", "--checks", "not_a_server_error"]
     command += ["--seed", "1", "--max-examples", "30", "--request-timeout", "300", "--continue-on-failure"]
-    command += [f"--exclude-operation-id={name}" for name in left_out]
+    # A feed ends only with its session.
+    command += [f"--exclude-operation-id={name}" for name in [*left_out, "getFeed"]]
     assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
