@@ -26,7 +26,8 @@ prompt = '{{ title }}'
 
 # Calls `done` with the time of the first frame after the transcript's end holds `text`.
 WHEN_SHOWN = """(text, done) => new MutationObserver((_, observer) => {
-    if (!document.querySelector('.part:last-child')?.textContent.includes(text)) return;
+    const last = document.querySelector('.part:last-child');
+    if (![last, last?.previousSibling].some((part) => part?.textContent.includes(text))) return;
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => done(performance.timeOrigin + performance.now())));
 }).observe(document, { childList: true, subtree: true })"""

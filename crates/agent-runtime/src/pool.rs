@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use rewarm_blockstore::Flushes;
 use rewarm_catalog::Name;
-use rewarm_imagebuilder::{Found, Reporter, Settings, Target};
+use rewarm_guest::Event;
+use rewarm_imagebuilder::{Found, Reporter, Settings, Target, Workspace};
 
 use crate::lease::Terms;
 use crate::runtime::{new_record, to_the_end};
@@ -13,6 +14,7 @@ use crate::{Result, Runtime, VmInfo};
 
 /// How long a VM that was warmed up for someone waits for them.
 const WARM_UP_LIFE: Duration = Duration::from_mins(5);
+const LIMBERING_LIMIT: Duration = Duration::from_secs(2);
 
 /// What marks a VM as unused.
 #[derive(Clone)]
@@ -105,6 +107,7 @@ impl Runtime {
         let restored = self
             .timed("restore", self.images().start(found, settings, Flushes::Honour, &Reporter::new(drop)))
             .await?;
+        limber_up(&restored.workspace).await;
         let ((workspace, record), runtime) = (new_record(restored), Arc::clone(self));
         to_the_end(async move {
             let _place = place;
@@ -164,6 +167,19 @@ impl Runtime {
         }
         discarded > 0
     }
+}
+
+/// A guest's first shell pays for its page faults and, under emulation, for translating its code. Here nobody waits
+/// for that. An image that has no such shell is as good without.
+async fn limber_up(workspace: &Workspace) {
+    let run = async {
+        let (input, mut process) =
+            workspace.machine().guest().start(workspace.command(["bash", "-l", "-c", "true"])).ok()?;
+        input.close();
+        while let Event::Output(..) = process.next().await.ok()? {}
+        Some(())
+    };
+    _ = tokio::time::timeout(LIMBERING_LIMIT, run).await;
 }
 
 fn kind_of(found: &Found, settings: &Settings) -> Result<String> {

@@ -20,7 +20,7 @@ pub(crate) use self::receive::routes;
 use crate::api::{DeliveryInfo, Name, Page, SessionId};
 use crate::http::Paging;
 use crate::state::State;
-use crate::{Code, Failure, automations, forge_events, slack, to_json};
+use crate::{Failure, automations, forge_events, slack, to_json};
 
 const MAX_LANES: usize = 64;
 /// The waits between them double from a second, and come to 17 minutes.
