@@ -21,8 +21,8 @@ pub(crate) struct Served<'a> {
     _model: Arc<()>,
 }
 
-/// It obeys a prompt's line that has `RUN command`, `CALL tool arguments` or `SAY text`. Otherwise it says whether it
-/// was shown a picture, or that it is done. It ends with the result.
+/// It obeys a prompt's line that has `RUN command`, `CALL tool arguments THEN …` or `SAY text`. Otherwise it says
+/// whether it was shown a picture, or that it is done. It ends with the result.
 fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
     let (server, life) = (Server::start(), Arc::new(()));
     let (variables, is_wanted) = (server.variables(), Arc::downgrade(&life));
@@ -33,8 +33,9 @@ fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
             let after = |word| news.rsplit_once(word).and_then(|(_, rest)| rest.lines().next());
             if let Some(command) = after("RUN ") {
                 request.call("shell", json!({ "command": command }));
-            } else if let Some((tool, arguments)) = after("CALL ").and_then(|rest| rest.split_once(' ')) {
-                request.reply("", &[(tool, arguments)], false);
+            } else if let Some(calls) = after("CALL ") {
+                let calls: Vec<_> = calls.split(" THEN ").filter_map(|call| call.split_once(' ')).collect();
+                request.reply("", &calls, false);
             } else {
                 let has_picture = request.history().contains(r#""type":"image""#);
                 request.say(after("SAY ").unwrap_or(if has_picture { "I see a picture." } else { "Done." }));

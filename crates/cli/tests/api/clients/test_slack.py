@@ -49,14 +49,11 @@ def test_a_mention_starts_one_session_and_its_thread_continues_it(admin, slack):
     slack.answers.clear()
     assert slack.thread(ts, 4)[3:] == ["&lt;!channel&gt; &amp; &lt;https://a.test|b&gt;"]
 
-    slack.say('CALL plan {"steps": [{"text": "Wait"}]}', thread_ts=ts)
+    slack.say('CALL plan {"steps": [{"text": "Wait"}]} THEN shell {"command": "sleep 999"}', thread_ts=ts)
     eventually(lambda: any(call["method"] == "chat.update" and "○ Wait" in call["text"] for call in slack.calls))
-    slack.thread(ts, 6)
-    slack.say("RUN sleep 999", thread_ts=ts)
-    slack.thread(ts, 7)
     slack.say("Stop", thread_ts=ts)
-    assert slack.thread(ts, 8)[7:] == ["the turn was cancelled"]
-    assert [prompt["user"] for prompt in admin.prompts(session)] == ["first", "second", "first", "first"]
+    assert slack.thread(ts, 6)[5:] == ["the turn was cancelled"]
+    assert [prompt["user"] for prompt in admin.prompts(session)] == ["first", "second", "first"]
     assert admin.member("second").ids("/v1/sessions") == [session]
     admin.ok("DELETE", f"/v1/sessions/{session}")
 
