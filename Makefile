@@ -34,6 +34,8 @@ test: lint
 test-full: ON_KVM =
 test-full: test
 	scripts/peers full
+	cargo test --locked --workspace --test fleet
+	REWARM_TEST_DATABASE=postgres cargo test --locked --workspace --test sessions --test api
 	cargo test --locked --workspace --test full
 
 fuzz: setup
@@ -52,6 +54,7 @@ bench: setup
 	scripts/peers
 	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/clients.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(BENCH) --work $(RELEASE)/bench fleet
 	$(BENCH) --work $(RELEASE)/bench serving
 	cargo bench --locked --package rewarm-blockstore --features index --bench overlay
 	$(AS_ROOT) $(BENCH) --work $(RELEASE)/bench store $(BLOCKDIFF:%=--blockdiff %)

@@ -2,6 +2,7 @@
 
 mod emulated;
 mod firecracker;
+mod fleet;
 mod hardware;
 mod rebuilds;
 mod samples;
@@ -49,6 +50,8 @@ enum Engine {
         #[arg(long, value_name = "PATH")]
         firecracker: Option<PathBuf>,
     },
+    /// The figures `prefetched`, `spreading`, `failover` and `costs`, on `qemu`
+    Fleet,
     /// The figures `nbd` and `vhost-user`
     Serving(serving::Options),
     /// The figures `series`, `diffs`, `scale` and `empty`; making their disks needs root
@@ -64,6 +67,9 @@ async fn main() -> Result<()> {
     }
     if let Engine::Store(options) = &engine {
         return store::run(&rewarm, &work, options, wanted);
+    }
+    if let Engine::Fleet = engine {
+        return fleet::run(&Subject::new(&rewarm, &work, "qemu")?, count, wanted).await;
     }
     let subject = Subject::new(&rewarm, &work, if matches!(engine, Engine::Qemu) { "qemu" } else { "kvm" })?;
     // Firecracker takes minutes in the lab to save a larger guest for the first time.
@@ -109,7 +115,7 @@ async fn main() -> Result<()> {
                 hardware::idle(&subject)?;
             }
         }
-        Engine::Serving(_) | Engine::Store(_) => {}
+        Engine::Fleet | Engine::Serving(_) | Engine::Store(_) => {}
     }
     if wanted("fork") {
         snapshots::fork(&subject, image, count.min(30)).await?;

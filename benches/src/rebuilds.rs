@@ -12,16 +12,17 @@ use rewarm_server::{Client, Incoming};
 use crate::samples::{Samples, milliseconds_since, print_ratio, print_table};
 use crate::subject::Subject;
 
-const ONE_SERVICE: &str = "redis-counter";
+pub(crate) const ONE_SERVICE: &str = "redis-counter";
 const FULL_STACK: &str = "full-stack";
 const COMMITS_A_DAY: usize = 48;
 const REPOSITORIES: usize = 30;
-const MIB: f64 = 1024.0 * 1024.0;
+pub(crate) const MIB: f64 = 1024.0 * 1024.0;
 
-struct Bench(Subject);
+/// A data directory that starts empty, with repositories beside it.
+pub(crate) struct Bench(pub(crate) Subject);
 
 impl Bench {
-    fn new(subject: &Subject, name: &str) -> Result<Self> {
+    pub(crate) fn new(subject: &Subject, name: &str) -> Result<Self> {
         let work = subject.work.join(name);
         _ = fs::remove_dir_all(&work);
         subject.in_folder(&work).map(Self)
@@ -36,7 +37,7 @@ impl Bench {
     }
 
     /// Builds a repository that is a copy of an example, and returns the MiB that this added.
-    fn add(&self, example: &str, name: &str) -> Result<f64> {
+    pub(crate) fn add(&self, example: &str, name: &str) -> Result<f64> {
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(example);
         let copy = format!("cp -r '{}' {name}; cd {name}; echo {name} >notes", example.display());
         self.shell(&format!("{copy}; git init -q; git add .; git commit -qm first"))?;
@@ -44,7 +45,7 @@ impl Bench {
         self.added(name)
     }
 
-    fn added(&self, name: &str) -> Result<f64> {
+    pub(crate) fn added(&self, name: &str) -> Result<f64> {
         Ok(self.0.json(&["image", "show", name])?["added_bytes"].as_f64().unwrap_or(f64::NAN) / MIB)
     }
 
@@ -52,7 +53,7 @@ impl Bench {
         Ok(self.0.json(&["store", "stats"])?["stored_bytes"].as_f64().unwrap_or(f64::NAN) / MIB)
     }
 
-    fn commit(&self, name: &str) -> Result<()> {
+    pub(crate) fn commit(&self, name: &str) -> Result<()> {
         self.shell(&format!("cd {name}; date +%N >>notes; git commit -qam next")).map(drop)
     }
 

@@ -124,7 +124,7 @@ fn add_files(dir: &Path, seeds: &mut Seeds) {
 
 pub(crate) fn remote() -> Seeds {
     let mut seeds: Seeds =
-        (0..8).flat_map(|parser| [seed(parser, &[&words(32)]), seed(parser, &[&[0; 64]])]).collect();
+        (0..9).flat_map(|parser| [seed(parser, &[&words(32)]), seed(parser, &[&[0; 64]])]).collect();
     seeds.push(seed(4, &[&[0, 1, 1], b"\x28\xb5\x2f\xfd\x60\x00\x0f\x03\x80\x00\x00"]));
     seeds.push(seed(5, &[b"s3://bucket/prefix?region=local"]));
     seeds

@@ -64,7 +64,8 @@ impl Runtime {
         *self.capacity.rules.lock().unwrap_or_else(PoisonError::into_inner) = rules;
     }
 
-    pub(crate) fn rules(&self) -> Rules {
+    /// Those that apply.
+    pub fn rules(&self) -> Rules {
         *self.capacity.rules.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -98,9 +99,14 @@ impl Runtime {
 
     /// Whether nobody waits for a place, and one more VM would still leave one. Warm VMs give theirs up.
     pub fn has_room_to_spare(&self) -> bool {
-        let running = self.vms().iter().filter(|vm| vm.is_running()).count().saturating_sub(self.warm_vms());
-        let taken = self.capacity.starting.load(Ordering::SeqCst) + running;
+        let taken = self.load();
         self.capacity.queue.try_lock().is_ok() && (taken == 0 || taken + 2 <= self.rules().max_vms)
+    }
+
+    /// How many VMs run or are starting, warm ones apart.
+    pub fn load(&self) -> usize {
+        let running = self.vms().iter().filter(|vm| vm.is_running()).count().saturating_sub(self.warm_vms());
+        self.capacity.starting.load(Ordering::SeqCst) + running
     }
 
     /// A VM that has just started is counted twice for a moment, and never missed.

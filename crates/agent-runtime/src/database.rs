@@ -1,50 +1,65 @@
 //! The SQL database of leases and sessions.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use rewarm_fleet::Link;
+use sqlx::AnyPool;
 use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, SqlSafeStr};
+use sqlx::migrate::MigrateError;
 use tokio::sync::OnceCell;
 
 use crate::{Error, Result};
 
 /// Never change one that is released: add the next.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/0001_start.sql"),
     include_str!("../migrations/0002_access.sql"),
     include_str!("../migrations/0003_clients.sql"),
+    include_str!("../migrations/0004_roots.sql"),
 ];
 
 /// A commit survives the daemon's end at once, and the host's after [`Database::sync`].
 const SETTINGS: &str = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     PRAGMA secure_delete = ON";
 
-/// It is opened on first use, so a daemon starts on a full disk.
+/// A fleet's PostgreSQL, or else SQLite. That is opened on first use, so a daemon starts on a full disk.
 pub struct Database {
     path: PathBuf,
     pool: OnceCell<AnyPool>,
+    link: Option<Arc<Link>>,
 }
 
 impl Database {
     /// The folder `state` in `data_dir` must exist, and be private: the database holds tokens and secrets.
-    pub(crate) fn new(data_dir: &Path) -> Self {
-        Self { path: data_dir.join("state/rewarm.sqlite"), pool: OnceCell::new() }
+    pub fn new(data_dir: &Path, link: Option<Arc<Link>>) -> Self {
+        Self { path: data_dir.join("state/rewarm.sqlite"), pool: OnceCell::new(), link }
+    }
+
+    /// Connects to a fleet's database, and brings its tables up to date.
+    pub async fn link(url: &str) -> Result<Arc<Link>> {
+        Ok(Link::open(url, &MIGRATIONS).await?)
     }
 
     /// False until something has been written to it.
     pub fn exists(&self) -> bool {
-        self.path.exists()
+        self.link.is_some() || self.path.exists()
     }
 
     /// Queries name their arguments `$1`, `$2` and so on.
     pub async fn pool(&self) -> Result<&AnyPool> {
-        self.pool.get_or_try_init(|| self.open()).await
+        match &self.link {
+            Some(link) => Ok(link.pool()?),
+            None => self.pool.get_or_try_init(|| self.open()).await,
+        }
     }
 
     /// Makes all commits so far durable.
     pub async fn sync(&self) -> Result<()> {
+        if self.link.is_some() {
+            return Ok(());
+        }
         // SQLite holds no lock on this file, which closing it would release.
         let log = self.path.with_extension("sqlite-wal");
         let sync = move || std::fs::File::open(&log)?.sync_data();
@@ -59,10 +74,7 @@ impl Database {
             Box::pin(async { sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop) })
         });
         let pool = options.connect(&format!("sqlite://{}?mode=rwc", path.path())).await?;
-        let migration = |(version, sql): (i64, &'static str)| {
-            Migration::new(version, "".into(), MigrationType::Simple, sql.into_sql_str(), false)
-        };
-        match Migrator::with_migrations((1..).zip(MIGRATIONS).map(migration).collect()).run(&pool).await {
+        match rewarm_fleet::migrator(&MIGRATIONS).run(&pool).await {
             Err(MigrateError::VersionMissing(_)) => Err(Error::NewerDatabase(self.path.clone())),
             result => Ok(result.map(|()| pool).map_err(sqlx::Error::from)?),
         }

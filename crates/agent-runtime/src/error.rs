@@ -20,6 +20,11 @@ pub enum Error {
     /// The VM's guest has ended, or its host was restarted. Its files are kept until it is removed.
     #[error("{0} has stopped; `rewarm vm resume {0}` boots it from its disk")]
     Stopped(VmId),
+    /// The VM was running on a host of the fleet that has gone silent.
+    #[error(
+        "the host of {0} is lost; `rewarm vm resume {0}` goes on from its last upload, and ends it there"
+    )]
+    Lost(VmId),
     /// A paused VM cannot go on here.
     #[error("{0} cannot be resumed here: {1}; `rewarm vm resume {0}` boots it from its disk")]
     Stranded(VmId, String),
@@ -60,5 +65,30 @@ impl From<rewarm_catalog::Error> for Error {
 impl From<rewarm_machine::Error> for Error {
     fn from(error: rewarm_machine::Error) -> Self {
         Self::Image(error.into())
+    }
+}
+
+impl From<rewarm_fleet::Error> for Error {
+    fn from(error: rewarm_fleet::Error) -> Self {
+        rewarm_machine::Error::from(error).into()
+    }
+}
+
+impl Error {
+    /// What a fleet had to do with it, if anything.
+    pub fn of_fleet(&self) -> Option<&rewarm_fleet::Error> {
+        use rewarm_imagebuilder::Error::{Catalog, Machine};
+        match self {
+            Self::Image(
+                Machine(rewarm_machine::Error::Fleet(error)) | Catalog(rewarm_catalog::Error::Fleet(error)),
+            ) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Whether the database could not be reached, so that the same may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Database(error) if rewarm_fleet::is_outage(error))
+            || self.of_fleet().is_some_and(rewarm_fleet::Error::is_outage)
     }
 }

@@ -40,6 +40,16 @@ impl Terms {
     }
 }
 
+impl Lease {
+    pub(crate) fn from_row((deadline_ms, ttl_ms, idle_ms): (i64, i64, Option<i64>)) -> Self {
+        let duration = |milliseconds: i64| Duration::from_millis(milliseconds.unsigned_abs());
+        Self {
+            terms: Terms { ttl: duration(ttl_ms), idle: idle_ms.map(duration) },
+            deadline: from_unix_ms(deadline_ms),
+        }
+    }
+}
+
 impl Runtime {
     /// Moves a lease's deadline to `ttl` from now, or to as long from now as it was first leased for. A paused
     /// VM stays paused, and gets `ttl` when it resumes.
@@ -75,17 +85,19 @@ impl Database {
         Ok(())
     }
 
-    /// Each lease, and whether its VM is warm.
-    pub(crate) async fn leases(&self) -> Result<HashMap<VmId, (Lease, bool)>> {
+    /// Each lease, and whether its VM is warm. A fleet has too many to read, so there it is `only` those.
+    pub(crate) async fn leases(&self, only: Option<&[VmId]>) -> Result<HashMap<VmId, (Lease, bool)>> {
         if !self.exists() {
             return Ok(HashMap::new());
         }
-        let query = sqlx::query_as("SELECT vm, is_warm, deadline_ms, ttl_ms, idle_ms FROM leases");
+        let query = match only {
+            None => sqlx::query_as("SELECT vm, is_warm, deadline_ms, ttl_ms, idle_ms FROM leases"),
+            Some(vms) => sqlx::query_as("SELECT vm, is_warm, deadline_ms, ttl_ms, idle_ms FROM leases WHERE vm = ANY (string_to_array($1, ' '))")
+                .bind(vms.iter().map(|vm| format!("{vm} ")).collect::<String>()),
+        };
         let rows: Vec<(String, i64, i64, i64, Option<i64>)> = query.fetch_all(self.pool().await?).await?;
-        let duration = |milliseconds: i64| Duration::from_millis(milliseconds.unsigned_abs());
         let leases = rows.into_iter().filter_map(|(vm, is_warm, deadline, ttl, idle)| {
-            let terms = Terms { ttl: duration(ttl), idle: idle.map(duration) };
-            Some((vm.parse().ok()?, (Lease { terms, deadline: from_unix_ms(deadline) }, is_warm != 0)))
+            Some((vm.parse().ok()?, (Lease::from_row((deadline, ttl, idle)), is_warm != 0)))
         });
         Ok(leases.collect())
     }

@@ -11,7 +11,7 @@ use rewarm_machine::{Capture, Launch, Snapshot, Stored};
 use rewarm_vmm::Platform;
 
 use crate::vm::{Status, Turn};
-use crate::{Error, Result, Runtime, VmInfo};
+use crate::{Error, Loss, Result, Runtime, VmInfo};
 
 /// Each pause holds a copy of its VM's changed memory, and hashes on every core.
 const PAUSES_AT_ONCE: usize = 4;
@@ -33,7 +33,7 @@ impl Runtime {
         let results: Vec<_> =
             futures_util::stream::iter(pauses).buffer_unordered(PAUSES_AT_ONCE).collect().await;
         results.into_iter().try_for_each(|result| match result {
-            Ok(_) | Err(Error::Unknown(_) | Error::Stopped(_)) => Ok(()),
+            Ok(_) | Err(Error::Unknown(_) | Error::Stopped(_) | Error::Lost(_)) => Ok(()),
             Err(error) => Err(error),
         })
     }
@@ -41,6 +41,7 @@ impl Runtime {
     /// Starts pausing the VMs that nobody is using and whose terms have run out, and removing those that have
     /// been paused for too long. Call it every so often.
     pub fn enforce_leases(self: &Arc<Self>) {
+        self.tend_claims();
         let (vms, keep_paused) = (self.vms(), self.rules().keep_paused);
         let mut room = PAUSES_AT_ONCE.saturating_sub(vms.iter().filter(|vm| vm.status().is_pausing).count());
         for turn in vms.into_iter().filter(|vm| vm.is_leased).filter_map(|vm| vm.try_turn()) {
@@ -71,11 +72,19 @@ impl Runtime {
         settings: Settings,
         report: Reporter,
     ) -> Result<VmInfo> {
+        self.take(id, true).await?;
         self.in_turn(id, move |runtime, turn| async move {
+            let loss = turn.vm.status().loss;
+            if let Some(Loss { uploaded }) = loss {
+                let time =
+                    uploaded.map(|time| format!("its upload at {}", humantime::format_rfc3339_seconds(time)));
+                let since = time.unwrap_or_else(|| "its start".to_owned());
+                report.note(format!("the host of {} was lost, and with it all since {since}", turn.vm.id));
+            }
             let reason = match turn.workspace() {
                 Ok(Some(_)) => return Ok(turn.vm.info()),
-                Ok(None) if reboots => Some("that was asked for".to_owned()),
-                Ok(None) => turn.record().origin.obstacle(&settings.platform),
+                Ok(None) | Err(Error::Lost(_)) if reboots => Some("that was asked for".to_owned()),
+                Ok(None) | Err(Error::Lost(_)) => turn.record().origin.obstacle(&settings.platform),
                 Err(_) => Some("it stopped without being paused".to_owned()),
             };
             match reason {
@@ -85,6 +94,12 @@ impl Runtime {
                         turn.vm.id
                     ));
                     runtime.reboot(&turn, &settings, &report).await?;
+                }
+                // Its lost self has gone on from the same memory, so it is told that it is a new machine.
+                None if loss.is_some() => {
+                    let workspace =
+                        runtime.go_on_from(&turn, turn.record(), false, settings.platform).await?;
+                    workspace.run_restore_hooks(&report).await?;
                 }
                 None => drop(runtime.running(&turn).await?),
             }
@@ -149,6 +164,9 @@ impl Runtime {
         is_its_own: bool,
         platform: Platform,
     ) -> Result<Arc<Workspace>> {
+        if turn.vm.status().claim.as_ref().is_some_and(rewarm_fleet::Claim::is_leaving) {
+            return Err(rewarm_fleet::Error::Leaving(turn.vm.id.to_string()).into());
+        }
         let _place = self.places(1).await?;
         let machine =
             self.host().resume(turn.vm.id, &record.origin, is_its_own, launch(&record, platform)).await?;

@@ -9,8 +9,8 @@ use rewarm_guest::Event;
 use rewarm_imagebuilder::{Found, Reporter, Settings, Target, Workspace};
 
 use crate::lease::Terms;
-use crate::runtime::{new_record, to_the_end};
-use crate::{Result, Runtime, VmInfo};
+use crate::runtime::new_record;
+use crate::{Result, Runtime, VmInfo, to_the_end};
 
 /// How long a VM that was warmed up for someone waits for them.
 const WARM_UP_LIFE: Duration = Duration::from_mins(5);
@@ -134,9 +134,14 @@ impl Runtime {
         });
         let (Some(vm), runtime) = (taken, Arc::clone(self)) else { return Ok(None) };
         to_the_end(async move {
-            if let Err(error) = runtime.database().save_lease(vm.id, lease, false).await {
-                runtime.remove(&vm.id.to_string()).await?;
-                return Err(error);
+            let (turn, record) = (Arc::clone(&vm).turn().await?, vm.status().record.clone());
+            let save = async {
+                runtime.database().save_lease(vm.id, lease, false).await?;
+                runtime.enlist(vm.id, &record).await
+            };
+            match save.await {
+                Ok(claim) => vm.status().claim = claim,
+                Err(error) => return runtime.delete(turn).await.and(Err(error)),
             }
             // Until this is done, a power loss would have the VM deleted as a warm one.
             tokio::spawn(async move { runtime.database().sync().await });

@@ -1,11 +1,13 @@
 //! The table of VMs.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::Flushes;
 use rewarm_catalog::{Catalog, Lineage, VmRecord};
+use rewarm_fleet::{Claim, Turns};
 use rewarm_imagebuilder::{Found, Images, Reporter, Restored, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
 use tokio_util::task::TaskTracker;
@@ -15,7 +17,7 @@ use crate::lease::Lease;
 use crate::measure::Observer;
 use crate::pool::Warm;
 use crate::vm::{Status, Turn, Vm};
-use crate::{Database, Error, Measure, Result, Terms, VmInfo, VmState};
+use crate::{Database, Error, Measure, Result, Terms, VmInfo, VmState, to_the_end};
 
 /// The images, snapshots and VMs of one data directory.
 pub struct Runtime {
@@ -30,6 +32,9 @@ pub struct Runtime {
     /// Warm VMs that are being ended.
     pub(crate) discarding: TaskTracker,
     pub(crate) observer: OnceLock<Observer>,
+    /// Held from before a VM has its files or its row until it is in the table.
+    pub(crate) arriving: Turns<VmId>,
+    pub(crate) is_closed: AtomicBool,
 }
 
 /// The use of a running VM. A VM that is not leased ends when this is dropped.
@@ -60,31 +65,54 @@ impl Runtime {
     /// Finds the leased VMs of an earlier daemon again, and deletes what its other VMs left.
     pub async fn open(host: Arc<Host>, catalog: Arc<Catalog>) -> Result<Arc<Self>> {
         let images = Images::new(Arc::clone(&host), Arc::clone(&catalog));
-        let database = Arc::new(Database::new(host.data_dir()));
+        let database =
+            Arc::new(Database::new(host.data_dir(), host.fleet().map(|fleet| Arc::clone(fleet.link()))));
+        let ids = host.directories()?;
         // A VM's work is in its own files, so it is never lost for want of its terms.
-        let mut leases =
-            database.leases().await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
-        let (vms, capacity, warming, discarding, observer) = Default::default();
-        let runtime =
-            Arc::new(Self { host, catalog, images, database, vms, capacity, warming, discarding, observer });
-        for id in runtime.host.directories()? {
+        let leases = database.leases(host.fleet().map(|_| &*ids)).await;
+        let mut leases = leases.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let (vms, capacity, warming, discarding, observer, arriving, is_closed) = Default::default();
+        let runtime = Arc::new(Self {
+            host,
+            catalog,
+            images,
+            database,
+            vms,
+            capacity,
+            warming,
+            discarding,
+            observer,
+            arriving,
+            is_closed,
+        });
+        for id in ids {
             match (VmRecord::read(&runtime.host.directory(id)), leases.get(&id).copied()) {
                 (Ok(None), _) | (_, Some((_, true))) => runtime.host.delete(id).await,
                 (Ok(Some(record)), lease) => {
                     leases.remove(&id);
                     let lease = lease.map_or_else(|| Terms::default().starting_now(), |(lease, _)| lease);
-                    runtime.recover(id, record, lease).await;
+                    let Some(fleet) = runtime.fleet() else {
+                        runtime.recover(id, record, lease, None).await;
+                        continue;
+                    };
+                    match fleet.vm(&id.to_string()).await?.and_then(|row| fleet.held(&row.unit)) {
+                        // It has gone on elsewhere, or was never acknowledged.
+                        None => runtime.host.delete(id).await,
+                        claim => runtime.recover(id, record, lease, claim).await,
+                    }
                 }
                 (Err(error), _) => tracing::warn!("leaving {id} alone: {error}"),
             }
         }
+        // In a fleet only the rows of warm VMs are surely this host's.
+        leases.retain(|_, (_, is_warm)| *is_warm || runtime.fleet().is_none());
         for id in leases.into_keys() {
             _ = runtime.database.forget_lease(id).await;
         }
         Ok(runtime)
     }
 
-    async fn recover(&self, id: VmId, record: VmRecord, lease: Lease) {
+    async fn recover(&self, id: VmId, record: VmRecord, lease: Lease, claim: Option<Claim>) {
         let attach = async {
             let machine = self.host.attach(id, record.policy.clone()).await?;
             Ok::<_, Error>(Arc::new(Workspace::of(machine, &record.lineage.plan)?))
@@ -105,12 +133,17 @@ impl Runtime {
         if record.paused.is_some() {
             self.clear(id).await;
         }
-        self.insert(id, true, Status::new(record, lease, workspace));
+        self.insert(id, true, Status { claim, ..Status::new(record, lease, workspace) });
     }
 
     /// The store and the engines.
     pub fn host(&self) -> &Arc<Host> {
         &self.host
+    }
+
+    /// The names.
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
     }
 
     /// The images.
@@ -201,65 +234,83 @@ impl Runtime {
         warm: Option<Warm>,
     ) -> Result<VmInfo> {
         let (machine, id, lease) = (workspace.machine(), workspace.machine().id(), terms.starting_now());
+        let _arriving = self.arriving.take(id).await;
         // A VM that is detached and has no record ends when the next daemon deletes its directory.
         let save = async {
             self.database.save_lease(id, lease, warm.is_some()).await?;
             machine.detach().await?;
-            let (record, directory) = (record.clone(), self.host.directory(id));
-            Ok::<_, Error>(rewarm_machine::blocking(move || record.write(&directory)).await?)
+            let (kept, directory) = (record.clone(), self.host.directory(id));
+            rewarm_machine::blocking(move || kept.write(&directory)).await?;
+            if warm.is_some() { Ok(None) } else { self.enlist(id, &record).await }
         };
-        let (ready, saved) = tokio::join!(self.timed("wake", machine.ready()), save);
-        if let Err(error) = ready.map_err(Error::from).and(saved) {
-            machine.stop().await;
-            self.host.delete(id).await;
-            return Err(error);
-        }
-        Ok(self
-            .insert(id, true, Status { warm, ..Status::new(record, lease, Some(Arc::new(workspace))) })
-            .info())
+        let claim = match tokio::join!(self.timed("wake", machine.ready()), save) {
+            (Ok(()), Ok(claim)) => claim,
+            (ready, saved) => {
+                machine.stop().await;
+                self.host.delete(id).await;
+                if let Some((fleet, claim)) = self.fleet().zip(saved.as_ref().ok().and_then(Option::as_ref)) {
+                    _ = fleet.remove_vm(&id.to_string(), claim).await;
+                }
+                return Err(ready
+                    .err()
+                    .map_or_else(|| saved.err().expect("one of them failed"), Error::from));
+            }
+        };
+        let status = Status::new(record, lease, Some(Arc::new(workspace)));
+        Ok(self.insert(id, true, Status { warm, claim, shared_as: Some(VmState::Running), ..status }).info())
     }
 
-    fn insert(&self, id: VmId, is_leased: bool, status: Status) -> Arc<Vm> {
-        let vm = Vm::new(id, self.host.directory(id), is_leased, status);
+    pub(crate) fn insert(&self, id: VmId, is_leased: bool, status: Status) -> Arc<Vm> {
+        let vm = Vm::new(id, &self.host, is_leased, status);
         self.table().insert(id, Arc::clone(&vm));
         vm
     }
 
-    /// Every VM but the warm ones, oldest first.
+    /// Every VM on this host but the warm ones, oldest first.
     pub fn list(&self) -> Vec<VmInfo> {
-        let mut list: Vec<_> =
-            self.vms().iter().filter(|vm| vm.status().warm.is_none()).map(|vm| vm.info()).collect();
+        let mut list: Vec<_> = self.vms().iter().filter(|vm| vm.is_visible()).map(|vm| vm.info()).collect();
         list.sort_by_key(|info| info.created);
         list
     }
 
-    /// One VM.
+    /// One VM, on any host.
     pub fn info(&self, id: &str) -> Result<VmInfo> {
-        Ok(self.find(id)?.info())
+        match (self.find(id), self.fleet()) {
+            (Err(_), Some(fleet)) => Ok(fleet.wait(self.locate(id))?.info()),
+            (found, _) => Ok(found?.info()),
+        }
     }
 
     /// The image that a VM descends from.
     pub fn lineage(&self, id: &str) -> Result<Lineage> {
-        Ok(self.find(id)?.status().record.lineage.clone())
+        match (self.find(id), self.fleet()) {
+            (Err(_), Some(fleet)) => Ok(fleet.wait(self.locate(id))?.record.lineage),
+            (found, _) => Ok(found?.status().record.lineage.clone()),
+        }
     }
 
     /// Uses a VM. One that is paused is resumed, and leased anew for as long as before.
     pub async fn hold(self: &Arc<Self>, id: &str) -> Result<(VmInfo, Hold)> {
-        let vm = self.find(id)?;
+        let vm = self.obtain(id, false).await?;
         let running = {
             let status = vm.status();
             status.workspace.clone().filter(|_| !status.is_pausing)
         };
-        let workspace = match running {
-            Some(workspace) => workspace,
-            None => self.in_turn(id, |runtime, turn| async move { runtime.running(&turn).await }).await?,
+        let (vm, workspace) = match running {
+            Some(workspace) => (vm, workspace),
+            None => {
+                self.in_turn(id, |runtime, turn| async move {
+                    runtime.running(&turn).await.map(|workspace| (Arc::clone(&turn.vm), workspace))
+                })
+                .await?
+            }
         };
         Ok((vm.info(), Hold { runtime: Arc::clone(self), vm, workspace }))
     }
 
     /// A VM's console log and, while it runs, each service's name and the end of its log.
     pub async fn logs(&self, id: &str) -> Result<(String, Vec<(String, String)>)> {
-        let vm = self.find(id)?;
+        let Ok(vm) = self.find(id) else { return self.locate(id).await.map(|_| Default::default()) };
         let console =
             rewarm_vmm::Vm::log(&self.host.directory(vm.id)).map_err(rewarm_machine::Error::from)?;
         let workspace = vm.status().workspace.clone();
@@ -271,24 +322,38 @@ impl Runtime {
 
     /// Ends a VM and deletes its files. Its snapshots and its forks stay.
     pub async fn remove(self: &Arc<Self>, id: &str) -> Result<VmInfo> {
-        let (runtime, vm) = (Arc::clone(self), self.find(id)?);
+        let (runtime, id) = (Arc::clone(self), id.to_owned());
         to_the_end(async move {
+            // A VM is not ended for a removal that the database is known to refuse.
+            runtime.fleet().map(|fleet| fleet.link().pool()).transpose()?;
             // Ending it first cuts short a capture that is waiting for the guest.
-            vm.stop().await;
-            runtime.delete(Arc::clone(&vm).turn().await?).await;
+            runtime.obtain(&id, true).await?.stop().await;
+            let turn = runtime.turn_of(&id).await?;
+            let vm = Arc::clone(&turn.vm);
+            runtime.delete(turn).await?;
             Ok(VmInfo { state: VmState::Stopped, pid: None, ..vm.info() })
         })
         .await
     }
 
-    pub(crate) async fn delete(&self, turn: Turn) {
+    pub(crate) async fn delete(&self, turn: Turn) -> Result<()> {
+        let (id, is_leased, claim) = (turn.vm.id, turn.vm.is_leased, turn.vm.status().claim.clone());
+        if let Some((fleet, claim)) = self.fleet().zip(claim) {
+            fleet.remove_vm(&id.to_string(), &claim).await?;
+        }
+        self.drop_here(turn).await;
+        if is_leased {
+            // The next daemon drops a row that is left.
+            _ = self.database.forget_lease(id).await;
+        }
+        Ok(())
+    }
+
+    /// Ends a VM's process and deletes its files.
+    pub(crate) async fn drop_here(&self, turn: Turn) {
         turn.vm.stop().await;
         self.host.delete(turn.vm.id).await;
         self.table().remove(&turn.vm.id);
-        if turn.vm.is_leased {
-            // The next daemon drops a row that is left.
-            _ = self.database.forget_lease(turn.vm.id).await;
-        }
         turn.mark_removed();
     }
 
@@ -305,6 +370,7 @@ impl Runtime {
         for vm in self.vms() {
             drop(vm.turn().await);
         }
+        self.is_closed.store(true, Ordering::SeqCst);
         self.table().clear();
         self.host.wait_for_machines().await;
     }
@@ -315,11 +381,20 @@ impl Runtime {
         id: &str,
         work: impl FnOnce(Arc<Self>, Turn) -> Work,
     ) -> Result<T> {
-        let vm = self.find(id)?;
+        let vm = self.obtain(id, false).await?;
         if !vm.is_leased {
             return Err(Error::NotLeased(vm.id));
         }
-        to_the_end(work(Arc::clone(self), vm.turn().await?)).await
+        to_the_end(work(Arc::clone(self), self.turn_of(id).await?)).await
+    }
+
+    /// A paused VM may be let go of during the wait, and is then claimed again.
+    async fn turn_of(self: &Arc<Self>, id: &str) -> Result<Turn> {
+        loop {
+            if let Ok(turn) = self.obtain(id, false).await?.turn().await {
+                return Ok(turn);
+            }
+        }
     }
 
     /// What is left behind only takes space, and the next resume tries again.
@@ -333,11 +408,11 @@ impl Runtime {
         self.table().values().cloned().collect()
     }
 
-    fn find(&self, id: &str) -> Result<Arc<Vm>> {
+    pub(crate) fn find(&self, id: &str) -> Result<Arc<Vm>> {
         id.parse()
             .ok()
             .and_then(|id| self.table().get(&id).cloned())
-            .filter(|vm| vm.status().warm.is_none())
+            .filter(|vm| vm.is_visible())
             .ok_or_else(|| Error::Unknown(id.to_owned()))
     }
 
@@ -349,9 +424,4 @@ impl Runtime {
 pub(crate) fn new_record(Restored { workspace, lineage, origin, launch }: Restored) -> (Workspace, VmRecord) {
     let (created, policy, limits) = (SystemTime::now(), launch.policy, launch.limits);
     (workspace, VmRecord { created, paused: None, lineage, origin, policy, limits })
-}
-
-/// Runs `work` as a task of its own, so that a client that goes away cannot leave it half done.
-pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
-    tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -48,8 +48,9 @@ impl Runtime {
         let record = SnapshotRecord { id: SnapshotId::random(), added_bytes: 0, ..self.find_snapshot(id)? };
         let (catalog, host) = (Arc::clone(&self.catalog), Arc::clone(self.host()));
         blocking(move || {
-            let pins: Result<Vec<_>, _> =
-                record.snapshot.manifests().map(|id| host.store().pin(id)).collect();
+            // In a fleet it is the database that keeps them.
+            let kept = record.snapshot.manifests().filter(|_| host.fleet().is_none());
+            let pins: Result<Vec<_>, _> = kept.map(|id| host.store().pin(id)).collect();
             let _pins = pins.map_err(rewarm_machine::Error::from)?;
             Ok(catalog.publish_snapshot(&record).map(|()| record.id)?)
         })

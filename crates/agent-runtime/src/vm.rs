@@ -6,16 +6,18 @@ use std::time::{Instant, SystemTime};
 
 use rewarm_catalog::schema;
 use rewarm_catalog::{Reference, VmRecord};
+use rewarm_fleet::{Claim, Fleet};
 use rewarm_imagebuilder::Workspace;
-use rewarm_machine::{VmId, blocking};
+use rewarm_machine::{Host, VmId, blocking};
 use rewarm_vmm::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::lease::Lease;
+use crate::moving::upload;
 use crate::pool::Warm;
-use crate::{Error, Result};
+use crate::{Error, Loss, Result};
 
 /// What a VM is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,11 +58,15 @@ pub struct VmInfo {
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Option<schema::Time>")]
     pub deadline: Option<SystemTime>,
+    /// In a fleet, the host that has it, unless it is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 pub(crate) struct Vm {
     pub(crate) id: VmId,
     directory: PathBuf,
+    fleet: Option<Arc<Fleet>>,
     /// A VM that serves one request has a record and a lease too, but in memory only.
     pub(crate) is_leased: bool,
     /// Holds false once the VM is removed.
@@ -80,6 +86,14 @@ pub(crate) struct Status {
     pub(crate) is_pausing: bool,
     /// When pausing it at its deadline last failed.
     pub(crate) pause_failed: Option<Instant>,
+    /// In a fleet, a leased VM has one.
+    pub(crate) claim: Option<Claim>,
+    /// What its row in the fleet says, if that is known.
+    pub(crate) shared_as: Option<VmState>,
+    /// Present from when it is taken from a lost host until it runs again.
+    pub(crate) loss: Option<Loss>,
+    /// When a call last named it.
+    pub(crate) last_asked: Instant,
 }
 
 /// The right to capture, pause, resume or remove a VM. Commands need none.
@@ -98,13 +112,34 @@ impl Status {
             workspace,
             is_pausing: false,
             pause_failed: None,
+            claim: None,
+            shared_as: None,
+            loss: None,
+            last_asked: Instant::now(),
         }
     }
 }
 
 impl Vm {
-    pub(crate) fn new(id: VmId, directory: PathBuf, is_leased: bool, status: Status) -> Arc<Self> {
-        Arc::new(Self { id, directory, is_leased, turn: Arc::new(true.into()), status: Mutex::new(status) })
+    pub(crate) fn new(id: VmId, host: &Host, is_leased: bool, status: Status) -> Arc<Self> {
+        let (directory, fleet) = (host.directory(id), host.fleet().cloned());
+        Arc::new(Self {
+            id,
+            directory,
+            fleet,
+            is_leased,
+            turn: Arc::new(true.into()),
+            status: Mutex::new(status),
+        })
+    }
+
+    /// Whether it is known to be another host's now.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.status().claim.as_ref().is_some_and(|claim| claim.lost().is_cancelled())
+    }
+
+    pub(crate) fn is_visible(&self) -> bool {
+        !self.has_moved() && self.status().warm.is_none()
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -133,16 +168,13 @@ impl Vm {
             (None, None) => VmState::Stopped,
         };
         VmInfo {
-            id: self.id,
-            image: record.lineage.image.clone(),
-            engine: record.origin.platform.engine(),
-            state,
-            cpus: record.origin.machine.cpus,
-            memory_bytes: record.origin.machine.memory_bytes,
-            disk_bytes: record.origin.disk_bytes,
             pid: workspace.as_ref().map(|workspace| workspace.machine().pid()),
-            created: record.created,
-            deadline: self.is_leased.then_some(lease.deadline),
+            host: self
+                .fleet
+                .as_ref()
+                .filter(|_| state != VmState::Paused)
+                .map(|fleet| fleet.host().to_owned()),
+            ..describe(self.id, record, state, self.is_leased.then_some(lease.deadline))
         }
     }
 
@@ -165,6 +197,22 @@ impl Vm {
     }
 }
 
+pub(crate) fn describe(id: VmId, record: &VmRecord, state: VmState, deadline: Option<SystemTime>) -> VmInfo {
+    VmInfo {
+        id,
+        image: record.lineage.image.clone(),
+        engine: record.origin.platform.engine(),
+        state,
+        cpus: record.origin.machine.cpus,
+        memory_bytes: record.origin.machine.memory_bytes,
+        disk_bytes: record.origin.disk_bytes,
+        pid: None,
+        created: record.created,
+        deadline,
+        host: None,
+    }
+}
+
 impl Turn {
     pub(crate) fn record(&self) -> VmRecord {
         self.vm.status().record.clone()
@@ -174,21 +222,34 @@ impl Turn {
     pub(crate) fn workspace(&self) -> Result<Option<Arc<Workspace>>> {
         let status = self.vm.status();
         if status.workspace.is_none() && status.record.paused.is_none() {
-            return Err(Error::Stopped(self.vm.id));
+            return Err(if status.loss.is_some() {
+                Error::Lost(self.vm.id)
+            } else {
+                Error::Stopped(self.vm.id)
+            });
         }
         Ok(status.workspace.clone())
     }
 
-    /// Changes the record on disk, and then here, together with the workspace.
+    /// Changes the record in the fleet, then on disk, and then here, together with the workspace.
     pub(crate) async fn save(&self, record: VmRecord, workspace: Option<Arc<Workspace>>) -> Result<()> {
-        let directory = self.vm.directory.clone();
+        let state = if record.paused.is_some() { VmState::Paused } else { VmState::Running };
+        let (directory, claim) = (self.vm.directory.clone(), self.vm.status().claim.clone());
+        if let Some((fleet, claim)) = self.vm.fleet.as_ref().zip(claim) {
+            // After a failure the row may say either, and is written again.
+            self.vm.status().shared_as = None;
+            upload(fleet, self.vm.id, &claim, &record, state).await?;
+        }
         let record = blocking(move || record.write(&directory).map(|()| record)).await?;
         let mut status = self.vm.status();
         (status.record, status.workspace, status.last_used) = (record, workspace, Instant::now());
+        (status.shared_as, status.loss) = (Some(state), None);
         Ok(())
     }
 
     pub(crate) fn mark_removed(mut self) {
         *self.exists = false;
+        // Whoever still refers to the VM must not keep it from other hosts.
+        self.vm.status().claim = None;
     }
 }

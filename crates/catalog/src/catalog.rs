@@ -1,14 +1,15 @@
 //! The files under `names/`, each replaced atomically, and the lock on each name.
 
-use std::collections::HashMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use rewarm_fleet::{Claim, Fetch, Fleet, Turns};
+use tokio::sync::OwnedMutexGuard;
 
+use crate::shared::Shared;
 use crate::{Disk, Error, Image, Name, Record, Reference, Result, versioned};
 
 /// The records of one data directory. One process keeps one of these.
@@ -19,17 +20,24 @@ pub struct Catalog {
     /// A collection goes by a listing, which must neither miss a file that is being replaced nor see a
     /// change that is not yet durable.
     listing: Mutex<()>,
-    locks: Mutex<HashMap<Name, Weak<AsyncMutex<()>>>>,
+    locks: Turns<Name>,
+    pub(crate) shared: Option<Shared>,
 }
 
 /// The right to replace or remove one name. Reading needs none.
 pub struct NameLock {
+    claim: Option<Claim>,
     _guard: OwnedMutexGuard<()>,
 }
 
 impl Catalog {
     /// Opens or creates `names/`, `snapshots/` and `upkeep/` in `data_dir`.
     pub fn open(data_dir: &Path) -> Result<Arc<Self>> {
+        Self::open_in(data_dir, None)
+    }
+
+    /// The same, for a member of `fleet` if there is one.
+    pub fn open_in(data_dir: &Path, fleet: Option<Arc<Fleet>>) -> Result<Arc<Self>> {
         let [directory, snapshot_directory, upkeep_directory] =
             ["names", "snapshots", "upkeep"].map(|name| data_dir.join(name));
         [&directory, &snapshot_directory, &upkeep_directory]
@@ -40,24 +48,28 @@ impl Catalog {
             snapshot_directory,
             upkeep_directory,
             listing: Mutex::default(),
-            locks: Mutex::default(),
+            locks: Turns::default(),
+            shared: fleet.map(|fleet| Shared {
+                fleet,
+                data_dir: data_dir.to_owned(),
+                applied: Mutex::default(),
+            }),
         }))
     }
 
-    /// Takes a name's lock. `waiting` is called first if someone else has it.
-    pub async fn lock(&self, name: &Name, waiting: impl FnOnce()) -> NameLock {
-        let lock = {
-            let mut locks = lock(&self.locks);
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(name.clone(), Arc::downgrade(&lock));
-            lock
+    /// Takes a name's lock, in a fleet from every host. `waiting` is called first if someone else has it.
+    pub async fn lock(self: &Arc<Self>, name: &Name, waiting: impl Fn()) -> Result<NameLock> {
+        let lock = self.locks.of(name.clone());
+        let _guard = match Arc::clone(&lock).try_lock_owned() {
+            Ok(guard) => guard,
+            Err(_) => {
+                waiting();
+                lock.lock_owned().await
+            }
         };
-        if let Ok(guard) = Arc::clone(&lock).try_lock_owned() {
-            return NameLock { _guard: guard };
-        }
-        waiting();
-        NameLock { _guard: lock.lock_owned().await }
+        let Some(fleet) = self.fleet() else { return Ok(NameLock { claim: None, _guard }) };
+        let claim = Some(fleet.wait_for(&name.unit(), waiting).await?);
+        self.catch_up(name).await.map(|()| NameLock { claim, _guard })
     }
 
     /// What a name stands for, if anything.
@@ -88,22 +100,25 @@ impl Catalog {
         }
     }
 
-    /// A disk, or the disk of an image's generation.
+    /// A disk, or the disk of an image's generation. A member's store can read it from then on.
     pub fn contents(&self, reference: &Reference) -> Result<Disk> {
-        match (self.find(&reference.name)?, reference.generation) {
-            (Some(Record::Disk(disk)), None) => Ok(disk),
+        let (disk, parts) = match (self.find(&reference.name)?, reference.generation) {
+            (Some(Record::Disk(disk)), None) => (disk.clone(), disk.parts()),
             (Some(Record::Image(image)), number) => {
                 let generation = image.generation(number)?;
-                Ok(Disk {
+                let disk = Disk {
                     name: reference.name.clone(),
                     manifest: generation.snapshot.disk,
                     size_bytes: generation.snapshot.disk_bytes,
                     created: generation.created,
                     added_bytes: generation.added_bytes,
-                })
+                };
+                (disk, generation.snapshot.parts())
             }
-            _ => Err(Error::UnknownDisk(reference.clone())),
-        }
+            _ => return Err(Error::UnknownDisk(reference.clone())),
+        };
+        self.fleet().map(|fleet| fleet.wait(fleet.supply(parts, Fetch::Nothing))).transpose()?;
+        Ok(disk)
     }
 
     /// Every name, in order, with its record or the reason why that cannot be read.
@@ -119,13 +134,19 @@ impl Catalog {
     }
 
     /// Everything that `record` names must be durable already, and pinned until this returns.
-    pub fn publish(&self, record: &Record, _lock: &NameLock) -> Result<()> {
+    pub fn publish(&self, record: &Record, lock: &NameLock) -> Result<()> {
+        if let Some(fleet) = self.fleet() {
+            return self.share(fleet, record.name(), Some(record), lock.claim.as_ref());
+        }
         let _listing = self.listing();
         Ok(rewarm_blockstore::publish_file(&self.path(record.name()), &record.encode())?)
     }
 
     /// Forgets a name, durably.
-    pub fn remove(&self, name: &Name, _lock: &NameLock) -> Result<()> {
+    pub fn remove(&self, name: &Name, lock: &NameLock) -> Result<()> {
+        if let Some(fleet) = self.fleet() {
+            return self.share(fleet, name, None, lock.claim.as_ref());
+        }
         let _listing = self.listing();
         remove_durably(&self.path(name))
     }
@@ -139,7 +160,7 @@ impl Catalog {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -150,10 +171,12 @@ pub(crate) fn read_record<T>(
 ) -> Result<Option<T>> {
     match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => {
-            decode(&read.map_err(failed(&path))?).map(Some).map_err(|cause| Error::Record { path, cause })
-        }
+        read => decode(&read.map_err(failed(&path))?).map(Some).map_err(unreadable(path)),
     }
+}
+
+pub(crate) fn unreadable(path: impl Into<PathBuf>) -> impl FnOnce(versioned::Error) -> Error {
+    |cause| Error::Record { path: path.into(), cause }
 }
 
 /// The names of the records in `directory`, in order.

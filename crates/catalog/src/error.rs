@@ -35,4 +35,6 @@ pub enum Error {
     File { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Store(#[from] rewarm_blockstore::Error),
+    #[error(transparent)]
+    Fleet(#[from] rewarm_fleet::Error),
 }

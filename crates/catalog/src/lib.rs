@@ -7,6 +7,7 @@ mod error;
 mod name;
 mod record;
 pub mod schema;
+mod shared;
 mod snapshot;
 mod upkeep;
 pub mod versioned;

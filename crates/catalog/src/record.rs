@@ -148,7 +148,8 @@ impl Record {
         versioned::encode(VERSION, self)
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, versioned::Error> {
+    /// Reads its file.
+    pub fn decode(bytes: &[u8]) -> Result<Self, versioned::Error> {
         versioned::decode(VERSION, bytes)
     }
 }

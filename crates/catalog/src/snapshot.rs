@@ -1,4 +1,4 @@
-//! The files under `snapshots/`.
+//! The files under `snapshots/`. A member has none: they are rows of the fleet's database.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -7,7 +7,7 @@ use rewarm_machine::{Snapshot, SnapshotId, VmId};
 use rewarm_project::Source;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{ids_in, read_record, remove_durably};
+use crate::catalog::{ids_in, read_record, remove_durably, unreadable};
 use crate::{Catalog, Error, Plan, Reference, Result, versioned};
 
 const VERSION: u32 = 1;
@@ -55,6 +55,13 @@ impl Catalog {
 
     /// Every snapshot, with its record or the reason why that cannot be read.
     pub fn snapshots(&self) -> Result<Vec<(SnapshotId, Result<SnapshotRecord>)>> {
+        if let Some(fleet) = self.fleet() {
+            let rows = fleet.wait(fleet.list("snapshots/"))?.into_iter().filter_map(|(path, body)| {
+                let id = path.strip_prefix("snapshots/")?.strip_suffix(".json")?.parse().ok()?;
+                Some((id, versioned::decode(VERSION, &body).map_err(unreadable(path))))
+            });
+            return Ok(rows.collect());
+        }
         let _listing = self.listing();
         let ids = ids_in(&self.snapshot_directory)?.into_iter();
         Ok(ids.filter_map(|id| Some((id, self.find_snapshot(id).transpose()?))).collect())
@@ -62,24 +69,34 @@ impl Catalog {
 
     /// Everything that `record` names must be durable already, and kept until this returns.
     pub fn publish_snapshot(&self, record: &SnapshotRecord) -> Result<()> {
+        let body = versioned::encode(VERSION, record);
+        if let Some(fleet) = self.fleet() {
+            return Ok(fleet.wait(fleet.write(&row(record.id), &body, &[record.snapshot.parts().into()]))?);
+        }
         let _listing = self.listing();
-        Ok(rewarm_blockstore::publish_file(
-            &self.snapshot_path(record.id),
-            &versioned::encode(VERSION, record),
-        )?)
+        Ok(rewarm_blockstore::publish_file(&self.snapshot_path(record.id), &body)?)
     }
 
     /// Forgets a snapshot, durably, even one whose record is damaged.
     pub fn remove_snapshot(&self, id: SnapshotId) -> Result<()> {
+        if let Some(fleet) = self.fleet() {
+            return fleet.wait(fleet.remove(&row(id)))?.then_some(()).ok_or(Error::UnknownSnapshot(id));
+        }
         let (_listing, path) = (self.listing(), self.snapshot_path(id));
         if path.exists() { remove_durably(&path) } else { Err(Error::UnknownSnapshot(id)) }
     }
 
     fn find_snapshot(&self, id: SnapshotId) -> Result<Option<SnapshotRecord>> {
-        read_record(self.snapshot_path(id), |bytes| versioned::decode(VERSION, bytes))
+        let decode = |bytes: &[u8]| versioned::decode(VERSION, bytes);
+        let Some(fleet) = self.fleet() else { return read_record(self.snapshot_path(id), decode) };
+        fleet.wait(fleet.read(&row(id)))?.map(|body| decode(&body).map_err(unreadable(row(id)))).transpose()
     }
 
     fn snapshot_path(&self, id: SnapshotId) -> PathBuf {
         self.snapshot_directory.join(format!("{id}.json"))
     }
+}
+
+fn row(id: SnapshotId) -> String {
+    format!("snapshots/{id}.json")
 }

@@ -1,4 +1,5 @@
-//! The files under `upkeep/`: how each image is kept fresh on this host. They never travel to a remote.
+//! The files under `upkeep/`: how each image is kept fresh. They never travel to a remote, and a fleet shares all but
+//! their stages' data.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -9,7 +10,7 @@ use rewarm_project::Source;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{ids_in, read_record, remove_durably};
+use crate::catalog::{ids_in, read_record, remove_durably, unreadable};
 use crate::{BaseDefaults, Catalog, Name, Result, versioned};
 
 const VERSION: u32 = 1;
@@ -120,6 +121,16 @@ impl Catalog {
     /// Changes a record, durably. It needs no lock on the name, so a schedule can change during a build. A stage
     /// that it adds must be pinned until this returns.
     pub fn change_upkeep(&self, name: &Name, change: impl FnOnce(&mut Upkeep)) -> Result<()> {
+        if let Some(fleet) = self.fleet() {
+            let path = format!("upkeep/{name}.json");
+            let replace = |body: Option<Vec<u8>>| {
+                let record = body.map(|body| versioned::decode(VERSION, &body)).transpose();
+                let mut record: Upkeep = record.map_err(unreadable(&path))?.unwrap_or_default();
+                change(&mut record);
+                Ok::<_, crate::Error>(Some(versioned::encode(VERSION, &record)))
+            };
+            return self.mirror(fleet.wait(fleet.change(&path, (&[], None), replace))?);
+        }
         let _listing = self.listing();
         let mut record = self.upkeep(name)?;
         change(&mut record);
@@ -128,6 +139,11 @@ impl Catalog {
 
     /// Forgets a record, even a damaged one.
     pub fn remove_upkeep(&self, name: &Name) -> Result<()> {
+        if let Some(fleet) = self.fleet() {
+            let path = format!("upkeep/{name}.json");
+            return self
+                .mirror(fleet.wait(fleet.change(&path, (&[], None), |_| Ok::<_, crate::Error>(None)))?);
+        }
         let (_listing, path) = (self.listing(), self.upkeep_path(name));
         if path.exists() { remove_durably(&path) } else { Ok(()) }
     }

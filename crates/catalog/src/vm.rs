@@ -9,7 +9,7 @@ use rewarm_network::Policy;
 use rewarm_vmm::Limits;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{failed, read_record};
+use crate::catalog::{failed, read_record, unreadable};
 use crate::{Lineage, Result, versioned};
 
 const VERSION: u32 = 1;
@@ -40,9 +40,19 @@ impl VmRecord {
         read_record(directory.join(FILE_NAME), |bytes| versioned::decode(VERSION, bytes))
     }
 
+    /// The record as its file has it.
+    pub fn encode(&self) -> String {
+        String::from_utf8(versioned::encode(VERSION, self)).expect("JSON is UTF-8")
+    }
+
+    /// The reverse of [`Self::encode`], for the VM `id`.
+    pub fn decode(text: &str, id: &str) -> Result<Self> {
+        versioned::decode(VERSION, text.as_bytes()).map_err(unreadable(id))
+    }
+
     /// Replaces the record durably. Both the old origin and the new must be pinned until this returns.
     pub fn write(&self, directory: &Path) -> Result<()> {
-        rewarm_blockstore::publish_file(&directory.join(FILE_NAME), &versioned::encode(VERSION, self))?;
+        rewarm_blockstore::publish_file(&directory.join(FILE_NAME), self.encode().as_bytes())?;
         let parent = directory.join("..");
         File::open(&parent).and_then(|parent| parent.sync_all()).map_err(failed(&parent))
     }

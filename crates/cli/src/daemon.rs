@@ -57,7 +57,9 @@ impl Attempts {
     /// Returns once another is worth making. The daemon began no work on a request that failed in these ways.
     pub(crate) async fn after(&mut self, failure: Failure) -> Result<()> {
         let data_dir = self.data_dir.as_ref().filter(|_| failure.code == Code::NoDaemon);
-        if (data_dir.is_none() && failure.code != Code::TooManyRequests) || Instant::now() > self.deadline {
+        if (data_dir.is_none() && ![Code::TooManyRequests, Code::Moving].contains(&failure.code))
+            || Instant::now() > self.deadline
+        {
             return Err(failure.into());
         }
         tokio::time::sleep(self.pause).await;

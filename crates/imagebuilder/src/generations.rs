@@ -1,7 +1,6 @@
 //! An image's list of generations: adding one, dropping old ones, and holding one.
 
 use std::collections::HashSet;
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -58,9 +57,9 @@ impl Images {
         let numbered = |number| Reference { name: name.clone(), generation: Some(number) };
         report.log(&format!("==> Published {}", numbered(number)));
         tracing::info!("published {}", numbered(number));
-        _ = fs::hard_link(self.log_path(&name.clone().into()), self.log_path(&numbered(number)));
+        self.keep_log(name, Some(number)).await;
         for generation in &dropped {
-            _ = fs::remove_file(self.log_path(&numbered(generation.number)));
+            self.remove_logs(name, Some(generation.number));
             self.has_garbage.store(true, Ordering::SeqCst);
         }
         for old in dropped.iter().chain(previous.iter().filter(|each| Some(each.number) != image.held)) {
@@ -105,13 +104,14 @@ impl Images {
         report: &Reporter,
         choose: impl FnOnce(&Image) -> Result<Option<u32>>,
     ) -> Result<Image> {
-        let lock = self.lock(name, report).await;
+        let lock = self.lock(name, report).await?;
         let image = self.get(name)?;
         let (before, image) =
             (image.generation(None)?.snapshot.clone(), Image { held: choose(&image)?, ..image });
         let (host, catalog) = (Arc::clone(&self.host), Arc::clone(&self.catalog));
         blocking(move || {
             let current = &image.generation(None)?.snapshot;
+            let _pins = host.supply(current)?;
             host.store().materialize(current.memory)?;
             catalog.publish(&Record::Image(image.clone()), &lock)?;
             before.evict(host.store(), Some(current))?;

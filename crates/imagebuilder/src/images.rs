@@ -1,8 +1,5 @@
-//! The images of one data directory: their names and logs, and which one a request means.
+//! The images of one data directory: their names, and which one a request means.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -62,22 +59,9 @@ impl Images {
         Ok(self.catalog.image(name)?)
     }
 
-    /// The log of a generation's build or, with none named, of the latest build, even if it failed.
-    pub fn log(&self, image: &Reference) -> Result<String> {
-        let path = self.log_path(image);
-        match fs::read(&path) {
-            Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.get(&image.name)?.generation(image.generation)?;
-                Err(Error::NoLog(image.clone()))
-            }
-            Err(error) => Err(rewarm_machine::Error::file(&path)(error).into()),
-        }
-    }
-
     /// Forgets an image and its schedule, once any build of it has ended. Its VMs go on running.
     pub async fn remove(&self, name: &Name) -> Result<Image> {
-        let lock = self.lock(name, &Reporter::new(drop)).await;
+        let lock = self.lock(name, &Reporter::new(drop)).await?;
         let image = self.get(name)?;
         self.forget(name)?;
         self.catalog.remove(name, &lock)?;
@@ -89,7 +73,7 @@ impl Images {
     }
 
     pub(crate) fn forget(&self, name: &Name) -> Result<()> {
-        _ = fs::remove_dir_all(self.log_directory(name));
+        self.remove_logs(name, None);
         Ok(self.catalog.remove_upkeep(name)?)
     }
 
@@ -109,7 +93,7 @@ impl Images {
                 generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
             let Some(obstacle) = obstacle else { return Ok(Found::in_image(&image, generation)) };
             let Some(lock) = lock.take() else {
-                lock = Some(self.lock(&name, report).await);
+                lock = Some(self.lock(&name, report).await?);
                 continue;
             };
             report.note(format!("rebuilding {name}: {obstacle}"));
@@ -228,33 +212,16 @@ impl Images {
     ) -> Result<(Name, Arc<NameLock>)> {
         loop {
             let name = self.name_for(request)?;
-            let lock = self.lock(&name, report).await;
+            let lock = self.lock(&name, report).await?;
             if self.name_for(request)? == name {
                 return Ok((name, lock));
             }
         }
     }
 
-    pub(crate) async fn lock(&self, name: &Name, report: &Reporter) -> Arc<NameLock> {
-        Arc::new(
-            self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await,
-        )
-    }
-
-    pub(crate) fn create_log(&self, name: &Name) -> Result<File> {
-        let path = self.log_path(&name.clone().into());
-        // The old file is also the previous generation's log, so it is unlinked, not emptied.
-        _ = fs::remove_file(&path);
-        let created = fs::create_dir_all(self.log_directory(name)).and_then(|()| File::create(&path));
-        Ok(created.map_err(rewarm_machine::Error::file(&path))?)
-    }
-
-    fn log_directory(&self, name: &Name) -> PathBuf {
-        self.host.data_dir().join("logs/images").join(name.to_string())
-    }
-
-    pub(crate) fn log_path(&self, image: &Reference) -> PathBuf {
-        let stem = image.generation.map_or("latest".to_owned(), |number| number.to_string());
-        self.log_directory(&image.name).join(format!("{stem}.log"))
+    pub(crate) async fn lock(&self, name: &Name, report: &Reporter) -> Result<Arc<NameLock>> {
+        Ok(Arc::new(
+            self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await?,
+        ))
     }
 }

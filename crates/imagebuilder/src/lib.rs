@@ -9,6 +9,7 @@ mod build;
 mod error;
 mod generations;
 mod images;
+mod logs;
 mod oci;
 mod project;
 mod refresh;

@@ -118,7 +118,7 @@ impl Images {
         report: &Reporter,
     ) -> Result<Attempt> {
         let asked = SystemTime::now();
-        let lock = self.lock(name, report).await;
+        let lock = self.lock(name, report).await?;
         // One that failed while this waited for it would only fail again.
         if let Some(last) = self.upkeep(name)?.last.filter(|last| last.time > asked && last.failures > 0) {
             return Ok(last);

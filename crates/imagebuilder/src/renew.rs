@@ -142,15 +142,22 @@ impl Images {
         project.recipe.warnings.iter().for_each(|warning| report.note(warning));
         let keeps = matches!(occasion, Occasion::Asked(BuildTerms { keep_failed: true, .. }));
         let build = self.make(name, (project, &secrets), (&base, method), keeps, settings, report);
-        let made = self.while_there_is_room(&settings.rules, build).await;
-        let made = made.inspect_err(|error| report.log(&format!("error: {error}")))?;
-        let publication = Publication {
-            made,
-            secrets_digest: secrets.digest(),
-            retires_others: has_rotated,
-            moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
+        let publish = async {
+            let publication = Publication {
+                made: self.while_there_is_room(&settings.rules, build).await?,
+                secrets_digest: secrets.digest(),
+                retires_others: has_rotated,
+                moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
+            };
+            self.host.fleet().inspect(|_| report.step("Sending it to the fleet"));
+            self.publish((name, lock), &project.source, publication, settings, report).await
         };
-        self.publish((name, lock), &project.source, publication, settings, report).await
+        let renewed = publish.await;
+        if let Err(error) = &renewed {
+            report.log(&format!("error: {error}"));
+            self.keep_log(name, None).await;
+        }
+        renewed
     }
 
     async fn make(

@@ -70,7 +70,8 @@ impl Reporter {
         Self { listener: Arc::clone(&self.listener), record: Arc::new(Mutex::new(record)) }
     }
 
-    pub(crate) fn step(&self, text: impl Into<String>) {
+    /// Says what is being done now.
+    pub fn step(&self, text: impl Into<String>) {
         let text = text.into();
         self.flush();
         self.record().tail.clear();

@@ -2,6 +2,7 @@
 
 use rewarm_blockstore::{Flushes, ManifestId, Pin};
 use rewarm_catalog::Lineage;
+use rewarm_fleet::Fetch;
 use rewarm_machine::{Launch, Snapshot, SnapshotId};
 use rewarm_network::Policy;
 use rewarm_project::Changes;
@@ -114,6 +115,12 @@ impl Images {
         report: &Reporter,
     ) -> Result<(Snapshot, Vec<Pin>)> {
         report.step("Booting from the disk");
+        let _pins = match self.host.fleet() {
+            Some(fleet) => {
+                fleet.supply(like.parts(), Fetch::Nothing).await.map_err(rewarm_machine::Error::from)?
+            }
+            None => Vec::new(),
+        };
         let booter = Booter::new(&self.host, settings, plan.parse()?.base.docker, report).await?;
         let machine = booter.boot(like.machine, disk, like.disk_bytes, policy.clone()).await?;
         machine.set_up().await?;

@@ -16,6 +16,9 @@ pub enum Error {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] rewarm_blockstore::Error),
+    /// The fleet failed.
+    #[error(transparent)]
+    Fleet(#[from] rewarm_fleet::Error),
     /// The agent failed or misbehaved.
     #[error(transparent)]
     Guest(rewarm_guest::Error),

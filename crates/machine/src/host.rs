@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rewarm_blockstore::{Flushes, ManifestId, Overlay, Pin, Store};
+use rewarm_fleet::Fleet;
 use rewarm_network::Policy;
 use rewarm_vmm::{Config, Disk, Engine, Limits, Platform, Start, Vm};
 use schemars::JsonSchema;
@@ -103,7 +104,8 @@ pub struct Boot {
 /// The store and the VM directories of one data directory.
 pub struct Host {
     data_dir: PathBuf,
-    store: Store,
+    store: Arc<Store>,
+    fleet: Option<Arc<Fleet>>,
     programs: Programs,
     kvm: OnceCell<Platform>,
     qemu: OnceCell<Platform>,
@@ -114,14 +116,29 @@ pub struct Host {
 impl Host {
     /// The caller must be the only user of `data_dir`.
     pub fn open(data_dir: &Path, programs: Programs) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        Ok(Self::new(data_dir, programs, Arc::new(Store::open(data_dir)?), None))
+    }
+
+    /// The same for a member, whose store is open already.
+    pub fn of_member(data_dir: &Path, programs: Programs, fleet: Arc<Fleet>) -> Arc<Self> {
+        Self::new(data_dir, programs, Arc::clone(fleet.store()), Some(fleet))
+    }
+
+    fn new(data_dir: &Path, programs: Programs, store: Arc<Store>, fleet: Option<Arc<Fleet>>) -> Arc<Self> {
+        Arc::new(Self {
             data_dir: data_dir.to_owned(),
-            store: Store::open(data_dir)?,
+            store,
+            fleet,
             programs,
             kvm: OnceCell::new(),
             qemu: OnceCell::new(),
             alive: Arc::default(),
-        }))
+        })
+    }
+
+    /// The fleet, if this host is a member.
+    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.fleet.as_ref()
     }
 
     /// The data directory.

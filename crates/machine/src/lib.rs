@@ -19,12 +19,5 @@ pub use error::{Error, Result};
 pub use host::{Boot, EngineChoice, Host, Launch, Programs, Selection};
 pub use id::{NotAnId, SnapshotId, VmId};
 pub use machine::{Feed, Machine};
+pub use rewarm_fleet::blocking;
 pub use snapshot::Snapshot;
-
-/// Runs blocking work off the async threads. A panic in it becomes the caller's.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
-}

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
+use rewarm_fleet::Fetch;
 use rewarm_guest::protocol::Command;
 use rewarm_network::Policy;
 use rewarm_vmm::{Config, Engine, Limits, Start};
@@ -98,11 +99,35 @@ impl Host {
         let config = Config { record_working_set, ..launch.config(snapshot.machine, snapshot.disk_bytes) };
         let (host, snapshot) = (Arc::clone(self), snapshot.clone());
         self.launch(resumed, config, launch.policy, move |store, _| {
-            let pins = snapshot.pin(store)?;
+            let pins = host.supply(&snapshot)?;
             let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
             let (state, working_set) = (cached(store, snapshot.state)?, working_set_of(store, &snapshot)?);
             let start = Start::Restore { memory, state, working_set, stored, captured: None };
             Ok(Prepared { disk: store.pin(snapshot.disk)?, start, origin: Origin::new(flat, pins) })
+        })
+        .await
+    }
+
+    /// Keeps `snapshot` in the store. A member first fetches what a start of it needs. It blocks.
+    pub fn supply(&self, snapshot: &Snapshot) -> Result<Vec<Pin>> {
+        match (self.fleet(), snapshot.pin(self.store())) {
+            (Some(fleet), pins) if pins.is_err() || !self.store().is_materialized(snapshot.memory) => {
+                Ok(fleet.wait(fleet.supply(snapshot.parts(), Fetch::Start))?)
+            }
+            (_, pins) => pins,
+        }
+    }
+
+    /// Fetches a snapshot from the fleet and fills `cache/`, so that its first restore is as quick as any.
+    pub async fn prefetch(self: &Arc<Self>, snapshot: Snapshot) -> Result<Vec<Pin>> {
+        let Some(fleet) = self.fleet() else { return snapshot.pin(self.store()) };
+        let (host, pins) = (Arc::clone(self), fleet.supply(snapshot.parts(), Fetch::Trees).await?);
+        crate::blocking(move || {
+            for id in snapshot.parts().whole {
+                host.store().materialize(id)?;
+            }
+            host.store().resolve(snapshot.disk)?;
+            Ok(pins)
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! A machine at rest in the store.
 
+use rewarm_blockstore::remote::Parts;
 use rewarm_blockstore::{ManifestId, Pin, Store};
 use rewarm_guest::protocol;
 use rewarm_vmm::Platform;
@@ -51,6 +52,12 @@ impl Snapshot {
 
     pub(crate) fn pin(&self, store: &Store) -> Result<Vec<Pin>> {
         self.manifests().map(|id| Ok(store.pin(id)?)).collect()
+    }
+
+    /// The same as [`Self::manifests`], by how a fleet fetches them.
+    pub fn parts(&self) -> Parts {
+        let whole = [self.memory, self.state].into_iter().chain(self.working_set).collect();
+        Parts { disk: self.disk, reads: self.reads, whole }
     }
 
     /// All that it keeps in the store.

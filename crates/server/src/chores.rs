@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::Pool;
 use rewarm_imagebuilder::Reporter;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::api::Caller;
+use crate::api::Duty;
+use crate::fleet::{Errand, duties};
 use crate::http::idempotency;
 use crate::state::State;
 use crate::{Failure, automations, e2b, forge_events, inbox, refresh, slack, threads, web};
@@ -20,22 +22,54 @@ const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 /// How long webhooks, runs and unanswered questions are remembered.
 const RECORD_LIFE: Duration = Duration::from_hours(30 * 24);
 
+/// Runs each chore as a task of its own, since one may block on a fleet's database. It never returns.
+macro_rules! together {
+    ($state:expr, $($chore:path),* $(,)?) => {{
+        let mut tasks = JoinSet::new();
+        $({
+            let state = Arc::clone($state);
+            tasks.spawn(async move { $chore(&state).await });
+        })*
+        async move {
+            tasks.join_all().await;
+        }
+    }};
+}
+
 /// It never returns.
 pub(crate) async fn run(state: &Arc<State>) {
-    tokio::join!(
-        keep_cache_trimmed(state),
-        keep_pools_full(state),
-        see_to_sessions(state),
-        refresh::follow_schedules(state),
-        refresh::keep_collecting(state),
-        forget_orphans(state),
-        forget_old_records(state),
-        inbox::work_through(state),
-        automations::keep_running(state),
-        threads::keep_telling(state),
-        forge_events::keep_reconciling(state),
-        e2b::enforce_timeouts(state)
-    );
+    together!(
+        state,
+        keep_cache_trimmed,
+        keep_pools_full,
+        go_on_with_turns,
+        refresh::follow_schedules,
+        refresh::keep_collecting,
+        e2b::enforce_timeouts,
+        duties::keep_reporting,
+        duties::keep_store,
+        lead,
+    )
+    .await;
+}
+
+/// What only one host of a fleet does.
+async fn lead(state: &Arc<State>) {
+    let chores = || {
+        together!(
+            state,
+            remove_closed_sessions,
+            forget_orphans,
+            forget_old_records,
+            inbox::work_through,
+            automations::keep_running,
+            threads::keep_telling,
+            forge_events::keep_reconciling,
+            duties::rescue_sessions,
+            duties::keep_bucket,
+        )
+    };
+    duties::as_leader(state, chores).await;
 }
 
 /// Other processes add to the cache too, so it is trimmed by the clock.
@@ -64,7 +98,7 @@ async fn forget_orphans(state: &State) {
     }
 }
 
-async fn forget_old_records(state: &State) {
+async fn forget_old_records(state: &Arc<State>) {
     loop {
         let forget = async {
             state.sweep_owners().await?;
@@ -99,7 +133,7 @@ async fn keep_pools_full(state: &State) {
 async fn tend_pools(state: &State) -> Result<(), Failure> {
     let Ok(config) = state.config(None) else { return Ok(()) };
     let mut pools = Vec::new();
-    for (image, size) in config.pool {
+    for (image, size) in config.pool.into_iter().filter(|_| state.duty() == Duty::Ready) {
         let Some(current) =
             state.runtime.images().get(&image).ok().and_then(|image| image.generation(None).ok().cloned())
         else {
@@ -114,16 +148,17 @@ async fn tend_pools(state: &State) -> Result<(), Failure> {
     Ok(state.runtime.tend_pools(&pools).await?)
 }
 
-async fn see_to_sessions(state: &State) {
-    let interrupted = state.sessions.interrupted().await.inspect_err(|error| tracing::warn!("{error}"));
-    for (id, context) in interrupted.unwrap_or_default() {
-        let caller = Caller { context: serde_json::from_str(&context).unwrap_or_default(), keys: None };
-        let go_on =
-            async { Ok::<_, Failure>(state.sessions.go_on(id, state.environment(caller).await?).await?) };
-        if let Err(error) = go_on.await {
+async fn go_on_with_turns(state: &Arc<State>) {
+    for id in
+        state.sessions.interrupted().await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
+    {
+        if let Err(error) = state.errand(Errand::GoOn(id)).await {
             tracing::warn!("{id} cannot go on: {error}");
         }
     }
+}
+
+async fn remove_closed_sessions(state: &State) {
     loop {
         if let Ok(config) = state.config(None)
             && let Err(error) = state.sessions.remove_closed(config.sessions.keep_closed).await

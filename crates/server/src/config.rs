@@ -16,7 +16,7 @@ use rewarm_session::{AgentOptions, ForgeOptions, Hook, McpServer, SessionOptions
 use serde::Deserialize;
 
 use crate::access::Quota;
-use crate::{Code, Failure, automations, slack};
+use crate::{Code, Failure, automations, fleet, slack};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 
@@ -24,6 +24,10 @@ const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) debian_mirror: Option<String>,
+    /// This and `remote` make a host a member. They are read when the daemon starts.
+    pub(crate) database_url: Option<String>,
+    pub(crate) remote: Option<String>,
+    pub(crate) fleet: fleet::Rules,
     pub(crate) network: Network,
     /// By [`Settings::repository_key`], once loaded.
     pub(crate) repositories: BTreeMap<String, RepositorySettings>,
@@ -136,6 +140,12 @@ impl Config {
     /// repository's missing file stops nobody else.
     fn settled(mut self, folder: &Path) -> Result<Self, Box<dyn std::error::Error>> {
         let anchor = |path: &mut PathBuf| *path = folder.join(&*path);
+        if self.database_url.is_some() != self.remote.is_some() {
+            return Err("`database_url` and `remote` go together: a fleet needs both".into());
+        } else if !(Duration::from_secs(3)..=Duration::from_hours(1)).contains(&self.fleet.host_timeout) {
+            return Err("`host_timeout` is from 3 seconds to 1 hour".into());
+        }
+        self.database_url.as_deref().map(rewarm_fleet::Link::parse).transpose()?;
         for credential in self.credentials() {
             credential.validate()?;
             credential.ca_file.iter_mut().chain([&mut credential.secret_file]).for_each(anchor);
@@ -350,6 +360,10 @@ mod tests {
             (automation("'* * * * *'", "prompt = '{{ title'"), "[automations.a]: syntax error"),
             (automation("'* * * * *'", "prompt = 'Go'\nfilter = 'a =='"), "[automations.a]: syntax error"),
             (automation("'nightly'", "prompt = 'Go'"), "line 4"),
+            ("remote = 's3://bucket'".to_owned(), "a fleet needs both"),
+            ("remote = 's3://bucket'\ndatabase_url = 'mysql://db'".to_owned(), "postgres://USER@HOST"),
+            ("[fleet]\nhost_timeout = '1s'".to_owned(), "from 3 seconds"),
+            ("[fleet]\naddress = 'db:7071'".to_owned(), "line 2"),
             ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),

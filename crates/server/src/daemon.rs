@@ -4,16 +4,17 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Extension;
-use rewarm_agent_runtime::Runtime;
+use rewarm_agent_runtime::{Runtime, to_the_end};
 use rewarm_catalog::Catalog;
 use rewarm_machine::Host;
 use rewarm_storage::Storage;
 use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
+use crate::fleet::{self, duties};
 use crate::http::Listener;
 use crate::http::gate::Arrival;
 use crate::state::{Options, State};
@@ -34,28 +35,28 @@ impl Daemon {
     /// Takes the data directory. `None` if another daemon has it.
     pub async fn start(options: Options) -> Result<Option<Self>, Failure> {
         let data_dir = options.data_dir.clone();
-        let lock = socket::open_lock(&data_dir).map_err(unusable(&data_dir))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(unusable(&data_dir)(error)),
-        }
-        // The data directory itself may be one that others can read.
-        for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs"] {
-            socket::private_directory(&data_dir.join(name)).map_err(unusable(&data_dir))?;
-        }
+        let Some(lock) = take(&data_dir)? else { return Ok(None) };
         let tcp = match &options.listen {
             Some(listen) => Some(Listener::bind(listen).await?),
             None => None,
         };
-        let (host, catalog) = (Host::open(&data_dir, options.programs.clone())?, Catalog::open(&data_dir)?);
+        let (member, programs) = (fleet::entering::member(&options).await?, options.programs.clone());
+        let host = match &member {
+            Some(member) => Host::of_member(&data_dir, programs, Arc::clone(&member.fleet)),
+            None => Host::open(&data_dir, programs)?,
+        };
+        let catalog = Catalog::open_in(&data_dir, host.fleet().cloned())?;
         let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
         let runtime = Runtime::open(host, catalog).await?;
-        let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
-        tracing::info!("listening on {}", socket::path(&data_dir).display());
         let url = tcp.as_ref().map(|tcp| tcp.url.clone());
-        url.iter().for_each(|url| tracing::info!("listening on {url}"));
-        Ok(Some(Self { state: Arc::new(State::new(options, runtime, storage, url)), listener, tcp, lock }))
+        let state = Arc::new(State::new(options, runtime, storage, url, member));
+        state.refresh_rules();
+        duties::begin(&state).await?;
+        let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
+        state.member.iter().for_each(|member| tracing::info!("in the fleet as {}", member.fleet.host()));
+        tracing::info!("listening on {}", socket::path(&data_dir).display());
+        state.url.iter().for_each(|url| tracing::info!("listening on {url}"));
+        Ok(Some(Self { state, listener, tcp, lock }))
     }
 
     /// Serves until a signal, a shutdown request or idleness. `signalled` waits for the next signal.
@@ -64,9 +65,9 @@ impl Daemon {
     /// keep it until the process ends.
     pub async fn serve(self, mut signalled: impl AsyncFnMut()) -> File {
         let Self { state, listener, tcp, lock } = self;
-        state.refresh_rules();
         let requests = TaskTracker::new();
         let router = routes::router(&state);
+        let _duties = duties::start(&state, &router, &requests);
         if let Some(tcp) = tcp {
             requests.spawn(tcp.serve(Arc::clone(&state), router.clone(), requests.clone()));
         }
@@ -121,18 +122,44 @@ impl Daemon {
         {
             tracing::error!("a leased VM cannot be paused: {error}");
         }
+        if let Ok(Err(error)) = tokio::time::timeout(EXIT_LIMIT, duties::leave(&state)).await {
+            tracing::warn!("the fleet is not told of the exit: {error}");
+        }
         _ = tokio::time::timeout(EXIT_LIMIT, state.runtime.close()).await;
         lock
     }
 }
 
 /// Remote clients cannot start another daemon, so they get time to finish while readiness sends new ones elsewhere.
-async fn wind_down(state: &State) {
+async fn wind_down(state: &Arc<State>) {
     state.is_draining.store(true, Ordering::SeqCst);
+    if state.member.is_some() {
+        let (state, deadline) = (Arc::clone(state), Instant::now() + state.api_rules().drain_timeout);
+        let hand_over = async move {
+            state.report_now().await?;
+            if state.options.pause_on_exit { state.move_all(deadline).await.map(drop) } else { Ok(()) }
+        };
+        _ = to_the_end(hand_over).await.inspect_err(|failure| tracing::error!("{failure}"));
+    }
     if state.url.is_some() {
         tracing::info!("waiting for work in progress; another signal ends it");
         _ = state.drain(state.api_rules().drain_timeout).await;
     }
+}
+
+/// Locks the data directory, and makes its folders. `None` if a daemon has it.
+pub(crate) fn take(data_dir: &Path) -> Result<Option<File>, Failure> {
+    let lock = socket::open_lock(data_dir).map_err(unusable(data_dir))?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(unusable(data_dir)(error)),
+    }
+    // The data directory itself may be one that others can read.
+    for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs"] {
+        socket::private_directory(&data_dir.join(name)).map_err(unusable(data_dir))?;
+    }
+    Ok(Some(lock))
 }
 
 fn unusable(data_dir: &Path) -> impl FnOnce(std::io::Error) -> Failure {

@@ -6,18 +6,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::Request;
-use axum::http::header::{CACHE_CONTROL, CONNECTION, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE};
+use axum::http::header::{CACHE_CONTROL, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use hyper_util::rt::TokioIo;
 use url::Url;
 
 use crate::access::{Call, Purpose};
 use crate::api::{NewPreview, Preview, VmId};
 use crate::command::port;
-use crate::http::{gate, header};
+use crate::fleet::routing::{self, Routed};
+use crate::http::{gate, header, relay};
 use crate::state::State;
 use crate::{Code, Failure, e2b};
 
@@ -69,15 +68,11 @@ pub(crate) async fn serve(state: Arc<State>, addressee: (VmId, u16), request: Re
     admit(state, addressee, request).await.into_response()
 }
 
-async fn admit(
-    state: Arc<State>,
-    (vm, port): (VmId, u16),
-    mut request: Request,
-) -> Result<Response, Failure> {
+async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> Result<Response, Failure> {
     state.admit(None)?;
     let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| name == NAME);
     let value = |pairs: &[&str]| pairs.first().map(|pair| pair[NAME.len() + 1..].to_owned());
-    let (uri, mut headers) = (request.uri().clone(), std::mem::take(request.headers_mut()));
+    let (uri, mut headers) = (request.uri().clone(), request.headers().clone());
     let (linked, query): (Vec<_>, Vec<_>) = uri.query().unwrap_or_default().split('&').partition(is_ours);
     let jar = headers
         .get_all(COOKIE)
@@ -100,6 +95,10 @@ async fn admit(
     let who = match who {
         Some(who) => who,
         None => gate::vet(&state, request.extensions().get().copied(), None)?,
+    };
+    let mut request = match routing::route(&state, Some(vm), request).await? {
+        Routed::Here(request) => request,
+        Routed::Answered(response) => return Ok(response),
     };
     let call = Call::for_preview(state, who, vm.to_string()).await?;
     if !linked.is_empty() {
@@ -139,35 +138,18 @@ fn is_from_itself(headers: &HeaderMap) -> bool {
     }
 }
 
-async fn forward(call: &Call, port: u16, mut request: Request) -> Result<Response, Failure> {
+async fn forward(call: &Call, port: u16, request: Request) -> Result<Response, Failure> {
     let unreachable = |cause: &dyn std::fmt::Display| {
         Failure::new(Code::PortClosed, format!("port {port} of {} does not answer: {cause}", call.vm()))
     };
     let hold = e2b::wake(call).await?;
     let stream =
         port::open(hold, port, call.who.ended.clone()).await.map_err(|failure| unreachable(&failure))?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-        .await
-        .map_err(|error| unreachable(&error))?;
-    tokio::spawn(connection.with_upgrades());
-
-    let outer = hyper::upgrade::on(&mut request);
-    let mut response = sender.send_request(request).await.map_err(|error| unreachable(&error))?;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let inner = hyper::upgrade::on(&mut response);
-        tokio::spawn(async move {
-            if let Ok((outer, inner)) = tokio::try_join!(outer, inner) {
-                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(outer), &mut TokioIo::new(inner)).await;
-            }
-        });
-    } else {
-        response.headers_mut().remove(CONNECTION);
-    }
+    let mut response = relay(stream, request).await.map_err(|error| unreachable(&error))?;
     let cookies: Vec<_> = response.headers().get_all(SET_COOKIE).iter().filter_map(confined).collect();
     response.headers_mut().remove(SET_COOKIE);
     response.headers_mut().extend(cookies.into_iter().map(|cookie| (SET_COOKIE, cookie)));
-    *response.version_mut() = axum::http::Version::HTTP_11;
-    Ok(response.map(Body::new))
+    Ok(response)
 }
 
 /// A guest's cookie is for its own host alone.

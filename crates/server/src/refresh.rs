@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use rewarm_catalog::{Name, Schedule};
 use rewarm_imagebuilder::{BuildRequest, Reporter, Settings, next_check};
 
-use crate::api::{AttemptOutcome, Context, EngineChoice, Refresh, Refreshed, ScheduleInfo};
+use crate::api::{AttemptOutcome, Context, Duty, EngineChoice, Refresh, Refreshed, ScheduleInfo};
 use crate::state::State;
 use crate::{Failure, metered};
 
@@ -24,6 +24,15 @@ const UNRECORDED_RETRY_INTERVAL: Duration = Duration::from_mins(1);
 
 /// A collection reads every tree in the store, so one serves for many builds.
 const COLLECTION_INTERVAL: Duration = Duration::from_mins(30);
+
+const HEAD_START: Duration = Duration::from_secs(3);
+
+enum Check {
+    /// With why it failed, if it did.
+    Made(Option<String>),
+    /// To another host.
+    Left,
+}
 
 impl State {
     /// Those in the settings file win over those that commands made.
@@ -103,11 +112,51 @@ impl State {
         Refreshed { name, generation, outcome, error }
     }
 
+    /// In a fleet every host finds an image due, and one checks it.
+    async fn check_if_due(
+        &self,
+        name: &Name,
+        schedule: Schedule,
+        caller: &Context,
+    ) -> Result<Check, Failure> {
+        let mut _claim = None;
+        if let Some(member) = &self.member {
+            let images = self.runtime.images();
+            let latest = images.get(name).ok().and_then(|mut image| image.generations.pop());
+            if let Some(latest) = &latest {
+                if self.defers(&latest.snapshot).await? {
+                    return Ok(Check::Left);
+                } else if !self
+                    .options
+                    .data_dir
+                    .join(format!("logs/images/{name}/{}.log", latest.number))
+                    .exists()
+                {
+                    // Its last builder has its stages and its packs, and so sends the least.
+                    tokio::time::sleep(HEAD_START).await;
+                }
+            }
+            _claim = match member.fleet.claim(&format!("schedule {name}")).await {
+                Err(rewarm_fleet::Error::Elsewhere { .. }) => return Ok(Check::Left),
+                claim => Some(claim?),
+            };
+            let upkeep = self.runtime.catalog().latest_upkeep(name).await?;
+            if next_check(name, schedule.every, upkeep.last.as_ref()) > SystemTime::now()
+                || self.duty() != Duty::Ready
+            {
+                return Ok(Check::Left);
+            }
+        }
+        Ok(Check::Made(
+            self.refresh_one(Some(schedule), Reporter::new(drop), name.clone(), caller).await.error,
+        ))
+    }
+
     /// Those of whoever last built or scheduled the image, since cron has no environment to speak of.
     async fn settings_of(&self, name: &Name, caller: &Context) -> Result<Settings, Failure> {
         let images = self.runtime.images();
-        let own: Context =
-            serde_json::from_value(images.upkeep(name)?.context).unwrap_or_else(|_| caller.clone());
+        let own = serde_json::from_value(images.upkeep(name)?.context)
+            .map_or_else(|_| caller.clone(), |kept| self.localized(kept));
         let mut context = Context {
             engine: if caller.engine == EngineChoice::Auto { own.engine } else { caller.engine },
             config: caller.config.clone().or(own.config),
@@ -139,10 +188,16 @@ pub(crate) async fn follow_schedules(state: &State) {
     loop {
         tokio::select! {
             () = tokio::time::sleep(TICK) => {}
-            Some((began, Refreshed { name, error, .. })) = running.next() => {
-                error.inspect(|error| tracing::warn!("cannot refresh {name}: {error}"));
-                let last = state.runtime.images().upkeep(&name).ok().and_then(|record| record.last);
-                let pause = if last.is_some_and(|last| last.time >= began) { Duration::ZERO } else { UNRECORDED_RETRY_INTERVAL };
+            Some((began, name, check)) = running.next() => {
+                let pause = match check {
+                    Ok(Check::Made(error)) => {
+                        error.inspect(|error| tracing::warn!("cannot refresh {name}: {error}"));
+                        let last = state.runtime.images().upkeep(&name).ok().and_then(|record| record.last);
+                        if last.is_some_and(|last| last.time >= began) { Duration::ZERO } else { UNRECORDED_RETRY_INTERVAL }
+                    }
+                    // The heartbeat reports an outage.
+                    Ok(Check::Left) | Err(_) => TICK,
+                };
                 barred.insert(name, Some(Instant::now() + pause));
             }
         }
@@ -158,12 +213,13 @@ pub(crate) async fn follow_schedules(state: &State) {
             due.push((next_check(&name, schedule.every, last.as_ref()), name, schedule));
         }
         let now = SystemTime::now();
-        due.retain(|(time, ..)| *time <= now);
+        due.retain(|(time, ..)| *time <= now && state.duty() == Duty::Ready);
         due.sort_by_key(|(time, ..)| *time);
         for (_, name, schedule) in due.into_iter().take(CHECKS_AT_ONCE - running.len()) {
             barred.insert(name.clone(), None);
-            let refresh = state.refresh_one(Some(schedule), Reporter::new(drop), name, &caller);
-            running.push(async move { (now, refresh.await) });
+            let caller = &caller;
+            running
+                .push(async move { (now, name.clone(), state.check_if_due(&name, schedule, caller).await) });
         }
     }
 }

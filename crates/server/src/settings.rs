@@ -14,12 +14,16 @@ use crate::config::{ApiRules, Config, Network};
 use crate::state::State;
 
 /// In the data directory.
-const AUTHORITY_FILE: &str = "authority.pem";
+pub(crate) const AUTHORITY_FILE: &str = "authority.pem";
 
 impl State {
     /// The settings in the file that a request `named`, or else the daemon's.
     pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
-        Config::load(&self.options.data_dir, named.or(self.options.context.config.as_deref()))
+        let config = Config::load(&self.options.data_dir, named.or(self.options.context.config.as_deref()))?;
+        if config.database_url.is_some() && self.member.is_none() {
+            return Err(Failure::new(crate::Code::BadConfig, crate::fleet::entering::UNJOINED));
+        }
+        Ok(config)
     }
 
     /// `[api]`, or its defaults while the settings have a mistake, so that the API can still say so.

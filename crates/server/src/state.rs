@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use rewarm_agent_runtime::{Runtime, VmState};
+use rewarm_fleet::Turns;
 use rewarm_machine::Programs;
 use rewarm_session::Sessions;
 use rewarm_storage::Storage;
@@ -15,11 +16,11 @@ use tokio_util::task::TaskTracker;
 use crate::access::Access;
 use crate::api::{Context, ImageInfo, Name, Shutdown};
 use crate::e2b::Sandboxes;
+use crate::fleet::Member;
 use crate::http::idempotency::InProgress;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
 use crate::presence::Presence;
-use crate::turns::Turns;
 use crate::{Code, Failure, Listen};
 
 /// How long a daemon that a command started stays with nothing to do.
@@ -51,6 +52,7 @@ pub(crate) struct State {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) storage: Arc<Storage>,
     pub(crate) sessions: Arc<Sessions>,
+    pub(crate) member: Option<Member>,
     pub(crate) started: SystemTime,
     /// Builds, leases being made, commands, and sessions' turns.
     pub(crate) streams: TaskTracker,
@@ -82,6 +84,7 @@ impl State {
         runtime: Arc<Runtime>,
         storage: Arc<Storage>,
         url: Option<url::Url>,
+        member: Option<Member>,
     ) -> Self {
         let metrics = Metrics::new();
         let observer = metrics.clone();
@@ -92,6 +95,7 @@ impl State {
             options,
             runtime,
             storage,
+            member,
             started: SystemTime::now(),
             streams,
             stopping,
@@ -180,6 +184,7 @@ impl State {
 
     pub(crate) fn is_idle(&self) -> bool {
         if !self.streams.is_empty()
+            || self.member.is_some()
             || self.has_schedules.load(Ordering::SeqCst)
             || self.runtime.warm_vms() > 0
             || self.runtime.list().iter().any(|vm| vm.state == VmState::Running)

@@ -5,7 +5,7 @@
 
 use axum::body::Bytes;
 use axum::extract::WebSocketUpgrade;
-use axum::extract::ws::{Message, WebSocket};
+use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
 use axum::response::Response;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 use crate::access::Call;
 use crate::api::{Channel, Control, Event, Notice};
+use crate::fleet::routing::Unplaced;
 use crate::http::too_slow;
 use crate::{Code, Failure};
 
@@ -92,18 +93,32 @@ where
     let in_progress = call.streams.token();
     // The default read buffer is 128 KiB, all of it cleared before each read.
     upgrade.max_message_size(MAX_MESSAGE_BYTES).read_buffer_size(16 * 1024).on_upgrade(async move |socket| {
+        let mut socket = socket;
+        let opening = async {
+            let patience = call.patience();
+            let first = tokio::time::timeout(patience, read_first(&mut socket))
+                .await
+                .map_err(|_| too_slow(patience))??;
+            match call.unplaced.clone() {
+                Some(unplaced) if Unplaced::clone(&unplaced).pass_on(&call, &first, &mut socket).await? => {
+                    Ok(None)
+                }
+                _ => serde_json::from_str(&first).map(Some).map_err(Failure::malformed),
+            }
+        };
+        let Some(request) = call.attend(opening).await.transpose() else {
+            return drop(socket.send(Message::Close(None)).await);
+        };
         let (sink, mut source) = socket.split();
         let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
         let (input_sender, input) = mpsc::channel(1);
         let (control_sender, controls) = mpsc::channel(QUEUED_MESSAGES);
         let peer = Peer { report: reporter(&outbox), sender: Sender(outbox.clone()), input, controls };
 
-        let (attended, patience) = (call.clone(), call.patience());
+        let attended = call.clone();
         let respond = async {
-            let request = tokio::time::timeout(patience, read_request(&mut source));
-            let request = request.await.map_err(|_| too_slow(patience))??;
             tokio::select! {
-                result = work(call, request, peer) => result,
+                result = work(call, request?, peer) => result,
                 failure = receive(&mut source, input_sender, control_sender) => Err(failure),
             }
         };
@@ -132,11 +147,9 @@ fn text(event: &impl Serialize) -> Message {
     Message::text(crate::to_json(event))
 }
 
-async fn read_request<Request: DeserializeOwned>(
-    source: &mut SplitStream<WebSocket>,
-) -> Result<Request, Failure> {
-    match source.next().await {
-        Some(Ok(Message::Text(request))) => serde_json::from_str(&request).map_err(Failure::malformed),
+async fn read_first(socket: &mut WebSocket) -> Result<Utf8Bytes, Failure> {
+    match socket.next().await {
+        Some(Ok(Message::Text(request))) => Ok(request),
         Some(Err(error)) => Err(Failure::malformed(error)),
         _ => Err(Failure::malformed("the first message must be the request, as text")),
     }

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rewarm_model::Model;
 use tokio_util::sync::CancellationToken;
 
 use crate::log::{Log, State};
 use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions, turn};
+
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Session {
     pub(crate) log: Arc<Log>,
@@ -64,17 +67,30 @@ impl Sessions {
         self.drive(session);
     }
 
-    fn drive(self: &Arc<Self>, session: &Arc<Session>) {
+    pub(crate) fn drive(self: &Arc<Self>, session: &Arc<Session>) {
         if std::mem::replace(&mut session.control().is_driven, true) {
             return;
         }
         let (sessions, session) = (Arc::clone(self), Arc::clone(session));
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+            let ending = async {
+                match session.log.claim.get() {
+                    Some(claim) => claim.ending().await,
+                    None => std::future::pending().await,
+                }
+            };
+            let mut ending = std::pin::pin!(ending);
             loop {
                 let _exclusive = session.exclusive.lock().await;
                 let Some((prompt, ticket)) = session.next_turn() else { return };
+                let ran = tokio::select! {
+                    biased;
+                    // The turn is left as a crash would leave it, for another host.
+                    () = &mut ending => return session.control().is_driven = false,
+                    ran = sessions.run_turn(&session.log, prompt, ticket) => ran,
+                };
                 // Only a log that cannot be written gets here. The turn goes on when someone next asks.
-                if let Err(error) = turn::run(&sessions, &session.log, prompt, ticket).await
+                if let Err(error) = ran
                     && !matches!(error, Error::Closed(_))
                 {
                     tracing::warn!("{} is held up: {error}", session.log.id);
@@ -84,15 +100,36 @@ impl Sessions {
         }));
     }
 
-    /// The sessions that an earlier daemon left in the middle of a turn, each with its
-    /// [context](Environment::context).
-    pub async fn interrupted(&self) -> Result<Vec<(SessionId, String)>> {
+    /// An outage of a fleet's database interrupts a turn as a crash does. This then waits it out, and leaves the
+    /// prompt in the queue.
+    async fn run_turn(self: &Arc<Self>, log: &Arc<Log>, prompt: u64, ticket: Ticket) -> Result<()> {
+        let mut ran = turn::run(self, log, prompt, ticket).await;
+        while let Some((fleet, error)) =
+            self.runtime.fleet().zip(ran.as_ref().err()).filter(|(_, error)| error.is_outage())
+        {
+            tracing::warn!("{} waits for the database: {error}", log.id);
+            tokio::time::sleep(OUTAGE_PAUSE).await;
+            fleet.link().answers().await;
+            ran = log.settle().await.map(drop);
+        }
+        ran
+    }
+
+    /// The [context](Environment::context) of a session's latest prompt.
+    pub async fn context(&self, id: SessionId) -> Result<String> {
+        let query = sqlx::query_scalar("SELECT context FROM sessions WHERE id = $1").bind(id.to_string());
+        query.fetch_optional(self.pool().await?).await?.ok_or_else(|| Error::Unknown(id.to_string()))
+    }
+
+    /// The sessions that an earlier daemon on this host left in the middle of a turn.
+    pub async fn interrupted(&self) -> Result<Vec<SessionId>> {
         if !self.runtime.database().exists() {
             return Ok(Vec::new());
         }
-        let query = sqlx::query_as("SELECT id, context FROM sessions WHERE state = 'working'");
-        let rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
-        Ok(rows.into_iter().filter_map(|(id, context)| Some((id.parse().ok()?, context))).collect())
+        let query = sqlx::query_as("SELECT id, COALESCE(root, id) FROM sessions WHERE state = 'working'");
+        let mut rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
+        rows.retain(|(_, unit)| self.runtime.fleet().is_none_or(|fleet| fleet.held(unit).is_some()));
+        Ok(rows.into_iter().flat_map(|(id, _)| id.parse()).collect())
     }
 
     /// Lets an interrupted session go on, if `environment` has the key for its model's server. Otherwise the log says

@@ -58,6 +58,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Runtime(error) if error.is_outage())
+    }
+
+    pub(crate) fn is_elsewhere(&self) -> bool {
+        matches!(self, Self::Runtime(error) if matches!(error.of_fleet(), Some(rewarm_fleet::Error::Elsewhere { .. })))
+    }
+
     /// Whether the VM has stopped, or was paused or removed by someone else.
     pub(crate) fn is_loss_of_vm(&self) -> bool {
         use rewarm_agent_runtime::Error::Image;
@@ -86,6 +94,7 @@ macro_rules! through {
 
 through!(
     sqlx::Error => rewarm_agent_runtime::Error,
+    rewarm_fleet::Error => rewarm_agent_runtime::Error,
     rewarm_imagebuilder::Error => rewarm_agent_runtime::Error,
     rewarm_blockstore::Error => rewarm_imagebuilder::Error,
     rewarm_catalog::Error => rewarm_imagebuilder::Error,

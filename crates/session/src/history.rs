@@ -146,6 +146,8 @@ impl Sessions {
         for id in ids.iter().flat_map(|id| id.parse()) {
             match self.remove(id).await {
                 Ok(_) | Err(Error::Unknown(_)) => {}
+                // Someone is looking at it on another host.
+                Err(error) if error.is_elsewhere() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -181,7 +183,7 @@ impl Sessions {
         let Some(vm) = log.state().vm else { return Ok(None) };
         match self.runtime.snapshot(&vm.to_string()).await {
             Ok(record) => drop(log.append(Entry::Saved { snapshot: record.id }).await?),
-            Err(RuntimeError::Unknown(_) | RuntimeError::Stopped(_)) => {}
+            Err(RuntimeError::Unknown(_) | RuntimeError::Stopped(_) | RuntimeError::Lost(_)) => {}
             Err(error) => return Err(error.into()),
         }
         Ok(Some(vm))

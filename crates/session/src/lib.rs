@@ -14,6 +14,7 @@ mod knowledge;
 mod log;
 mod logins;
 mod memories;
+mod moving;
 mod options;
 mod pictures;
 mod redact;

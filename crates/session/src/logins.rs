@@ -254,6 +254,10 @@ impl Sessions {
         let (sessions, user, source) = (Arc::clone(self), user.clone(), source.clone());
         to_the_end(async move {
             let _renewing = sessions.renewing.lock().await;
+            let _claim = match sessions.runtime.fleet() {
+                Some(fleet) => Some(fleet.wait_for(&format!("login {user}"), || {}).await?),
+                None => None,
+            };
             let Some(login) = sessions.login_for(&user, &source).await? else { return Ok(None) };
             let Some((client_id, refresh_token)) = login.renewal.clone().filter(|_| !is_fresh(&login)) else {
                 return Ok(Some(login.token));

@@ -123,7 +123,13 @@ impl Sessions {
             sqlx::query_scalar("SELECT body FROM memory_proposals WHERE id = $1").bind(id.to_string());
         let body: Option<String> = query.fetch_optional(self.pool().await?).await?;
         let proposal: MemoryInfo = from_json(&body.ok_or(Error::UnknownProposal(id))?)?;
-        if approves {
+        if let Some(fleet) = self.runtime.fleet().filter(|_| approves) {
+            let (path, text) = (format!("memories/{}", proposal.file.display()), proposal.text.clone());
+            let change =
+                fleet.change(&path, (&[], None), |_| Ok::<_, Error>(text.map(String::into_bytes))).await?;
+            let catalog = std::sync::Arc::clone(self.runtime.catalog());
+            blocking(move || catalog.mirror(change)).await?;
+        } else if approves {
             let (path, text) = (self.memory_dir().join(&proposal.file), proposal.text.clone());
             blocking(move || write(&path, text)).await?;
         }

@@ -212,13 +212,13 @@ impl Sessions {
 
     /// The [causes](Prompt::cause) of a session's prompts.
     pub async fn causes(&self, id: SessionId) -> Result<Vec<String>> {
-        Ok(self.session(id).await?.log.state().causes.keys().cloned().collect())
+        Ok(self.new_log(id).load(None).await?.state().causes.keys().cloned().collect())
     }
 
     /// What a session's first turn might spend.
     pub async fn first_budget(&self, id: SessionId) -> Result<Budget> {
-        let session = self.session(id).await?;
-        let state = session.log.state();
+        let log = self.new_log(id).load(None).await?;
+        let state = log.state();
         Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
     }
 
@@ -374,14 +374,26 @@ impl Sessions {
     pub(crate) async fn session(&self, id: SessionId) -> Result<Arc<Session>> {
         let mut loaded = self.loaded.lock().await;
         let (session, log) = loaded.get(&id).cloned().unwrap_or_default();
-        if let Some(session) = session.upgrade() {
+        if let Some(session) = session.upgrade().filter(|session| !session.log.has_moved()) {
             return Ok(session);
         }
-        let log = match log.upgrade() {
+        let log = match log.upgrade().filter(|log| !log.has_moved()) {
             Some(log) => log,
-            None => self.new_log(id).load().await?,
+            None => self.new_log(id).load(self.claim(id).await?).await?,
         };
         Ok(remember(&mut loaded, log))
+    }
+
+    pub(crate) async fn loaded_under(&self, claim: &rewarm_fleet::Claim) -> Vec<Arc<Session>> {
+        let is_under =
+            |session: &Arc<Session>| session.log.claim.get().is_some_and(|own| own.unit() == claim.unit());
+        self.loaded
+            .lock()
+            .await
+            .values()
+            .filter_map(|(session, _)| session.upgrade())
+            .filter(is_under)
+            .collect()
     }
 
     /// A session that exists once its first event is appended.

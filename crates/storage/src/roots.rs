@@ -113,13 +113,22 @@ impl Storage {
             }
         }
         // After the VMs, since a paused VM's origin becomes a snapshot without being pinned.
-        for (id, record) in self.catalog.snapshots()? {
+        let is_member = self.host.fleet().is_some();
+        for (id, record) in if is_member { Vec::new() } else { self.catalog.snapshots()? } {
             let manifests = record.map(|record| record.snapshot.manifests().collect());
             roots.push(root(OwnerKind::Snapshot, &id, None, manifests.map_err(Error::from)));
         }
         for slot in SlotId::list(self.host.data_dir())? {
             let (disk, overlay): (&Reference, _) = (slot.disk(), slot.overlay_dir(self.host.data_dir()));
             roots.extend(base_of(overlay).map(|base| root(OwnerKind::Overlay, disk, None, base)));
+        }
+        if is_member {
+            // Its store is a cache, and has only what it has come to need.
+            let is_here = |id: &ManifestId| self.store().has_manifest(*id);
+            roots
+                .iter_mut()
+                .flat_map(|root| &mut root.manifests)
+                .for_each(|manifests| manifests.retain(is_here));
         }
         Ok(roots)
     }

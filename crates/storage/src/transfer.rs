@@ -34,13 +34,15 @@ pub struct Transfer {
 impl Storage {
     /// Sends a disk, or an image's current or named generation. The name is published last.
     pub fn push(&self, wanted: &Reference, remote: &Remote, force: bool, meter: &Meter) -> Result<Transfer> {
+        // On a member this also brings an image's generation into the store.
+        let disk = self.catalog.contents(wanted);
         let record = match self.catalog.find(&wanted.name)? {
             Some(Record::Image(image)) => Record::Image(Image {
                 generations: vec![image.generation(wanted.generation)?.clone()],
                 held: None,
                 ..image
             }),
-            _ => Record::Disk(self.catalog.contents(wanted)?),
+            _ => Record::Disk(disk?),
         };
         let (name, manifests) = (wanted.name.to_string(), record.manifests());
         let pins = self.pins(Ok(manifests.clone()))?;

@@ -49,6 +49,13 @@ pub(crate) fn is_intact(stored: &[u8], at: FrameRef) -> bool {
     stored.split_first_chunk().is_some_and(|(expected, rest)| *expected == at.bind(checksum(&[rest])))
 }
 
+/// The frame that `bytes` start with, if it is whole and belongs at `offset` in `pack`.
+#[cfg(feature = "remote")]
+pub(crate) fn next_frame(bytes: &[u8], pack: PackId, offset: u32) -> Option<FrameRef> {
+    let stored = bytes.get(..HEADER_BYTES + Fields(bytes.get(CHECKSUM_BYTES..)?).u32()? as usize)?;
+    Some(FrameRef { pack, offset, len: stored.len().try_into().ok()? }).filter(|&at| is_intact(stored, at))
+}
+
 /// Checks all of a frame that another store made. Returns its number of blocks, and its contents.
 #[cfg(feature = "remote")]
 pub(crate) fn decode_foreign(stored: &[u8], at: FrameRef) -> Result<(u8, Vec<u8>), &'static str> {

@@ -15,7 +15,7 @@ pub(crate) use writer::{Effort, EncodedFrame, MAX_PACK_BYTES, PACK_HEADER_BYTES,
 #[cfg(feature = "index")]
 pub(crate) use {frame::decode as decode_frame, scan::intact_frames};
 #[cfg(feature = "remote")]
-pub(crate) use {frame::decode_foreign, frame::is_intact, writer::pack_header};
+pub(crate) use {frame::decode_foreign, frame::is_intact, frame::next_frame, writer::pack_header};
 
 use crate::error::{Context, Result};
 use crate::files::open_file_budget;
@@ -95,6 +95,17 @@ impl Packs {
             #[cfg(feature = "remote")]
             OpenPack::Remote => self.fetcher.read(at),
         }
+    }
+
+    /// Whether `error`, from reading `pack`, is that a fleet's bucket does not answer.
+    #[cfg(feature = "index")]
+    pub(crate) fn is_outage(&self, pack: PackId, error: &crate::Error) -> bool {
+        #[cfg(feature = "remote")]
+        if let crate::Error::Remote { cause, .. } = error {
+            return self.fetcher.is_shared(pack) && !cause.ends_with(crate::remote::MISSING);
+        }
+        _ = (pack, error);
+        false
     }
 
     fn open(&self, pack: PackId) -> Result<OpenPack> {

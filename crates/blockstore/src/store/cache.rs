@@ -107,6 +107,10 @@ impl Cache {
         self.paths(id, kind).iter().filter(|path| note_use(path)).find_map(|path| File::open(path).ok())
     }
 
+    pub(super) fn has(&self, id: ManifestId, kind: Kind) -> bool {
+        self.paths(id, kind).iter().any(|path| path.exists())
+    }
+
     /// Finds a file, or has `build` write it. Concurrent callers wait for the one that builds.
     pub(super) fn get(
         &self,

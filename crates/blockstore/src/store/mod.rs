@@ -155,6 +155,11 @@ impl Store {
         self.ledger.pin(id, || Manifest::load(&self.manifest_dir, id))
     }
 
+    /// Whether a manifest is in the store. Unlike a pin, asking keeps nothing from a collection.
+    pub fn has_manifest(&self, id: ManifestId) -> bool {
+        self.manifest_dir.join(id.to_string()).exists()
+    }
+
     /// A file with no name, on the store's file system.
     pub fn temp_file(&self) -> Result<File> {
         tempfile::tempfile_in(&self.temp_dir).context("create a file in", &self.temp_dir)
@@ -179,6 +184,11 @@ impl Store {
     /// Opens what [`Self::materialize`] made, if `cache/` still has it.
     pub fn materialized(&self, id: ManifestId) -> Option<File> {
         self.cache.find(id, Kind::Flat)
+    }
+
+    /// Whether [`Self::materialized`] would find a file. Asking does not count as a use of it.
+    pub fn is_materialized(&self, id: ManifestId) -> bool {
+        self.cache.has(id, Kind::Flat)
     }
 
     /// Replaces the contents of the regular file `to` with those of a manifest, leaving holes for zeros.

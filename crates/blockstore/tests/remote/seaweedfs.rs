@@ -1,4 +1,6 @@
-//! A real S3 server on loopback, shared by the tests of one binary. It needs only `std` and `tempfile`.
+//! A real S3 server on loopback. It needs only `std` and `tempfile`.
+
+#![allow(dead_code, reason = "each user needs a part")]
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
@@ -25,18 +27,23 @@ const PORT_FLAGS: [&str; 8] = [
     "volume.port.grpc",
 ];
 
-/// Its input ends when the test process does, however that ends. The server puts its sockets in /tmp.
-const SUPERVISOR: &str = r#""$@" >log 2>&1 </dev/null & read -r _; kill -9 $!; wait; rm -rf "$PWD" $SOCKETS"#;
+/// It takes verbs until its input ends, as that does with the test process. The server puts its sockets in /tmp.
+const SUPERVISOR: &str = r#"while read -r verb; do
+        if [ "$verb" = start ]; then "$@" >>log 2>&1 </dev/null & else kill -9 $!; wait; fi
+    done
+    kill -9 $!; wait; rm -rf "$PWD" $SOCKETS"#;
 
 pub(crate) struct Seaweedfs {
-    port: u16,
-    _supervisor: Child,
+    pub(crate) port: u16,
+    pub(crate) filer_port: u16,
+    dir: PathBuf,
+    supervisor: Child,
 }
 
 impl Seaweedfs {
-    /// Starts the server on first use. It has the empty bucket [`BUCKET`].
+    /// One for all the tests of a binary that do not stop it.
     pub(crate) fn shared() -> &'static Self {
-        static SERVER: LazyLock<Seaweedfs> = LazyLock::new(Seaweedfs::start);
+        static SERVER: LazyLock<Seaweedfs> = LazyLock::new(Seaweedfs::new);
         &SERVER
     }
 
@@ -49,7 +56,8 @@ impl Seaweedfs {
         ]
     }
 
-    fn start() -> Self {
+    /// It has the empty bucket [`BUCKET`].
+    pub(crate) fn new() -> Self {
         let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
         let cache = cache.unwrap_or_else(|| env::home_dir().unwrap().join(".cache"));
         let weed = cache.join("rewarm-dev/seaweedfs/bin/weed");
@@ -82,21 +90,34 @@ impl Seaweedfs {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
+        let server = Self { port: ports[0], filer_port: ports[1], dir, supervisor };
+        server.start();
+        server
+    }
 
+    /// As suddenly as a crash.
+    pub(crate) fn stop(&self) {
+        writeln!(self.supervisor.stdin.as_ref().unwrap(), "stop").unwrap();
+        while status(self.port, "GET /").is_some() {
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub(crate) fn start(&self) {
+        writeln!(self.supervisor.stdin.as_ref().unwrap(), "start").unwrap();
         // A bucket is a folder of the filer, which asks for no signature.
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
-            let bucket =
-                status(ports[0], "GET /").and_then(|_| status(ports[1], &format!("POST /buckets/{BUCKET}/")));
+            let bucket = status(self.port, "GET /")
+                .and_then(|_| status(self.filer_port, &format!("POST /buckets/{BUCKET}/")));
             // 409 says that an earlier attempt made it after all.
             if matches!(bucket, Some(201 | 409)) {
                 break;
             }
-            let log = || fs::read_to_string(dir.join("log")).unwrap_or_default();
+            let log = || fs::read_to_string(self.dir.join("log")).unwrap_or_default();
             assert!(Instant::now() < deadline, "seaweedfs did not start, and answers {bucket:?}:\n{}", log());
             thread::sleep(Duration::from_millis(100));
         }
-        Self { port: ports[0], _supervisor: supervisor }
     }
 }
 

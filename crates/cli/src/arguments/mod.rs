@@ -15,7 +15,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::access::Run;
 pub(crate) use self::image::{ImageCommand, Init, What};
-pub(crate) use self::platform::{Acp, AutomationCommand, DaemonOptions, LogFormat, TokenCommand};
+pub(crate) use self::platform::{
+    Acp, AutomationCommand, DaemonOptions, HostCommand, LogFormat, TokenCommand,
+};
 pub(crate) use self::session::{
     Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
 };
@@ -111,6 +113,9 @@ pub(crate) enum Command {
     Bench(BenchCommand),
     /// Run the daemon in the foreground; other commands start one when they need it
     Serve(DaemonOptions),
+    /// See and drain the hosts of a fleet, and join one
+    #[command(subcommand)]
+    Host(HostCommand),
     /// Make and revoke tokens for the API
     #[command(subcommand)]
     Token(TokenCommand),

@@ -1,4 +1,4 @@
-//! `rewarm serve`, `token ...`, `automation ...` and `acp`.
+//! `rewarm serve`, `token ...`, `host ...`, `automation ...` and `acp`.
 
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub(crate) struct DaemonOptions {
     /// How to write the log on standard error
     #[arg(long, value_enum, default_value_t)]
     pub(crate) log_format: LogFormat,
-    /// At SIGINT or SIGTERM, pause the leased VMs instead of leaving them running
+    /// At SIGINT or SIGTERM, pause the leased VMs instead of leaving them running; in a fleet, drain
     #[arg(long)]
     pub(crate) pause_on_exit: bool,
     #[arg(long, hide = true)]
@@ -56,6 +56,27 @@ pub(crate) enum TokenCommand {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum HostCommand {
+    /// List the fleet's hosts
+    List,
+    /// Move all sessions and VMs off a host, which takes no more until its daemon restarts
+    Drain {
+        /// Its id or its name [default: this host]
+        host: Option<String>,
+        /// Let it take work again
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Forget a host that is lost or has stopped, with any VM that only it had
+    Rm {
+        /// Its id or its name
+        host: String,
+    },
+    /// Move this host's images, VMs, sessions and tokens into the fleet that config.toml names
+    Join,
 }
 
 #[derive(Subcommand)]

@@ -6,6 +6,7 @@ mod bench;
 mod credentials;
 mod disk;
 mod doctor;
+mod host;
 mod image;
 mod init;
 mod mcp;
@@ -44,6 +45,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     match command {
         Command::Doctor => doctor::examine(connection, printer),
         Command::Serve(options) => serve::serve(connection, options),
+        Command::Host(command) => as_client(host::dispatch(connection, printer, command)),
         Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),
         Command::Audit { count } => as_client(tokens::audit(connection, printer, count)),
         Command::Openapi => {

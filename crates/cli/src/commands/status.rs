@@ -16,6 +16,7 @@ pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<
             ("data directory", status.data_dir.display().to_string()),
             ("started", relative(status.started) + if status.on_demand { ", on demand" } else { "" }),
             ("listens at", status.url.clone().unwrap_or_else(|| "its socket only".to_owned())),
+            ("fleet", status.host.as_ref().map_or("none".to_owned(), |host| format!("a member, as {host}"))),
             ("images", status.images.to_string()),
             ("VMs", status.vms.to_string()),
             ("warm VMs", status.warm_vms.to_string()),
@@ -25,6 +26,12 @@ pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<
 }
 
 pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: bool) -> Result<u8> {
+    stop(connection, force).await?;
+    printer.print(&json!({ "running": false }), |_| String::new())?;
+    Ok(0)
+}
+
+pub(super) async fn stop(connection: &Connection, force: bool) -> Result<()> {
     let request =
         async |client: &Client| client.post::<()>("/v1/shutdown", &Shutdown { force, keep_vms: false }).await;
     // Leased VMs outlive a daemon that was killed, and it takes another to see to them.
@@ -38,6 +45,5 @@ pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: b
     if connection.data_dir.exists() {
         connection.client.wait_for_exit().await?;
     }
-    printer.print(&json!({ "running": false }), |_| String::new())?;
-    Ok(0)
+    Ok(())
 }

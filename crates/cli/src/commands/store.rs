@@ -93,11 +93,15 @@ fn describe_health(health: &Health) -> String {
     format!("{} verified, and all is intact{}", bytes(health.checked_bytes), remote.unwrap_or_default())
 }
 
-fn describe_sweep(Swept { store, trimmed_cache_bytes }: &Swept) -> String {
+fn describe_sweep(Swept { store, trimmed_cache_bytes, bucket }: &Swept) -> String {
+    let of_bucket = bucket.map(|bucket| {
+        let [freed, waiting, live] = [bucket.freed_bytes, bucket.waiting_bytes, bucket.live_bytes].map(bytes);
+        format!("\nIn the fleet's bucket {freed} was freed, {waiting} waits to be, and {live} is in use")
+    });
     fields([
         ("freed", bytes(store.freed_bytes)),
         ("packs", format!("{} deleted, {} written", store.deleted_packs, store.written_packs)),
         ("still in use", bytes(store.deferred_bytes)),
         ("trimmed from the cache", bytes(*trimmed_cache_bytes)),
-    ])
+    ]) + &of_bucket.unwrap_or_default()
 }

@@ -72,7 +72,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             printer.print(&removed, |_| String::new())?;
         }
         VmCommand::List => printer.print(&connection.list("/v1/vms").await?, |vms: &Vec<VmInfo>| {
-            listing(["ID", "IMAGE", "ENGINE", "STATE", "STARTED", "LEASE ENDS"], vms.iter().map(row))
+            let host = if vms.iter().any(|vm| vm.host.is_some()) { "HOST" } else { "" };
+            listing(["ID", "IMAGE", "ENGINE", "STATE", "STARTED", "LEASE ENDS", host], vms.iter().map(row))
         })?,
     }
     Ok(0)
@@ -92,7 +93,7 @@ fn logs(logs: &VmLogs) -> String {
     std::iter::once(format!("==> console\n{}", logs.console)).chain(services).collect::<Vec<_>>().join("\n")
 }
 
-fn row(vm: &VmInfo) -> [String; 6] {
+fn row(vm: &VmInfo) -> [String; 7] {
     let state = match vm.state {
         VmState::Running => "running",
         VmState::Paused => "paused",
@@ -110,5 +111,6 @@ fn row(vm: &VmInfo) -> [String; 6] {
         state.to_owned(),
         relative(vm.created),
         lease,
+        vm.host.clone().unwrap_or_default(),
     ]
 }

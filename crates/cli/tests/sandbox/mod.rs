@@ -3,7 +3,10 @@
 #![allow(dead_code, unused_imports, reason = "each suite uses a part")]
 
 pub(crate) mod https;
+mod member;
 pub(crate) mod oci;
+#[path = "../../../fleet/tests/members/postgres.rs"]
+pub(crate) mod postgres;
 mod template;
 mod vms;
 

@@ -42,6 +42,7 @@ impl Template {
         sed "s|$0|$HOME/|" "$1/names/app.json" >"$2/names/app.json""#;
         let paths = [template.path(""), template.data(""), sandbox.data("")];
         Ran(sandbox.command("sh").args(["-ec", script]).args(paths).output().unwrap()).ok();
+        sandbox.join_if_asked();
         sandbox
     }
 }

@@ -7,14 +7,11 @@ use super::{Ran, Sandbox};
 impl Sandbox {
     /// Makes the image `app` one of `url`, which has the same commits.
     pub(crate) fn move_image_to(&self, url: &str) {
-        let path = self.data("names/app.json");
-        let mut record: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        record["source"] = serde_json::json!({ "url": url });
-        self.write(path, &record.to_string());
+        self.edit_image(|record| record["source"] = serde_json::json!({ "url": url }));
     }
 
     pub(crate) fn configure(&self, settings: &str) {
-        self.write(self.data("config.toml"), settings);
+        self.write(self.data("config.toml"), &(self.membership() + settings));
     }
 
     /// Leases a VM of `app`.

@@ -61,8 +61,8 @@ fn after_a_crash_or_a_cancel_between_any_two_events_each_call_has_one_result_and
     ];
     session.request().reply("", &calls, false);
     session.finish("Done.", "answered");
-    let (whole, vm, database) = (session.events(), session.vm(), sandbox.data("state/rewarm.sqlite"));
-    sandbox.sql(&database, "CREATE TABLE whole AS SELECT * FROM events");
+    let (whole, vm, copy) = (session.events(), session.vm(), "CREATE TABLE whole AS SELECT * FROM events");
+    sandbox.own_sql(copy, copy);
     let count =
         |events: &[Value], kind: &str| events[first..].iter().filter(|event| event["type"] == kind).count();
 
@@ -73,9 +73,12 @@ fn after_a_crash_or_a_cancel_between_any_two_events_each_call_has_one_result_and
         sandbox.kill_daemon();
         let cut = format!(
             "DELETE FROM events; INSERT INTO events SELECT * FROM whole WHERE seq <= {length};
-             UPDATE sessions SET state = 'working', summary = json_set(summary, '$.state', 'working')"
+             UPDATE sessions SET state = 'working', summary ="
         );
-        sandbox.sql(&database, &cut);
+        sandbox.own_sql(
+            &format!("{cut} json_set(summary, '$.state', 'working')"),
+            &format!(r#"{cut} jsonb_set(summary::JSONB, '{{state}}', '"working"')"#),
+        );
         if is_cancelled {
             sandbox.rewarm(&["session", "cancel", &session.id]).ok();
         }

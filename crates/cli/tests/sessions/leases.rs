@@ -65,10 +65,8 @@ fn a_pool_serves_each_vm_once_and_rolls_over_to_a_new_generation() {
 
     // The same machine is published again, as generation 2.
     eventually("the pool is full", || sandbox.warm_vms() == 1);
-    let (old, path) = (sandbox.vm_directories(), sandbox.data("names/app.json"));
-    let record = std::fs::read_to_string(&path).unwrap().replace("\"number\": 1", "\"number\": 2");
-    sandbox.write("record", &record);
-    std::fs::rename(sandbox.path("record"), path).unwrap();
+    let old = sandbox.vm_directories();
+    sandbox.edit_image(|record| record["generations"][0]["number"] = 2.into());
     eventually("the old one is gone", || old.iter().any(|id| !sandbox.vm_directories().contains(id)));
     assert_eq!(take()["image"], "app@2");
 

@@ -13,15 +13,20 @@ pub(crate) struct Session<'a> {
     pub(crate) sandbox: &'a Sandbox,
     pub(crate) server: Server,
     pub(crate) id: String,
-    model: &'static str,
+    pub(crate) model: &'static str,
     /// A request that has been looked at, and not answered.
-    waiting: RefCell<Option<Request>>,
+    pub(crate) waiting: RefCell<Option<Request>>,
 }
 
 impl<'a> Session<'a> {
     /// One that is not started yet.
     pub(crate) fn with(sandbox: &'a Sandbox, model: &'static str) -> Self {
-        Self { sandbox, server: Server::start(), id: String::new(), model, waiting: RefCell::default() }
+        Self { model, ..Self::played_by(sandbox, Server::start()) }
+    }
+
+    /// The same, for daemons that have the key of `server` already.
+    pub(crate) fn played_by(sandbox: &'a Sandbox, server: Server) -> Self {
+        Self { sandbox, server, id: String::new(), model: "anthropic/scripted", waiting: RefCell::default() }
     }
 
     /// Takes what follows `session new`.

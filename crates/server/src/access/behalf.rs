@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use rewarm_session::{Environment, Right};
+use rewarm_session::Right;
 
 use super::{Call, Kind};
 use crate::Failure;
-use crate::api::{Audited, Caller, Name, Outline, Prompt, SessionId, Subject};
+use crate::api::{Audited, Name, Outline, Prompt, SessionId, Subject};
+use crate::fleet::Errand;
 
 impl Call {
     /// Starts a shared session, unless it is there already. It is of an image as that is, so nothing of `reference`
@@ -24,7 +25,7 @@ impl Call {
             let _counted = self.reserve(Kind::Session, 1).await?;
             let outline = Outline { id: Some(id), subject: Subject::Image(image.into()), reference, agent };
             let cause = prompt.cause.clone();
-            self.sessions.create(outline, prompt, self.own_environment().await?).await?;
+            self.state.errand(Errand::Start(outline, prompt, cause.clone())).await?;
             self.note(id, cause).await;
         }
         self.record_shared(&id.to_string(), &user).await
@@ -34,13 +35,9 @@ impl Call {
     pub(crate) async fn prompt_once(&self, id: SessionId, prompt: Prompt) -> Result<(), Failure> {
         self.require_right(&self.sessions.source(id).await?, Right::Write).await?;
         let cause = prompt.cause.clone();
-        self.sessions.prompt(id, prompt, self.own_environment().await?).await?;
+        self.state.errand(Errand::Prompt(id, prompt, cause.clone())).await?;
         self.note(id, cause).await;
         Ok(self.runtime.database().sync().await?)
-    }
-
-    async fn own_environment(&self) -> Result<Environment, Failure> {
-        self.environment(Caller { context: self.options.context.clone(), keys: None }).await
     }
 
     async fn note(&self, session: SessionId, cause: Option<String>) {

@@ -7,11 +7,14 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::Method;
 use axum::http::request::Parts;
 use rewarm_agent_runtime::Hold;
+use rewarm_fleet::Claim;
 use rewarm_session::Right;
 
 use super::audit::Objects;
 use super::{Kind, Principal};
 use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SnapshotId, User};
+use crate::fleet::Relayed;
+use crate::fleet::routing::Unplaced;
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -21,6 +24,11 @@ pub(crate) struct Call {
     pub(crate) who: Principal,
     pub(crate) objects: Objects,
     parameters: Vec<(String, String)>,
+    /// Present for a stream that may yet be for another host.
+    pub(crate) unplaced: Option<Arc<Unplaced>>,
+    is_relayed: bool,
+    /// Keeps what it is about on this host, for as long as it goes on.
+    _claim: Option<Claim>,
 }
 
 impl std::ops::Deref for Call {
@@ -38,7 +46,13 @@ impl FromRequestParts<Arc<State>> for Call {
         let who = parts.extensions.get().cloned().ok_or_else(Failure::unauthorized)?;
         let Path(parameters) = Path::from_request_parts(parts, state).await.map_err(Failure::malformed)?;
         let objects = parts.extensions.get().cloned().unwrap_or_default();
-        let call = Self { state: Arc::clone(state), who, objects, parameters };
+        let call = Self {
+            objects,
+            unplaced: parts.extensions.remove().map(Arc::new),
+            is_relayed: parts.extensions.get::<Relayed>().is_some(),
+            _claim: parts.extensions.remove(),
+            ..Self::new(Arc::clone(state), who, parameters)
+        };
         // Someone who has lost a repository can still remove what they have of it.
         let is_use = parts.method != Method::DELETE;
         for (name, id) in call.parameters.iter().filter(|_| !call.who.is_admin) {
@@ -55,21 +69,34 @@ impl FromRequestParts<Arc<State>> for Call {
 }
 
 impl Call {
+    fn new(state: Arc<State>, who: Principal, parameters: Vec<(String, String)>) -> Self {
+        Self {
+            state,
+            who,
+            objects: Objects::default(),
+            parameters,
+            unplaced: None,
+            is_relayed: false,
+            _claim: None,
+        }
+    }
+
     /// For a request whose VM is not in its path.
     pub(crate) async fn for_vm(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
-        let call = Self { state, who, objects: Objects::default(), parameters: vec![("vm".to_owned(), vm)] };
+        let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
         call.require_vm(call.vm(), true).await.map(|()| call)
     }
 
     /// For a preview, which those in a session may have of its VM too.
     pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
-        let call = Self { state, who, objects: Objects::default(), parameters: vec![("vm".to_owned(), vm)] };
-        if !call.owns(call.vm()).await?
-            && let Some(session) = call.sessions.using(call.vm()).await?
-        {
-            return call.require_session(session, true).await.map(|()| call);
+        let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
+        match call.require_vm(call.vm(), true).await {
+            Err(failure) if failure.is_unknown() => match call.sessions.using(call.vm()).await? {
+                Some(session) => call.require_session(session, true).await.map(|()| call),
+                None => Err(failure),
+            },
+            checked => checked.map(|()| call),
         }
-        call.require_vm(call.vm(), true).await.map(|()| call)
     }
 
     /// For a member who spoke elsewhere.
@@ -80,7 +107,7 @@ impl Call {
             is_admin: false,
             ended: state.stopping.clone(),
         };
-        Self { state: Arc::clone(state), who, objects: Objects::default(), parameters: Vec::new() }
+        Self::new(Arc::clone(state), who, Vec::new())
     }
 
     /// Counts `work` as in progress, and drops it if the daemon stops or the caller's token is revoked.
@@ -175,7 +202,7 @@ impl Call {
     /// A local command's own settings. Over TCP they are the daemon's, with what the caller may change.
     pub(crate) fn context(&self, theirs: Context) -> Result<Context, Failure> {
         if self.who.token.is_none() {
-            return Ok(theirs);
+            return Ok(if self.is_relayed { self.localized(theirs) } else { theirs });
         }
         let Context {
             engine,

@@ -10,6 +10,9 @@ use crate::api::{TokenId, VmId};
 use crate::state::State;
 use crate::{Code, Failure};
 
+/// In the data directory.
+pub(crate) const GRANTS_KEY_FILE: &str = "state/grants.key";
+
 /// What a grant opens.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Purpose {
@@ -70,7 +73,7 @@ impl State {
 
     /// It is not in the database, so that a copy of that opens nothing. Losing it only ends the grants so far.
     async fn load_key(&self) -> Result<[u8; 32], Failure> {
-        let path = self.options.data_dir.join("state/grants.key");
+        let path = self.options.data_dir.join(GRANTS_KEY_FILE);
         let key = match tokio::fs::read(&path).await.map(<[u8; 32]>::try_from) {
             Ok(Ok(key)) => Ok(key),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),

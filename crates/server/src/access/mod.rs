@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::call::Call;
-pub(crate) use self::grants::Purpose;
+pub(crate) use self::grants::{GRANTS_KEY_FILE, Purpose};
 pub(crate) use self::owners::Kind;
 pub(crate) use self::quota::Quota;
 pub(crate) use self::throttle::Throttle;

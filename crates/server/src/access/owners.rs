@@ -102,6 +102,11 @@ impl State {
             // A record that cannot be read is not gone.
             let is_gone = if let Ok(vm) = object.parse() {
                 !self.runtime.host().directory(vm).exists()
+                    && self
+                        .runtime
+                        .locate(&object)
+                        .await
+                        .is_err_and(|error| Failure::from(error).is_unknown())
             } else if let Ok(snapshot) = object.parse() {
                 self.runtime.find_snapshot(snapshot).is_err_and(|error| Failure::from(error).is_unknown())
             } else if let Ok(session) = object.parse() {

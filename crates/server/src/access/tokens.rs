@@ -65,6 +65,19 @@ impl State {
         Ok(info)
     }
 
+    /// Does the same for the tokens that were revoked through another host.
+    pub(crate) async fn end_revoked(&self) -> Result<(), Failure> {
+        let seen: Vec<_> = lock(&self.access.endings).keys().map(TokenId::to_string).collect();
+        if !seen.is_empty() {
+            let query =
+                sqlx::query_scalar("SELECT unnest(string_to_array($1, ' ')) EXCEPT SELECT id FROM tokens");
+            let gone: Vec<String> = query.bind(seen.join(" ")).fetch_all(self.pool().await?).await?;
+            let mut endings = lock(&self.access.endings);
+            gone.iter().filter_map(|id| endings.remove(&id.parse().ok()?)).for_each(|ended| ended.cancel());
+        }
+        Ok(())
+    }
+
     /// Whoever has this secret.
     pub(crate) async fn bearer_of(&self, token: &str) -> Result<Option<Principal>, Failure> {
         self.find("SELECT id, person, is_admin, created_ms FROM tokens WHERE digest = $1", digest(token))

@@ -4,6 +4,7 @@ mod access;
 mod clients;
 mod context;
 mod files;
+mod hosts;
 mod images;
 mod platform;
 mod sessions;
@@ -17,7 +18,7 @@ use std::time::{Duration, SystemTime};
 pub use rewarm_agent_runtime::{VmInfo, VmState};
 use rewarm_catalog::schema;
 pub use rewarm_catalog::{Name, Reference};
-pub use rewarm_imagebuilder::{BuildRequest, Progress, Target};
+pub use rewarm_imagebuilder::{BuildRequest, Progress, Reporter, Target};
 pub use rewarm_machine::{EngineChoice, SnapshotId, VmId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub use self::access::*;
 pub use self::clients::*;
 pub use self::context::*;
 pub use self::files::*;
+pub use self::hosts::*;
 pub use self::images::*;
 pub use self::platform::*;
 pub use self::sessions::*;
@@ -124,6 +126,9 @@ pub struct Status {
     /// Where it listens over TCP.
     #[serde(default)]
     pub url: Option<String>,
+    /// Its id in a fleet. The numbers of VMs are then this host's alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 /// Asks the daemon to exit.

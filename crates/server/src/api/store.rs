@@ -103,6 +103,9 @@ pub struct Swept {
     pub store: Collected,
     /// What was deleted from `cache/` to keep it within its size.
     pub trimmed_cache_bytes: u64,
+    /// To a fleet's bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<super::BucketSweep>,
 }
 
 /// Opens `/v1/store/verify`.

@@ -107,6 +107,8 @@ async fn enqueue(
         (None, Ok(prompt)) => ("queued", None, prompt),
     };
     let Occurrence { title, place, reference, .. } = occurrence;
+    // PostgreSQL's text cannot hold it.
+    let title = title.replace('\0', " ");
     let (id, now) = (SessionId::random().to_string(), unix_ms(SystemTime::now()));
     sqlx::query(
         "INSERT INTO runs (id, automation, fingerprint, state, created_ms, occurrences, last_ms, last_delivery, title, error, body)

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{DAY, Rule, Task, find, fire};
 use crate::access::Call;
 use crate::api::{Name, Prompt, SessionId, SessionState, TurnOutcome};
+use crate::fleet::Errand;
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -88,7 +89,7 @@ async fn advance(state: &Arc<State>, limit: usize) -> Result<(), Failure> {
             Ok(session) => {
                 // Nobody waits to answer it, so it keeps no place. A prompt wakes it.
                 if let Some(vm) = session.vm {
-                    _ = state.runtime.pause(&vm.to_string()).await;
+                    _ = state.errand(Errand::Pause(vm)).await;
                 }
                 match session.outcome {
                     Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question) => {
@@ -100,7 +101,7 @@ async fn advance(state: &Arc<State>, limit: usize) -> Result<(), Failure> {
         }
     }
     // One that has no VM yet is not counted among those that run.
-    if working >= limit || is_one_starting || !state.runtime.has_room_to_spare() {
+    if working >= limit || is_one_starting || !state.has_room_to_spare().await? {
         return Ok(());
     }
     let query = sqlx::query_as(
@@ -129,7 +130,7 @@ async fn start(state: &Arc<State>, id: &str, name: &str, body: &str) -> Result<(
 }
 
 /// Closes the sessions of runs that nobody has taken up for a day, and forgets the runs from before `time`.
-pub(crate) async fn tidy(state: &State, time: SystemTime) -> Result<(), Failure> {
+pub(crate) async fn tidy(state: &Arc<State>, time: SystemTime) -> Result<(), Failure> {
     let query = sqlx::query_scalar(
         "SELECT runs.id FROM runs JOIN sessions ON sessions.id = runs.id WHERE sessions.state = 'idle' AND updated_ms < $1",
     );
@@ -137,7 +138,7 @@ pub(crate) async fn tidy(state: &State, time: SystemTime) -> Result<(), Failure>
         query.bind(unix_ms(SystemTime::now() - DAY)).fetch_all(state.pool().await?).await?;
     for id in ids {
         if state.sessions.show(session_id(&id)?).await?.pull_request.is_none() {
-            state.sessions.close(session_id(&id)?).await?;
+            state.errand(Errand::Close(session_id(&id)?)).await?;
         }
     }
     let query = sqlx::query("DELETE FROM runs WHERE last_ms < $1 AND state NOT IN ('queued', 'working')");

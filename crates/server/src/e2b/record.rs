@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
 use rewarm_agent_runtime::{Hold, from_unix_ms, to_the_end, unix_ms};
+use rewarm_fleet::Turns;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use crate::access::{Call, Purpose, lock};
 use crate::api::{CommandId, TokenId, VmId, VmInfo, VmState};
 use crate::command::paths::Replies;
 use crate::state::State;
-use crate::turns::Turns;
 use crate::{Code, Failure, preview};
 
 pub(super) const DEFAULT_TIMEOUT_S: u32 = 300;
@@ -89,9 +89,10 @@ impl State {
     pub(super) async fn all_sandboxes(&self) -> Result<Vec<(VmInfo, Record)>, Failure> {
         let query = sqlx::query_as("SELECT vm, end_ms, body FROM sandboxes");
         let rows: Vec<(String, Option<i64>, String)> = query.fetch_all(self.pool().await?).await?;
-        let present = rows
-            .iter()
-            .filter_map(|(vm, end_ms, body)| Some((self.runtime.info(vm).ok()?, (*end_ms, &**body))));
+        let mut vms: HashMap<_, _> =
+            self.runtime.list_everywhere().await?.into_iter().map(|vm| (vm.id.to_string(), vm)).collect();
+        let present =
+            rows.iter().filter_map(|(vm, end_ms, body)| Some((vms.remove(vm)?, (*end_ms, &**body))));
         present.map(|(vm, row)| Ok((vm, parse(row)?))).collect()
     }
 
@@ -130,6 +131,12 @@ impl State {
     }
 
     async fn end_sandbox(&self, vm: VmId) -> Result<(), Failure> {
+        match self.runtime.take(&vm.to_string(), true).await.map_err(Failure::from) {
+            // Its own host sees to it.
+            Err(failure) if failure.code == Code::Moving => return Ok(()),
+            Err(failure) if !failure.is_unknown() => return Err(failure),
+            _ => {}
+        }
         let _turn = self.sandboxes.turns.take(vm).await;
         let is_due = |record: &Record| record.end.is_some_and(|end| end <= SystemTime::now());
         let Some(mut record) = self.find_sandbox(vm).await?.filter(is_due) else { return Ok(()) };
@@ -209,7 +216,7 @@ pub(crate) async fn wake(call: &Call) -> Result<Hold, Failure> {
 pub(crate) async fn enforce_timeouts(state: &State) {
     loop {
         tokio::time::sleep(TICK).await;
-        lock(&state.sandboxes.notes).retain(|vm, _| state.runtime.info(&vm.to_string()).is_ok());
+        lock(&state.sandboxes.notes).retain(|vm, _| state.runtime.has(&vm.to_string()));
         if !state.runtime.database().exists() {
             continue;
         }

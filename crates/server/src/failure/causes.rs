@@ -39,6 +39,20 @@ fn store_code(error: &rewarm_blockstore::Error) -> Code {
     }
 }
 
+fn fleet_code(error: &rewarm_fleet::Error) -> Code {
+    use rewarm_fleet::Error;
+    match error {
+        _ if error.is_outage() => Code::DatabaseFailed,
+        Error::Store(error) => store_code(error),
+        Error::Elsewhere { .. } | Error::Leaving(_) => Code::Moving,
+        Error::Moved(_) | Error::Forgotten => Code::Interrupted,
+        Error::Uncharted => Code::Damaged,
+        Error::Newer => Code::NewerFormat,
+        Error::Mismatch(_) => Code::BadConfig,
+        _ => Code::Internal,
+    }
+}
+
 fn record_code(error: &versioned::Error) -> Code {
     if matches!(error, versioned::Error::Newer(_)) { Code::NewerFormat } else { Code::Damaged }
 }
@@ -52,6 +66,7 @@ fn catalog_code(error: &rewarm_catalog::Error) -> Code {
         Error::UnknownSnapshot(_) => Code::UnknownSnapshot,
         Error::Record { cause, .. } => record_code(cause),
         Error::Store(error) => store_code(error),
+        Error::Fleet(error) => fleet_code(error),
         Error::File { .. } => Code::Internal,
     }
 }
@@ -83,6 +98,7 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
         Error::Incompatible(_) => Code::Incompatible,
         Error::Feed(_) => Code::BadRepository,
         Error::Store(error) => store_code(error),
+        Error::Fleet(error) => fleet_code(error),
         Error::Vm(_) | Error::File { .. } => Code::Internal,
     }
 }
@@ -117,13 +133,14 @@ fn runtime_code(error: &rewarm_agent_runtime::Error) -> Code {
     match error {
         Error::Image(error) => image_code(error),
         Error::Unknown(_) => Code::UnknownVm,
-        Error::Stopped(_) => Code::VmFailed,
+        Error::Stopped(_) | Error::Lost(_) => Code::VmFailed,
         Error::Stranded(..) => Code::Incompatible,
         Error::NotLeased(_) | Error::OtherImage(..) | Error::TtlTooLong | Error::ForkCount => {
             Code::BadRequest
         }
         Error::Full { .. } => Code::HostFull,
         Error::NewerDatabase(_) => Code::NewerFormat,
+        Error::Database(_) if error.is_outage() => Code::DatabaseFailed,
         Error::Database(_) => Code::Internal,
     }
 }
@@ -160,6 +177,7 @@ coded!(
     rewarm_session::Error => session_code,
     rewarm_blockstore::Error => store_code,
     rewarm_catalog::Error => catalog_code,
+    rewarm_fleet::Error => fleet_code,
     rewarm_imagebuilder::Error => image_code,
     rewarm_machine::Error => machine_code,
     rewarm_storage::Error => storage_code

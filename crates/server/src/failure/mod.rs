@@ -113,6 +113,11 @@ pub enum Code {
     NoDaemon,
     /// A remote daemon does not answer.
     Unreachable,
+    /// The VM or the session is changing hosts, or its host is silent and not yet given up. The request was not
+    /// started, and may be sent again.
+    Moving,
+    /// A fleet's database does not answer.
+    DatabaseFailed,
     /// The daemon went away in the middle of the request.
     Interrupted,
     /// Anything else, and any code from a newer daemon.
@@ -143,7 +148,16 @@ impl Failure {
         use Code::*;
         matches!(
             self.code,
-            ForgeFailed | RemoteFailed | BadConfig | HostFull | Busy | NoSpace | Interrupted | Internal
+            ForgeFailed
+                | RemoteFailed
+                | BadConfig
+                | HostFull
+                | Busy
+                | NoSpace
+                | Interrupted
+                | Moving
+                | DatabaseFailed
+                | Internal
         )
     }
 
@@ -167,7 +181,9 @@ impl Failure {
             ForgeFailed | RemoteFailed | BaseUnavailable => StatusCode::FAILED_DEPENDENCY,
             TooManyRequests | QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
             PortClosed => StatusCode::BAD_GATEWAY,
-            NoDaemon | Unreachable | HostFull | Interrupted => StatusCode::SERVICE_UNAVAILABLE,
+            NoDaemon | Unreachable | HostFull | Interrupted | Moving | DatabaseFailed => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             NoSpace => StatusCode::INSUFFICIENT_STORAGE,
             Damaged | IndexDamaged | Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }

@@ -10,6 +10,7 @@ use super::{Event, ignored, replies, text};
 use crate::Failure;
 use crate::access::Call;
 use crate::api::{Prompt, SessionInfo, SessionState};
+use crate::fleet::Errand;
 use crate::state::State;
 
 const RECONCILE_INTERVAL: Duration = Duration::from_mins(10);
@@ -22,7 +23,7 @@ impl Event<'_> {
         let Some(session) = self.session_of(&pull).await?.filter(is_its_own) else {
             return ignored("it is no session's");
         };
-        self.state.sessions.end_pull_request(session.id, end_of(&pull)).await?;
+        self.state.errand(Errand::EndPullRequest(session.id, end_of(&pull))).await?;
         Ok(format!("recorded that {} was {}", session.id, end_of(&pull)))
     }
 
@@ -97,7 +98,7 @@ pub(crate) async fn keep_reconciling(state: &Arc<State>) {
 }
 
 async fn reconcile(
-    state: &State,
+    state: &Arc<State>,
     options: &rewarm_session::ForgeOptions,
     session: &SessionInfo,
 ) -> Result<(), Failure> {
@@ -109,7 +110,7 @@ async fn reconcile(
     let account = replies::account(state, options, user, &state.sessions.source(session.id).await?).await?;
     let pull = account.standing(&project, pull.number).await?;
     if !pull.is_open {
-        state.sessions.end_pull_request(session.id, end_of(&pull)).await?;
+        state.errand(Errand::EndPullRequest(session.id, end_of(&pull))).await?;
     }
     Ok(())
 }

@@ -7,13 +7,14 @@ use std::time::SystemTime;
 use axum::extract::{self, Request};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use rewarm_agent_runtime::to_the_end;
 
 use super::header;
 use crate::access::Principal;
 use crate::access::audit::Objects;
 use crate::api::Audited;
+use crate::fleet::routing::{self, Routed};
 use crate::state::State;
 use crate::web::browsers;
 use crate::{Failure, socket};
@@ -78,14 +79,19 @@ pub(crate) fn slow_strangers(state: &State, arrival: Option<Arrival>, kind: &str
     }
 }
 
-/// Serves a request as `who`. It is audited if it `is_notable`, or is forbidden.
+/// Serves a request as `who`, or has the host that it is for do so. It is audited if it `is_notable`, or is forbidden.
 pub(crate) async fn pass(
     state: Arc<State>,
     who: Principal,
     is_notable: bool,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Response {
+    let mut request = match routing::route(&state, request.extensions().get().copied(), request).await {
+        Ok(Routed::Here(request)) => request,
+        Ok(Routed::Answered(response)) => return response,
+        Err(failure) => return failure.into_response(),
+    };
     let objects = request.extensions_mut().get_or_insert_default::<Objects>().clone();
     let entry = Audited {
         time: SystemTime::now(),

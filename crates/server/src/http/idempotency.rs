@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::{HeaderMap, Uri};
 use rewarm_agent_runtime::{to_the_end, unix_ms};
+use rewarm_fleet::Turns;
 
 use crate::access::Call;
 use crate::state::State;
-use crate::turns::Turns;
 use crate::{Code, Failure};
 
 const MAX_KEY_BYTES: usize = 255;
@@ -36,6 +36,7 @@ pub(crate) async fn once(
     let turn = state.in_progress.take((person.clone(), key.clone())).await;
     to_the_end(async move {
         let (_turn, pool) = (turn, state.pool().await?);
+        let _claim = state.exclude_peers(&format!("key {person} {key}")).await?;
         let query = sqlx::query_as("SELECT request_digest, body FROM idempotent_results WHERE person = $1 AND name = $2");
         match query.bind(&person).bind(&key).fetch_optional(pool).await? {
             Some::<(String, String)>((first, result)) if first == digest => return Ok(result),

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::socket::{setsockopt, sockopt};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_rustls::TlsAcceptor;
@@ -64,29 +66,33 @@ impl Listener {
 
     /// Until the daemon stops. Each connection is a task in `connections`.
     pub(crate) async fn serve(self, state: Arc<State>, router: Router, connections: TaskTracker) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let accept = async {
-            while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-                match self.socket.accept().await {
-                    Ok(accepted) => {
-                        connections.spawn(converse(
-                            Arc::clone(&state),
-                            router.clone(),
-                            self.tls.clone(),
-                            accepted,
-                            place,
-                        ));
-                    }
-                    // Such as a lack of descriptors, which passes.
-                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-                }
-            }
-        };
-        state.stopping.run_until_cancelled(accept).await;
+        accept_each(&state, self.socket, |accepted, place| {
+            connections.spawn(receive(Arc::clone(&state), router.clone(), self.tls.clone(), accepted, place));
+        })
+        .await;
     }
 }
 
-async fn converse(
+/// Until the daemon stops. A connection counts against the limit while its place lives.
+pub(crate) async fn accept_each(
+    state: &State,
+    socket: TcpListener,
+    take: impl Fn((TcpStream, SocketAddr), OwnedSemaphorePermit),
+) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let accept = async {
+        while let Ok(place) = Arc::clone(&room).acquire_owned().await {
+            match socket.accept().await {
+                Ok(accepted) => take(accepted, place),
+                // Such as a lack of descriptors, which passes.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    state.stopping.run_until_cancelled(accept).await;
+}
+
+async fn receive(
     state: Arc<State>,
     router: Router,
     tls: Option<TlsAcceptor>,
@@ -108,9 +114,23 @@ async fn converse(
             }
         }
     };
+    converse(state, router, stream, move |request| {
+        _ = request.extensions_mut().insert(Arrival::Tcp(address))
+    })
+    .await;
+}
+
+/// Serves one connection. `mark` says of each request how it arrived.
+pub(crate) async fn converse(
+    state: Arc<State>,
+    router: Router,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    mark: impl Fn(&mut Request),
+) {
+    let (patience, stopping) = (state.patience(), state.stopping.clone());
     let service = hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
         let (state, router, mut request) = (Arc::clone(&state), router.clone(), request.map(Body::new));
-        request.extensions_mut().insert(Arrival::Tcp(address));
+        mark(&mut request);
         async move {
             match preview::addressee(&request) {
                 Some(addressee) => Ok(preview::serve(state, addressee, request).await),

@@ -5,11 +5,13 @@ pub(crate) mod gate;
 pub(crate) mod idempotency;
 mod listener;
 mod paging;
+mod relay;
 mod request;
 mod table;
 
 pub use self::listener::Listen;
-pub(crate) use self::listener::Listener;
+pub(crate) use self::listener::{Listener, accept_each, converse};
 pub(crate) use self::paging::{Paging, by_time};
-pub(crate) use self::request::{Body, Nothing, Query, chunks, header, too_slow};
+pub(crate) use self::relay::relay;
+pub(crate) use self::request::{Body, MAX_BODY_BYTES, Nothing, Query, chunks, header, too_slow};
 pub(crate) use self::table::{Api, BYTES, Route, admin, member};

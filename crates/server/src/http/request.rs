@@ -18,7 +18,7 @@ use crate::state::State;
 use crate::{Code, Failure};
 
 /// JSON may take six bytes for one.
-const MAX_BODY_BYTES: usize = 7 * MAX_PROMPT_BYTES;
+pub(crate) const MAX_BODY_BYTES: usize = 7 * MAX_PROMPT_BYTES;
 
 /// A request with no fields.
 #[derive(JsonSchema)]

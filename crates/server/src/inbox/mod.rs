@@ -15,6 +15,7 @@ use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::receive::routes;
 use crate::api::{DeliveryInfo, Name, Page, SessionId};
@@ -83,7 +84,7 @@ async fn store(
     sqlx::query("INSERT INTO deliveries (id, source, lane, received_us, body) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING")
         .bind(id.clone())
         .bind(format!("{sender}{detail}"))
-        .bind(format!("{sender} {lane:.200}"))
+        .bind(format!("{sender} {lane:.200}").replace('\0', " "))
         .bind(now_us())
         .bind(to_json(&Delivery { id, session: SessionId::random(), source, payload }))
         .execute(state.pool().await?)
@@ -96,17 +97,16 @@ async fn store(
 /// It never returns.
 pub(crate) async fn work_through(state: &Arc<State>) {
     let (mut busy, mut working) = (HashSet::new(), FuturesUnordered::new());
+    // Other hosts of a fleet store webhooks too, and say nothing.
+    let patience = Duration::from_millis(if state.member.is_some() { 500 } else { 30_000 });
     loop {
         // The lanes are tasks, so that none holds a connection while this waits for one.
         for lane in lanes(state).await.unwrap_or_default() {
             if busy.len() < MAX_LANES && busy.insert(lane.clone()) {
                 let (state, name) = (Arc::clone(state), lane.clone());
-                let task =
-                    tokio::spawn(
-                        async move { state.stopping.run_until_cancelled(drain(&state, &name)).await },
-                    );
+                let task = AbortOnDropHandle::new(tokio::spawn(async move { drain(&state, &name).await }));
                 working.push(async move {
-                    if !matches!(task.await, Ok(Some(Ok(())))) {
+                    if !matches!(task.await, Ok(Ok(()))) {
                         tracing::warn!("the webhooks of {lane:?} are held up");
                         tokio::time::sleep(Duration::from_secs(30)).await;
                     }
@@ -116,7 +116,7 @@ pub(crate) async fn work_through(state: &Arc<State>) {
         }
         tokio::select! {
             () = state.inbox.arrived.notified() => {}
-            () = tokio::time::sleep(Duration::from_secs(30)) => {}
+            () = tokio::time::sleep(patience) => {}
             Some(lane) = working.next() => drop(busy.take(&lane)),
         }
     }
@@ -140,7 +140,7 @@ async fn drain(state: &Arc<State>, lane: &str) -> Result<(), Failure> {
         let outcome =
             handle_patiently(state, &body).await.unwrap_or_else(|failure| format!("refused: {failure}"));
         let query = sqlx::query("UPDATE deliveries SET lane = NULL, body = '', outcome = $2 WHERE id = $1");
-        query.bind(id).bind(format!("{outcome:.500}")).execute(pool).await?;
+        query.bind(id).bind(format!("{outcome:.500}").replace('\0', " ")).execute(pool).await?;
     }
     Ok(())
 }

@@ -47,7 +47,7 @@ async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> 
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>, Failure> {
-    let vms = call.own(Kind::Vm, call.runtime.list(), |vm| vm.id.to_string()).await?;
+    let vms = call.own(Kind::Vm, call.runtime.list_everywhere().await?, |vm| vm.id.to_string()).await?;
     paging.page(vms, |vm| by_time(vm.created, vm.id))
 }
 

@@ -4,6 +4,7 @@ mod commands;
 mod credentials;
 mod events;
 mod files;
+mod hosts;
 mod images;
 mod leases;
 mod operations;
@@ -40,6 +41,7 @@ fn table() -> (Router<Arc<State>>, Value) {
         overview::add,
         credentials::add,
         store::add,
+        hosts::add,
         operations::add,
     ] {
         add(&mut api);

@@ -35,6 +35,7 @@ async fn status(call: Call, _: Nothing) -> Result<Status, Failure> {
         vms: call.runtime.list().iter().filter(|vm| vm.state != VmState::Stopped).count(),
         warm_vms: call.runtime.warm_vms(),
         url: call.url.as_ref().map(|url| url.origin().ascii_serialization()),
+        host: call.member.as_ref().map(|member| member.fleet.host().to_owned()),
     })
 }
 

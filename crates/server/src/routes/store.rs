@@ -9,7 +9,6 @@ use rewarm_catalog::{Name, NameLock};
 use rewarm_imagebuilder::Reporter;
 use rewarm_storage::Storage;
 
-use crate::Failure;
 use crate::access::Call;
 use crate::api::{
     Apply, Collect, Commit, Context, Credentials, Diff, Diffed, Disk, Export, Health, Import,
@@ -19,6 +18,7 @@ use crate::http::{Api, Nothing, Paging, admin};
 use crate::metered::{self, Output};
 use crate::state::State;
 use crate::stream::Peer;
+use crate::{Code, Failure};
 
 pub(super) fn add(api: &mut Api) {
     api.get(admin("/v1/disks", "listDisks", "List disks"), list_disks);
@@ -64,7 +64,7 @@ async fn show_disk(call: Call, _: Nothing) -> Result<Disk, Failure> {
 
 async fn remove_disk(call: Call, _: Nothing) -> Result<Disk, Failure> {
     let name = call.part("disk").parse()?;
-    let lock = call.storage.catalog().lock(&name, || {}).await;
+    let lock = call.runtime.catalog().lock(&name, || {}).await?;
     on_storage(&call, move |storage| storage.remove_disk(&name, &lock)).await
 }
 
@@ -95,8 +95,12 @@ fn use_credentials(call: &Call, credentials: Credentials) -> Result<Credentials,
     Ok(credentials)
 }
 
-async fn lock(state: &State, name: &Name, report: &Reporter) -> NameLock {
-    state.storage.catalog().lock(name, || report.note(format!("waiting for other work on {name}"))).await
+async fn lock(state: &State, name: &Name, report: &Reporter) -> Result<NameLock, Failure> {
+    Ok(state
+        .runtime
+        .catalog()
+        .lock(name, || report.note(format!("waiting for other work on {name}")))
+        .await?)
 }
 
 /// Refuses a name that is taken before any work is done. The disk is named only if its client is still there.
@@ -108,7 +112,7 @@ async fn make_disk(
 ) -> Result<Disk, Failure> {
     state.storage.check_name(&naming)?;
     let stored = store.await?;
-    let lock = lock(state, &naming.name, report).await;
+    let lock = lock(state, &naming.name, report).await?;
     on_storage(state, move |storage| storage.name_disk(&naming, &stored, &lock)).await
 }
 
@@ -192,13 +196,24 @@ async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Pee
     let storage = Arc::clone(&call.storage);
     let sweep = move |meter: &_| {
         let trimmed_cache_bytes = storage.store().trim_cache(budget)?;
-        Ok(Swept { store: storage.collect(meter)?, trimmed_cache_bytes })
+        Ok(Swept { store: storage.collect(meter)?, trimmed_cache_bytes, bucket: None })
     };
-    metered::run(&peer.sender, "Collecting".to_owned(), sweep).await
+    let mut swept = metered::run(&peer.sender, "Collecting".to_owned(), sweep).await?;
+    if let Some(member) = &call.member {
+        let (fleet, rules) = (&member.fleet, call.fleet_rules());
+        swept.store.freed_bytes += fleet.trim(rules.store_size.0).await?;
+        // During a transfer that is left to the next collection.
+        fleet.release_objects().await?;
+        swept.bucket = Some(fleet.collect(rules.keep_deleted).await?);
+    }
+    Ok(swept)
 }
 
 async fn verify(call: Call, Verify { rebuild_index }: Verify, peer: Peer) -> Result<Health, Failure> {
-    if rebuild_index {
+    if rebuild_index && call.member.is_some() {
+        let advice = "a member's store is a cache: drain the host, and start it with an empty data directory";
+        return Err(Failure::new(Code::WrongState, advice));
+    } else if rebuild_index {
         let storage = Arc::clone(&call.storage);
         let rebuild = move |_: &_| Ok(storage.store().rebuild_index()?);
         metered::run(&peer.sender, "Rebuilding the index".to_owned(), rebuild).await?;
@@ -224,7 +239,13 @@ async fn pull(
     peer: Peer,
 ) -> Result<Transfer, Failure> {
     let credentials = call.context(Context { credentials, ..Context::default() })?.credentials;
-    let lock = lock(&call, &name, &peer.report).await;
+    if terms.lazy && call.member.is_some() {
+        return Err(Failure::new(
+            Code::BadRequest,
+            "a fleet keeps all that it names in its own bucket, so pull without --lazy",
+        ));
+    }
+    let lock = lock(&call, &name, &peer.report).await?;
     let (storage, step) = (Arc::clone(&call.storage), format!("Pulling {name}"));
     let pull = move |meter: &_| storage.pull(&name, &Remote::open(&url, &credentials)?, terms, &lock, meter);
     metered::run(&peer.sender, step, pull).await

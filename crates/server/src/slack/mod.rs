@@ -115,7 +115,7 @@ async fn converse(
     if let Some(session) = place.session(call).await? {
         call.require_session(session, true).await?;
         if ["stop", "cancel"].contains(&&*message.text.to_lowercase()) {
-            call.sessions.cancel(session).await?;
+            call.state.errand(crate::fleet::Errand::Cancel(session)).await?;
             return Ok(format!("cancelled the turn of {session}"));
         } else if message.text.is_empty() {
             return Ok("ignored: no text".to_owned());

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use super::store::read;
 use crate::{Error, Result, SessionId, SessionState, Sessions};
 
 const QUEUED_SIGNALS: usize = 256;
+/// In a fleet a session may move, and its new host signals nothing here.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PAGE_EVENTS: i64 = 1000;
 
 /// A piece of a reply that is on its way. It is not logged, and a slow follower may miss it.
@@ -110,9 +113,18 @@ impl Follower {
                     return Ok(Update::AtRest);
                 }
             }
-            match self.signals.recv().await {
-                Ok(Signal::Activity(activity)) => return Ok(Update::Activity(activity)),
-                Ok(Signal::Appended) | Err(_) => self.is_behind = true,
+            let patience =
+                if self.sessions.runtime.fleet().is_some() { POLL_INTERVAL } else { Duration::MAX };
+            match tokio::time::timeout(patience, self.signals.recv()).await {
+                Ok(Ok(Signal::Activity(activity))) => return Ok(Update::Activity(activity)),
+                Ok(Ok(Signal::Appended) | Err(_)) => self.is_behind = true,
+                Err(_) => {
+                    self.is_behind = self
+                        .sessions
+                        .events(self.id, self.cursor)
+                        .await
+                        .is_ok_and(|events| !events.is_empty())
+                }
             }
         }
     }

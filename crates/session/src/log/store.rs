@@ -1,11 +1,14 @@
 //! One session's log in the database, and its state in memory.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use rewarm_agent_runtime::{Runtime, to_the_end, unix_ms};
+use rewarm_fleet::Claim;
 use rewarm_imagebuilder::{Progress, Reporter};
-use sqlx::AnyPool;
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyPool};
 use tokio::sync::{broadcast, mpsc};
 
 use super::follow::Signal;
@@ -19,8 +22,11 @@ pub(crate) struct Log {
     pub(crate) id: SessionId,
     runtime: Arc<Runtime>,
     state: Mutex<State>,
-    /// Held from choosing an event's position until it is in the state.
-    writer: tokio::sync::Mutex<()>,
+    /// Held from choosing an event's position until it is in the state. It says whether the last write failed, in which
+    /// case the database may have it all the same.
+    writer: tokio::sync::Mutex<bool>,
+    /// In a fleet, every write checks it.
+    pub(crate) claim: OnceLock<Claim>,
     redactor: Mutex<Arc<Redactor>>,
     feed: Arc<broadcast::Sender<Signal>>,
 }
@@ -32,17 +38,59 @@ impl Log {
         runtime: Arc<Runtime>,
         feed: Arc<broadcast::Sender<Signal>>,
     ) -> Arc<Self> {
-        let (state, writer, redactor) = Default::default();
-        Arc::new(Self { id, runtime, state, writer, redactor, feed })
+        let (state, writer, claim, redactor) = Default::default();
+        Arc::new(Self { id, runtime, state, writer, claim, redactor, feed })
     }
 
-    pub(crate) async fn load(self: Arc<Self>) -> Result<Arc<Self>> {
-        let bodies = read(self.pool().await?, self.id, 0, i64::MAX).await?;
-        if bodies.is_empty() {
-            return Err(Error::Unknown(self.id.to_string()));
+    /// Without a `claim`, a member may only read it.
+    pub(crate) async fn load(self: Arc<Self>, claim: Option<Claim>) -> Result<Arc<Self>> {
+        claim.map(|claim| self.claim.set(claim));
+        self.read_on().await?;
+        let is_empty = self.state().len() == 0;
+        if is_empty { Err(Error::Unknown(self.id.to_string())) } else { Ok(self) }
+    }
+
+    /// Takes in what a write that seemed to fail has left in the database.
+    pub(crate) async fn settle(&self) -> Result<tokio::sync::MutexGuard<'_, bool>> {
+        let mut has_failed = self.writer.lock().await;
+        if *has_failed {
+            self.read_on().await?;
+            *has_failed = false;
         }
-        bodies.iter().try_for_each(|body| from_json(body).map(|event| self.state().apply(event)))?;
-        Ok(self)
+        Ok(has_failed)
+    }
+
+    async fn read_on(&self) -> Result<()> {
+        let known = self.state().len();
+        let bodies = read(self.pool().await?, self.id, known, i64::MAX).await?;
+        bodies.iter().try_for_each(|body| from_json(body).map(|event| self.state().apply(event)))
+    }
+
+    /// Whether it is known to be another host's now.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.claim.get().is_some_and(|claim| claim.lost().is_cancelled())
+    }
+
+    /// In a fleet, gives a new session its claim, and puts any new VM under that.
+    async fn claim_for(&self, entries: &[(SystemTime, Entry)]) -> Result<()> {
+        let Some(fleet) = self.runtime.fleet() else { return Ok(()) };
+        if let Some((_, Entry::Created(origin))) = entries.first() {
+            _ = self.claim.set(fleet.claim(&origin.ancestors.last().unwrap_or(&self.id).to_string()).await?);
+        }
+        let claim = self.claim.get().ok_or_else(|| rewarm_fleet::Error::Moved(self.id.to_string()))?;
+        let mut vm = None;
+        for (_, entry) in entries {
+            match entry {
+                Entry::Machine { vm: new } => vm = *new,
+                // Those before were the original's.
+                Entry::Forked { .. } => vm = None,
+                _ => {}
+            }
+        }
+        match vm {
+            Some(vm) => Ok(self.runtime.bind(&vm.to_string(), claim.clone()).await?),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -75,7 +123,8 @@ impl Log {
     pub(crate) async fn append_all(self: &Arc<Self>, entries: Vec<(SystemTime, Entry)>) -> Result<u64> {
         let log = Arc::clone(self);
         to_the_end(async move {
-            let (_writer, redactor) = (log.writer.lock().await, log.redactor());
+            log.claim_for(&entries).await?;
+            let (mut has_failed, redactor) = (log.settle().await?, log.redactor());
             let (first, is_closed) = {
                 let state = log.state();
                 (state.len() + 1, state.is_closed)
@@ -94,7 +143,7 @@ impl Log {
                     Event { seq, time, entry }
                 })
                 .collect();
-            log.write(events).await?;
+            log.write(events).await.inspect_err(|_| *has_failed = true)?;
             _ = log.feed.send(Signal::Appended);
             Ok(log.state().len())
         })
@@ -118,35 +167,46 @@ impl Log {
                     | Entry::Note { .. }
             )
         {
-            insert(event).execute(pool).await?;
+            match self.claim.get() {
+                Some(_) => self.commit(pool, vec![insert(event)]).await?,
+                None => _ = insert(event).execute(pool).await?,
+            }
             events.into_iter().for_each(|event| self.state().apply(event));
             return Ok(());
         }
         let inserts: Vec<_> = events.iter().map(insert).collect();
-        let (before, info) = {
+        let (before, info, root) = {
             let mut state = self.state();
             let before = state.len();
             events.into_iter().for_each(|event| state.apply(event));
-            (before, state.info(self.id))
+            (before, state.info(self.id), state.origin().ancestors.last().map(SessionId::to_string))
         };
-        let write = async {
-            let mut transaction = pool.begin().await?;
-            let summary = sqlx::query(
-                "INSERT INTO sessions (id, state, updated_ms, summary, context) VALUES ($1, $2, $3, $4, '{}')
-                 ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4",
-            );
-            let summary =
-                summary.bind(&id).bind(info.state.name()).bind(unix_ms(info.updated)).bind(to_json(&info));
-            for query in std::iter::once(summary).chain(inserts) {
-                query.execute(&mut *transaction).await?;
-            }
-            transaction.commit().await
-        };
-        Ok(write.await.inspect_err(|_| {
+        let summary = sqlx::query(
+            "INSERT INTO sessions (id, state, updated_ms, summary, context, root) VALUES ($1, $2, $3, $4, '{}', $5)
+             ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4",
+        );
+        let summary = summary
+            .bind(&id)
+            .bind(info.state.name())
+            .bind(unix_ms(info.updated))
+            .bind(to_json(&info))
+            .bind(root);
+        self.commit(pool, [summary].into_iter().chain(inserts).collect()).await.inspect_err(|_| {
             let mut state = self.state();
             let undone = std::mem::take(&mut *state);
             (1..=before).for_each(|position| state.apply(undone.event(position).clone()));
-        })?)
+        })
+    }
+
+    async fn commit(&self, pool: &AnyPool, queries: Vec<Query<'_, Any, AnyArguments>>) -> Result<()> {
+        let mut transaction = pool.begin().await?;
+        if let Some(claim) = self.claim.get() {
+            claim.fence(&mut transaction).await?;
+        }
+        for query in queries {
+            query.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     /// Makes notes of a build's or a restore's steps.

@@ -46,7 +46,9 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
         (state.is_in_turn, state.turn.number, state.conversation.turns.is_empty())
     };
     if is_resumed {
-        log.note("The turn goes on after a restart").await?;
+        let place =
+            sessions.runtime.fleet().map(|fleet| format!(", a move or an outage, on {}", fleet.host()));
+        log.note(format!("The turn goes on after a restart{}", place.unwrap_or_default())).await?;
     } else {
         let mut entries = if model.is_some() { request::lessons(&work, is_first).await? } else { Vec::new() };
         entries.push((SystemTime::now(), Entry::TurnStarted { turn: latest + 1, prompt }));
@@ -64,6 +66,7 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
     };
     let ending = match cancel.run_until_cancelled(whole).await {
         Some(Ok(ending)) => ending,
+        Some(Err(error)) if error.is_outage() && sessions.runtime.fleet().is_some() => return Err(error),
         Some(Err(error)) => (Outcome::Failed, error.to_string()),
         None => cancelled(),
     };

@@ -82,7 +82,7 @@ impl Work {
         };
         let vm = match revived {
             Some(Revived { hold, loss }) => {
-                self.news().notices.extend(loss.map(str::to_owned));
+                self.news().notices.extend(loss);
                 let vm = self.offer(hold, stage);
                 self.give_secrets(&vm).await?;
                 vm

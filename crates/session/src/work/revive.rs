@@ -1,12 +1,13 @@
 //! Getting a session's VM back, whatever has become of it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::{Error as RuntimeError, Hold, Terms};
-use rewarm_imagebuilder::Target;
+use rewarm_imagebuilder::{Reporter, Target};
 
 use crate::log::Log;
+use crate::moving::{describe_loss, lost_since};
 use crate::{Entry, Environment, Result, Sessions};
 
 const REBOOTED: &str = "The VM stopped, and was booted again from its disk. Its services were restarted, and every other \
@@ -17,7 +18,7 @@ const RESTORED: &str = "The VM is gone, and was replaced from the session's late
 /// A running VM, and what was lost on the way to it.
 pub(crate) struct Revived {
     pub(super) hold: Hold,
-    pub(super) loss: Option<&'static str>,
+    pub(super) loss: Option<String>,
 }
 
 impl Sessions {
@@ -32,6 +33,25 @@ impl Sessions {
             match self.runtime.hold(&id).await {
                 Ok((_, hold)) => return Ok(Some(Revived { hold, loss: None })),
                 Err(RuntimeError::Unknown(_)) => {}
+                Err(RuntimeError::Lost(_)) => {
+                    let loss = self.runtime.loss(&id).and_then(|loss| describe_loss(&log.state(), loss));
+                    let Some(loss) = loss else {
+                        let lost = lost_since(&log.state(), SystemTime::UNIX_EPOCH);
+                        log.note(format!("The session's host was lost before the VM had any upload. {lost}"))
+                            .await?;
+                        return self.remove_vm(Some(vm)).await.map(|()| None);
+                    };
+                    self.runtime
+                        .resume(&id, false, environment.settings.clone(), Reporter::new(drop))
+                        .await?;
+                    log.append_all(
+                        [Entry::Note { text: loss.clone() }, Entry::Machine { vm: Some(vm) }]
+                            .map(|entry| (SystemTime::now(), entry))
+                            .into(),
+                    )
+                    .await?;
+                    return Ok(Some(Revived { hold: self.runtime.hold(&id).await?.1, loss: Some(loss) }));
+                }
                 Err(RuntimeError::Stopped(_) | RuntimeError::Stranded(..)) => {
                     match self.runtime.resume(&id, false, environment.settings.clone(), log.reporter()).await
                     {
@@ -39,7 +59,7 @@ impl Sessions {
                             log.append(Entry::Machine { vm: Some(vm) }).await?;
                             return Ok(Some(Revived {
                                 hold: self.runtime.hold(&id).await?.1,
-                                loss: Some(REBOOTED),
+                                loss: Some(REBOOTED.to_owned()),
                             }));
                         }
                         Err(error @ RuntimeError::Full { .. }) => return Err(error.into()),
@@ -59,7 +79,7 @@ impl Sessions {
             Some(_) => (Target::Reboot(snapshot), vm.and(Some(RESTORED)).or(Some(REBOOTED))),
             None => (Target::Snapshot(snapshot), vm.and(Some(RESTORED))),
         };
-        Ok(Some(Revived { hold: self.lease(log, target, environment).await?, loss }))
+        Ok(Some(Revived { hold: self.lease(log, target, environment).await?, loss: loss.map(str::to_owned) }))
     }
 
     /// A session's VM is in use for the whole of each turn, so its lease runs out only between them.

@@ -8,6 +8,9 @@ use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
 use crate::error::Result;
 use crate::{Config, MAX_MTU, Start};
 
+/// QEMU would read the disk to guess this, before anyone answers the relay of a lazy one.
+const GEOMETRY: &str = "cyls=16383,heads=16,secs=63";
+
 /// Every instruction that QEMU has, without the features that cost more to emulate than they give. With
 /// `erms` the guest would clear and copy memory a byte at a time.
 const CPU: &str = "max,la57=off,svm=off,erms=off,pku=off,pks=off,smap=off,umip=off,mpx=off";
@@ -32,7 +35,7 @@ pub(super) fn machine(config: &Config, inherited: &Inherited) -> Vec<String> {
          -global migration.announce-rounds=0 \
          -chardev socket,id=monitor,fd={monitor} -mon monitor,mode=control \
          -blockdev driver=nbd,node-name=disk,discard=unmap,server.type=fd,server.str={disk} \
-         -device virtio-blk-device,drive=disk,num-queues=1,werror=report,rerror=report \
+         -device virtio-blk-device,drive=disk,num-queues=1,werror=report,rerror=report,{GEOMETRY} \
          -chardev socket,id=channel,fd={channel} \
          -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=channel,nr=1 \
          -netdev dgram,id=link,local.type=fd,local.str={link} \

@@ -144,7 +144,11 @@ impl Sweep<'_> {
 
     fn worth_rewriting(&self) -> Result<Vec<PackId>> {
         let (mut sparse, mut small) = (HashSet::new(), Vec::new());
-        for pack in self.packs.iter().filter(|pack| pack.is_local && !self.collection.is_spared(pack.id)) {
+        // A copy of a pack that is in a fleet's bucket would be sent there too.
+        let is_only_here =
+            |pack: &&PackFile| pack.is_local && !remote_note(&self.store.pack_dir, pack.id).exists();
+        for pack in self.packs.iter().filter(is_only_here).filter(|pack| !self.collection.is_spared(pack.id))
+        {
             let (mut bytes, mut blocks) = (0, 0);
             for (frame, slots) in self.marks.within(pack.id) {
                 bytes += u64::from(frame.len);

@@ -16,7 +16,7 @@ use crate::pack::{EncodedFrame, FrameRef, PackId};
 pub fn fuzz(bytes: &[u8]) {
     let Some((&parser, bytes)) = bytes.split_first() else { return };
     let (path, pack) = (Path::new("fuzz"), PackId(Fields(bytes).u64().unwrap_or(0)));
-    match parser % 8 {
+    match parser % 9 {
         0 => {
             let sealed = seal(&listing::FORMAT, bytes);
             if let Ok(listing) = Listing::decode(&sealed, pack, path) {
@@ -34,6 +34,7 @@ pub fn fuzz(bytes: &[u8]) {
         4 => frame(bytes),
         5 => drop(Location::new(&String::from_utf8_lossy(bytes), &Credentials::default())),
         6 => assert!(!failure::shorten(&String::from_utf8_lossy(bytes)).contains(char::is_control)),
+        8 => drop(super::bucket::chart::Chart::from_contents(bytes)),
         _ => drop((FORMAT.check(bytes, path).is_ok(), Listing::decode(bytes, pack, path))),
     }
 }

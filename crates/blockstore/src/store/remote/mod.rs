@@ -2,8 +2,9 @@
 //!
 //! [`Store::push`] sends what a remote lacks, and [`Remote::publish`] then gives it a name. [`Remote::record`]
 //! reads a name, and [`Store::pull`] fetches what the store lacks, at once or as it is read. Every call blocks.
-//! `docs/remotes.md` has the layout and the formats.
+//! `docs/remotes.md` has the layout and the formats. A fleet's hosts share a [`Bucket`] instead.
 
+mod bucket;
 mod catalog;
 mod closure;
 mod credentials;
@@ -31,7 +32,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::bucket::{Adopted, Bucket, Charted, ObjectId, Parts};
 pub use self::credentials::Credentials;
+use self::fetcher::Keys;
 pub(crate) use self::fetcher::{Fetcher, SharedCredentials};
 #[cfg(fuzzing)]
 pub use self::fuzzing::fuzz;
@@ -47,6 +50,7 @@ use crate::{Reader, Store};
 /// Covers the layout of a remote.
 const FORMAT: Format = Format { name: "remote", magic: *b"RWRMREMO", version: 1 };
 const MARKER: &str = "version";
+pub(crate) const MISSING: &str = "is missing";
 const MAX_MARKER_BYTES: u64 = 1 << 16;
 
 /// A folder or an S3 bucket.
@@ -87,7 +91,7 @@ impl Remote {
     }
 
     fn missing(&self, object: &str) -> Error {
-        self.location.error(format!("{object} is missing"))
+        self.location.error(format!("{object} {MISSING}"))
     }
 }
 
@@ -120,7 +124,7 @@ impl Store {
     /// Credentials without a source of keys are ignored.
     pub fn use_credentials(&self, credentials: &Credentials) {
         if credentials.has_source() {
-            *lock(&self.credentials) = credentials.clone();
+            *lock(&self.credentials.given) = credentials.clone();
         }
     }
 }
@@ -131,7 +135,8 @@ impl Reader {
     #[must_use]
     pub fn with_credentials(mut self, credentials: &Credentials) -> Reader {
         if credentials.has_source() {
-            self.packs = self.packs.with_credentials(SharedCredentials::new(credentials.clone().into()));
+            let keys = Keys { given: credentials.clone().into(), ..Keys::default() };
+            self.packs = self.packs.with_credentials(keys.into());
         }
         self
     }

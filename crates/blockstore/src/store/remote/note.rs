@@ -64,8 +64,11 @@ impl Note {
     }
 }
 
-/// The blocks of the remote pack that a note stands for.
+/// The blocks of the remote pack that a note stands for. A fleet's note lists none.
 pub(in crate::store) fn listed_blocks(note: &Path) -> Result<Vec<(Hash, Place)>> {
+    if super::bucket::note::is_shared(note) {
+        return Ok(Vec::new());
+    }
     let frames = Note::load(note)?.listing.frames.into_iter();
     let blocks = frames.flat_map(|listed| {
         listed.hashes.into_iter().zip(0..).map(move |(hash, slot)| (hash, Place { frame: listed.at, slot }))

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectStore, PutMode};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
@@ -142,6 +142,15 @@ impl<'a> Session<'a> {
                 result => result.map(|_| true),
             }
         })?)
+    }
+
+    pub(super) fn start_delete(&self, object: &str) -> Result<Request<()>> {
+        self.start("delete", object, &self.remote.clients.reads, |client, key| async move {
+            client
+                .delete(&key)
+                .await
+                .or_else(|error| if is_absent_object(&error) { Ok(()) } else { Err(error) })
+        })
     }
 
     /// The names and sizes of the objects directly under `folder`.

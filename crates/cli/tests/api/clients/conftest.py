@@ -10,6 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 URL = os.environ["E2B_API_URL"]
 CONFIG = Path(os.environ["REWARM_DATA_DIR"]) / "config.toml"
+# It exists if the daemon is a fleet's member.
+MEMBERSHIP = Path.home() / "membership.toml"
 ROOT = Path(__file__).parents[5]
 MODEL = "sessions.model = 'anthropic/scripted'\n"
 CHROMIUM = {"executable_path": "/usr/bin/chromium", "args": ["--disable-gpu"]}
@@ -75,7 +77,7 @@ def admin():
 
 
 def write_config(text):
-    CONFIG.with_suffix(".new").write_text(text)
+    CONFIG.with_suffix(".new").write_text((MEMBERSHIP.read_text() if MEMBERSHIP.exists() else "") + text)
     CONFIG.with_suffix(".new").replace(CONFIG)
 
 

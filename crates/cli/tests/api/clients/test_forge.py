@@ -7,10 +7,11 @@ import json
 import os
 import shutil
 import sqlite3
+import subprocess
 
 import httpx
 import pytest
-from conftest import CONFIG, MODEL, ROOT, URL, Caller, eventually, write_config
+from conftest import CONFIG, MEMBERSHIP, MODEL, ROOT, URL, Caller, eventually, write_config
 from playwright.sync_api import expect
 
 GITEA = os.environ["GITEA_URL"]
@@ -96,10 +97,14 @@ def test_signing_in_takes_a_listed_account_and_gives_the_token_for_pull_requests
     through_gitea(page, "Continue with work", "author")
     expect(page.get_by_role("heading", name="Restore latency")).to_be_visible()
     # The forge's token is made to end, so that the pull request needs it renewed.
-    with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite") as database:
-        database.execute(
-            "UPDATE logins SET body = json_set(body, '$.expires', '2001-01-01T00:00:00Z', '$.token', 'ended') WHERE person = 'author@work'"
-        )
+    ended = """'{"expires": "2001-01-01T00:00:00Z", "token": "ended"}'"""
+    update = "UPDATE logins SET body = {} WHERE person = 'author@work'"
+    if MEMBERSHIP.exists():
+        url = MEMBERSHIP.read_text().split("'")[1]
+        subprocess.check_call(["psql", url, "--command", update.format(f"body::JSONB || {ended}")])
+    else:
+        with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite") as database:
+            database.execute(update.format(f"json_patch(body, {ended})"))
     page.keyboard.type("gs")
     page.get_by_label("What should be done?").fill("RUN echo one >NOTES")
     page.keyboard.press("Enter")
