@@ -49,11 +49,19 @@ pub enum Error {
         waited: Duration,
     },
     /// The database failed.
-    #[error("the database: {0}")]
+    #[error("{}: {}", blame(.0), .0)]
     Database(#[from] sqlx::Error),
     /// The database has migrations that this version lacks.
     #[error("a newer rewarm wrote {}; upgrade this one", .0.display())]
     NewerDatabase(PathBuf),
+}
+
+fn blame(error: &sqlx::Error) -> &'static str {
+    match error {
+        sqlx::Error::PoolTimedOut => "the database, which in a fleet is PostgreSQL",
+        _ if rewarm_fleet::is_outage(error) => "PostgreSQL does not answer",
+        _ => "the database",
+    }
 }
 
 impl From<rewarm_catalog::Error> for Error {

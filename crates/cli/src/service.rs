@@ -4,6 +4,8 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::arguments::LogFormat;
 
@@ -11,9 +13,11 @@ use crate::arguments::LogFormat;
 pub(crate) fn start_logging(format: LogFormat) {
     let logger =
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    // The driver tells of each connection that an outage ends, and the daemon of the outage.
+    let levels = Targets::new().with_default(LevelFilter::INFO).with_target("sqlx", LevelFilter::ERROR);
     match format {
-        LogFormat::Text => logger.init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+        LogFormat::Text => logger.finish().with(levels).init(),
+        LogFormat::Json => logger.json().flatten_event(true).finish().with(levels).init(),
     }
 }
 

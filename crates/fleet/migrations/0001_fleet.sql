@@ -40,7 +40,9 @@ CREATE TABLE claims (
     host TEXT NOT NULL REFERENCES hosts ON DELETE CASCADE,
     -- New with each claim, and null while nobody has it. Every write for the unit checks it.
     token BIGINT UNIQUE,
-    changed_ms BIGINT NOT NULL
+    changed_ms BIGINT NOT NULL,
+    -- It was taken in the middle of a turn, perhaps only for its VM, and its host has yet to go on with that turn.
+    owes_turn BOOLEAN NOT NULL
 );
 CREATE INDEX claims_by_host ON claims (host, token);
 

@@ -134,8 +134,10 @@ impl Fleet {
                     return Ok(claim);
                 }
                 let query = sqlx::query_scalar(
-                    "INSERT INTO claims (unit, host, token, changed_ms) VALUES ($1, $2, nextval('claim_tokens'), now_ms())
-                     ON CONFLICT (unit) DO UPDATE SET host = $2, token = excluded.token, changed_ms = excluded.changed_ms
+                    "INSERT INTO claims (unit, host, token, changed_ms, owes_turn)
+                     VALUES ($1, $2, nextval('claim_tokens'), now_ms(), EXISTS (SELECT FROM sessions WHERE id = $1 AND state = 'working'))
+                     ON CONFLICT (unit) DO UPDATE
+                     SET host = $2, token = excluded.token, changed_ms = excluded.changed_ms, owes_turn = excluded.owes_turn
                      WHERE claims.token IS NULL OR claims.host = $2 OR is_lost(claims.host, $2) RETURNING token",
                 );
                 if let Some(token) = query.bind(&unit).bind(&fleet.host).fetch_all(fleet.pool()?).await?.pop() {
@@ -188,13 +190,20 @@ impl Fleet {
         self.release(dropped.into_iter().map(|(_, (token, _))| token)).await
     }
 
-    /// The sessions in the middle of a turn that no live host has, but for children, which their parents see to.
+    /// The sessions in the middle of a turn that no live host goes on with, but for children, which their parents see to.
     pub async fn orphaned_sessions(&self) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
             "SELECT id FROM sessions LEFT JOIN claims ON unit = id
-             WHERE state = 'working' AND root IS NULL AND (token IS NULL OR is_lost(host, $1))",
+             WHERE state = 'working' AND root IS NULL AND (token IS NULL OR owes_turn OR is_lost(host, $1))",
         );
         Ok(query.bind(&self.host).fetch_all(self.pool()?).await?)
+    }
+
+    /// Says that this host has seen to a session that was [orphaned](Self::orphaned_sessions).
+    pub async fn mark_rescued(&self, session: &str) -> Result<()> {
+        let query = sqlx::query("UPDATE claims SET owes_turn = FALSE WHERE unit = $1 AND host = $2");
+        query.bind(session).bind(&self.host).execute(self.pool()?).await?;
+        Ok(())
     }
 
     /// The units that this host has, as far as it knows.

@@ -57,7 +57,8 @@ fn nomad_starts_a_daemon_on_each_of_three_nodes_and_a_drain_of_a_node_moves_its_
     let token = home.rewarm(&["token", "create", "--admin"]).ok();
     home.rewarm(&["shutdown"]).ok();
     home.write("rewarm.nomad.hcl", include_str!("../../../../deploy/rewarm.nomad.hcl"));
-    home.write("config.toml", &format!("database_url = '{}'\nremote = '{}'", fleet.database, fleet.remote));
+    let database = fleet.database.replace(&format!(":{}", postgres::PASSWORD), "");
+    home.write("config.toml", &format!("database_url = '{database}'\nremote = '{}'", fleet.remote));
 
     let [rpc, serf, http @ ..] = ports::<5>();
     let nomad = |arguments: &[&str]| {
@@ -104,8 +105,11 @@ fn nomad_starts_a_daemon_on_each_of_three_nodes_and_a_drain_of_a_node_moves_its_
     });
 
     let variables = Seaweedfs::shared().variables().map(|(name, value)| format!("{name}={value}"));
+    let password = format!("PGPASSWORD={}", postgres::PASSWORD);
     eventually("Nomad keeps the keys", || {
-        succeeds(nomad(&["var", "put", "nomad/jobs/rewarm", "REWARM_ENGINE=qemu"]).args(&variables))
+        succeeds(
+            nomad(&["var", "put", "nomad/jobs/rewarm", "REWARM_ENGINE=qemu", &password]).args(&variables),
+        )
     });
     let _job = Job(nomad(&["job", "stop", "rewarm"]));
     let mut run = nomad(&["job", "run", "-detach", "-var=config=config.toml", "-var=port=0", "-var=user="]);

@@ -39,7 +39,7 @@ fn when_a_host_dies_in_a_turn_its_session_goes_on_from_its_last_upload_and_says_
     );
 
     // A VM of no session waits for its owner's word.
-    other.exec(&leased, "true").says(125, &["was lost", "vm resume"]);
+    other.exec(&leased, "true").says(125, &["is lost", "vm resume"]);
     other.rewarm(&["vm", "resume", &leased]).says(0, &["all since its upload at"]);
     for vm in [leased, other.vm(&["start", &snapshot])] {
         other.exec(&vm, &format!("{IS_MARKED} && ! test -e /root/later")).ok();
@@ -59,8 +59,7 @@ fn a_host_that_is_cut_off_cannot_write_to_a_session_that_has_moved_and_works_aga
     // It still has the model and its VM, and its write is on the way when the other host takes over.
     stale.call("shell", json!({ "command": "echo stale-owner >STALE" }));
 
-    has(session.news(), &["The session's host was lost"]);
-    has(session.shell(IS_MARKED), &["[exit status 0]"]);
+    has(session.shell(IS_MARKED), &["The session's host was lost", "[exit status 0]"]);
     assert!(!cut.vm_processes().is_empty());
     [&cut.to_database, &cut.to_bucket].iter().for_each(|relay| relay.set_cut(false));
     eventually("the stale VM has ended", || cut.vm_processes().is_empty());

@@ -39,7 +39,9 @@ fn vms_run_on_turns_wait_nothing_moves_and_errors_name_the_service() {
     {
         second.rewarm(command).says(1, &["PostgreSQL"]);
     }
-    has(first.sh(&format!("curl -s {}/health/ready", first.url)), &["PostgreSQL"]);
+    eventually("it is not ready", || {
+        first.sh(&format!("curl -s {}/health/ready", first.url)).contains("PostgreSQL")
+    });
     first.run("app", "true").ok();
     works_on(&second, &vm, stopped);
     postgres.control("start");

@@ -21,7 +21,9 @@ fn a_host_passes_on_calls_streams_and_previews_as_their_caller_and_takes_none_fr
     );
     has(door.remotely(&token, &work).ok(), &["piped\n/dev/pts/", "ran\n"]);
     let link = door.remotely(&token, &format!("./rewarm vm preview {vm} 8000")).ok();
-    assert!(link.contains(door.url.rsplit(':').next().unwrap()), "{link}");
+    let [from, to] = [&owner, &door].map(|host| format!(":{}", host.url.rsplit(':').next().unwrap()));
+    assert!(link.contains(&from), "{link}");
+    let link = link.replace(&from, &to);
     eventually("the preview answers", || {
         door.sh(&format!("curl -sL -c jar '{}'", link.trim())).contains("calc.py")
     });
@@ -40,7 +42,7 @@ fn a_host_passes_on_calls_streams_and_previews_as_their_caller_and_takes_none_fr
     let address = door.seen(&owner)["address"].as_str().unwrap().to_owned();
     for identity in ["", "--cert stranger.pem"] {
         let ask = format!(
-            "curl -sk {identity} -H 'rewarm-relayed: 1 socket' -w '%{{http_code}}' https://{address}/v1/vms; true"
+            "curl -sk {identity} -H 'rewarm-relayed: 1 socket' -w '%{{http_code}}' https://{address}/v1/vms || true"
         );
         assert_eq!(door.sh(&ask), "000", "{identity}");
     }

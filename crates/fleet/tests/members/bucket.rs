@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use rewarm_blockstore::Overlay;
+use rewarm_blockstore::{Overlay, Reader};
 use rewarm_fleet::blocking;
 
 use crate::fixture::{Host, MIB, Site, assert_fails, noise};
@@ -22,7 +22,8 @@ async fn an_empty_host_reads_a_record_and_sends_only_what_it_changes() {
     bytes[3 * MIB..4 * MIB].copy_from_slice(&noise(2, MIB));
     let (store, dir) = (Arc::clone(second.store()), tempfile::tempdir().unwrap());
     let commit = move || {
-        let (path, base) = (dir.path().join("overlay"), store.open_reader(pins[0].manifest()).unwrap());
+        let (path, base) =
+            (dir.path().join("overlay"), Reader::open(&store.resolve(pins[0].manifest()).unwrap()).unwrap());
         let overlay = Overlay::create(&path, base, 16 << 20).unwrap();
         overlay.write_at(&noise(2, MIB), 3 << 20).and_then(|()| overlay.flush()).unwrap();
         drop(overlay);

@@ -67,3 +67,19 @@ async fn an_outage_of_the_database_is_named_and_costs_no_host_its_claims() {
     assert_fails(other.claim("unit").await, "unit is on");
     write(&owner, &claim, "still mine").await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_turn_stays_an_orphan_until_the_host_that_took_its_claim_has_gone_on_with_it() {
+    let site = Site::new();
+    let host = site.host().await;
+    let _own = host.claim("own").await.unwrap();
+    sql(
+        &site.database,
+        "INSERT INTO sessions VALUES ('own', 'working'), ('left', 'working'), ('idle', 'idle')",
+    );
+    assert_eq!(host.orphaned_sessions().await.unwrap(), ["left"]);
+    let _taken = host.claim("left").await.unwrap();
+    assert_eq!(host.orphaned_sessions().await.unwrap(), ["left"]);
+    host.mark_rescued("left").await.unwrap();
+    assert!(host.orphaned_sessions().await.unwrap().is_empty());
+}

@@ -19,6 +19,9 @@ use crate::postgres::Postgres;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The part of the runtime's tables that claims read.
+const SHARED: &str = "CREATE TABLE sessions (id TEXT PRIMARY KEY, state TEXT, root TEXT)";
+
 pub(crate) struct Site {
     pub(crate) database: String,
     pub(crate) bucket: TempDir,
@@ -42,7 +45,7 @@ impl Site {
         let remote = format!("file://{}", self.bucket.path().display());
         let bucket = (Bucket::open(&remote, &Credentials::default())?, remote);
         fs::create_dir_all(data_dir.join("state")).unwrap();
-        let link = Link::open(&self.database, &[]).await?;
+        let link = Link::open(&self.database, &[SHARED]).await?;
         let fleet =
             Fleet::enter(Entry { data_dir: data_dir.to_owned(), link, bucket, timeout: TIMEOUT }).await?;
         fleet.mark_joined().map(|()| fleet)

@@ -133,7 +133,8 @@ fn runtime_code(error: &rewarm_agent_runtime::Error) -> Code {
     match error {
         Error::Image(error) => image_code(error),
         Error::Unknown(_) => Code::UnknownVm,
-        Error::Stopped(_) | Error::Lost(_) => Code::VmFailed,
+        Error::Stopped(_) => Code::VmFailed,
+        Error::Lost(_) => Code::WrongState,
         Error::Stranded(..) => Code::Incompatible,
         Error::NotLeased(_) | Error::OtherImage(..) | Error::TtlTooLong | Error::ForkCount => {
             Code::BadRequest

@@ -89,6 +89,9 @@ impl State {
             Errand::GoOn(id) => {
                 let kept: Context = serde_json::from_str(&sessions.context(id).await?).unwrap_or_default();
                 sessions.go_on(id, environment(self.localized(kept)).await?).await?;
+                if let Some(member) = &self.member {
+                    member.fleet.mark_rescued(&id.to_string()).await?;
+                }
             }
             Errand::Cancel(id) => drop(sessions.cancel(id).await?),
             Errand::Close(id) => drop(sessions.close(id).await?),

@@ -60,7 +60,7 @@ pub(super) async fn readiness(
     } else if state.config(None).is_err() {
         "the settings file has a mistake"
     } else if state.pool().await.is_err() {
-        "the database cannot be opened"
+        if state.member.is_some() { "PostgreSQL does not answer" } else { "the database cannot be opened" }
     } else if state.runtime.host().select(state.options.context.engine).await.is_err() {
         "no engine can run here"
     } else {

@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use rewarm_fleet::Claim;
 use rewarm_guest::Process;
 use rewarm_guest::protocol::{CommandId, Options};
 use rewarm_imagebuilder::{Progress, Reporter};
 use rewarm_machine::VmId;
 use rewarm_model::Call;
 use serde::Deserialize;
-use tokio_util::sync::CancellationToken;
 
 use super::{Done, Tools, interrupted, invalid, parse};
 use crate::redact::MAX_SECRET_BYTES;
-use crate::work::{Output, Vm};
+use crate::work::{Output, Vm, Work};
 use crate::{Effect, Result, Sessions};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
@@ -46,12 +46,12 @@ impl Shell {
     }
 }
 
-/// A command that is killed when this is dropped, unless that is because the daemon is stopping.
-struct Followed(Process, CancellationToken);
+/// A command that is killed when this is dropped, unless that is because the daemon is stopping or the session moving.
+struct Followed<'a>(Process, &'a Work);
 
-impl Drop for Followed {
+impl Drop for Followed<'_> {
     fn drop(&mut self) {
-        if self.1.is_cancelled() {
+        if self.1.sessions.stopping.is_cancelled() || self.1.log.claim.get().is_some_and(Claim::is_leaving) {
             self.0.release();
         }
     }
@@ -87,7 +87,7 @@ impl Tools {
     }
 
     async fn follow(&self, vm: &Vm, shell: Shell, process: Process) -> Result<Done> {
-        let mut followed = Followed(process, self.work.sessions.stopping.clone());
+        let mut followed = Followed(process, &self.work);
         let output = vm.collect(&mut followed.0, shell.timeout()).await?;
         drop(followed);
         let ending = match output.status {

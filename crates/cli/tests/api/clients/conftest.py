@@ -1,6 +1,7 @@
 """The daemon that `served.rs` has started."""
 
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -74,6 +75,11 @@ def refusal(answer):
 @pytest.fixture(scope="session")
 def admin():
     return Caller(os.environ["E2B_API_KEY"])
+
+
+def on_postgres(program, *arguments):
+    """Runs one of PostgreSQL's clients on a member's database, and returns its output."""
+    return subprocess.check_output([program, MEMBERSHIP.read_text().split("'")[1], *arguments])
 
 
 def write_config(text):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from conftest import APP, CONFIG, URL, Caller, refusal
+from conftest import APP, CONFIG, MEMBERSHIP, URL, Caller, on_postgres, refusal
 from e2b import Sandbox
 from websockets.sync.client import connect
 
@@ -167,6 +167,8 @@ def test_a_token_is_not_stored_and_revoking_it_ends_its_streams_and_links(admin)
     member = admin.member("leaving")
     box = Sandbox.create("app", api_key=member.token)
     stored = b"".join(path.read_bytes() for path in (CONFIG.parent / "state").iterdir())
+    if MEMBERSHIP.exists():
+        stored += on_postgres("pg_dump")
     assert member.id.encode() in stored
     for secret in [member.token, os.environ["E2B_API_KEY"], box._envd_access_token]:
         assert secret[-40:].encode() not in stored

@@ -1,6 +1,6 @@
 """The daemon is killed between these two."""
 
-from conftest import MODEL, eventually, write_config
+from conftest import MEMBERSHIP, MODEL, eventually, write_config
 from slack import Slack
 
 
@@ -14,7 +14,9 @@ def test_before(admin):
     write_config(MODEL + slack.settings)
     mention(slack)
     eventually(lambda: slack.requests)
-    write_config("Not settings, so that nothing is handled until the next mock is there")
+    # A member does not start without its settings, and tries the old mock again meanwhile.
+    if not MEMBERSHIP.exists():
+        write_config("Not settings, so that nothing is handled until the next mock is there")
     assert admin.ok("GET", "/v1/deliveries")["items"][0]["outcome"] is None
 
 

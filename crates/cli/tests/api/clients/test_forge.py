@@ -7,11 +7,10 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
 
 import httpx
 import pytest
-from conftest import CONFIG, MEMBERSHIP, MODEL, ROOT, URL, Caller, eventually, write_config
+from conftest import CONFIG, MEMBERSHIP, MODEL, ROOT, URL, Caller, eventually, on_postgres, write_config
 from playwright.sync_api import expect
 
 GITEA = os.environ["GITEA_URL"]
@@ -100,8 +99,7 @@ def test_signing_in_takes_a_listed_account_and_gives_the_token_for_pull_requests
     ended = """'{"expires": "2001-01-01T00:00:00Z", "token": "ended"}'"""
     update = "UPDATE logins SET body = {} WHERE person = 'author@work'"
     if MEMBERSHIP.exists():
-        url = MEMBERSHIP.read_text().split("'")[1]
-        subprocess.check_call(["psql", url, "--command", update.format(f"body::JSONB || {ended}")])
+        on_postgres("psql", "--command", update.format(f"body::JSONB || {ended}"))
     else:
         with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite") as database:
             database.execute(update.format(f"json_patch(body, {ended})"))
