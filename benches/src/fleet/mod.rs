@@ -30,7 +30,7 @@ pub(crate) async fn run(subject: &Subject, count: usize, wanted: impl Fn(&str) -
         prefetched(subject, count.min(60)).await?;
     }
     if wanted("spreading") {
-        spreading(subject, count.min(10))?;
+        spreading(subject, count.min(48))?;
     }
     if wanted("failover") {
         sessions::failover(subject, count.min(3))?;
@@ -91,31 +91,36 @@ fn spreading(subject: &Subject, count: usize) -> Result<()> {
     let fleet = Fleet::new(subject);
     let builder = founder(&fleet)?;
     println!("\nThe first generation sent {:.1} MiB", mebibytes(builder.to_bucket.take().bytes_sent));
-    empty_hosts(&fleet, &builder, "the first generation", count)?;
+    empty_hosts(&fleet, &builder, "the first generation", count.min(10))?;
 
     let other = fleet.warm("other")?;
-    println!(
-        "\n| Rebuild | MiB added | sent | requests | fetched | requests | ratio |\n|---|---|---|---|---|---|---|"
-    );
-    for number in 1..=count {
+    let mut rows =
+        ["added", "fetched by the other host", "sent by the builder"].map(|name| (name, Vec::new(), 0));
+    for _ in 0..count {
         drop([builder.to_bucket.take(), other.to_bucket.take()]);
         builder.bench.commit(APP)?;
         builder.rewarm(&["image", "refresh"])?;
         let generation =
             |host: &Host| host.json(&["image", "show", APP]).map(|image| image["generation"].clone());
         hosts::until("the other host has it", || Ok(generation(&other)? == generation(&builder)?))?;
-        let (added, sent, fetched) =
-            (builder.bench.added(APP)?, builder.to_bucket.take(), other.to_bucket.take());
-        let [up, down] = [sent.bytes_sent, fetched.bytes_received].map(mebibytes);
-        println!(
-            "| {number} | {added:.2} | {up:.2} | {} | {down:.2} | {} | {:.2} |",
-            sent.requests.len(),
-            fetched.requests.len(),
-            up.max(down) / added
-        );
+        rows[0].1.push(builder.bench.added(APP)?);
+        for ((_, sizes, requests), host) in rows[1..].iter_mut().zip([&other, &builder]) {
+            let traffic = host.to_bucket.take();
+            sizes.push(mebibytes(traffic.bytes_sent + traffic.bytes_received));
+            *requests += traffic.requests.len();
+        }
+    }
+    println!(
+        "\n| A rebuild's mean | MiB | requests | against what it added | at worst |\n|---|---|---|---|---|"
+    );
+    for (name, sizes, requests) in &rows {
+        let [total, added] = [sizes, &rows[0].1].map(|sizes| sizes.iter().sum::<f64>());
+        let worst = sizes.iter().zip(&rows[0].1).map(|(size, added)| size / added).fold(0.0, f64::max);
+        let (size, requests) = (total / count as f64, *requests as f64 / count as f64);
+        println!("| {name} | {size:.2} | {requests:.1} | {:.2} | {worst:.2} |", total / added);
     }
     other.rewarm(&["host", "drain"])?;
-    empty_hosts(&fleet, &builder, &format!("the generation after {count} rebuilds"), count)
+    empty_hosts(&fleet, &builder, &format!("the generation after {count} rebuilds"), count.min(10))
 }
 
 /// Each has only its daemon running. `builder` is drained meanwhile, or the command would be sent there.

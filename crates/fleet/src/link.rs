@@ -16,6 +16,8 @@ const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_fleet.sql")];
 
 const MAX_CONNECTIONS: u32 = 8;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// A connection that answered this lately is used without a round trip to try it.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 /// A host that is cut off in a transaction must not keep its locks from whoever takes over.
 const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning";
 
@@ -54,6 +56,11 @@ impl Link {
         let options = AnyPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(PATIENCE);
         let options = options.idle_timeout(Duration::from_mins(1)).after_connect(|connection, _| {
             Box::pin(async { sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop) })
+        });
+        let options = options.test_before_acquire(false).before_acquire(|connection, state| {
+            Box::pin(async move {
+                if state.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) }
+            })
         });
         let link = Self { pool: options.connect_lazy(url.as_str())?, url, outage: watch::Sender::default() };
         // The pool would hide the cause behind its own timeout.

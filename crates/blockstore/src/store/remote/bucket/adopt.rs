@@ -16,7 +16,7 @@ use crate::{Meter, Pin, Store};
 pub struct Adopted {
     /// What keeps them.
     pub pins: Vec<Pin>,
-    pub(super) bundle: Option<Bundle>,
+    pub(super) bundles: Vec<Bundle>,
 }
 
 impl Bucket {
@@ -60,7 +60,7 @@ impl Bucket {
         }
         // The claims keep the notes until the pins take over.
         let pins = chart.manifests.iter().map(|&manifest| store.publish(manifest)).collect::<Result<_>>()?;
-        Ok(Adopted { pins, bundle: chart.bundle })
+        Ok(Adopted { pins, bundles: chart.bundles })
     }
 
     pub(super) fn chart(&self, store: &Store, session: &Session<'_>, id: ObjectId) -> Result<Chart> {

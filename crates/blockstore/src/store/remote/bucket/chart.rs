@@ -35,7 +35,8 @@ pub(in crate::store::remote) struct Chart {
     pub(super) manifests: Vec<Manifest>,
     /// In the order of the walk.
     pub(super) nodes: Vec<Placed>,
-    pub(super) bundle: Option<Bundle>,
+    /// The oldest first.
+    pub(super) bundles: Vec<Bundle>,
 }
 
 pub(super) struct Placed {
@@ -46,7 +47,7 @@ pub(super) struct Placed {
 }
 
 impl Chart {
-    /// It has no bundle yet.
+    /// It has no bundles yet.
     pub(super) fn of(trees: &Trees<'_>, pins: &[Pin]) -> Result<Self> {
         let (mut chart, mut seen) = (Self::default(), HashSet::new());
         for pin in pins {
@@ -84,11 +85,12 @@ impl Chart {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let (id, frames) = self.bundle.as_ref().map_or((0, &[][..]), |bundle| (bundle.id.0, &bundle.frames));
-        let mut bytes = id.to_le_bytes().to_vec();
-        bytes.extend(narrow::<u32, _>(frames.len()).to_le_bytes());
-        let mut previous = START;
-        frames.iter().for_each(|&frame| bytes.extend(relative(frame, &mut previous)));
+        let (mut bytes, mut previous) = (narrow::<u32, _>(self.bundles.len()).to_le_bytes().to_vec(), START);
+        for Bundle { id, frames } in &self.bundles {
+            bytes.extend(id.0.to_le_bytes());
+            bytes.extend(narrow::<u32, _>(frames.len()).to_le_bytes());
+            frames.iter().for_each(|&frame| bytes.extend(relative(frame, &mut previous)));
+        }
         bytes.push(narrow(self.manifests.len()));
         for manifest in &self.manifests {
             bytes.extend(manifest.len.to_le_bytes());
@@ -120,10 +122,12 @@ impl Chart {
 
     pub(in crate::store::remote) fn from_contents(bytes: &[u8]) -> Option<Self> {
         let (mut fields, mut chart, mut previous) = (Fields(bytes), Self::default(), START);
-        let id = PackId(fields.u64()?);
-        let frames: Vec<_> =
-            (0..fields.u32()?).map(|_| absolute(&mut fields, &mut previous)).collect::<Option<_>>()?;
-        chart.bundle = (!frames.is_empty()).then_some(Bundle { id, frames });
+        for _ in 0..fields.u32()? {
+            let id = PackId(fields.u64()?);
+            let frames =
+                (0..fields.u32()?).map(|_| absolute(&mut fields, &mut previous)).collect::<Option<_>>()?;
+            chart.bundles.push(Bundle { id, frames });
+        }
         for _ in 0..fields.u8()? {
             let len = fields.u64().filter(|&len| len <= MAX_DISK_BYTES)?;
             let root = Some(fields.array()?).filter(|root| *root != [0; 32]).map(Into::into);

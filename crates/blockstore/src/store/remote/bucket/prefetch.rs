@@ -21,33 +21,28 @@ impl Bucket {
     /// Brings into `cache/` all that `parts` need but the disk's unrecorded blocks. They must be in the store, and a
     /// chart that was just `adopted` spares requests.
     pub fn prefetch(&self, store: &Store, parts: &Parts, adopted: Option<&Adopted>) -> Result<()> {
-        let bundle = adopted.and_then(|adopted| adopted.bundle.as_ref());
+        let bundles = adopted.map_or(&[][..], |adopted| &adopted.bundles);
         let frames = first_frames(store, parts)?;
-        if bundle.is_some()
-            && let Err(error) = self.fetch(store, missing(store, frames.clone()), bundle)?
+        if !bundles.is_empty()
+            && let Err(error) = self.fetch(store, missing(store, frames.clone()), bundles)?
         {
             tracing::warn!("{error}");
         }
         // The packs have what a damaged bundle did not give.
-        self.fetch(store, missing(store, frames), None)?
+        self.fetch(store, missing(store, frames), &[])?
     }
 
     /// Does the same for their trees, which a snapshot over them reads.
     pub fn prefetch_trees(&self, store: &Store, parts: &Parts) -> Result<()> {
         let pins: Vec<_> = parts.manifests().map(|id| store.pin(id)).collect::<Result<_>>()?;
         let frames = Chart::of(&store.trees(), &pins)?.nodes.iter().map(|node| node.entry.frame).collect();
-        self.fetch(store, missing(store, frames), None)?
+        self.fetch(store, missing(store, frames), &[])?
     }
 
     /// It keeps what is good. The inner result is the first damage.
-    fn fetch(
-        &self,
-        store: &Store,
-        frames: BTreeSet<FrameRef>,
-        bundle: Option<&Bundle>,
-    ) -> Result<Result<()>> {
+    fn fetch(&self, store: &Store, frames: BTreeSet<FrameRef>, bundles: &[Bundle]) -> Result<Result<()>> {
         let (meter, mut outcome, cache_dir) = (Meter::default(), Ok(()), store.cache.dir());
-        let parts = spans::plan(&frames, bundle).into_iter().map(|span| {
+        let parts = spans::plan(&frames, bundles).into_iter().map(|span| {
             let (name, range) = (object(span.object), span.range.clone());
             (span, name, Part::Range(range))
         });

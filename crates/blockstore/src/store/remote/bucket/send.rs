@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fs;
 
 use super::super::session::{Session, cut};
-use super::chart::{Bundle, Chart};
+use super::chart::Chart;
 use super::{Bucket, ObjectId, Parts, note, object, prefetch, spans};
 use crate::error::{Context, Error, Result};
 use crate::files::random_id;
@@ -29,7 +29,7 @@ impl Bucket {
     /// any is written.
     ///
     /// With `for_start`, they can be [fetched ahead](Self::prefetch) in few requests. That may hold an earlier chart,
-    /// whose bundle is used again if it is still good for that.
+    /// whose bundles are used again.
     pub fn send<E: From<Error>>(
         &self,
         store: &Store,
@@ -43,16 +43,13 @@ impl Bucket {
         let (mut chart, mut made) = (Chart::of(&trees, &pins)?, Vec::new());
         if let Some(earlier) = for_start {
             let frames = prefetch::first_frames(store, parts)?;
-            let old = earlier.and_then(|id| self.chart(store, &session, id).ok()?.bundle);
-            match [None, old].into_iter().find(|bundle| spans::is_quick(&frames, bundle.as_ref())) {
-                Some(bundle) => chart.bundle = bundle,
-                None => {
-                    let bundle = Bundle { id: PackId(random_id()?), frames: spans::scattered(&frames) };
-                    let stored: Result<Vec<_>> =
-                        bundle.frames.iter().map(|&at| trees.packs.read_stored(at)).collect();
-                    made.push((bundle.id, stored?.concat()));
-                    chart.bundle = Some(bundle);
-                }
+            let old = earlier.and_then(|id| self.chart(store, &session, id).ok()).unwrap_or_default().bundles;
+            let id = PackId(random_id()?);
+            chart.bundles = spans::bundles(&frames, &old, id);
+            if let Some(new) = chart.bundles.last().filter(|bundle| bundle.id == id) {
+                let stored: Result<Vec<_>> =
+                    new.frames.iter().map(|&at| trees.packs.read_stored(at)).collect();
+                made.push((id, stored?.concat()));
             }
         }
         let (id, frames) = (PackId(random_id()?), chart.frames());
@@ -70,7 +67,7 @@ impl Bucket {
         upload(&session, made.into_iter().map(Ok).chain(loaded))?;
         note::publish(store, &self.0.location, &new)?;
 
-        let objects = packs.into_iter().chain(chart.bundle.map(|bundle| bundle.id)).chain([id]);
+        let objects = packs.into_iter().chain(chart.bundles.iter().map(|bundle| bundle.id)).chain([id]);
         Ok(Charted { chart: ObjectId(id.0), objects: objects.map(|id| ObjectId(id.0)).collect() })
     }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::chart::Bundle;
+use crate::format::narrow;
 use crate::pack::{FrameRef, PackId};
 
-/// Gaps are fetched too, the smallest first, until this few requests are left or they add a tenth.
+/// Gaps are fetched too, the smallest first, until this few requests are left or they add a fifth.
 const FEW_REQUESTS: usize = 16;
-const GAP_DIVISOR: u64 = 10;
-/// A start that takes more, beyond those that its size alone needs, gets a new bundle.
-const MAX_REQUESTS: usize = 32;
+const GAP_DIVISOR: u64 = 5;
+/// A start that takes more gets a new bundle, unless its size alone needs half of them.
+const MAX_REQUESTS: usize = 44;
 const MIN_SPAN_BYTES: u64 = 4 << 20;
 const MAX_SPAN_BYTES: u64 = 16 << 20;
 
@@ -26,12 +27,15 @@ pub(super) fn bytes_of<'a>(frames: impl IntoIterator<Item = &'a FrameRef>) -> u6
     frames.into_iter().map(|frame| u64::from(frame.len)).sum()
 }
 
-pub(super) fn plan(frames: &BTreeSet<FrameRef>, bundle: Option<&Bundle>) -> Vec<Span> {
-    let (mut bundled, mut end) = (HashMap::new(), 0);
-    for (id, &frame) in bundle.iter().flat_map(|bundle| bundle.frames.iter().map(|frame| (bundle.id, frame)))
-    {
-        bundled.insert(frame, (id, end));
-        end += u64::from(frame.len);
+/// A frame comes from the last bundle that has it, or else from its pack.
+pub(super) fn plan(frames: &BTreeSet<FrameRef>, bundles: &[Bundle]) -> Vec<Span> {
+    let mut bundled = HashMap::new();
+    for bundle in bundles {
+        let mut end = 0;
+        for &frame in &bundle.frames {
+            bundled.insert(frame, (bundle.id, end));
+            end += u64::from(frame.len);
+        }
     }
     let source = |frame: &FrameRef| bundled.get(frame).copied().unwrap_or((frame.pack, frame.offset.into()));
     let mut placed: Vec<_> = frames.iter().map(|frame| (source(frame), *frame)).collect();
@@ -53,7 +57,7 @@ pub(super) fn plan(frames: &BTreeSet<FrameRef>, bundle: Option<&Bundle>) -> Vec<
         (is_joined[after], spare, requests) = (true, spare - gap, requests - 1);
     }
 
-    let (mut spans, longest) = (Vec::<Span>::new(), longest_span(total));
+    let (mut spans, longest) = (Vec::<Span>::new(), (total / 8).clamp(MIN_SPAN_BYTES, MAX_SPAN_BYTES));
     for (((object, offset), frame), is_joined) in placed.into_iter().zip(is_joined) {
         let end = offset + u64::from(frame.len);
         match spans.last_mut().filter(|last| is_joined && end - last.range.start <= longest) {
@@ -67,20 +71,24 @@ pub(super) fn plan(frames: &BTreeSet<FrameRef>, bundle: Option<&Bundle>) -> Vec<
     spans
 }
 
-fn longest_span(total: u64) -> u64 {
-    (total / 8).clamp(MIN_SPAN_BYTES, MAX_SPAN_BYTES)
-}
-
-pub(super) fn is_quick(frames: &BTreeSet<FrameRef>, bundle: Option<&Bundle>) -> bool {
-    plan(frames, bundle).len() as u64 <= MAX_REQUESTS as u64 + bytes_of(frames) / MAX_SPAN_BYTES
-}
-
-/// Those that do not lie in long stretches already.
-pub(super) fn scattered(frames: &BTreeSet<FrameRef>) -> Vec<FrameRef> {
-    let (all, long) = (Vec::from_iter(frames.iter().copied()), longest_span(bytes_of(frames)) / 2);
-    let stretches =
-        all.chunk_by(|left, right| left.pack == right.pack && left.offset + left.len == right.offset);
-    stretches.filter(|stretch| bytes_of(*stretch) < long).flatten().copied().collect()
+/// Those of `earlier` that `frames` still come from and, if that takes too many requests, a bundle named `id` with the
+/// smallest of them. So each generation copies little, as the levels of a log-structured tree do.
+pub(super) fn bundles(frames: &BTreeSet<FrameRef>, earlier: &[Bundle], id: PackId) -> Vec<Bundle> {
+    let limit = MAX_REQUESTS.max(narrow(2 * bytes_of(frames) / MAX_SPAN_BYTES));
+    let mut smallest = plan(frames, earlier);
+    smallest.sort_by_cached_key(|span| bytes_of(span.frames.iter().map(|(_, frame)| frame)));
+    let mut count = smallest.len().saturating_sub(limit);
+    loop {
+        let copied: BTreeSet<_> =
+            smallest[..count].iter().flat_map(|span| &span.frames).map(|(_, frame)| *frame).collect();
+        let mut bundles = [earlier, &[Bundle { id, frames: Vec::from_iter(copied) }]].concat();
+        let spans = plan(frames, &bundles);
+        if spans.len() <= limit || count == smallest.len() {
+            bundles.retain(|bundle| spans.iter().any(|span| span.object == bundle.id));
+            return bundles;
+        }
+        count = smallest.len().min(count + 1 + count / 16);
+    }
 }
 
 #[cfg(test)]
@@ -102,20 +110,31 @@ mod tests {
     }
 
     #[test]
-    fn a_plan_fetches_each_frame_once_with_at_most_a_tenth_more_and_a_bundle_makes_it_quick() {
+    fn a_plan_fetches_each_frame_once_with_at_most_a_fifth_more_and_a_bundle_makes_it_quick() {
         for (seed, odds) in [(1, 1), (2, 2), (3, 10), (4, 100)] {
             let frames = some_frames(seed, odds);
-            let bundle = Bundle { id: PackId(99), frames: scattered(&frames) };
-            for spans in [plan(&frames, None), plan(&frames, Some(&bundle))] {
+            let made = bundles(&frames, &[], PackId(99));
+            for spans in [plan(&frames, &[]), plan(&frames, &made)] {
                 let fetched: u64 = spans.iter().map(|span| span.range.end - span.range.start).sum();
-                assert!(fetched * 10 <= bytes_of(&frames) * 11, "{seed}");
+                assert!(fetched * 5 <= bytes_of(&frames) * 6, "{seed}");
                 let mut planned: Vec<_> =
                     spans.iter().flat_map(|span| &span.frames).map(|(_, frame)| frame).collect();
                 planned.sort();
                 assert!(planned.into_iter().eq(&frames), "{seed}");
             }
-            assert_eq!(is_quick(&frames, None), odds == 1, "{seed}");
-            assert!(is_quick(&frames, Some(&bundle)), "{seed}");
+            assert_eq!(made.is_empty(), odds == 1, "{seed}");
+            assert!(plan(&frames, &made).len() as u64 <= 44.max(bytes_of(&frames) >> 23), "{seed}");
         }
+    }
+
+    #[test]
+    fn a_later_generation_keeps_the_bundle_and_copies_little() {
+        let mut frames = some_frames(5, 10);
+        let first = bundles(&frames, &[], PackId(99));
+        frames.extend((100..150).map(|pack| FrameRef { pack: PackId(pack), offset: 0, len: 1000 }));
+        let second = bundles(&frames, &first, PackId(98));
+        assert_eq!(second.iter().map(|bundle| bundle.id).collect::<Vec<_>>(), [PackId(99), PackId(98)]);
+        assert!(bytes_of(&second[1].frames) * 100 < bytes_of(&first[0].frames));
+        assert!(bundles(&BTreeSet::new(), &second, PackId(97)).is_empty());
     }
 }
