@@ -190,7 +190,10 @@ impl State {
         if is_ready {
             Ok(Destination::Here(None))
         } else {
-            Err(Failure::new(Code::HostFull, "no host of the fleet takes work"))
+            Err(Failure::new(
+                Code::HostFull,
+                "no host of the fleet takes work; `rewarm host list` shows their states",
+            ))
         }
     }
 
