@@ -27,10 +27,10 @@ const APP: &str = "app";
 
 pub(crate) async fn run(subject: &Subject, count: usize, wanted: impl Fn(&str) -> bool) -> Result<()> {
     if wanted("prefetched") {
-        prefetched(subject, count.min(60)).await?;
+        prefetched(subject, count.min(24)).await?;
     }
     if wanted("spreading") {
-        spreading(subject, count.min(48))?;
+        spreading(subject, count.min(24))?;
     }
     if wanted("failover") {
         sessions::failover(subject, count.min(3))?;
