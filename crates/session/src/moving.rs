@@ -72,16 +72,11 @@ pub(crate) fn lost_since(state: &State, time: SystemTime) -> String {
         }
     }
     files.truncate(MAX_NAMED_FILES);
-    match (calls, &files[..]) {
-        (0, _) => "No tool call was made since then.".to_owned(),
-        (_, []) => format!(
-            "What {calls} tool call{} did in it since then is lost.",
-            if calls == 1 { "" } else { "s" }
-        ),
-        _ => format!(
-            "What {calls} tool call{} did in it since then is lost, with the edits to {}.",
-            if calls == 1 { "" } else { "s" },
-            files.join(", ")
-        ),
+    if calls == 0 {
+        return "No tool call was made since then.".to_owned();
     }
+    let plural = if calls == 1 { "" } else { "s" };
+    let edits =
+        if files.is_empty() { String::new() } else { format!(", with the edits to {}", files.join(", ")) };
+    format!("What {calls} tool call{plural} did in it since then is lost{edits}.")
 }

@@ -13,6 +13,7 @@ use rewarm_session::PullRequestEnd;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::mirror;
 use super::peers::{Relayed, Wire, mark};
 use super::placement::{Destination, Intent, Matter};
 use super::routing::lost;
@@ -55,8 +56,7 @@ impl State {
                     } else {
                         None
                     };
-                    let snapshot =
-                        image.and_then(|image| Some(image.generation(None).ok()?.snapshot.clone()));
+                    let snapshot = image.as_ref().and_then(mirror::current);
                     self.destination(&Matter::New(snapshot.map(Box::new)), Intent::Place).await?
                 }
                 Errand::Prompt(id, ..) | Errand::GoOn(id) => {

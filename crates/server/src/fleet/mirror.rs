@@ -77,7 +77,8 @@ pub(super) async fn follow(state: Arc<State>) {
 
 async fn take_up(state: &State, room: &Semaphore, change: &Change) -> Result<(), Failure> {
     let name = change.path.strip_prefix("names/").and_then(|file| file.strip_suffix(".json")?.parse().ok());
-    let before = name.as_ref().and_then(|name| current(&state.runtime.images().get(name).ok()?));
+    let current_here = || current(&state.runtime.images().get(name.as_ref()?).ok()?);
+    let before = current_here();
     let image = match change.body.as_deref().filter(|_| name.is_some()).map(Record::decode) {
         Some(Ok(Record::Image(image))) => Some(image),
         _ => None,
@@ -92,7 +93,7 @@ async fn take_up(state: &State, room: &Semaphore, change: &Change) -> Result<(),
     }
     apply(state, change.clone()).await?;
     // The change may be older than what this host has written itself.
-    let kept = name.and_then(|name| current(&state.runtime.images().get(&name).ok()?));
+    let kept = current_here();
     Ok(before.map_or(Ok(()), |before| before.evict(state.storage.store(), kept.as_ref()))?)
 }
 

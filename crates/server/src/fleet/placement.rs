@@ -8,6 +8,7 @@ use rewarm_project::Source;
 use rewarm_vmm::Platform;
 use serde::Deserialize;
 
+use super::mirror;
 use super::peers::Wire;
 use crate::api::{BuildRequest, Context, Duty, Name, SessionId, Subject, Target};
 use crate::state::State;
@@ -71,11 +72,9 @@ impl State {
             Some(Target::Repository(
                 BuildRequest { source: Source::Path(_), .. } | BuildRequest { recipe: Some(_), .. },
             )) => return None,
-            Some(Target::Repository(request)) => images
-                .built_for(&request)
-                .ok()
-                .flatten()
-                .and_then(|image| Some(image.generation(None).ok()?.snapshot.clone())),
+            Some(Target::Repository(request)) => {
+                images.built_for(&request).ok().flatten().and_then(|image| mirror::current(&image))
+            }
             Some(Target::Image(wanted)) => images
                 .get(&wanted.name)
                 .ok()
