@@ -58,14 +58,23 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<BTreeSet<PackId>> {
     (*expected == checksum(&[body])).then(|| ids.iter().map(|&id| PackId(u64::from_le_bytes(id))).collect())
 }
 
-/// Writes a new list, and returns its id.
+/// Writes a new list, and returns its id. It has its name only once it is locked, and stays locked for as long as the
+/// file is open.
 #[cfg(feature = "index")]
-pub(crate) fn create(pack_dir: &Path, manifest: ManifestId, packs: &BTreeSet<PackId>) -> Result<u64> {
+pub(crate) fn create(
+    pack_dir: &Path,
+    temp_dir: &Path,
+    manifest: ManifestId,
+    packs: &BTreeSet<PackId>,
+) -> Result<(u64, File)> {
+    use std::io::Write;
     let mut bytes = FORMAT.preamble();
     bytes.extend(packs.iter().flat_map(|pack| pack.0.to_le_bytes()));
     bytes.extend(checksum::<CHECKSUM_BYTES>(&[&bytes]));
     let id = crate::files::random_id()?;
     let path = path(pack_dir, manifest, id);
-    std::fs::write(&path, bytes).context("write", &path)?;
-    Ok(id)
+    let mut file = tempfile::NamedTempFile::new_in(temp_dir).context("create", &path)?;
+    file.write_all(&bytes).context("write", &path)?;
+    file.as_file().lock_shared().context("lock", &path)?;
+    Ok((id, file.persist(&path).context("publish", &path)?))
 }

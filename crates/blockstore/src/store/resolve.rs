@@ -26,16 +26,15 @@ impl Store {
     }
 
     pub(super) fn open_reader(&self, id: ManifestId) -> Result<Reader> {
-        let mut reader = self.open_cached(id, ATTEMPTS);
-        for _ in 0..ATTEMPTS {
-            // The cache is being deleted, so this map is built where that cannot reach it.
-            if let Err(Error::Evicted { .. }) = reader {
+        let mut reader = match self.open_cached(id, ATTEMPTS) {
+            // This map is built where neither the cache's deletion nor a collection can reach it.
+            Err(Error::Evicted { .. }) => {
                 let file = self.temp_file()?;
-                self.write_map(id, &file, &self.temp_dir)?;
-                reader = Reader::with_map(&self.resolved(id, self.cache.map_path(id)), file);
+                let _locked = self.write_map(id, &file, &self.temp_dir)?;
+                Reader::with_map(&self.resolved(id, self.cache.map_path(id)), file)?
             }
-        }
-        let mut reader = reader?;
+            reader => reader?,
+        };
         reader.packs = self.packs();
         Ok(reader)
     }
@@ -56,7 +55,7 @@ impl Store {
     }
 
     fn open_cached(&self, id: ManifestId, attempts: usize) -> Result<Reader> {
-        let path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path))?;
+        let path = self.cache.get(id, Kind::Map, |file, path| self.write_map(id, file, path).map(drop))?;
         match Reader::open(&self.resolved(id, path)) {
             Err(Error::Evicted { .. } | Error::Damaged { .. } | Error::WrongFormat { .. })
                 if attempts > 1 =>
@@ -73,14 +72,17 @@ impl Store {
         Resolved { manifest, pack_dir: self.pack_dir.clone(), map_path, boot_cache_dir }
     }
 
-    /// The claims on the packs last until their list is written. A collection that begins later sees it.
-    fn write_map(&self, id: ManifestId, file: &File, path: &Path) -> Result<()> {
+    /// Returns the map's pack list, locked. The claims on the packs last until that is written, so a collection that
+    /// begins later sees it.
+    fn write_map(&self, id: ManifestId, file: &File, path: &Path) -> Result<File> {
         let (pin, trees, mut packs) = (self.pin(id)?, self.trees(), BTreeSet::new());
         let mut writer = MapWriter::new(file, id).context("write", path)?;
         trees.for_each_run(&pin.contents, &mut |run| {
             packs.insert(run.frame.pack);
             writer.push(run).context("write", path)
         })?;
-        writer.finish(pin.len(), pack_list::create(&self.pack_dir, id, &packs)?).context("write", path)
+        let (list, locked) = pack_list::create(&self.pack_dir, &self.temp_dir, id, &packs)?;
+        writer.finish(pin.len(), list).context("write", path)?;
+        Ok(locked)
     }
 }

@@ -144,6 +144,29 @@ fn a_map_from_before_a_collection_is_refused_rather_than_misread() {
 }
 
 #[test]
+fn a_reader_opens_however_often_the_store_is_collected() {
+    let (fixture, bytes, done) = (Fixture::new(), noise(9, BLOCK_SIZE), AtomicBool::new(false));
+    let id = fixture.put(&bytes);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            // A collection's survey of the readers, without the pauses between two collections.
+            while !done.load(Ordering::Relaxed) {
+                for path in list(&fixture.path("store/pins")) {
+                    if let Ok(file) = fs::File::open(&path)
+                        && file.try_lock().is_ok()
+                    {
+                        fs::remove_file(path).unwrap();
+                    }
+                }
+            }
+        });
+        let read: Result<Vec<_>, _> = (0..1000).map(|_| fixture.store.read_all(id)).collect();
+        done.store(true, Ordering::Relaxed);
+        assert!(read.unwrap().iter().all(|read| *read == bytes));
+    });
+}
+
+#[test]
 fn a_dead_block_that_an_import_reuses_during_a_collection_stays_readable() {
     let fixture = Fixture::new();
     let dead = noise(8, 2 * MIB);
