@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rewarm_agent_runtime::Rules as LeaseRules;
 use rewarm_debian::Archive;
 use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_network::{Injection, Level, Policy};
@@ -67,11 +68,10 @@ impl State {
         })
     }
 
-    /// Applies the daemon's own `[leases]`, as they are now.
+    /// Applies the daemon's own `[leases]`, as they are now. While the settings have a mistake, no paused VM expires.
     pub(crate) fn refresh_rules(&self) {
-        if let Ok(config) = self.config(None) {
-            self.runtime.set_rules(config.leases);
-        }
+        let cautious = |_| LeaseRules { keep_paused: Duration::MAX, ..self.runtime.rules() };
+        self.runtime.set_rules(self.config(None).map_or_else(cautious, |config| config.leases));
     }
 
     /// Settles a request's engine and settings, and says so if that means emulation.

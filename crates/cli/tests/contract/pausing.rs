@@ -94,3 +94,23 @@ fn a_vm_that_died_keeps_what_it_had_flushed_and_boots_from_that() {
     sandbox.rewarm(&["vm", "resume", &id]).says(0, &["from its disk"]);
     assert_eq!(sandbox.exec(&id, STATE).ok(), format!("\nfile\nlater\n{id}\n"));
 }
+
+#[test]
+fn no_paused_vm_expires_while_the_settings_have_a_mistake() {
+    let sandbox = built();
+    let [old, brief] = [sandbox.start(), sandbox.start()];
+    sandbox.vm(&["pause", &old]);
+    sandbox.vm(&["renew", &brief, "--ttl", "5s"]);
+    sandbox.kill_daemon();
+    let path = sandbox.data(&format!("vms/{old}/vm.json"));
+    let mut record: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    record["paused"] = "2001-01-01T00:00:00Z".into();
+    sandbox.write(&path, &record.to_string());
+    sandbox.configure("leases.keep_paused = '100years'\nmistake = 1");
+
+    // The round that pauses one would have removed the other.
+    eventually("the lease has run out", || sandbox.state_of(&brief) == "paused");
+    assert_eq!(sandbox.state_of(&old), "paused");
+    sandbox.configure("");
+    eventually("the default applies", || !path.exists());
+}

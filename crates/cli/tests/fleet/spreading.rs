@@ -53,3 +53,20 @@ fn a_store_keeps_to_its_budget_and_the_bucket_is_freed_once_nothing_needs_it() {
     first.sh(&format!("./rewarm vm rm {copy}; ./rewarm snapshot rm {snapshot}"));
     eventually("the bucket is empty", || fleet.objects().is_empty());
 }
+
+#[test]
+fn nothing_is_collected_while_the_settings_have_a_mistake() {
+    let (fleet, _) = Fleet::new();
+    let host = fleet.founder("fleet.keep_deleted = '30d'");
+    host.write("good.toml", "");
+    host.sh("./rewarm image rm app; ./rewarm store gc; ./rewarm store gc");
+    fleet.sql("UPDATE doomed SET since_ms = 0");
+    let before = fleet.objects();
+    fleet.enrol(&host, "fleet.keep_deleted = '100years'\nmistake = 1");
+    host.rewarm(&["--config", "good.toml", "store", "gc"]).says(1, &["mistake"]);
+    assert_eq!(fleet.objects(), before);
+
+    fleet.enrol(&host, "");
+    host.rewarm(&["store", "gc"]).ok();
+    assert!(fleet.objects().len() < before.len());
+}

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::placement::platform_of;
 use super::{Errand, errands, mirror, peers, run_errand};
 use crate::api::{Duty, HostInfo, SessionId, VmState};
+use crate::config::Config;
 use crate::state::State;
 use crate::{Failure, metered};
 
@@ -73,11 +74,13 @@ pub(crate) async fn keep_store(state: &State) {
     let (mut collected, mut owes_release) = (Instant::now(), true);
     while let Some(member) = &state.member {
         sleep(2 * TICK).await;
-        let (fleet, rules) = (&member.fleet, state.fleet_rules());
+        let fleet = &member.fleet;
         let work = async {
             state.end_revoked().await?;
-            fleet.trim(rules.store_size.0).await?;
             fleet.mend().await?;
+            // The defaults could free what the settings keep.
+            let Ok(Config { fleet: rules, .. }) = state.config(None) else { return Ok(()) };
+            fleet.trim(rules.store_size.0).await?;
             if collected.elapsed() > rules.collect_every {
                 let storage = Arc::clone(&state.storage);
                 (collected, owes_release) = (Instant::now(), true);
@@ -145,13 +148,14 @@ pub(crate) async fn keep_bucket(state: &State) {
     let mut collected = Instant::now();
     while let Some(member) = &state.member {
         sleep(TICK).await;
-        let (fleet, rules) = (&member.fleet, state.fleet_rules());
+        let Ok(Config { fleet: rules, leases, .. }) = state.config(None) else { continue };
         if collected.elapsed() < rules.collect_every {
             continue;
         }
         collected = Instant::now();
         let work = async {
-            for id in fleet.vms_paused_for(state.runtime.rules().keep_paused).await? {
+            let fleet = &member.fleet;
+            for id in fleet.vms_paused_for(leases.keep_paused).await? {
                 // One that another host has just taken is in use again.
                 if state.runtime.take(&id, false).await.is_ok()
                     && state.runtime.info(&id)?.state == VmState::Paused

@@ -109,6 +109,7 @@ pub(super) fn current(image: &Image) -> Option<Snapshot> {
 /// An image's current snapshot, if this host is to have it ready.
 async fn wanted(state: &State, image: &Image, before: Option<&Snapshot>) -> Option<Snapshot> {
     let is_used = before.is_some_and(|before| state.storage.store().is_materialized(before.memory));
-    let snapshot = current(image).filter(|_| is_used || state.fleet_rules().prefetch == Prefetch::All)?;
+    let wants_all = || state.config(None).unwrap_or_default().fleet.prefetch == Prefetch::All;
+    let snapshot = current(image).filter(|_| is_used || wants_all())?;
     snapshot.obstacle(&state.platform().await?).is_none().then_some(snapshot)
 }

@@ -89,11 +89,6 @@ impl State {
         self.member.as_ref().ok_or_else(|| Failure::new(Code::WrongState, single))
     }
 
-    /// `[fleet]`, or its defaults while the settings have a mistake.
-    pub(crate) fn fleet_rules(&self) -> Rules {
-        self.config(None).map(|config| config.fleet).unwrap_or_default()
-    }
-
     pub(crate) fn duty(&self) -> Duty {
         let is_drained = self.member.as_ref().is_some_and(|member| member.is_drained.load(Ordering::SeqCst));
         if self.stopping.is_cancelled() {

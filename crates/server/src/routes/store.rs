@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use rewarm_blockstore::remote::Remote;
-use rewarm_blockstore::{Ingested, ManifestId, Meter, Reader, Resolved};
+use rewarm_blockstore::{Ingested, ManifestId, Meter, Resolved};
 use rewarm_catalog::{Name, NameLock};
 use rewarm_imagebuilder::Reporter;
 use rewarm_storage::Storage;
@@ -130,13 +130,14 @@ async fn import(
 }
 
 async fn export(call: Call, Export { name, credentials }: Export, peer: Peer) -> Result<Disk, Failure> {
-    let credentials = use_credentials(&call, credentials)?;
+    // A member reads its bucket with the daemon's keys, whatever the caller has.
+    let credentials = Some(use_credentials(&call, credentials)?).filter(|_| call.member.is_none());
     let (storage, step, mut output) =
         (Arc::clone(&call.storage), format!("Exporting {name}"), Output(peer.sender.clone()));
     let send = move |meter: &Meter| {
         let disk = storage.catalog().contents(&name)?;
         let pin = storage.store().pin(disk.manifest)?;
-        let reader = Reader::open(&storage.store().resolve(pin.manifest())?)?.with_credentials(&credentials);
+        let reader = storage.store().reader(&pin)?.with_credentials(&credentials.unwrap_or_default());
         meter.expect(reader.len());
         let mut buffer = vec![0; MAX_INPUT_BYTES];
         for offset in (0..reader.len()).step_by(MAX_INPUT_BYTES) {
@@ -200,7 +201,7 @@ async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Pee
     };
     let mut swept = metered::run(&peer.sender, "Collecting".to_owned(), sweep).await?;
     if let Some(member) = &call.member {
-        let (fleet, rules) = (&member.fleet, call.fleet_rules());
+        let (fleet, rules) = (&member.fleet, call.config(None)?.fleet);
         swept.store.freed_bytes += fleet.trim(rules.store_size.0).await?;
         // During a transfer that is left to the next collection.
         fleet.release_objects().await?;
