@@ -44,6 +44,17 @@ pub enum Holder {
     Free(Option<String>),
 }
 
+impl Holder {
+    /// From a claim's row.
+    pub(crate) fn of(host: Option<String>, is_free: bool, is_lost: bool) -> Self {
+        match host {
+            Some(host) if !is_free && is_lost => Self::Lost(host),
+            Some(host) if !is_free => Self::Live(host),
+            last => Self::Free(last),
+        }
+    }
+}
+
 pub(crate) struct Claims {
     /// By unit, each with its token.
     own: Mutex<HashMap<String, (i64, Weak<Held>)>>,
@@ -168,12 +179,9 @@ impl Fleet {
     pub async fn holder(&self, unit: &str) -> Result<Holder> {
         let query =
             sqlx::query_as("SELECT host, token IS NULL, is_lost(host, $2) FROM claims WHERE unit = $1");
-        Ok(match query.bind(unit).bind(&self.host).fetch_optional(self.pool()?).await? {
-            None => Holder::Free(None),
-            Some((host, true, _)) => Holder::Free(Some(host)),
-            Some((host, false, true)) => Holder::Lost(host),
-            Some((host, false, false)) => Holder::Live(host),
-        })
+        let row = query.bind(unit).bind(&self.host).fetch_optional(self.pool()?).await?;
+        let (host, is_free, is_lost) = row.unwrap_or_default();
+        Ok(Holder::of(host, is_free, is_lost))
     }
 
     /// Frees a unit now. Whoever still holds the claim finds it lost.

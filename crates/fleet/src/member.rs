@@ -20,7 +20,7 @@ use crate::{Error, Link, Report, Result, Turns, blocking};
 const IDENTITY_FILE: &str = "state/host.json";
 const VERSION: u32 = 1;
 /// All that a member has of these is a copy, or has gone on elsewhere once the fleet has forgotten it.
-const COPIES: [&str; 6] = ["store", "cache", "names", "upkeep", "vms", "overlays"];
+const COPIES: [&str; 5] = ["store", "cache", "names", "upkeep", "vms"];
 
 #[derive(Serialize, Deserialize)]
 struct Identity {

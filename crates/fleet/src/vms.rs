@@ -67,11 +67,7 @@ macro_rules! vms {
 fn vm(
     (id, unit, record, uploaded_ms, is_stopped, host, is_free, is_lost, deadline, ttl, idle): Row,
 ) -> VmRow {
-    let holder = match host {
-        Some(host) if !is_free && is_lost => Holder::Lost(host),
-        Some(host) if !is_free => Holder::Live(host),
-        last => Holder::Free(last),
-    };
+    let holder = Holder::of(host, is_free, is_lost);
     VmRow {
         id,
         unit,

@@ -20,3 +20,4 @@ mod seaweedfs;
 #[path = "../sessions/session.rs"]
 mod session;
 mod spreading;
+mod storing;

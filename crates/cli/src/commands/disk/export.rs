@@ -1,4 +1,4 @@
-//! `rewarm disk export`. It reads the packs in this process, unless they are on another host.
+//! `rewarm disk export`. It reads the packs in this process, unless they are on another host or in a fleet's bucket.
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rewarm_blockstore::{Error, Meter, Reader};
 use rewarm_server::Failure;
-use rewarm_server::api::{Disk, Export, Progress, Reference};
+use rewarm_server::api::{Disk, Export, Progress, Reference, Status};
 
 use super::files::{Destination, writing};
 use crate::daemon::{Connection, Pipes};
@@ -25,7 +25,7 @@ pub(super) async fn export(
     name: &Reference,
     path: &Path,
 ) -> Result<()> {
-    if connection.is_remote {
+    if connection.is_remote || connection.get::<Status>("/v1/status").await?.host.is_some() {
         return receive(connection, printer, name, path).await;
     }
     crate::service::raise_descriptor_limit()?;
