@@ -29,12 +29,13 @@ lint: setup
 test: lint
 	scripts/peers
 	cargo test --locked --workspace
-	scripts/contract-on-kvm $(ON_KVM)
+	scripts/on-kvm contract $(ON_KVM)
 
 test-full: ON_KVM =
 test-full: test
 	scripts/peers full
 	cargo test --locked --workspace --test fleet
+	scripts/on-kvm fleet --test-threads 1 moving::a_drain spreading::a_store
 	REWARM_TEST_DATABASE=postgres cargo test --locked --workspace --test sessions --test api
 	cargo test --locked --workspace --test full
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::hosts::{Fleet, Host, IS_MARKED, MARK};
+use crate::relay::Relay;
 use crate::sandbox::eventually;
 use crate::session::{Session, has, lacks};
 
@@ -55,13 +56,24 @@ fn a_host_that_is_cut_off_cannot_write_to_a_session_that_has_moved_and_works_aga
     session.finish("Done.", "answered");
     session.prompt("More");
     let stale = session.request();
-    [&cut.to_database, &cut.to_bucket].iter().for_each(|relay| relay.set_cut(true));
+    let address = other.seen(&cut)["address"].as_str().unwrap().to_owned();
+    let from_peers = Relay::to(address.rsplit(':').next().unwrap().parse().unwrap());
+    let relays = [&cut.to_database, &cut.to_bucket, &from_peers];
+    relays.iter().for_each(|relay| relay.set_cut(true));
+    // It cannot correct its address meanwhile, or look up another host's.
+    fleet.sql(&format!(
+        r#"UPDATE hosts SET report = report || '{{"address": "127.0.0.1:{}"}}' WHERE id = '{}'"#,
+        from_peers.port, cut.id
+    ));
     // It still has the model and its VM, and its write is on the way when the other host takes over.
     stale.call("shell", json!({ "command": "echo stale-owner >STALE" }));
 
+    // A call that was meant for it waits for the next owner.
+    session.verb("diff", &[]).ok();
+    assert!(from_peers.take().bytes_sent > 0);
     has(session.shell(IS_MARKED), &["The session's host was lost", "[exit status 0]"]);
     assert!(!cut.vm_processes().is_empty());
-    [&cut.to_database, &cut.to_bucket].iter().for_each(|relay| relay.set_cut(false));
+    relays.iter().for_each(|relay| relay.set_cut(false));
     eventually("the stale VM has ended", || cut.vm_processes().is_empty());
     session.shell("echo one >NOTES");
     session.finish("Done.", "delivered");

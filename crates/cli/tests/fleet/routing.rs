@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::hosts::Fleet;
+use crate::hosts::{Fleet, Host};
 use crate::sandbox::eventually;
 use crate::session::{Session, has};
 
@@ -52,16 +52,23 @@ fn a_host_passes_on_calls_streams_and_previews_as_their_caller_and_takes_none_fr
 fn work_goes_to_a_host_that_can_resume_it_and_has_room_and_among_those_to_one_that_has_the_image() {
     let (fleet, _) = Fleet::new();
     let (warm, cold) = (fleet.founder("leases.max_vms = 1"), fleet.member("fleet.prefetch = 'used'"));
-    // Where this engine runs at all, it cannot resume the image.
-    let mut unfit = fleet.empty("");
-    unfit.variables.push(("REWARM_ENGINE", "kvm".to_owned()));
-    unfit.serve();
+    // One has the other engine, if that runs here at all, and one says that it has another machine.
+    let (mut other_engine, mut other_machine) = (fleet.empty(""), fleet.empty(""));
+    other_engine.variables.push(("REWARM_ENGINE", "kvm".to_owned()));
+    other_machine.write("bin/qemu-system-x86_64", "#!/bin/sh\necho QEMU emulator version 99.0.0");
+    other_machine.sh("chmod +x bin/*");
+    other_machine.variables.push(("PATH", format!("{}:/usr/bin:/bin", other_machine.path("bin").display())));
+    other_engine.serve();
+    other_machine.serve();
+    assert_eq!(warm.seen(&other_machine)["engine"], "qemu");
     let token = warm.rewarm(&["token", "create", "first"]).ok();
-    let start = || unfit.remotely(&token, "./rewarm vm start app").ok().trim().to_owned();
+    let start = |door: &Host| door.remotely(&token, "./rewarm vm start app").ok().trim().to_owned();
 
-    assert_eq!(unfit.host_of(&start()), *warm.id);
-    eventually("the host says that it is full", || unfit.seen(&warm)["vms"] == 1);
-    let second = start();
-    assert_eq!(unfit.host_of(&second), *cold.id);
-    unfit.remotely(&token, &format!("./rewarm vm exec {second} -- python3 -m pytest -q")).exits(1);
+    assert_eq!(cold.host_of(&start(&other_engine)), *warm.id);
+    eventually("the host says that it is full", || cold.seen(&warm)["vms"] == 1);
+    for door in [&other_machine, &other_engine] {
+        let vm = start(door);
+        assert_eq!(door.host_of(&vm), *cold.id);
+        door.remotely(&token, &format!("./rewarm vm exec {vm} -- python3 -m pytest -q")).exits(1);
+    }
 }
