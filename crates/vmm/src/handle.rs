@@ -214,6 +214,9 @@ impl Vm {
                 let end = panic.map_or(lines.len(), |panic| lines.len().min(panic + 1));
                 Error::Stopped(lines[end.saturating_sub(LOG_TAIL_LINES)..end].join("\n"))
             }
+            Err(_) if !self.directory.join(console_log::FILE_NAME).exists() => {
+                Error::Stopped("nothing, since it was removed with the VM".to_owned())
+            }
             Err(error) => error,
         }
     }
