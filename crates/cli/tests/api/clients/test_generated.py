@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ def test_no_request_gets_a_server_error(admin, role, tmp_path):
         vm = caller.ok("POST", "/v1/leases", APP)["id"]
         snapshot = caller.ok("POST", f"/v1/vms/{vm}/snapshot")["id"]
         known = {"vm": vm, "snapshot": snapshot, "image": "app", "disk": "app", "session": caller.start_session()}
+        caller.settle(known["session"])
     settings = [f'"path.{name}" = {json.dumps(value)}' for name, value in known.items()]
     (tmp_path / "schemathesis.toml").write_text("\n".join(["[parameters]", *settings]))
     command = [Path(sys.executable).with_name("schemathesis"), "run", URL + "/v1/openapi.json"]
@@ -28,4 +30,12 @@ def test_no_request_gets_a_server_error(admin, role, tmp_path):
     command += ["--seed", "1", "--max-examples", "30", "--request-timeout", "300", "--continue-on-failure"]
     # A feed ends only with its session.
     command += [f"--exclude-operation-id={name}" for name in [*left_out, "getFeed"]]
-    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+    kept = {kind: admin.ids(f"/v1/{kind}") for kind in ["sessions", "vms"]}
+    with subprocess.Popen(command, cwd=tmp_path) as run:
+        # An admin has no quota, and hundreds of emulated VMs would leave no CPU for anything else.
+        while run.poll() is None:
+            for kind, ids in kept.items():
+                for made in set(admin.ids(f"/v1/{kind}")) - set(ids):
+                    admin.delete(f"/v1/{kind}/{made}")
+            time.sleep(1)
+    assert run.returncode == 0
