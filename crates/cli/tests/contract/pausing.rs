@@ -16,12 +16,16 @@ fn work_in(sandbox: &Sandbox) -> String {
     id
 }
 
-/// Makes a record say that its snapshot was taken on another kind of CPU.
-fn move_from_another_host(sandbox: &Sandbox, record: &str, field: &str) {
+fn edit_record(sandbox: &Sandbox, record: &str, edit: impl FnOnce(&mut Value)) {
     let path = sandbox.data(record);
     let mut json: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-    json[field]["platform"]["model"] = "AnotherVendor".into();
+    edit(&mut json);
     sandbox.write(path, &json.to_string());
+}
+
+/// Makes a record say that its snapshot was taken on another kind of CPU.
+fn move_from_another_host(sandbox: &Sandbox, record: &str, field: &str) {
+    edit_record(sandbox, record, |json| json[field]["platform"]["model"] = "AnotherVendor".into());
 }
 
 #[test]
@@ -102,15 +106,13 @@ fn no_paused_vm_expires_while_the_settings_have_a_mistake() {
     sandbox.vm(&["pause", &old]);
     sandbox.vm(&["renew", &brief, "--ttl", "5s"]);
     sandbox.kill_daemon();
-    let path = sandbox.data(&format!("vms/{old}/vm.json"));
-    let mut record: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-    record["paused"] = "2001-01-01T00:00:00Z".into();
-    sandbox.write(&path, &record.to_string());
+    let record = format!("vms/{old}/vm.json");
+    edit_record(&sandbox, &record, |json| json["paused"] = "2001-01-01T00:00:00Z".into());
     sandbox.configure("leases.keep_paused = '100years'\nmistake = 1");
 
     // The round that pauses one would have removed the other.
     eventually("the lease has run out", || sandbox.state_of(&brief) == "paused");
     assert_eq!(sandbox.state_of(&old), "paused");
     sandbox.configure("");
-    eventually("the default applies", || !path.exists());
+    eventually("the default applies", || !sandbox.data(&record).exists());
 }
