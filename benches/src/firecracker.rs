@@ -55,8 +55,7 @@ impl Snapshot {
     async fn take(&self, subject: &Subject, image: Image) -> Result<()> {
         let agent = subject.rewarm(&["run", image.name, "--", "cat", "/proc/1/exe"])?;
         let arguments = subject.shell(image, "cat /proc/cmdline")?;
-        let kernel =
-            Archive { cache_dir: rewarm_debian::default_cache_dir(), mirror: None }.kernel(&|_| {})?;
+        let kernel = Archive::new(rewarm_debian::default_cache_dir()).kernel(&|_| {})?;
         let modules = [MODULES, &["vmw_vsock_virtio_transport"]].concat();
         fs::write(self.directory.join("initramfs"), kernel.initramfs(&agent, &modules, &[])?)?;
         self.export_disk(subject, image)?;

@@ -2,11 +2,39 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::debs::Debs;
 use crate::error::{Error, IoContext, Result};
-use crate::{Archive, cache, tool};
+use crate::{Archive, cache, keys, sources, tool};
+
+/// The folders that apt expects under its root.
+const FOLDERS: [&str; 8] = [
+    "etc/apt/apt.conf.d",
+    "etc/apt/preferences.d",
+    "etc/apt/sources.list.d",
+    "etc/apt/trusted.gpg.d",
+    "tmp",
+    "var/cache/apt",
+    "var/lib/apt/lists/partial",
+    "var/lib/dpkg",
+];
+
+/// - `Sandbox::User`: run by root, apt would become `_apt`, who cannot read the keys in this private folder.
+/// - `ForceEssential`: apt would count itself as essential.
+const SETTINGS: &str = r#"
+APT::Architecture "amd64";
+APT::Architectures { "amd64"; };
+APT::Install-Recommends "false";
+APT::Sandbox::User "root";
+APT::Update::Error-Mode "any";
+Acquire::Languages "none";
+Acquire::Retries "3";
+pkgCacheGen::ForceEssential ",";
+"#;
+
+const STATUS_FILE: &str = "var/lib/dpkg/status";
 
 /// One version of a package.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +46,7 @@ pub(crate) struct Package {
 
 impl Package {
     /// The name under which apt stores it.
-    fn file_name(&self) -> String {
+    pub(crate) fn file_name(&self) -> String {
         format!("{}_{}_{}.deb", self.name, self.version.replace(':', "%3a"), self.architecture)
     }
 }
@@ -68,7 +96,7 @@ impl Plan {
 pub(crate) struct Apt<'a> {
     suite: &'a str,
     root: PathBuf,
-    debs_dir: PathBuf,
+    debs: Debs,
     progress: &'a dyn Fn(&str),
 }
 
@@ -80,36 +108,36 @@ impl<'a> Apt<'a> {
         scratch: &Path,
         progress: &'a dyn Fn(&str),
     ) -> Result<Self> {
-        let sources = archive.mirror.as_deref().map(|mirror| mirror_sources(mirror, suite)).transpose()?;
+        let sources = sources::list(archive.mirror.as_deref(), suite)?;
         let missing = tool::missing_tools();
         if !missing.is_empty() {
             return Err(Error::MissingTools(missing));
         }
         progress(&format!("Fetching the package lists of Debian {suite}"));
-        let debs_dir =
-            path::absolute(archive.cache_dir.join("debs")).cannot("resolve", &archive.cache_dir)?;
-        let apt = Self { suite, root: scratch.join("apt"), debs_dir, progress };
-        let no_keys = scratch.join("no-keys");
-        fs::create_dir(&no_keys).cannot("create", &no_keys)?;
-
-        // Given no package, mmdebstrap only writes apt's configuration and Debian's default sources.
-        tool::run(
-            tool::command("mmdebstrap")
-                .args(["--mode=chrootless", "--variant=extract", "--format=directory"])
-                .args(["--architectures=amd64", "--skip=check/chrootless,check/qemu,check/signed-by"])
-                .args(["--skip=update,cleanup", "--aptopt=Acquire::Retries \"3\""])
-                .arg(r#"--setup-hook=cp "$MMDEBSTRAP_APT_CONFIG" "$1/apt.conf""#)
-                // A file replaces the host's trusted.gpg, and a folder its trusted.gpg.d.
-                .args(["--keyring", tool::KEYRING, "--keyring"])
-                .args([no_keys.as_path(), Path::new("--"), Path::new(suite), &apt.root])
-                .args(sources.into_iter().flatten())
-                .current_dir(scratch),
+        let root = scratch.join(format!("apt-{suite}"));
+        let apt = Self { suite, root, debs: Debs::open(&archive.cache_dir)?, progress };
+        for folder in FOLDERS.map(|folder| apt.root.join(folder)) {
+            fs::create_dir_all(&folder).cannot("create", &folder)?;
+        }
+        // With `Dir` set in the first file that it reads, apt looks for all others under that.
+        let root = apt.root.display();
+        apt.write(
+            "apt.conf",
+            format!("Dir \"{root}\";\nDir::State::Status \"{root}/{STATUS_FILE}\";{SETTINGS}"),
         )?;
-        tool::run_or(apt.command("apt-get").args(["update", "--error-on=any"]), |output| Error::Lists {
+        apt.write("etc/apt/sources.list", sources)?;
+        apt.write(STATUS_FILE, "")?;
+        keys::write(&apt.root.join("etc/apt/trusted.gpg.d"))?;
+        tool::run_or(apt.command("apt-get").arg("update"), |output| Error::Lists {
             suite: suite.to_owned(),
             output,
         })?;
         Ok(apt)
+    }
+
+    fn write(&self, file: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.root.join(file);
+        fs::write(&path, content).cannot("write", &path)
     }
 
     fn command(&self, program: &str) -> Command {
@@ -157,13 +185,43 @@ impl<'a> Apt<'a> {
         let status: String = controls
             .map(|control| format!("{}\nStatus: install ok installed\n\n", control.trim_end()))
             .collect();
-        let path = self.root.join("var/lib/dpkg/status");
-        fs::write(&path, status).cannot("write", &path)
+        self.write(STATUS_FILE, status)
+    }
+
+    /// Names the packages that have newer versions, of a system whose dpkg has this status file.
+    pub(crate) fn upgrades(&self, status: &[u8]) -> Result<Vec<String>> {
+        self.write(STATUS_FILE, status)?;
+        let simulation = tool::run(self.command("apt-get").args(["--simulate", "dist-upgrade"]))?;
+        self.write(STATUS_FILE, "")?;
+        Ok(upgraded(&String::from_utf8_lossy(&simulation)))
+    }
+
+    /// A kernel's package, and the packages of the kernel that it depends on at one exact version. Those that only
+    /// point at others are left out.
+    pub(crate) fn with_own_parts(&self, name: &str) -> Result<Vec<Package>> {
+        let mut packages = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut wanted = vec![name.to_owned()];
+        while let Some(request) = wanted.pop() {
+            let record =
+                tool::run(self.command("apt-cache").args(["show", "--no-all-versions", "--", &request]))?;
+            let record = String::from_utf8_lossy(&record);
+            // A name that is only provided by other packages has no record.
+            let (package, parts) = parse_record(&record).ok_or_else(|| Error::UnknownPackages {
+                suite: self.suite.to_owned(),
+                names: vec![request],
+            })?;
+            wanted.extend(parts.into_iter().filter(|part| seen.insert(part.clone())));
+            if !record.contains("(meta-package)") {
+                packages.push(package);
+            }
+        }
+        Ok(packages)
     }
 
     /// Returns each package's verified file, downloading those that the cache lacks.
     pub(crate) fn download(&self, packages: &[&Package]) -> Result<Vec<PathBuf>> {
-        let cached = |package: &Package| self.debs_dir.join(package.file_name());
+        let cached = |package: &Package| self.debs.path(&package.file_name());
         let missing: Vec<_> = packages.iter().filter(|package| !cached(package).exists()).collect();
         if !missing.is_empty() {
             (self.progress)(&match missing[..] {
@@ -176,27 +234,38 @@ impl<'a> Apt<'a> {
                     .args(missing.iter().map(|package| format!("{}={}", package.name, package.version))),
                 |output| Error::Download { output },
             )?;
-            fs::create_dir_all(&self.debs_dir).cannot("create", &self.debs_dir)?;
             // Writers that race on a name bring the same bytes, so no lock is needed.
             for package in missing {
                 cache::publish(&self.root.join(package.file_name()), &cached(package))?;
             }
         }
-        Ok(packages.iter().map(|package| cached(package)).collect())
+        Ok(packages.iter().map(|package| self.debs.take(&package.file_name())).collect())
     }
 }
 
-fn mirror_sources(mirror: &str, suite: &str) -> Result<Vec<String>> {
-    if !mirror.contains("://") || mirror.starts_with('[') || mirror.contains(char::is_whitespace) {
-        return Err(Error::InvalidMirror);
-    }
-    let mirror = mirror.trim_end_matches('/');
-    let mut sources = vec![format!("deb {mirror} {suite} main")];
-    if !matches!(suite, "sid" | "unstable") {
-        sources.push(format!("deb {mirror} {suite}-updates main"));
-        sources.push(format!("deb {mirror}-security {suite}-security main"));
-    }
-    Ok(sources)
+/// The packages that a simulation replaces with another version, from lines such as `Inst a [1] (2 ...`.
+fn upgraded(simulation: &str) -> Vec<String> {
+    let upgrade = |line: &str| {
+        let (name, versions) = line.strip_prefix("Inst ")?.split_once(' ')?;
+        let (installed, rest) = versions.strip_prefix('[')?.split_once("] (")?;
+        (rest.split(' ').next()? != installed).then(|| name.to_owned())
+    };
+    simulation.lines().filter_map(upgrade).collect()
+}
+
+/// Reads the output of `apt-cache show`. Also returns each `linux-` dependency on one version, as `NAME=VERSION`.
+fn parse_record(record: &str) -> Option<(Package, Vec<String>)> {
+    let field = |name: &str| record.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    let part = |dependency: &str| {
+        let (name, version) = dependency.strip_suffix(')')?.split_once(" (= ")?;
+        (name.starts_with("linux-") && !dependency.contains('|')).then(|| format!("{name}={version}"))
+    };
+    let package = Package {
+        name: field("Package")?.to_owned(),
+        version: field("Version")?.to_owned(),
+        architecture: field("Architecture")?.to_owned(),
+    };
+    Some((package, field("Depends").unwrap_or_default().split(", ").filter_map(part).collect()))
 }
 
 #[cfg(test)]
@@ -217,8 +286,11 @@ mod tests {
     }
 
     #[test]
-    fn a_mirror_brings_its_security_updates() {
-        let sources = mirror_sources("https://example.com/debian/", "bookworm").unwrap();
-        assert_eq!(sources[2], "deb https://example.com/debian-security bookworm-security main");
+    fn only_another_version_of_an_installed_package_is_an_upgrade() {
+        let simulation = "Inst new (1 Debian [all]) [git:amd64 ]\n\
+                          Inst same [1] (1 Debian [all])\n\
+                          Inst tzdata [2024a-1] (2025b-1 Debian [all]) [git:amd64 ]\n\
+                          Conf tzdata (2025b-1 Debian [all])\n";
+        assert_eq!(upgraded(simulation), ["tzdata"]);
     }
 }

@@ -4,17 +4,20 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::apt::Apt;
-use crate::cache::Staging;
-use crate::error::{Error, IoContext, Result};
-use crate::{Archive, ext4, installer};
+use crate::cache::{Entry, Staging};
+use crate::error::{IoContext, Result};
+use crate::{Archive, debs, ext4, installer, sources};
 
 /// Part of every cache key. Raise it when the content of a base changes.
 const FORMAT_VERSION: u32 = 1;
 
 /// In every base, beside Debian's essential set.
 const ALWAYS: [&str; 4] = ["apt", "ca-certificates", "git", "passwd"];
+
+const WAITING: &str = "Waiting for another build of the same base";
 
 /// What a base holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,20 +31,7 @@ pub struct BaseSpec {
 impl BaseSpec {
     /// Refuses a suite or a package name that Debian cannot have, without using the network.
     pub fn validate(&self) -> Result<()> {
-        let is_name = |name: &str| {
-            let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-            // apt reads a trailing '-' as a request to remove the package.
-            name.starts_with(is_letter)
-                && !name.ends_with('-')
-                && name.chars().all(|c| is_letter(c) || "+-.".contains(c))
-        };
-        if !is_name(&self.suite) || !self.suite.starts_with(char::is_alphabetic) {
-            return Err(Error::InvalidSuite(self.suite.clone()));
-        }
-        match self.packages.iter().find(|name| !is_name(name)) {
-            Some(name) => Err(Error::InvalidPackage(name.clone())),
-            None => Ok(()),
-        }
+        sources::check_names(&self.suite, &self.packages)
     }
 
     fn all_packages(&self) -> Vec<&str> {
@@ -60,7 +50,8 @@ impl BaseSpec {
 /// A base, or the work that is left to make it.
 #[derive(Debug)]
 pub enum Base {
-    /// The finished system, a sparse raw ext4 file system. Do not write to it.
+    /// The finished system, a sparse raw ext4 file system. Do not write to it, and open it soon: an hour after
+    /// a newer one is cached, it may be removed.
     Ready(PathBuf),
     /// It has to finish its installation in a VM.
     Unfinished(Unfinished),
@@ -96,24 +87,60 @@ impl Unfinished {
 impl Archive {
     /// Returns the base from the cache, or else downloads its packages and stages their installation.
     pub fn base(&self, spec: &BaseSpec, progress: &dyn Fn(&str)) -> Result<Base> {
-        spec.validate()?;
-        let entry = self.cache_dir.join("bases").join(spec.file_name(self.mirror.as_deref()));
-        let waiting = || progress("Waiting for another build of the same base");
-        let Some(staging) = Staging::unless_cached(&entry, waiting)? else {
-            return Ok(Base::Ready(entry));
+        let entry = self.entry_of(spec)?;
+        if let Some(file) = entry.current() {
+            return Ok(Base::Ready(file));
+        }
+        let staging = entry.stage(|| progress(WAITING))?;
+        if let Some(file) = entry.current() {
+            return Ok(Base::Ready(file));
+        }
+        let apt = Apt::new(self, &spec.suite, staging.dir(), progress)?;
+        stage(&apt, spec, staging, progress).map(Base::Unfinished)
+    }
+
+    /// Stages a cached base's replacement, if Debian has newer versions of its packages. Debian is not asked if the base
+    /// is not cached, or if it was asked within `max_age`. The cached base serves until the new one is published.
+    pub fn refresh_base(
+        &self,
+        spec: &BaseSpec,
+        max_age: Duration,
+        progress: &dyn Fn(&str),
+    ) -> Result<Option<Unfinished>> {
+        let Some((current, staging)) = self.entry_of(spec)?.stage_refresh(max_age, || progress(WAITING))?
+        else {
+            return Ok(None);
         };
         let apt = Apt::new(self, &spec.suite, staging.dir(), progress)?;
-        let packages = spec.all_packages();
-        apt.check_known(&packages)?;
-
-        let root = staging.dir().join("root");
-        let footprint = installer::stage(&apt, &packages, &root)?;
-        progress("Making the base's disk");
-        let disk = staging.dir().join("unfinished.ext4");
-        ext4::create(&disk, &root, footprint)?;
-        fs::remove_dir_all(&root).cannot("remove", &root)?;
-        Ok(Base::Unfinished(Unfinished { staging, disk }))
+        let newer = apt.upgrades(&ext4::read(&current, "/var/lib/dpkg/status")?)?;
+        let replacement = if newer.is_empty() {
+            staging.confirm()?;
+            None
+        } else {
+            progress(&format!("Debian has newer versions of {}", newer.join(", ")));
+            Some(stage(&apt, spec, staging, progress)?)
+        };
+        drop(apt);
+        debs::remove_unused(&self.cache_dir);
+        Ok(replacement)
     }
+
+    fn entry_of(&self, spec: &BaseSpec) -> Result<Entry> {
+        spec.validate()?;
+        Ok(Entry::new(self.cache_dir.join("bases").join(spec.file_name(self.mirror.as_deref()))))
+    }
+}
+
+fn stage(apt: &Apt, spec: &BaseSpec, staging: Staging, progress: &dyn Fn(&str)) -> Result<Unfinished> {
+    let packages = spec.all_packages();
+    apt.check_known(&packages)?;
+    let root = staging.dir().join("root");
+    let footprint = installer::stage(apt, &packages, &root)?;
+    progress("Making the base's disk");
+    let disk = staging.dir().join("unfinished.ext4");
+    ext4::create(&disk, &root, footprint)?;
+    fs::remove_dir_all(&root).cannot("remove", &root)?;
+    Ok(Unfinished { staging, disk })
 }
 
 #[cfg(test)]

@@ -32,10 +32,23 @@ pub enum Error {
     Unresolvable { suite: String, output: String },
     #[error("cannot download from Debian; check the network and the mirror, then try again:\n{output}")]
     Download { output: String },
-    #[error("Debian's kernel package is not laid out as expected: {0}; upgrade rewarm")]
-    KernelLayout(&'static str),
+    #[error("cannot use the kernel {name}: {problem}")]
+    UnusableKernel { name: String, problem: String },
     #[error("kernel {release} has no module named {name:?}")]
     UnknownModule { release: String, name: String },
+}
+
+impl Error {
+    /// Whether the archive answered and could not provide a suite or a package, so that another may be worth a try.
+    pub(crate) fn is_absence(&self) -> bool {
+        const UNREACHABLE: [&str; 4] =
+            ["failure resolving", "Could not resolve", "Could not connect", "Unable to connect"];
+        match self {
+            Self::Lists { output, .. } => !UNREACHABLE.iter().any(|words| output.contains(words)),
+            Self::UnknownPackages { .. } => true,
+            _ => false,
+        }
+    }
 }
 
 /// Names the file and the action in an I/O error.

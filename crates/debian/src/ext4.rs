@@ -1,10 +1,10 @@
-//! Makes a base's file system.
+//! Makes a base's file system, and reads from one.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::deb::Footprint;
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::tool;
 
 const MIB: u64 = 1 << 20;
@@ -44,4 +44,19 @@ pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<(
         tool::run(tool::command("debugfs").args(["-w", "-R", &format!("mkdir {mount_point}")]).arg(disk))?;
     }
     Ok(())
+}
+
+/// Returns the content of a file that is not empty.
+pub(crate) fn read(disk: &Path, file: &str) -> Result<Vec<u8>> {
+    // debugfs reads a '?' in its argument as the start of options, so the disk is its standard input.
+    let input = File::open(disk).cannot("open", disk)?;
+    let content = tool::run(
+        tool::command("debugfs").args(["-R", &format!("cat {file}"), "/proc/self/fd/0"]).stdin(input),
+    )?;
+    // Its status is 0 even when it fails.
+    if content.is_empty() {
+        let output = format!("it found no {file} in {}", disk.display());
+        return Err(Error::Tool { program: "debugfs".to_owned(), output });
+    }
+    Ok(content)
 }

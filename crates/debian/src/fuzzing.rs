@@ -11,6 +11,6 @@ pub fn plan(text: &str) {
 
 /// Takes `bytes` as a bzImage, and as a kernel module.
 pub fn kernel(bytes: &[u8]) {
-    assert!(crate::kernel::payload(bytes).is_none_or(|payload| payload.len() + 512 <= bytes.len()));
-    assert!(crate::initramfs::dependencies(bytes).is_none_or(|names| !names.contains('\0')));
+    assert!(crate::kernel::image::payload(bytes).is_none_or(|payload| payload.len() + 512 <= bytes.len()));
+    assert!(crate::kernel::initramfs::field(bytes, "depends").is_none_or(|names| !names.contains('\0')));
 }

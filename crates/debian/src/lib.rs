@@ -9,14 +9,17 @@
 mod apt;
 mod base;
 mod cache;
+mod compression;
 mod deb;
+mod debs;
 mod error;
 mod ext4;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod initramfs;
 mod installer;
 mod kernel;
+mod keys;
+mod sources;
 mod tool;
 
 use std::path::PathBuf;
@@ -27,7 +30,7 @@ pub use base::{Base, BaseSpec, Unfinished};
 pub use cache::default_cache_dir;
 pub use error::{Error, Result};
 pub use ext4::create_empty;
-pub use kernel::Kernel;
+pub use kernel::{Kernel, KernelSource};
 pub use tool::missing_tools;
 
 /// Debian's archive, seen through a local cache.
@@ -38,4 +41,13 @@ pub struct Archive {
     /// The URL of a mirror, in place of Debian's own. Security updates come from the same URL with `-security`
     /// appended, which is how mirrors are laid out.
     pub mirror: Option<String>,
+    /// What [`Archive::kernel`] returns.
+    pub guest_kernel: KernelSource,
+}
+
+impl Archive {
+    /// Debian's own servers, and the default kernel.
+    pub fn new(cache_dir: PathBuf) -> Self {
+        Self { cache_dir, mirror: None, guest_kernel: KernelSource::Default }
+    }
 }

@@ -7,12 +7,8 @@ use std::process::{Command, Stdio};
 
 use crate::error::{Error, IoContext, Result};
 
-/// Debian's archive keys, the only ones trusted.
-pub(crate) const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-
 /// Each program with the package that holds it.
-const PROGRAMS: [(&str, &str); 4] =
-    [("mmdebstrap", "mmdebstrap"), ("apt-get", "apt"), ("dpkg-deb", "dpkg"), ("mke2fs", "e2fsprogs")];
+const PROGRAMS: [(&str, &str); 3] = [("apt-get", "apt"), ("dpkg-deb", "dpkg"), ("mke2fs", "e2fsprogs")];
 
 const REPORTED_LINES: usize = 20;
 
@@ -23,7 +19,6 @@ pub fn missing_tools() -> Vec<&'static str> {
         .into_iter()
         .filter(|(program, _)| !env::split_paths(&path).any(|dir| dir.join(program).is_file()))
         .map(|(_, package)| package)
-        .chain((!Path::new(KEYRING).is_file()).then_some("debian-archive-keyring"))
         .collect()
 }
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 fn base_error(suite: &str, packages: &[&str], mirror: Option<&str>) -> Error {
     let cache = TempDir::with_prefix("with space").unwrap();
-    let archive = Archive { cache_dir: cache.path().into(), mirror: mirror.map(Into::into) };
+    let archive = Archive { mirror: mirror.map(Into::into), ..Archive::new(cache.path().into()) };
     let spec =
         BaseSpec { suite: suite.into(), packages: packages.iter().map(|name| (*name).into()).collect() };
     let error = archive.base(&spec, &|_| {}).unwrap_err();
@@ -53,7 +53,7 @@ fn a_mirror_without_a_signature_or_without_the_suite_is_refused() {
 
 #[test]
 fn an_initramfs_holds_modules_in_load_order_without_those_built_in() {
-    let kernel = Archive { cache_dir: default_cache_dir(), mirror: None }.kernel(&|_| {}).unwrap();
+    let kernel = Archive::new(default_cache_dir()).kernel(&|_| {}).unwrap();
     let modules = ["kvm-amd", "ext4", "kvm", "virtio_rng"];
     let initramfs = kernel.initramfs(b"init", &modules, &[("/usr/bin/tool", b"tool")]).unwrap();
 

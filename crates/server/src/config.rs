@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use rewarm_catalog::{Name, Schedule};
+use rewarm_debian::KernelSource;
 use rewarm_imagebuilder::{ImageRules, RepositorySettings, Settings};
 use rewarm_model::{ModelName, Traits};
 use rewarm_network::{Credential, HostPattern, Proxy};
@@ -24,6 +25,10 @@ const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) debian_mirror: Option<String>,
+    /// Moved to `guest_kernel`, once loaded.
+    kernel: KernelEntry,
+    #[serde(skip)]
+    pub(crate) guest_kernel: KernelSource,
     /// This and `remote` make a host a member. They are read when the daemon starts.
     pub(crate) database_url: Option<String>,
     pub(crate) remote: Option<String>,
@@ -117,6 +122,40 @@ struct ScheduleEntry {
     every: Option<Duration>,
 }
 
+/// `[kernel]`
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct KernelEntry {
+    debian: Option<String>,
+    package: Option<String>,
+    file: Option<PathBuf>,
+    modules: Option<PathBuf>,
+}
+
+impl KernelEntry {
+    /// Reads paths as relative to `folder`.
+    fn into_source(self, folder: &Path) -> Result<KernelSource, Box<dyn std::error::Error>> {
+        let source = match self {
+            Self { debian: Some(_), file: Some(_), .. } => {
+                return Err("keep one of `debian` and `file`".into());
+            }
+            Self { package: Some(_), debian: None, .. } => {
+                return Err("`package` needs `debian`, the suite that has it".into());
+            }
+            Self { modules: Some(_), file: None, .. } => return Err("`modules` goes with `file` only".into()),
+            Self { debian: Some(suite), package, .. } => {
+                KernelSource::debian(&suite, package.as_deref().unwrap_or(KernelSource::CLOUD_PACKAGE))
+            }
+            Self { file: Some(file), modules, .. } => {
+                KernelSource::File { path: folder.join(file), modules: modules.map(|path| folder.join(path)) }
+            }
+            Self { .. } => KernelSource::Default,
+        };
+        source.validate()?;
+        Ok(source)
+    }
+}
+
 impl Config {
     /// A file that was named must exist. The data directory's own need not.
     pub(crate) fn load(data_dir: &Path, named: Option<&Path>) -> Result<Self, Failure> {
@@ -146,6 +185,8 @@ impl Config {
             return Err("`host_timeout` is from 3 seconds to 1 hour".into());
         }
         self.database_url.as_deref().map(rewarm_fleet::Link::parse).transpose()?;
+        let kernel = std::mem::take(&mut self.kernel);
+        self.guest_kernel = kernel.into_source(folder).map_err(|error| format!("under [kernel]: {error}"))?;
         for credential in self.credentials() {
             credential.validate()?;
             credential.ca_file.iter_mut().chain([&mut credential.secret_file]).for_each(anchor);
@@ -272,9 +313,11 @@ fn source(written: &str, folder: &Path) -> Result<Source, String> {
     }
 }
 
-/// Checks the settings that a daemon on `data_dir` would use, from `named` if given, and the secrets that they name.
+/// Checks the settings that a daemon on `data_dir` would use, from `named` if given, and that the secrets and the
+/// kernel that they name can be read.
 pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure> {
     let mut config = Config::load(data_dir, named)?;
+    config.guest_kernel.identity().map_err(|error| Failure::new(Code::BadConfig, error))?;
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
         proxy.and_then(|()| config.credentials().try_for_each(|credential| credential.check_secret()));
@@ -364,6 +407,10 @@ mod tests {
             ("remote = 's3://bucket'\ndatabase_url = 'mysql://db'".to_owned(), "postgres://USER@HOST"),
             ("[fleet]\nhost_timeout = '1s'".to_owned(), "from 3 seconds"),
             ("[fleet]\naddress = 'db:7071'".to_owned(), "line 2"),
+            ("[kernel]\ndebian = 'sid'\nfile = 'vmlinux'".to_owned(), "[kernel]: keep one of"),
+            ("[kernel]\npackage = 'linux-image-amd64'".to_owned(), "`package` needs `debian`"),
+            ("[kernel]\ndebian = 'sid'\nmodules = 'lib'".to_owned(), "goes with `file`"),
+            ("[kernel]\ndebian = '../sid'".to_owned(), "not the name of a Debian release"),
             ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),

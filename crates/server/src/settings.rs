@@ -99,6 +99,7 @@ impl State {
             archive: Archive {
                 cache_dir: context.download_dir.unwrap_or_else(rewarm_debian::default_cache_dir),
                 mirror: config.debian_mirror,
+                guest_kernel: config.guest_kernel,
             },
             ca_bundle: context.ca_bundle,
             environment: context.environment,

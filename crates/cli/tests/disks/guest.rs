@@ -21,7 +21,7 @@ rm /doomed; sync; fstrim /; mount -o remount,ro /; reboot -f";
 #[test]
 fn linux_boots_from_a_vhost_user_export_and_its_writes_and_discards_are_committed() {
     let sandbox = empty();
-    let kernel = Archive { cache_dir: default_cache_dir(), mirror: None }.kernel(&|_| {}).unwrap();
+    let kernel = Archive::new(default_cache_dir()).kernel(&|_| {}).unwrap();
     let busybox = fs::read("/bin/busybox").unwrap();
     let initramfs =
         kernel.initramfs(STAGE_ONE.as_bytes(), &["virtio_blk"], &[("busybox", &busybox)]).unwrap();

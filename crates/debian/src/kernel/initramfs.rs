@@ -2,15 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cpio::NewcBuilder;
 use elf::ElfBytes;
 use elf::endian::LittleEndian;
-use lzma_rust2::XzReader;
 
-use crate::Kernel;
+use super::{Kernel, image};
+use crate::compression;
 use crate::error::{Error, IoContext, Result};
 
 const DIRECTORY: u32 = 0o040_755;
@@ -24,11 +24,38 @@ impl Kernel {
     /// The modules and their dependencies are decompressed to `/modules/NN-name.ko`, so that loading them in name
     /// order works. Those built into the kernel are left out.
     pub fn initramfs(&self, init: &[u8], modules: &[&str], extra: &[(&str, &[u8])]) -> Result<Vec<u8>> {
-        let mut order = LoadOrder::new(self)?;
-        for name in modules {
-            order.add(name)?;
+        let modules = match &self.modules_dir {
+            Some(dir) => {
+                let mut order = LoadOrder::new(self, dir)?;
+                modules.iter().try_for_each(|name| order.add(name))?;
+                order.modules
+            }
+            None => self.check_built_in(modules).map(|()| Vec::new())?,
+        };
+        pack(init, &modules, extra).cannot("pack", Path::new("the initramfs"))
+    }
+
+    /// Those of `names` that this kernel has as modules to load.
+    pub fn loadable<'a>(&self, names: &[&'a str]) -> Result<Vec<&'a str>> {
+        let Some(dir) = &self.modules_dir else { return Ok(Vec::new()) };
+        let loadable = read_list(&dir.join("modules.order"))?;
+        Ok(names.iter().copied().filter(|name| loadable.contains_key(&canonical(name))).collect())
+    }
+
+    /// A kernel's file does not list what is built in, but the virtio drivers can be found in it.
+    fn check_built_in(&self, modules: &[&str]) -> Result<()> {
+        let elf = fs::read(&self.vmlinux).cannot("read", &self.vmlinux)?;
+        let drivers = modules.iter().copied().filter(|name| name.starts_with("virtio"));
+        let absent: Vec<_> = drivers.filter(|name| !image::has_driver(&elf, name)).collect();
+        if absent.is_empty() {
+            return Ok(());
         }
-        pack(init, &order.modules, extra).cannot("pack", Path::new("the initramfs"))
+        let absent = absent.join(", ");
+        Err(self.unusable(format!("it lacks {absent}; build them in, or name its folder of `modules`")))
+    }
+
+    fn unusable(&self, problem: String) -> Error {
+        Error::UnusableKernel { name: self.release.clone(), problem }
     }
 }
 
@@ -85,6 +112,7 @@ struct Module {
 /// Collects modules, each after those that it depends on.
 struct LoadOrder<'a> {
     kernel: &'a Kernel,
+    dir: &'a Path,
     loadable: HashMap<String, PathBuf>,
     /// Built in, or already collected.
     present: HashSet<String>,
@@ -92,10 +120,10 @@ struct LoadOrder<'a> {
 }
 
 impl<'a> LoadOrder<'a> {
-    fn new(kernel: &'a Kernel) -> Result<Self> {
-        let loadable = read_list(&kernel.modules_dir.join("modules.order"))?;
-        let present = read_list(&kernel.modules_dir.join("modules.builtin"))?.into_keys().collect();
-        Ok(Self { kernel, loadable, present, modules: Vec::new() })
+    fn new(kernel: &'a Kernel, dir: &'a Path) -> Result<Self> {
+        let loadable = read_list(&dir.join("modules.order"))?;
+        let present = read_list(&dir.join("modules.builtin"))?.into_keys().collect();
+        Ok(Self { kernel, dir, loadable, present, modules: Vec::new() })
     }
 
     fn add(&mut self, name: &str) -> Result<()> {
@@ -106,11 +134,18 @@ impl<'a> LoadOrder<'a> {
         let Some(path) = self.loadable.get(&name) else {
             return Err(Error::UnknownModule { release: self.kernel.release.clone(), name });
         };
-        let path = self.kernel.modules_dir.join(path).with_added_extension("xz");
-        let compressed = fs::read(&path).cannot("read", &path)?;
-        let mut elf = Vec::new();
-        XzReader::new(compressed.as_slice(), false).read_to_end(&mut elf).cannot("decompress", &path)?;
-        let dependencies = dependencies(&elf).ok_or(Error::KernelLayout("a module lists no dependencies"))?;
+        // The list leaves out the extension of a compressed module.
+        let plain = self.dir.join(path);
+        let mut compressed = ["xz", "zst", "gz"].into_iter().map(|format| plain.with_added_extension(format));
+        let path = compressed.find(|path| path.exists()).unwrap_or(plain);
+        let elf = compression::to_elf(&fs::read(&path).cannot("read", &path)?).cannot("decompress", &path)?;
+        let unusable = |problem: &str| self.kernel.unusable(format!("{} {problem}", path.display()));
+        let (dependencies, magic) =
+            field(&elf, "depends").zip(field(&elf, "vermagic")).ok_or_else(|| unusable("is not a module"))?;
+        let built_for = magic.split(' ').next().unwrap_or_default();
+        if built_for != self.kernel.release {
+            return Err(unusable(&format!("is a module of {built_for}")));
+        }
         for dependency in dependencies.split_terminator(',') {
             self.add(dependency)?;
         }
@@ -131,9 +166,10 @@ fn read_list(path: &Path) -> Result<HashMap<String, PathBuf>> {
     Ok(list.lines().filter_map(entry).collect())
 }
 
-/// The comma-separated names of the modules that this one needs.
-pub(crate) fn dependencies(module: &[u8]) -> Option<&str> {
+/// A field of a module's description. `depends` has the names of the modules that it needs, separated by commas.
+pub(crate) fn field<'a>(module: &'a [u8], name: &str) -> Option<&'a str> {
     let elf = ElfBytes::<LittleEndian>::minimal_parse(module).ok()?;
     let (fields, _) = elf.section_data(&elf.section_header_by_name(".modinfo").ok()??).ok()?;
-    str::from_utf8(fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"depends="))?).ok()
+    let value = |field: &'a [u8]| field.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+    str::from_utf8(fields.split(|byte| *byte == 0).find_map(value)?).ok()
 }
