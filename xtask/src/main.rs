@@ -17,13 +17,17 @@ enum Task {
     Lab(lab::Options),
     /// PID 1 inside the lab
     #[command(hide = true)]
-    LabSupervisor,
+    LabSupervisor { cpu: lab::Cpu },
+    /// What stands in for virtio devices inside the Intel lab
+    #[command(hide = true)]
+    LabBridge(lab::BridgeOptions),
 }
 
 fn main() -> ExitCode {
     let status = match Task::parse() {
         Task::Lab(options) => lab::run(options),
-        Task::LabSupervisor => lab::supervise().map(|never| match never {}),
+        Task::LabSupervisor { cpu } => lab::supervise(cpu).map(|never| match never {}),
+        Task::LabBridge(options) => lab::bridge(&options).map(|never| match never {}),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         eprintln!("xtask: {error:#}");

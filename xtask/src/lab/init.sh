@@ -2,17 +2,70 @@
 # shellcheck shell=dash
 # Assembles the lab's root file system and hands over to the supervisor. A failure here panics the kernel.
 set -eu
+# These come from the kernel's arguments.
+: "${lab_cpu:?}" "${lab_has_out:?}"
+
+# Sets `found` to the first file that matches a pattern, once there is one. Devices appear in their own time.
+wait_for() {
+    # shellcheck disable=SC2086
+    until found=$(printf '%s\n' $1) && [ -e "$found" ]; do
+        sleep 0.01
+    done
+}
+
+# Each of these two mounts /host and /out, sets `scratch_disk`, and opens the port: 3 to read and 4 to write.
+attach_amd() {
+    mount -t virtiofs -o ro host /host
+    if "$lab_has_out"; then
+        mount -t virtiofs out /out
+    fi
+    scratch_disk=/dev/vda
+    wait_for '/dev/vport*p1'
+    exec 3<>"$found" 4>&3
+}
+
+attach_intel() {
+    wait_for '/sys/bus/scsi/devices/0:0:0:0/block/*'
+    scratch_disk=/dev/${found##*/}
+    wait_for '/sys/bus/scsi/devices/1:0:0:0/block/*'
+    echo none >"$found/queue/scheduler"
+    set -- --mailbox "/dev/${found##*/}" --doorbell /dev/ttyS1 --root /host
+    if "$lab_has_out"; then
+        set -- "$@" --out /out
+    fi
+    stty -F /dev/ttyS1 115200 raw -echo clocal
+    mkfifo /from-host /to-host /ready
+    exec 3<>/from-host 4<>/to-host 5>/proc/sysrq-trigger
+    (
+        # Nothing works without the bridge, so it is spared when memory runs out, and its end crashes the kernel.
+        echo -1000 >/proc/self/oom_score_adj
+        /xtask lab-bridge "$@" <&4 >&3 || true
+        sleep 1
+        echo c >&5
+    ) &
+    cat /ready
+}
+
+# The console needs a moment to print what went wrong.
+trap 'sleep 1' EXIT
 
 /bin/busybox --install -s /bin
-mkdir /host /scratch /merged
+mkdir /host /out /scratch /merged /proc /sys
 mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
 for module in /modules/*; do
-    insmod "$module"
+    case $module in
+    *-kvm_amd.ko | *-kvm_intel.ko) insmod "$module" nested=1 ;;
+    *) insmod "$module" ;;
+    esac
 done
+"attach_$lab_cpu"
 
-mount -t virtiofs -o ro host /host
-mount -t ext4 -o noatime,noinit_itable,no_prefetch_block_bitmaps /dev/vda /scratch
-mkdir -p /scratch/upper /scratch/work /scratch/lab/home
+# Linux 5.10 does not prefetch, and does not know the option that says so.
+mount -t ext4 -o noatime,noinit_itable,no_prefetch_block_bitmaps "$scratch_disk" /scratch ||
+    mount -t ext4 -o noatime,noinit_itable "$scratch_disk" /scratch
+mkdir -p /scratch/upper /scratch/work /scratch/lab/home /scratch/lab/out
 mkdir -m 1777 /scratch/lab/tmp
 mount -t overlay -o noatime,redirect_dir=on,lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work \
     lab /merged
@@ -20,6 +73,7 @@ mount -t overlay -o noatime,redirect_dir=on,lowerdir=/host,upperdir=/scratch/upp
 cd /merged
 mkdir -p lab /dev/pts /dev/shm
 mount -o bind /scratch/lab lab
+mount -o bind /out lab/out
 mount -t proc proc proc
 mount -t sysfs sys sys
 mount -t devtmpfs dev dev
@@ -45,8 +99,5 @@ ip route add default via 10.0.2.2
 rm -f etc/resolv.conf
 echo 'nameserver 10.0.2.3' >etc/resolv.conf
 
-cp /supervisor lab/supervisor
-until set -- /dev/vport*p1 && [ -e "$1" ]; do
-    sleep 0.01
-done
-exec switch_root /merged /lab/supervisor lab-supervisor <>"$1"
+cp /xtask lab/supervisor
+exec switch_root /merged /lab/supervisor lab-supervisor "$lab_cpu" <&3 >&4 3<&- 4>&- 5>&-

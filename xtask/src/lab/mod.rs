@@ -1,31 +1,64 @@
-//! The KVM lab: Linux's own KVM on QEMU's emulation of AMD-V, for hosts without hardware virtualization.
+//! The KVM labs: Linux's own KVM on an emulation of AMD-V or VT-x, for hosts without hardware virtualization.
 //!
-//! The lab sees the host's files through an overlay, so it runs the host's programs and changes nothing.
+//! A lab sees the host's files through an overlay, so it runs the host's programs and changes nothing.
 
+mod bochs;
+mod boot;
+mod bridge;
+mod kernel;
 mod machine;
 mod protocol;
+mod qemu;
 mod supervisor;
+mod virtiofsd;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{env, fs};
+use std::{env, fmt, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 
-use machine::Machine;
+use boot::Boot;
+pub(crate) use bridge::guest::{Options as BridgeOptions, run as bridge};
 use protocol::{Event, Request};
 pub(crate) use supervisor::supervise;
 
-const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+const AMD_MEMORY_MIB: u64 = 8 << 10;
+
+/// The maker of the lab's CPU, which decides the emulator.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Cpu {
+    /// AMD-V, on QEMU
+    Amd,
+    /// VT-x, on Bochs, which is much slower
+    Intel,
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Amd => "amd",
+            Self::Intel => "intel",
+        })
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The lab's memory, in QEMU's notation
-    #[arg(long, default_value = "8G", value_name = "SIZE")]
-    memory: String,
+    /// The kind of CPU to emulate
+    #[arg(long, default_value = "amd")]
+    cpu: Cpu,
+    /// The lab's own kernel. Its guests run rewarm's, whichever this is
+    #[arg(long, default_value = "6.12")]
+    kernel: kernel::Version,
+    /// The lab's memory, such as 512M or 4G [default: 8G for amd, and for intel 2G, which is its limit]
+    #[arg(long = "memory", value_name = "SIZE", value_parser = parse_mib)]
+    memory_mib: Option<u64>,
     /// A host folder that the lab really writes to, under the same path
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -36,6 +69,15 @@ pub(crate) struct Options {
 
 /// Runs the command in a new lab and returns its exit status.
 pub(crate) fn run(options: Options) -> Result<u8> {
+    let memory_mib = options.memory_mib.unwrap_or(match options.cpu {
+        Cpu::Amd => AMD_MEMORY_MIB,
+        Cpu::Intel => bochs::MAX_MEMORY_MIB,
+    });
+    ensure!(
+        options.cpu == Cpu::Amd || memory_mib <= bochs::MAX_MEMORY_MIB,
+        "the Intel lab has at most {}M of memory",
+        bochs::MAX_MEMORY_MIB
+    );
     let out = options.out.map(|dir| {
         fs::create_dir_all(&dir)
             .and_then(|()| dir.canonicalize())
@@ -43,15 +85,18 @@ pub(crate) fn run(options: Options) -> Result<u8> {
     });
     let out = out.transpose()?;
     let cache_dir = path::absolute(rewarm_debian::default_cache_dir())?;
-    let archive = rewarm_debian::Archive { cache_dir, mirror: None };
-    let kernel = archive.kernel(&|message| eprintln!("{message}"))?;
+    let archive = rewarm_debian::Archive::new(cache_dir);
+    let kernel = archive.kernel_from(&options.kernel.source(), &|message| eprintln!("{message}"))?;
     let working_dir = env::current_dir().context("cannot read the working directory")?;
 
-    let machine = Machine::start(&kernel, &options.memory, out.as_deref())?;
+    let boot = Boot { cpu: options.cpu, kernel: &kernel, memory_mib, out: out.as_deref() };
+    let machine = match options.cpu {
+        Cpu::Amd => qemu::start(&boot)?,
+        Cpu::Intel => bochs::start(&boot)?,
+    };
     machine.port.set_read_timeout(Some(BOOT_TIMEOUT))?;
     protocol::receive::<()>(&machine.port).map_err(|_| machine.last_words("did not boot"))?;
     machine.port.set_read_timeout(None)?;
-    machine.unlink_files();
 
     let environment = environment(archive.cache_dir);
     let request = Request { command: options.command, environment, working_dir, out, now: SystemTime::now() };
@@ -63,6 +108,16 @@ pub(crate) fn run(options: Options) -> Result<u8> {
             Event::Exited(status) => return Ok(status),
         }
     }
+}
+
+/// Reads a size in QEMU's notation, where units are powers of two and a bare number counts MiB.
+fn parse_mib(size: &str) -> Result<u64> {
+    let has_unit = size.ends_with(char::is_alphabetic);
+    let size = if has_unit { format!("{size}iB") } else { format!("{size}MiB") };
+    let bytes = size.parse::<ByteSize>().ok().context("expected a size such as 512M or 4G")?;
+    let mib = bytes.as_u64() / bytesize::MIB;
+    ensure!(mib > 0, "that is less than 1M");
+    Ok(mib)
 }
 
 fn pass_on(mut stream: impl Write, bytes: &[u8]) -> Result<()> {

@@ -19,40 +19,55 @@ use nix::sys::wait::{WaitStatus, wait};
 use nix::time::{ClockId, clock_settime};
 use nix::unistd::{Pid, sync};
 
-use super::machine::OUT_TAG;
+use super::Cpu;
 use super::protocol::{self, Event, Request};
 
 /// The capacity of the command's pipes, so that one read empties one.
 const PIPE_BYTES: i32 = 1 << 20;
 
-/// No guest may run on CPU 0. Whenever another CPU restores its x87 state, QEMU 7.2 clears a flag of CPU 0
+/// Where `init.sh` has mounted the folder given with `--out`.
+const OUT_MOUNT: &str = "/lab/out";
+
+/// In the AMD lab, no guest may run on CPU 0. Whenever another CPU restores its x87 state, QEMU 7.2 clears a flag of CPU 0
 /// without a lock, in the word that also says whether nested paging is on. A guest there could then write to
 /// the lab's own memory.
 const WORKING_CPUS: [usize; 2] = [1, 2];
 
-/// Serves one request on the port, which is standard input, then waits for the host to stop the lab.
-pub(crate) fn supervise() -> Result<Infallible> {
+/// Serves one request on the port, which is standard input and output, then waits for the host to stop the lab.
+pub(crate) fn supervise(cpu: Cpu) -> Result<Infallible> {
     ensure!(process::id() == 1, "lab-supervisor runs only inside the lab");
-    let port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let _idle_vm = settle_kernel().context("cannot prepare KVM")?;
+    let port = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let _idle_vm = (cpu == Cpu::Amd).then(settle_kernel).transpose().context("cannot prepare KVM")?;
     protocol::send(&port, &())?;
-    let request: Request = protocol::receive(&port)?;
+    let request: Request = protocol::receive(io::stdin())?;
+    let status = match serve(&request, &port) {
+        Ok(status) => status,
+        Err(error) => {
+            protocol::send(&port, &Event::Stderr(format!("xtask: {error:#}\n").into()))?;
+            crate::OWN_FAILURE
+        }
+    };
+    protocol::send(&port, &Event::Exited(status))?;
+    loop {
+        thread::park();
+    }
+}
+
+/// Runs the request's command in its surroundings, and returns its status.
+fn serve(request: &Request, port: &File) -> Result<u8> {
     clock_settime(ClockId::CLOCK_REALTIME, request.now.duration_since(UNIX_EPOCH)?.into())?;
     if let Some(out) = &request.out {
-        mount(Some(OUT_TAG), out, Some("virtiofs"), MsFlags::empty(), None::<&str>)
+        mount(Some(OUT_MOUNT), out, None::<&str>, MsFlags::MS_BIND, None::<&str>)
             .with_context(|| format!("cannot mount {}", out.display()))?;
     }
     env::set_current_dir(&request.working_dir)
         .with_context(|| format!("cannot enter {}", request.working_dir.display()))?;
 
-    let status = run(&request, &port)?;
+    let status = run(request, port)?;
     if request.out.is_some() {
         sync();
     }
-    protocol::send(&port, &Event::Exited(status))?;
-    loop {
-        thread::park();
-    }
+    Ok(status)
 }
 
 /// Moves to the working CPUs, and starts them only once the kernel has no more reason to patch its own code.
