@@ -20,8 +20,8 @@ pub(super) const MAX_MEMORY_MIB: u64 = 2048;
 /// The lab's clock advances a second for this many instructions, however long the host takes over them.
 const INSTRUCTIONS_PER_SECOND: u64 = 400_000_000;
 
-/// A panic reboots by a triple fault, which ends Bochs.
-const KERNEL_ARGUMENTS: &str = "reboot=t";
+/// A panic reboots by a triple fault, which ends Bochs. Zeroing each allocation would only cost time.
+const KERNEL_ARGUMENTS: &str = "reboot=t init_on_alloc=0";
 
 const HOW_TO_INSTALL: &str = "`scripts/setup full` installs what the Intel lab needs";
 

@@ -12,7 +12,7 @@ use super::Cpu;
 /// Mitigations and hardening cost an emulated CPU much, and the lab guards nothing. Random addresses cost
 /// the most, because QEMU translates a program anew for each address that it is loaded at.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0,115200 quiet panic=-1 tsc=reliable no_timer_check mitigations=off \
-                                init_on_alloc=0 norandmaps nokaslr audit=0 cryptomgr.notests";
+                                norandmaps nokaslr audit=0 cryptomgr.notests";
 
 const AMD_MODULES: &[&str] =
     &["virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtiofs", "overlay", "kvm_amd"];

@@ -56,6 +56,9 @@ pub(crate) struct Options {
     /// The lab's own kernel. Its guests run rewarm's, whichever this is
     #[arg(long, default_value = "6.12")]
     kernel: kernel::Version,
+    /// Run the AMD lab on this QEMU of Debian's, not the host's. Unlike 7.2, these give guests XSAVE and AVX
+    #[arg(long, value_name = "VERSION", value_parser = ["10", "newest"])]
+    qemu: Option<String>,
     /// The lab's memory, such as 512M or 4G [default: 8G for amd, and for intel 2G, which is its limit]
     #[arg(long = "memory", value_name = "SIZE", value_parser = parse_mib)]
     memory_mib: Option<u64>,
@@ -78,6 +81,7 @@ pub(crate) fn run(options: Options) -> Result<u8> {
         "the Intel lab has at most {}M of memory",
         bochs::MAX_MEMORY_MIB
     );
+    ensure!(options.cpu == Cpu::Amd || options.qemu.is_none(), "--qemu is only for the AMD lab");
     let out = options.out.map(|dir| {
         fs::create_dir_all(&dir)
             .and_then(|()| dir.canonicalize())
@@ -91,7 +95,7 @@ pub(crate) fn run(options: Options) -> Result<u8> {
 
     let boot = Boot { cpu: options.cpu, kernel: &kernel, memory_mib, out: out.as_deref() };
     let machine = match options.cpu {
-        Cpu::Amd => qemu::start(&boot)?,
+        Cpu::Amd => qemu::start(&qemu::program(options.qemu.as_deref())?, &boot)?,
         Cpu::Intel => bochs::start(&boot)?,
     };
     machine.port.set_read_timeout(Some(BOOT_TIMEOUT))?;

@@ -116,7 +116,7 @@ fn serve_network(machine: &mut Machine) -> Result<UnixStream> {
         "-net",
         &format!("socket,fd={}", far_end.as_raw_fd()),
     ]);
-    machine.spawn(command, vec![far_end.into()]).context("cannot run QEMU; install qemu-system-x86")?;
+    machine.spawn(command, vec![far_end.into()]).context(qemu::CANNOT_RUN)?;
     Ok(network)
 }
 
