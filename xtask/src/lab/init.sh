@@ -40,7 +40,7 @@ attach_intel() {
         # Nothing works without the bridge, so it is spared when memory runs out, and its end crashes the kernel.
         echo -1000 >/proc/self/oom_score_adj
         /xtask lab-bridge "$@" <&4 >&3 || true
-        sleep 1
+        sleep 1 || true
         echo c >&5
     ) &
     cat /ready
