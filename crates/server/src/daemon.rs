@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use axum::Extension;
+use axum::middleware::{self, Next};
 use rewarm_agent_runtime::{Runtime, to_the_end};
 use rewarm_catalog::Catalog;
 use rewarm_machine::Host;
@@ -15,8 +16,8 @@ use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
 use crate::fleet::{self, duties};
-use crate::http::Listener;
 use crate::http::gate::Arrival;
+use crate::http::{Listener, finishing_body};
 use crate::state::{Options, State};
 use crate::{Code, Failure, chores, routes, socket};
 
@@ -71,7 +72,8 @@ impl Daemon {
         if let Some(tcp) = tcp {
             requests.spawn(tcp.serve(Arc::clone(&state), router.clone(), requests.clone()));
         }
-        let router = router.layer(Extension(Arrival::Socket));
+        let finish_body = |request, next: Next| finishing_body(request, |request| next.run(request));
+        let router = router.layer(Extension(Arrival::Socket)).layer(middleware::from_fn(finish_body));
         let accept = |listener| {
             let stopped = state.stopping.clone().cancelled_owned();
             requests

@@ -1,5 +1,6 @@
 //! The API over TCP, with or without TLS.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -23,6 +25,7 @@ use tokio_util::io::InspectReader;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use super::finishing_body;
 use super::gate::Arrival;
 use crate::state::State;
 use crate::{Code, Failure, preview};
@@ -131,15 +134,15 @@ pub(crate) async fn converse(
     let service = hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
         let (state, router, mut request) = (Arc::clone(&state), router.clone(), request.map(Body::new));
         mark(&mut request);
-        async move {
-            match preview::addressee(&request) {
-                Some(addressee) => Ok(preview::serve(state, addressee, request).await),
-                None => router
-                    .oneshot(request)
-                    .await
-                    .inspect(|response| state.metrics.count_request(response.status())),
+        let serve = async move |request| match preview::addressee(&request) {
+            Some(addressee) => preview::serve(state, addressee, request).await,
+            None => {
+                let Ok(response) = router.oneshot(request).await;
+                state.metrics.count_request(response.status());
+                response
             }
-        }
+        };
+        finishing_body(request, serve).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience);

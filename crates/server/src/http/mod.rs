@@ -8,6 +8,7 @@ mod paging;
 mod relay;
 mod request;
 mod table;
+mod unread;
 
 pub use self::listener::Listen;
 pub(crate) use self::listener::{Listener, accept_each, converse};
@@ -15,3 +16,4 @@ pub(crate) use self::paging::{Paging, by_time};
 pub(crate) use self::relay::relay;
 pub(crate) use self::request::{Body, MAX_BODY_BYTES, Nothing, Query, chunks, header, too_slow};
 pub(crate) use self::table::{Api, BYTES, Route, admin, member};
+pub(crate) use self::unread::finishing_body;

@@ -1,5 +1,6 @@
 """The native routes: their document, keys, pages, streams and limits."""
 
+import http.client
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -132,3 +133,30 @@ def test_large_slow_and_hasty_clients_are_turned_away(admin, vm, configure):
     refused = next(answer for _ in range(1000) if (answer := hasty.get("/v1/vms")).status_code != 200)
     assert refusal(refused) == (429, "too_many_requests") and refused.headers["retry-after"] == "1"
     admin.ok("GET", "/v1/vms")
+
+
+@pytest.mark.parametrize("method, path, status", [("GET", "/v1/vms", 200), ("POST", "/v1/vms/absent/pause", 404)])
+def test_a_body_that_is_not_read_leaves_the_connection_usable_or_says_that_it_closes(admin, method, path, status):
+    def answer_before_the_body(framing):
+        connection = http.client.HTTPConnection(admin.base_url.host, admin.base_url.port, timeout=60)
+        connection.putrequest(method, path)
+        for name, value in ({"Authorization": f"Bearer {admin.token}"} | framing).items():
+            connection.putheader(name, value)
+        connection.endheaders()
+        answer = connection.getresponse()
+        answer.read()
+        assert answer.status == status
+        return connection, answer.will_close
+
+    connection, will_close = answer_before_the_body({"Content-Length": "200000"})
+    assert not will_close
+    connection.send(b" " * 200_000)
+    connection.request("GET", "/v1/vms", headers={"Authorization": f"Bearer {admin.token}"})
+    assert connection.getresponse().status == 200
+
+    for framing in [
+        {"Content-Length": str(1 << 30)},
+        {"Transfer-Encoding": "chunked"},
+        {"Content-Length": "2", "Expect": "100-continue"},
+    ]:
+        assert answer_before_the_body(framing)[1], framing
