@@ -2,13 +2,13 @@
 
 use std::io;
 use std::num::Wrapping;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use rewarm_blockstore::{Flushes, Overlay};
 use vhost::vhost_user::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::{ShutdownHandle, VhostUserBackend, VringMutex, VringState, VringT};
-use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_F_MQ};
+use virtio_bindings::virtio_blk::VIRTIO_BLK_F_MQ;
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::QueueT;
@@ -39,7 +39,7 @@ pub(super) struct Device {
     config: Vec<u8>,
     /// The last memory table that passed its check. The library's own copy changes before that.
     memory: Memory,
-    writes_through: AtomicBool,
+    accepted_features: AtomicU64,
     handlers: [Mutex<Handler>; WORKERS],
     has_started: [AtomicBool; QUEUES as usize],
     /// Made ahead, since the library cannot be told of a failure and would wait for that worker for ever.
@@ -55,7 +55,7 @@ impl Device {
             overlay: RwLock::new(Some(overlay)),
             connection: OnceLock::new(),
             memory: Memory::new(GuestMemoryMmap::new()),
-            writes_through: AtomicBool::new(true),
+            accepted_features: AtomicU64::new(0),
             handlers: std::array::from_fn(|_| {
                 let mut handler = Handler::new(Flushes::Honour);
                 handler.serial = Some(SERIAL);
@@ -99,7 +99,7 @@ impl Device {
         let Wrapping(count) = offered - Wrapping(queue.next_avail());
         // Loaded after the index, so that it has every region that those requests may point into.
         let memory = &*self.memory.memory();
-        handler.writes_through = self.writes_through.load(Ordering::Relaxed);
+        handler.negotiate(self.accepted_features.load(Ordering::Relaxed));
         queue.disable_notification(memory)?;
         for served in 1..=count {
             match &*self.overlay.read().unwrap_or_else(PoisonError::into_inner) {
@@ -137,7 +137,7 @@ impl VhostUserBackend for Device {
     }
 
     fn acked_features(&self, features: u64) {
-        self.writes_through.store(features & 1 << VIRTIO_BLK_F_FLUSH == 0, Ordering::Relaxed);
+        self.accepted_features.store(features, Ordering::Relaxed);
     }
 
     fn protocol_features(&self) -> VhostUserProtocolFeatures {

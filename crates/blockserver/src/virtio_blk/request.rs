@@ -22,7 +22,7 @@ pub struct Handler {
     /// The answer to `GET_ID`, which is unsupported without one.
     pub(crate) serial: Option<&'static [u8; VIRTIO_BLK_ID_BYTES as usize]>,
     /// Flush after every change, as is owed to a driver that declined `VIRTIO_BLK_F_FLUSH`.
-    pub(crate) writes_through: bool,
+    writes_through: bool,
     piece: Vec<u8>,
 }
 
@@ -65,6 +65,11 @@ impl Handler {
         Self { flushes, serial: None, writes_through: false, piece: Vec::new() }
     }
 
+    /// Takes the feature bits that the driver has accepted. Until then it is taken to send flushes.
+    pub fn negotiate(&mut self, features: u64) {
+        self.writes_through = features & 1 << VIRTIO_BLK_F_FLUSH == 0;
+    }
+
     /// Carries out the request whose readable and writable buffers are given, and writes its status.
     pub fn serve(
         &mut self,
@@ -82,7 +87,9 @@ impl Handler {
             Err(Failure::Short) => return Err(Malformed("a request is shorter than its header")),
         };
         status_byte.write_obj(status).map_err(|_| NO_STATUS)?;
-        Ok(Completed { written_bytes: output.bytes_written() + 1, failure })
+        // The count is of bytes from the buffers' start on, so a status behind unwritten data is not part of it.
+        let written_bytes = output.bytes_written() + usize::from(output.available_bytes() == 0);
+        Ok(Completed { written_bytes, failure })
     }
 
     fn execute(

@@ -12,7 +12,7 @@ use crate::kvm::memory::Memory;
 use crate::pages::{self, Discarded};
 
 const FEATURE_REPORTING: u64 = 1 << 5;
-/// After the queues for inflating and deflating, which stay idle since the host asks for no pages.
+/// After the queues for inflating and deflating. The host asks for no pages, and takes none that are given there.
 const REPORTING_QUEUE: usize = 2;
 /// Linux reports no less. Taking no less bounds the mappings that a guest can make this process have.
 const UNIT_SIZE: usize = 2 << 20;
@@ -69,6 +69,9 @@ impl Device for Balloon {
     }
 
     fn process(&mut self, rings: &mut [Ring]) -> Result<PollFlags, Fault> {
+        for ring in &mut rings[..REPORTING_QUEUE] {
+            while ring.serve(|_, _| Ok(0))? {}
+        }
         while rings[REPORTING_QUEUE].serve_chain(|memory, mut chain| {
             chain.try_for_each(|buffer| self.discard(memory, buffer.addr(), buffer.len())).map(|()| 0)
         })? {}

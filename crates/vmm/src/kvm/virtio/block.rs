@@ -46,6 +46,10 @@ impl Device for Block {
         }
     }
 
+    fn negotiate(&mut self, features: u64) {
+        self.handler.negotiate(features);
+    }
+
     fn process(&mut self, rings: &mut [Ring]) -> Result<PollFlags, Fault> {
         while rings[0].serve(|input, output| self.request(input, output))? {}
         Ok(PollFlags::empty())

@@ -33,6 +33,8 @@ const MAX_BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) struct Console {
     socket: Arc<OwnedFd>,
+    /// Without this feature there are no control queues, and the one port is always open.
+    is_multiport: bool,
     handshake: Handshake,
     to_guest: VecDeque<u8>,
     to_host: Vec<u8>,
@@ -48,17 +50,25 @@ struct Handshake {
 
 impl Console {
     pub(super) fn new(socket: Arc<OwnedFd>) -> Self {
-        Self { socket, handshake: Handshake::default(), to_guest: VecDeque::new(), to_host: Vec::new() }
+        Self {
+            socket,
+            is_multiport: true,
+            handshake: Handshake::default(),
+            to_guest: VecDeque::new(),
+            to_host: Vec::new(),
+        }
     }
 
     fn control(&mut self, rings: &mut [Ring]) -> Result<(), Fault> {
         let handshake = &mut self.handshake;
         while rings[CONTROL_TRANSMIT].serve(|mut input, _| {
-            let [_, _, event, value] = input.read_obj::<[u16; 4]>()?;
-            match event {
-                DEVICE_READY => handshake.owed = Some(PORT_ADD),
-                PORT_READY => handshake.owed = Some(PORT_OPEN),
-                PORT_OPEN => handshake.port_open = value == 1,
+            let [port_low, port_high, event, value] = input.read_obj::<[u16; 4]>()?;
+            let is_our_port = port_low == 0 && port_high == 0;
+            // A value of 0 reports that the driver failed, or that the port is closed.
+            match (event, value) {
+                (DEVICE_READY, 1) => handshake.owed = Some(PORT_ADD),
+                (PORT_READY, 1) if is_our_port => handshake.owed = Some(PORT_OPEN),
+                (PORT_OPEN, _) if is_our_port => handshake.port_open = value == 1,
                 _ => {}
             }
             Ok(0)
@@ -130,10 +140,15 @@ impl Device for Console {
         }
     }
 
+    fn negotiate(&mut self, features: u64) {
+        self.is_multiport = features & FEATURE_MULTIPORT != 0;
+    }
+
     fn process(&mut self, rings: &mut [Ring]) -> Result<PollFlags, Fault> {
         self.control(rings)?;
         let mut wait_for = PollFlags::empty();
-        wait_for.set(PollFlags::IN, self.handshake.port_open && self.receive(&mut rings[RECEIVE])?);
+        let is_open = self.handshake.port_open || !self.is_multiport;
+        wait_for.set(PollFlags::IN, is_open && self.receive(&mut rings[RECEIVE])?);
         wait_for.set(PollFlags::OUT, self.transmit(&mut rings[TRANSMIT])?);
         Ok(wait_for)
     }

@@ -2,6 +2,13 @@
 //!
 //! A [`Device`] sees only [`Ring`]s and its backend. [`Transport`](transport::Transport) holds the
 //! registers and is plain state. [`Slot`] ties one to KVM and gives it a thread.
+//!
+//! The devices follow version 1.2 of the virtio specification, except in these ways:
+//!
+//! - A request that no correct driver makes ends the VM, where a device could ask to be reset.
+//! - A driver that declines `VIRTIO_F_EVENT_IDX` gets interrupts even while it asks for none.
+//! - The balloon numbers its queues as Linux does, without gaps for features that are absent.
+//! - One write to the console is at most 64 KiB.
 
 mod balloon;
 mod block;
@@ -52,6 +59,9 @@ pub(super) struct Description {
 
 pub(super) trait Device: Send {
     fn describe(&self) -> Description;
+
+    /// Takes the features that the driver has accepted, before any request.
+    fn negotiate(&mut self, _features: u64) {}
 
     /// Does all that can be done without waiting, and returns what to wait for on the backend.
     fn process(&mut self, rings: &mut [Ring]) -> Result<PollFlags, Fault>;

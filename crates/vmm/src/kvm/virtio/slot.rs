@@ -8,6 +8,7 @@ use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use rustix::event::{PollFd, PollFlags};
 use virtio_bindings::virtio_mmio::{
     VIRTIO_MMIO_INT_VRING, VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INTERRUPT_STATUS, VIRTIO_MMIO_QUEUE_NOTIFY,
+    VIRTIO_MMIO_STATUS,
 };
 use vm_superio::Trigger;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
@@ -25,6 +26,8 @@ pub(in crate::kvm) struct Slot {
     /// Held for a whole pass, interrupt included, so whoever gets it has no request in flight.
     transport: Mutex<Transport>,
     paused: AtomicBool,
+    /// Whether the guest has yet to acknowledge an interrupt. Its handler reads this and never waits for a pass.
+    has_interrupted: AtomicBool,
     /// KVM signals it when the guest notifies any queue. One serves them all, since each registration
     /// adds to a restore.
     kick: EventFd,
@@ -49,7 +52,16 @@ impl Slot {
         let notify = IoEventAddress::Mmio((address + VIRTIO_MMIO_QUEUE_NOTIFY).into());
         vm.register_ioevent(&kick, &notify, NoDatamatch).context(name)?;
         let (transport, paused) = (Mutex::new(transport), AtomicBool::new(false));
-        Ok(Arc::new(Self { name, transport, paused, kick, interrupt: Interrupt::new(vm, irq) }))
+        // A snapshot does not say. One that is spurious costs the guest a look at its queues.
+        let has_interrupted = AtomicBool::new(saved.is_some());
+        Ok(Arc::new(Self {
+            name,
+            transport,
+            paused,
+            has_interrupted,
+            kick,
+            interrupt: Interrupt::new(vm, irq),
+        }))
     }
 
     pub(in crate::kvm) fn start(self: &Arc<Self>) -> Result<()> {
@@ -72,22 +84,29 @@ impl Slot {
         self.transport().save()
     }
 
-    /// The configuration never changes, so every interrupt is about a queue and there is nothing to
-    /// acknowledge. The guest's handler therefore never waits for a pass.
+    /// The configuration never changes, so every interrupt is about a queue.
     pub(in crate::kvm) fn read(&self, offset: u32, data: &mut [u8]) {
         match <&mut [u8; 4]>::try_from(&mut *data) {
-            Ok(word) if offset == VIRTIO_MMIO_INTERRUPT_STATUS => *word = VIRTIO_MMIO_INT_VRING.to_le_bytes(),
+            Ok(word) if offset == VIRTIO_MMIO_INTERRUPT_STATUS => {
+                let has_interrupted = self.has_interrupted.load(Ordering::SeqCst);
+                *word = if has_interrupted { VIRTIO_MMIO_INT_VRING } else { 0 }.to_le_bytes();
+            }
             _ => self.transport().read(offset, data),
         }
     }
 
     pub(in crate::kvm) fn write(&self, offset: u32, data: &[u8]) {
-        if let (Ok(word), false) = (data.try_into(), offset == VIRTIO_MMIO_INTERRUPT_ACK) {
-            self.transport()
-                .write(offset, u32::from_le_bytes(word))
-                .unwrap_or_else(|fault| self.fail(&fault));
-            self.wake();
+        let Ok(value) = data.try_into().map(u32::from_le_bytes) else { return };
+        if offset == VIRTIO_MMIO_INTERRUPT_ACK {
+            // A driver looks at its queues after this, so it also finds what the device used since its read.
+            self.has_interrupted.fetch_and(value & VIRTIO_MMIO_INT_VRING == 0, Ordering::SeqCst);
+            return;
         }
+        self.transport().write(offset, value).unwrap_or_else(|fault| self.fail(&fault));
+        if (offset, value) == (VIRTIO_MMIO_STATUS, 0) {
+            self.has_interrupted.store(false, Ordering::SeqCst);
+        }
+        self.wake();
     }
 
     /// Begins with a pass, since a kick from just before a snapshot is not in it.
@@ -115,6 +134,7 @@ impl Slot {
         let mut transport = self.transport();
         let pass = if self.paused.load(Ordering::SeqCst) { Pass::IDLE } else { transport.process()? };
         if pass.interrupt {
+            self.has_interrupted.store(true, Ordering::SeqCst);
             self.interrupt.trigger().unwrap_or_else(|error| end(format_args!("{}: {error}", self.name)));
         }
         Ok(pass)

@@ -21,6 +21,8 @@ use crate::kvm::memory::Memory;
 const MEMORY_BYTES: u32 = 1 << 20;
 const DISK_BYTES: usize = 64 * 1024;
 const QUEUE_SIZE: u16 = 8;
+/// In the second word of features.
+const VERSION_1: u32 = 1;
 const NEXT: u16 = 1;
 const WRITE: u16 = 2;
 const HEADER: u64 = 0x1_0000;
@@ -75,9 +77,25 @@ impl Driver {
         driver
     }
 
+    fn register(&self, offset: u32) -> u32 {
+        let mut word = [0; 4];
+        self.transport.read(offset, &mut word);
+        u32::from_le_bytes(word)
+    }
+
+    /// Accepts all of the device's own features.
     fn initialise(&mut self) {
+        self.transport.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+        self.initialise_with([self.register(VIRTIO_MMIO_DEVICE_FEATURES) & 0xff_ffff, VERSION_1]);
+    }
+
+    fn initialise_with(&mut self, features: [u32; 2]) {
         let mut set = |register, value| self.transport.write(register, value).unwrap();
         set(VIRTIO_MMIO_STATUS, 0);
+        for (page, word) in (0..).zip(features) {
+            set(VIRTIO_MMIO_DRIVER_FEATURES_SEL, page);
+            set(VIRTIO_MMIO_DRIVER_FEATURES, word);
+        }
         for queue in 0..4 {
             set(VIRTIO_MMIO_QUEUE_SEL, queue);
             set(VIRTIO_MMIO_QUEUE_NUM, QUEUE_SIZE.into());
@@ -253,4 +271,50 @@ fn the_balloon_takes_nothing_smaller_than_its_unit_and_nothing_outside_memory() 
         let fault = Driver::new(BALLOON).submit(2, &[buffer]).err().unwrap();
         assert!(fault.to_string().contains("outside its memory"), "{fault}");
     }
+}
+
+#[test]
+fn features_that_were_not_offered_are_refused_and_nothing_is_served() {
+    let mut driver = Driver::new(BLOCK);
+    assert_eq!(driver.register(VIRTIO_MMIO_STATUS), 0xf);
+    for features in [[1 << VIRTIO_BLK_F_MQ, VERSION_1], [0, 0]] {
+        driver.initialise_with(features);
+        assert_eq!(driver.register(VIRTIO_MMIO_STATUS), 0x7);
+        assert_eq!(driver.submit(0, &[(HEADER, 16, NEXT, 1), (STATUS, 1, WRITE, 0)]).unwrap(), Pass::IDLE);
+    }
+    assert_eq!(
+        driver.register(VIRTIO_MMIO_SHM_LEN_LOW) & driver.register(VIRTIO_MMIO_SHM_LEN_HIGH),
+        u32::MAX
+    );
+}
+
+#[test]
+fn a_failed_read_claims_no_bytes_that_it_did_not_write() {
+    let mut driver = Driver::new(BLOCK);
+    assert_eq!(driver.disk_request(VIRTIO_BLK_T_IN, 0, 512), 0);
+    assert_eq!(driver.disk_request(VIRTIO_BLK_T_IN, u64::MAX, 512), 1);
+    // The used ring has a header of 4 bytes, then an id and a length for each request.
+    assert_eq!([0x808, 0x810].map(|address| driver.read(address, 4)), [513_u32.to_le_bytes(), [0; 4]]);
+}
+
+#[test]
+fn a_console_without_control_queues_is_open_and_another_ports_opening_is_ignored() {
+    let mut driver = Driver::new(CONSOLE);
+    driver.channel.write_all(b"early").unwrap();
+    driver.write(HEADER, &[1, 0, 0, 0, 6, 0, 1, 0]);
+    driver.submit(3, &[(HEADER, 8, 0, 0)]).unwrap();
+    assert!(!driver.submit(0, &[(DATA, 4096, WRITE, 0)]).unwrap().interrupt);
+
+    driver.initialise_with([0, VERSION_1]);
+    driver.submit(0, &[(DATA, 4096, WRITE, 0)]).unwrap();
+    assert_eq!(driver.read(DATA, 5), b"early");
+}
+
+#[test]
+fn the_balloon_answers_a_driver_that_inflates_it_and_keeps_the_pages() {
+    let mut driver = Driver::new(BALLOON);
+    driver.write(DATA, b"kept");
+    driver.write(HEADER, &u32::try_from(DATA >> 12).unwrap().to_le_bytes());
+    assert!(driver.submit(0, &[(HEADER, 4, 0, 0)]).unwrap().interrupt);
+    assert_eq!(driver.read(DATA, 4), b"kept");
 }

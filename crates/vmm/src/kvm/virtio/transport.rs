@@ -2,7 +2,9 @@
 
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
-use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_F_VERSION_1};
+use virtio_bindings::virtio_config::{
+    VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_VERSION_1,
+};
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::{Queue, QueueState, QueueT};
@@ -90,11 +92,33 @@ impl Transport {
             ring.queue = Queue::try_from(saved.0)?;
         }
         self.registers = state.registers;
+        self.device.negotiate(self.accepted_features());
         self.device.load(&state.device)
     }
 
+    fn offered_features(&self) -> u64 {
+        self.description.features | COMMON_FEATURES
+    }
+
+    fn accepted_features(&self) -> u64 {
+        let [low, high] = self.registers.driver_features;
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    /// A driver learns that its features are refused by reading the status back.
+    fn set_status(&mut self, status: u32) {
+        let accepted = self.accepted_features();
+        if accepted & !self.offered_features() == 0 && accepted & 1 << VIRTIO_F_VERSION_1 != 0 {
+            self.device.negotiate(accepted);
+            self.registers.status = status;
+        } else {
+            self.registers.status = status & !VIRTIO_CONFIG_S_FEATURES_OK;
+        }
+    }
+
     pub(super) fn process(&mut self) -> Result<Pass, Fault> {
-        if self.registers.status & VIRTIO_CONFIG_S_DRIVER_OK == 0 {
+        const LIVE: u32 = VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK;
+        if self.registers.status & LIVE != LIVE {
             return Ok(Pass::IDLE);
         }
         let mut pass = Pass { wait_for: self.device.process(&mut self.rings)?, ..Pass::IDLE };
@@ -123,13 +147,15 @@ impl Transport {
             VIRTIO_MMIO_VERSION => 2,
             VIRTIO_MMIO_DEVICE_ID => self.description.id,
             VIRTIO_MMIO_DEVICE_FEATURES => {
-                let features = (self.description.features | COMMON_FEATURES).to_le_bytes();
+                let features = self.offered_features().to_le_bytes();
                 let page = features.as_chunks().0.get(self.registers.device_features_page as usize);
                 page.map_or(0, |&page| u32::from_le_bytes(page))
             }
             VIRTIO_MMIO_QUEUE_NUM_MAX => queue.map_or(0, |queue| queue.max_size().into()),
             VIRTIO_MMIO_QUEUE_READY => queue.is_some_and(QueueT::ready).into(),
             VIRTIO_MMIO_STATUS => self.registers.status,
+            // No device has a shared memory region, and all ones say so.
+            VIRTIO_MMIO_SHM_LEN_LOW..=VIRTIO_MMIO_SHM_BASE_HIGH => u32::MAX,
             _ => 0,
         }
     }
@@ -151,7 +177,7 @@ impl Transport {
                 self.rings.iter_mut().for_each(|ring| ring.queue.reset());
                 self.device.load(&[])?;
             }
-            VIRTIO_MMIO_STATUS => registers.status = value,
+            VIRTIO_MMIO_STATUS => self.set_status(value),
             _ => self.write_queue(offset, value)?,
         }
         Ok(())
