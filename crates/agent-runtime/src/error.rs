@@ -83,6 +83,21 @@ impl From<rewarm_fleet::Error> for Error {
 }
 
 impl Error {
+    /// Whether this host refused a snapshot.
+    pub fn is_refusal(&self) -> bool {
+        use rewarm_imagebuilder::Error::Machine;
+        matches!(self, Self::Image(Machine(rewarm_machine::Error::Incompatible(_))))
+    }
+
+    /// For the restore of the paused VM `id`'s own memory, whose refusal strands it.
+    pub(crate) fn stranding(self, id: VmId) -> Self {
+        use rewarm_imagebuilder::Error::Machine;
+        match self {
+            Self::Image(Machine(rewarm_machine::Error::Incompatible(reason))) => Self::Stranded(id, reason),
+            other => other,
+        }
+    }
+
     /// What a fleet had to do with it, if anything.
     pub fn of_fleet(&self) -> Option<&rewarm_fleet::Error> {
         use rewarm_imagebuilder::Error::{Catalog, Machine};

@@ -23,6 +23,7 @@ pub use error::{Error, Result};
 pub use lease::Terms;
 pub use measure::Measure;
 pub use moving::{Located, Loss};
+pub use pausing::Resumed;
 pub use pool::Pool;
 pub use rewarm_fleet::to_the_end;
 pub use runtime::{Hold, Runtime};

@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use rewarm_blockstore::{Flushes, Pin};
 use rewarm_catalog::VmRecord;
 use rewarm_imagebuilder::{Reporter, Settings, Workspace};
-use rewarm_machine::{Capture, Launch, Snapshot, Stored};
-use rewarm_vmm::Platform;
+use rewarm_machine::{Capture, Launch, Snapshot, SnapshotId, Stored};
+use rewarm_vmm::{Limits, Platform};
 
 use crate::vm::{Status, Turn};
 use crate::{Error, Loss, Result, Runtime, VmInfo};
@@ -17,6 +17,22 @@ use crate::{Error, Loss, Result, Runtime, VmInfo};
 const PAUSES_AT_ONCE: usize = 4;
 /// A full disk should not cost a VM a capture each second.
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A VM that runs again.
+pub struct Resumed {
+    /// The VM.
+    pub vm: VmInfo,
+    /// Where its memory is kept, if that could not go on here and it was booted instead.
+    pub kept: Option<SnapshotId>,
+}
+
+/// Why a VM is booted from its disk.
+enum Reboot {
+    Asked,
+    Stopped,
+    /// Its memory cannot go on here, for this reason.
+    Stranded(String),
+}
 
 impl Runtime {
     /// Stores a VM and ends its process. If that fails, the VM runs on.
@@ -64,14 +80,14 @@ impl Runtime {
     }
 
     /// Gets a VM to run. One that has stopped, or that `reboots`, or whose memory cannot go on with `settings`,
-    /// is booted from its disk.
+    /// is booted from its disk. In the last case the memory is kept as a snapshot.
     pub async fn resume(
         self: &Arc<Self>,
         id: &str,
         reboots: bool,
         settings: Settings,
         report: Reporter,
-    ) -> Result<VmInfo> {
+    ) -> Result<Resumed> {
         self.take(id, true).await?;
         self.in_turn(id, move |runtime, turn| async move {
             let loss = turn.vm.status().loss;
@@ -81,31 +97,36 @@ impl Runtime {
                 let since = time.unwrap_or_else(|| "its start".to_owned());
                 report.note(format!("the host of {} was lost, and with it all since {since}", turn.vm.id));
             }
-            let reason = match turn.workspace() {
-                Ok(Some(_)) => return Ok(turn.vm.info()),
-                Ok(None) | Err(Error::Lost(_)) if reboots => Some("that was asked for".to_owned()),
-                Ok(None) | Err(Error::Lost(_)) => turn.record().origin.obstacle(&settings.platform),
-                Err(_) => Some("it stopped without being paused".to_owned()),
+            let reboot = match turn.workspace() {
+                Ok(Some(_)) => None,
+                Ok(None) | Err(Error::Lost(_)) if reboots => Some(Reboot::Asked),
+                Ok(None) | Err(Error::Lost(_)) => {
+                    match runtime.resume_memory(&turn, &settings, &report).await {
+                        Err(Error::Stranded(_, reason)) => Some(Reboot::Stranded(reason)),
+                        result => result.map(|()| None)?,
+                    }
+                }
+                Err(_) => Some(Reboot::Stopped),
             };
-            match reason {
-                Some(reason) => {
-                    report.note(format!(
-                        "booting {} from its disk, so its processes start anew: {reason}",
-                        turn.vm.id
-                    ));
-                    runtime.reboot(&turn, &settings, &report).await?;
-                }
-                // Its lost self has gone on from the same memory, so it is told that it is a new machine.
-                None if loss.is_some() => {
-                    let workspace =
-                        runtime.go_on_from(&turn, turn.record(), false, settings.platform).await?;
-                    workspace.run_restore_hooks(&report).await?;
-                }
-                None => drop(runtime.running(&turn).await?),
-            }
-            Ok(turn.vm.info())
+            let kept = match reboot {
+                Some(why) => runtime.reboot(&turn, why, &settings, &report).await?,
+                None => None,
+            };
+            Ok(Resumed { vm: turn.vm.info(), kept })
         })
         .await
+    }
+
+    async fn resume_memory(&self, turn: &Turn, settings: &Settings, report: &Reporter) -> Result<()> {
+        if let Some(reason) = turn.record().origin.obstacle(&settings.platform) {
+            return Err(Error::Stranded(turn.vm.id, reason));
+        }
+        if turn.vm.status().loss.is_none() {
+            return self.running(turn).await.map(drop);
+        }
+        // Its lost self has gone on from the same memory, so it is told that it is a new machine.
+        let resumed = self.go_on_from(turn, turn.record(), false, settings.platform.clone()).await;
+        Ok(resumed.map_err(|error| error.stranding(turn.vm.id))?.run_restore_hooks(report).await?)
     }
 
     /// Pauses a VM. Returns nothing if it was paused already.
@@ -144,7 +165,7 @@ impl Runtime {
         let record = turn.record();
         let platform =
             self.platform_for(&record.origin).await?.map_err(|why| Error::Stranded(turn.vm.id, why))?;
-        self.go_on_from(turn, record, true, platform).await
+        self.go_on_from(turn, record, true, platform).await.map_err(|error| error.stranding(turn.vm.id))
     }
 
     /// The engine that `snapshot` was taken on, or why it cannot go on with that here.
@@ -186,16 +207,39 @@ impl Runtime {
         Ok(workspace)
     }
 
-    async fn reboot(&self, turn: &Turn, settings: &Settings, report: &Reporter) -> Result<()> {
+    /// Returns the snapshot that keeps the memory of a stranded VM.
+    async fn reboot(
+        &self,
+        turn: &Turn,
+        why: Reboot,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Option<SnapshotId>> {
+        let reason = match &why {
+            Reboot::Asked => String::new(),
+            Reboot::Stopped => ": it stopped without being paused".to_owned(),
+            Reboot::Stranded(reason) => format!(": {reason}"),
+        };
+        report.note(format!("booting {} from its disk, so its processes start anew{reason}", turn.vm.id));
         let record = turn.record();
         let salvaged = if record.paused.is_some() { None } else { self.host().salvage(turn.vm.id).await? };
         let disk = salvaged.as_ref().map_or(record.origin.disk, Pin::manifest);
         let VmRecord { origin, lineage, policy, .. } = &record;
         let (origin, _pins) =
             self.images().reboot(origin, disk, &lineage.plan, policy, settings, report).await?;
+        let kept = match why {
+            Reboot::Stranded(_) => Some(self.publish(turn, None, Instant::now()).await?.id),
+            Reboot::Asked | Reboot::Stopped => None,
+        };
+        if let Some(kept) = kept {
+            report.note(format!("its memory is kept as {kept}, for a host that can resume it"));
+        }
+        // It has booted with the CPU that the settings give.
+        let limits = Limits { nested: settings.limits.nested, ..record.limits.clone() };
         // Resuming discards the overlay, so the record must lead to its contents first.
-        turn.save(VmRecord { origin, paused: Some(SystemTime::now()), ..record }, None).await?;
-        self.go_on_from(turn, turn.record(), false, settings.platform.clone()).await.map(drop)
+        turn.save(VmRecord { origin, limits, paused: Some(SystemTime::now()), ..record }, None).await?;
+        self.go_on_from(turn, turn.record(), false, settings.platform.clone()).await?;
+        Ok(kept)
     }
 }
 

@@ -151,7 +151,7 @@ impl Runtime {
     }
 
     /// Names the VM's origin, which is what was `taken` if it was not paused before.
-    async fn publish(
+    pub(crate) async fn publish(
         &self,
         turn: &Turn,
         taken: Option<&(Capture, Stored)>,

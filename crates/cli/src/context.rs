@@ -34,6 +34,11 @@ pub(crate) fn data_dir(global: &Global) -> Result<PathBuf> {
     absolute(path).context("the data directory")
 }
 
+/// A directory that is made on first use lies on the disk of this one, and is writable if this is.
+pub(crate) fn nearest_existing(directory: &Path) -> &Path {
+    directory.ancestors().find(|path| path.exists()).unwrap_or(directory)
+}
+
 pub(crate) fn context(global: &Global, is_remote: bool) -> Result<Context> {
     let engine = match global.engine {
         EngineArgument::Auto => EngineChoice::Auto,

@@ -7,6 +7,8 @@ mod copy_out;
 mod daemon;
 mod identity;
 mod output;
+mod percentiles;
+mod programs;
 mod progress;
 mod service;
 mod terminal;

@@ -25,7 +25,8 @@ pub const WINDOW_BYTES: usize = 256 * 1024;
 pub const VSOCK_PORT: u32 = 1024;
 
 /// The kernel modules that the agent needs in its initramfs.
-pub const MODULES: &[&str] = &["virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "virtio_balloon"];
+pub const MODULES: &[&str] =
+    &["virtio_mmio", "virtio_blk", "virtio_console", "virtio_net", "virtio-rng", "virtio_balloon"];
 
 /// What a payload takes from the window. The fixed part bounds the number of queued messages too.
 pub fn cost(payload: &[u8]) -> usize {
@@ -134,8 +135,8 @@ impl Command {
     }
 }
 
-/// File tools built into the agent, so that they work on any root file system. Each acts on the
-/// command's working directory.
+/// Tools built into the agent, so that they work on any root file system. Each acts on the command's
+/// working directory.
 #[derive(Clone, Copy, Debug)]
 pub enum Tool {
     /// Unpacks the tar stream on standard input, replacing what is in the way.
@@ -150,6 +151,8 @@ pub enum Tool {
     Layer,
     /// Carries out the [`FileRequest`] on standard input.
     Files,
+    /// Carries out the check of `rewarm doctor --vm` that follows.
+    Probe,
 }
 
 impl Tool {
@@ -162,6 +165,7 @@ impl Tool {
             Self::Receive => "receive",
             Self::Layer => "layer",
             Self::Files => "files",
+            Self::Probe => "probe",
         }
     }
 

@@ -1,8 +1,10 @@
 //! The images of one data directory: their names, and which one a request means.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rewarm_blockstore::ManifestId;
 use rewarm_catalog::{Catalog, Lineage, NameLock, Record};
 use rewarm_machine::{Host, blocking};
 use rewarm_project::{RecipeText, Repository, Source};
@@ -18,22 +20,36 @@ pub struct Images {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) turns: Turns,
     pub(crate) has_garbage: AtomicBool,
+    /// By saved state, why this host refused a generation that nothing in its record spoke against.
+    refusals: Mutex<HashMap<ManifestId, String>>,
 }
 
 impl Found {
     fn in_image(image: &Image, generation: Generation) -> Self {
         let reference = Reference { name: image.name.clone(), generation: Some(generation.number) };
-        Self::new(
-            Lineage { image: reference, source: image.source.clone(), plan: generation.plan },
-            generation.snapshot,
-        )
+        let lineage = Lineage { image: reference, source: image.source.clone(), plan: generation.plan };
+        Self { rebuild_from: Some(generation.commit), ..Self::new(lineage, generation.snapshot) }
     }
 }
 
 impl Images {
     /// `catalog` is that of `host`'s data directory.
     pub fn new(host: Arc<Host>, catalog: Arc<Catalog>) -> Self {
-        Self { host, catalog, turns: Turns::default(), has_garbage: AtomicBool::new(false) }
+        Self {
+            host,
+            catalog,
+            turns: Turns::default(),
+            has_garbage: AtomicBool::new(false),
+            refusals: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn refusals(&self) -> MutexGuard<'_, HashMap<ManifestId, String>> {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn refusal_of(&self, generation: &Generation) -> Option<String> {
+        self.refusals().get(&generation.snapshot.state).cloned()
     }
 
     /// Every image, by name.
@@ -89,9 +105,13 @@ impl Images {
         loop {
             let image = self.get(&name)?;
             let generation = image.generation(wanted.generation)?.clone();
-            let obstacle =
-                generation.snapshot.obstacle(&settings.platform).filter(|_| wanted.generation.is_none());
-            let Some(obstacle) = obstacle else { return Ok(Found::in_image(&image, generation)) };
+            if wanted.generation.is_some() {
+                return Ok(Found { rebuild_from: None, ..Found::in_image(&image, generation) });
+            }
+            let obstacle = generation.snapshot.obstacle_as_image(&settings.platform);
+            let Some(obstacle) = obstacle.or_else(|| self.refusal_of(&generation)) else {
+                return Ok(Found::in_image(&image, generation));
+            };
             let Some(lock) = lock.take() else {
                 lock = Some(self.lock(&name, report).await?);
                 continue;
@@ -154,7 +174,9 @@ impl Images {
         for generation in
             [image.generation(None)?].into_iter().chain(image.held.and(image.generations.last()))
         {
-            if let Some(obstacle) = project.obstacle(generation, settings) {
+            if let Some(obstacle) =
+                project.obstacle(generation, settings).or_else(|| self.refusal_of(generation))
+            {
                 reason = obstacle;
                 continue;
             }

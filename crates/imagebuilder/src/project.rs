@@ -61,7 +61,7 @@ impl Project {
         } else {
             (generation.inputs_digest != self.inputs_digest).then_some("the recipe's inputs changed")
         };
-        generation.snapshot.obstacle(&settings.platform).or(reason.map(str::to_owned))
+        generation.snapshot.obstacle_as_image(&settings.platform).or(reason.map(str::to_owned))
     }
 
     pub(crate) async fn commits_since(&self, commit: String) -> Result<Option<Changes>> {

@@ -50,11 +50,13 @@ pub struct Found {
     pub changes: Option<Changes>,
     pub(crate) reboots: bool,
     pub(crate) runs_hooks: bool,
+    /// The commit of an image that may be built again if this host refuses it.
+    pub(crate) rebuild_from: Option<String>,
 }
 
 impl Found {
     pub(crate) fn new(lineage: Lineage, snapshot: Snapshot) -> Self {
-        Self { lineage, snapshot, changes: None, reboots: false, runs_hooks: true }
+        Self { lineage, snapshot, changes: None, reboots: false, runs_hooks: true, rebuild_from: None }
     }
 
     /// How a machine of it would run.
@@ -80,7 +82,33 @@ impl Images {
     }
 
     /// Restores a private copy of what was `found`, and runs its hooks. It has none of the changes yet.
+    ///
+    /// An image that this host refuses is built again, from the same commit so that the changes still apply.
     pub async fn start(
+        &self,
+        found: &Found,
+        settings: &Settings,
+        flushes: Flushes,
+        report: &Reporter,
+    ) -> Result<Restored> {
+        let reason = match self.start_as_found(found, settings, flushes, report).await {
+            Err(Error::Machine(rewarm_machine::Error::Incompatible(reason)))
+                if found.rebuild_from.is_some() =>
+            {
+                reason
+            }
+            result => return result,
+        };
+        self.refusals().insert(found.snapshot.state, reason);
+        let current = found.lineage.image.name.clone().into();
+        let rebuilt = Box::pin(self.find_image(current, settings, report)).await?;
+        if found.changes.is_some() && rebuilt.rebuild_from != found.rebuild_from {
+            return Err(Error::Moved);
+        }
+        Box::pin(self.start_as_found(&rebuilt, settings, flushes, report)).await
+    }
+
+    async fn start_as_found(
         &self,
         found: &Found,
         settings: &Settings,

@@ -12,7 +12,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The engine or the VM process failed.
     #[error(transparent)]
-    Vm(#[from] rewarm_vmm::Error),
+    Vm(rewarm_vmm::Error),
+    /// The jail would be incomplete, and the operator has not accepted that.
+    #[error(
+        "this host's kernel has no Landlock, so a guest that took over its VM's process could open all of your files; \
+         use Linux 5.13 or later with `landlock` in its `lsm=` list, or accept that with `allow_no_landlock = true` \
+         in config.toml"
+    )]
+    NoLandlock,
     /// The store failed.
     #[error(transparent)]
     Store(#[from] rewarm_blockstore::Error),
@@ -50,6 +57,15 @@ pub enum Error {
     /// A command's input could not be produced.
     #[error("{0}")]
     Feed(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<rewarm_vmm::Error> for Error {
+    fn from(error: rewarm_vmm::Error) -> Self {
+        match error {
+            rewarm_vmm::Error::State(reason) => Self::Incompatible(reason),
+            other => Self::Vm(other),
+        }
+    }
 }
 
 impl Error {

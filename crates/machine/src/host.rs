@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rewarm_blockstore::{Flushes, ManifestId, Overlay, Pin, Store};
 use rewarm_fleet::Fleet;
@@ -16,6 +17,7 @@ use tokio::sync::{OnceCell, RwLock};
 
 use crate::capture::Origin;
 use crate::process::{self, Directory, Process};
+use crate::restore::Proven;
 use crate::{Error, Machine, Result, VmId, blocking};
 
 /// The two programs that every VM needs.
@@ -109,6 +111,8 @@ pub struct Host {
     programs: Programs,
     kvm: OnceCell<Platform>,
     qemu: OnceCell<Platform>,
+    allows_no_landlock: AtomicBool,
+    pub(crate) proven: Proven,
     /// Every VM process holds this for reading.
     alive: Arc<RwLock<()>>,
 }
@@ -132,6 +136,8 @@ impl Host {
             programs,
             kvm: OnceCell::new(),
             qemu: OnceCell::new(),
+            allows_no_landlock: AtomicBool::new(false),
+            proven: Proven::default(),
             alive: Arc::default(),
         })
     }
@@ -154,6 +160,17 @@ impl Host {
     /// The guest agent's binary.
     pub fn agent(&self) -> &'static [u8] {
         self.programs.agent
+    }
+
+    /// Sets whether VMs may start on a kernel without Landlock. At first they may not.
+    pub fn allow_no_landlock(&self, is_allowed: bool) {
+        self.allows_no_landlock.store(is_allowed, Ordering::Relaxed);
+    }
+
+    /// Refuses a host whose jail would be incomplete, unless that is allowed.
+    fn check_jail(&self) -> Result<()> {
+        let is_fit = self.allows_no_landlock.load(Ordering::Relaxed) || rewarm_vmm::has_landlock();
+        if is_fit { Ok(()) } else { Err(Error::NoLandlock) }
     }
 
     /// Finds the engine for `choice`. Only success is remembered, so mending the host needs no restart.
@@ -215,6 +232,7 @@ impl Host {
         policy: Policy,
         prepare: impl FnOnce(&Store, &Path) -> Result<Prepared> + Send + 'static,
     ) -> Result<Machine> {
+        self.check_jail()?;
         let (host, id) = (Arc::clone(self), resumed.unwrap_or_else(VmId::random));
         let directory = Directory { path: self.directory(id), is_new: resumed.is_none() };
         let alive = Arc::clone(&self.alive).read_owned().await;

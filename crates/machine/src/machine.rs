@@ -135,6 +135,14 @@ impl Machine {
         self.patiently(self.guest.opened()).await
     }
 
+    /// The same for a machine that was just restored. If its guest dies first, the snapshot is to blame.
+    pub(crate) async fn prove_restored(&self) -> Result<()> {
+        match self.ready().await {
+            Err(Error::Vm(error)) => Err(self.on_vm(|vm| vm.blame_snapshot(error)).await.into()),
+            result => result,
+        }
+    }
+
     /// Makes a call to the agent.
     pub async fn call(&self, call: Call) -> Result<Answer> {
         self.patiently(self.guest.call(call)).await

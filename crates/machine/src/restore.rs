@@ -1,8 +1,9 @@
 //! Getting a machine from a snapshot: finding its memory in `cache/`, and telling the guest who it is.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
 use rewarm_fleet::Fetch;
@@ -21,6 +22,28 @@ const MAX_DELTA_BYTES: u64 = 256 << 20;
 /// A memory with more changed runs is flattened in the background, for its later restores.
 const MAX_DELTA_RUNS: usize = 8192;
 
+const MAX_PROVEN: usize = 4096;
+
+/// The saved states that have been seen to run on this host. KVM may take a state and then refuse to run it, so the
+/// first restore of each waits for the guest.
+#[derive(Default)]
+pub(crate) struct Proven(Mutex<HashSet<ManifestId>>);
+
+impl Proven {
+    fn states(&self) -> MutexGuard<'_, HashSet<ManifestId>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add(&self, state: ManifestId) {
+        let mut states = self.states();
+        // Forgetting costs each snapshot one more wait.
+        if states.len() == MAX_PROVEN {
+            states.clear();
+        }
+        states.insert(state);
+    }
+}
+
 /// A snapshot's memory, as a VM process takes it.
 pub(crate) struct Memory {
     /// What `file` holds.
@@ -31,7 +54,8 @@ pub(crate) struct Memory {
 
 impl Host {
     /// Restores a private copy of `snapshot`. It returns as soon as the vCPUs run, so that the first
-    /// command reaches the agent together with the time and its new identity.
+    /// command reaches the agent together with the time and its new identity. Only a snapshot's first
+    /// restore waits for the guest. One that this host refuses, for whatever reason, is [`Error::Incompatible`].
     pub async fn restore(self: &Arc<Self>, snapshot: &Snapshot, launch: Launch) -> Result<Machine> {
         self.start(None, snapshot, launch, false).await.inspect(Machine::wake_as_new)
     }
@@ -97,15 +121,21 @@ impl Host {
             return Err(Error::Incompatible(obstacle));
         }
         let config = Config { record_working_set, ..launch.config(snapshot.machine, snapshot.disk_bytes) };
+        let saved_state = snapshot.state;
         let (host, snapshot) = (Arc::clone(self), snapshot.clone());
-        self.launch(resumed, config, launch.policy, move |store, _| {
+        let launched = self.launch(resumed, config, launch.policy, move |store, _| {
             let pins = host.supply(&snapshot)?;
             let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
             let (state, working_set) = (cached(store, snapshot.state)?, working_set_of(store, &snapshot)?);
             let start = Start::Restore { memory, state, working_set, stored, captured: None };
             Ok(Prepared { disk: store.pin(snapshot.disk)?, start, origin: Origin::new(flat, pins) })
-        })
-        .await
+        });
+        let machine = launched.await?;
+        if !self.proven.states().contains(&saved_state) {
+            machine.prove_restored().await?;
+            self.proven.add(saved_state);
+        }
+        Ok(machine)
     }
 
     /// Keeps `snapshot` in the store. A member first fetches what a start of it needs. It blocks.

@@ -44,6 +44,11 @@ impl Snapshot {
         })
     }
 
+    /// Why it cannot serve as an image on `platform`: it does not resume there, or guests are to have another CPU.
+    pub fn obstacle_as_image(&self, platform: &Platform) -> Option<String> {
+        self.obstacle(platform).or_else(|| platform.mismatch(&self.platform))
+    }
+
     /// Drops from `cache/` what this needs and `kept` does not. Running VMs are unaffected.
     pub fn evict(&self, store: &Store, kept: Option<&Self>) -> Result<()> {
         let is_kept = |id: &ManifestId| kept.is_some_and(|kept| kept.manifests().any(|kept| kept == *id));

@@ -17,7 +17,8 @@ use rewarm_session::{AgentOptions, ForgeOptions, Hook, McpServer, SessionOptions
 use serde::Deserialize;
 
 use crate::access::Quota;
-use crate::{Code, Failure, automations, fleet, slack};
+use crate::api::Context;
+use crate::{Code, Failure, MachineSettings, automations, fleet, slack};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 
@@ -29,6 +30,9 @@ pub(crate) struct Config {
     kernel: KernelEntry,
     #[serde(skip)]
     pub(crate) guest_kernel: KernelSource,
+    pub(crate) cpu_baseline: Option<rewarm_vmm::Baseline>,
+    /// Only the daemon's own settings decide this.
+    pub(crate) allow_no_landlock: bool,
     /// This and `remote` make a host a member. They are read when the daemon starts.
     pub(crate) database_url: Option<String>,
     pub(crate) remote: Option<String>,
@@ -313,10 +317,10 @@ fn source(written: &str, folder: &Path) -> Result<Source, String> {
     }
 }
 
-/// Checks the settings that a daemon on `data_dir` would use, from `named` if given, and that the secrets and the
+/// Checks the settings that a daemon on `data_dir` would use for `context`, and that the secrets and the
 /// kernel that they name can be read.
-pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure> {
-    let mut config = Config::load(data_dir, named)?;
+pub fn check_config(data_dir: &Path, context: &Context) -> Result<MachineSettings, Failure> {
+    let mut config = Config::load(data_dir, context.config.as_deref())?;
     config.guest_kernel.identity().map_err(|error| Failure::new(Code::BadConfig, error))?;
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
@@ -329,7 +333,8 @@ pub fn check_config(data_dir: &Path, named: Option<&Path>) -> Result<(), Failure
     let mut files = of_clients.iter().chain(of_servers).chain(of_builds);
     let checked =
         checked.and_then(|()| files.try_for_each(|file| rewarm_network::read_secret(file).map(drop)));
-    checked.map_err(|error| Failure::new(Code::BadConfig, error))
+    checked.map_err(|error| Failure::new(Code::BadConfig, error))?;
+    Ok(MachineSettings::new(&config, context))
 }
 
 #[cfg(test)]
@@ -411,6 +416,7 @@ mod tests {
             ("[kernel]\npackage = 'linux-image-amd64'".to_owned(), "`package` needs `debian`"),
             ("[kernel]\ndebian = 'sid'\nmodules = 'lib'".to_owned(), "goes with `file`"),
             ("[kernel]\ndebian = '../sid'".to_owned(), "not the name of a Debian release"),
+            ("cpu_baseline = 'pentium'".to_owned(), "expected one of `broadwell`, `skylake`"),
             ("[images]\nkeep = 0".to_owned(), "line 2"),
             ("[network.proxy]\nurl = 'http://p.test'\nuser = 'me'".to_owned(), "go together"),
             ("[network.proxy]\nurl = 'socks5://p.test'".to_owned(), "line 2"),
@@ -430,9 +436,14 @@ mod tests {
         let text = "[[repositories.'/app'.network.credentials]]\nhost = 'a.test'\nsecret_file = 'token'";
         std::fs::write(folder.path().join("config.toml"), text).unwrap();
         Config::load(folder.path(), None).unwrap();
-        assert!(check_config(folder.path(), None).unwrap_err().message.contains("/token: No such file"));
+        assert!(
+            check_config(folder.path(), &Context::default())
+                .unwrap_err()
+                .message
+                .contains("/token: No such file")
+        );
         std::fs::write(folder.path().join("token"), "s3cret\n").unwrap();
-        check_config(folder.path(), None).unwrap();
+        check_config(folder.path(), &Context::default()).unwrap();
     }
 
     #[test]

@@ -40,6 +40,7 @@ pub use failure::{Code, Failure};
 pub use fleet::joining::{check_join, join};
 pub use http::Listen;
 pub use routes::openapi;
+pub use settings::MachineSettings;
 pub use state::Options;
 
 /// For a value that this crate defines.

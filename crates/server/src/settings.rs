@@ -8,6 +8,7 @@ use rewarm_debian::Archive;
 use rewarm_imagebuilder::{Reporter, Settings};
 use rewarm_network::{Injection, Level, Policy};
 use rewarm_session::Environment;
+use rewarm_vmm::{Baseline, Limits};
 
 use crate::Failure;
 use crate::api::{Caller, Context, EngineChoice, Keys, Target};
@@ -16,6 +17,40 @@ use crate::state::State;
 
 /// In the data directory.
 pub(crate) const AUTHORITY_FILE: &str = "authority.pem";
+
+/// What the settings say of every VM, whatever its repository.
+#[derive(Debug)]
+pub struct MachineSettings {
+    /// Where the kernel and the bases come from.
+    pub archive: Archive,
+    /// What each VM may take of the host.
+    pub limits: Limits,
+    /// The CPU that guests get, in place of the host's own.
+    pub cpu_baseline: Option<Baseline>,
+    /// Whether VMs may run on a kernel without Landlock.
+    pub allow_no_landlock: bool,
+}
+
+impl MachineSettings {
+    pub(crate) fn new(config: &Config, context: &Context) -> Self {
+        let archive = Archive {
+            cache_dir: context.download_dir.clone().unwrap_or_else(rewarm_debian::default_cache_dir),
+            mirror: config.debian_mirror.clone(),
+            guest_kernel: config.guest_kernel.clone(),
+        };
+        Self {
+            archive,
+            limits: config.limits.clone(),
+            cpu_baseline: config.cpu_baseline,
+            allow_no_landlock: config.allow_no_landlock,
+        }
+    }
+
+    /// Those of an empty `config.toml`.
+    pub fn by_default(context: &Context) -> Self {
+        Self::new(&Config::default(), context)
+    }
+}
 
 impl State {
     /// The settings in the file that a request `named`, or else the daemon's.
@@ -68,10 +103,19 @@ impl State {
         })
     }
 
-    /// Applies the daemon's own `[leases]`, as they are now. While the settings have a mistake, no paused VM expires.
+    /// Applies the daemon's own settings, as they are now. While they have a mistake, no paused VM expires.
     pub(crate) fn refresh_rules(&self) {
-        let cautious = |_| LeaseRules { keep_paused: Duration::MAX, ..self.runtime.rules() };
-        self.runtime.set_rules(self.config(None).map_or_else(cautious, |config| config.leases));
+        match self.config(None) {
+            Ok(config) => self.apply_own(&config),
+            Err(_) => {
+                self.runtime.set_rules(LeaseRules { keep_paused: Duration::MAX, ..self.runtime.rules() })
+            }
+        }
+    }
+
+    fn apply_own(&self, config: &Config) {
+        self.runtime.set_rules(config.leases);
+        self.runtime.host().allow_no_landlock(config.allow_no_landlock);
     }
 
     /// Settles a request's engine and settings, and says so if that means emulation.
@@ -79,12 +123,17 @@ impl State {
         let config = self.config(context.config.as_deref())?;
         self.storage.store().use_credentials(&context.credentials);
         if context.config.is_none() {
-            self.runtime.set_rules(config.leases);
+            self.apply_own(&config);
         }
         let selection = self.runtime.host().select(context.engine).await?;
         if let Some(reason) = selection.fallback {
             report.note(format!("emulating with QEMU, which is slower: {reason}"));
         }
+        let MachineSettings { archive, limits, cpu_baseline, .. } = MachineSettings::new(&config, &context);
+        let platform = selection
+            .platform
+            .for_guests(cpu_baseline, limits.nested)
+            .map_err(rewarm_machine::Error::from)?;
         let kept = Context { credentials: Default::default(), allow: None, ..context.clone() };
         let forge_tokens = config.forge_tokens();
         let Network { allow, allow_private, listed_private_only, proxy, credentials } = config.network;
@@ -92,15 +141,11 @@ impl State {
         let injection = Injection { credentials, authority_file, ca_bundle: context.ca_bundle.clone() };
         let policy = Policy { listed_private_only, allow_private, proxy, injection, ..Policy::default() };
         Ok(Settings {
-            platform: selection.platform,
+            platform,
             policy: policy.narrowed(Level::Daemon, allow).narrowed(Level::Lease, context.allow),
             repositories: config.repositories,
-            limits: config.limits,
-            archive: Archive {
-                cache_dir: context.download_dir.unwrap_or_else(rewarm_debian::default_cache_dir),
-                mirror: config.debian_mirror,
-                guest_kernel: config.guest_kernel,
-            },
+            limits,
+            archive,
             ca_bundle: context.ca_bundle,
             environment: context.environment,
             rules: config.images,

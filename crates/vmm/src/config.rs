@@ -4,10 +4,8 @@ use std::fmt;
 use std::fs::File;
 
 use rewarm_blockstore::Flushes;
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Result};
 use crate::{Limits, Platform};
 
 /// The largest IP packet that the network device carries.
@@ -108,11 +106,4 @@ pub enum Start {
         /// VM's directory then holds a [branch](rewarm_blockstore::Overlay::branch) of the parent's overlay.
         captured: Option<File>,
     },
-}
-
-/// An empty file that lives in memory.
-pub fn memory_file(name: &str) -> Result<File> {
-    memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
-        .map(File::from)
-        .context("creating a file in memory")
 }

@@ -1,6 +1,8 @@
 //! The interface that both engines give the VM process.
 
+use std::fmt::Display;
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::Arc;
 
@@ -40,9 +42,20 @@ pub(crate) trait Running {
     fn stop(&mut self);
 }
 
+/// The exit status of a VM process whose guest could not go on, as against one that its host failed.
+pub(crate) const GUEST_FAILED: i32 = 3;
+
 /// Ends the VM process, leaving `reason` at the end of its log.
-pub(crate) fn end(reason: impl std::fmt::Display) -> ! {
-    use std::io::Write;
+pub(crate) fn end(reason: impl Display) -> ! {
+    exit(1, reason)
+}
+
+/// The same, where the cause is the guest or its saved state.
+pub(crate) fn end_for_guest(reason: impl Display) -> ! {
+    exit(GUEST_FAILED, reason)
+}
+
+fn exit(status: i32, reason: impl Display) -> ! {
     _ = writeln!(std::io::stderr(), "rewarm-vm: {reason}");
-    std::process::exit(1)
+    std::process::exit(status)
 }

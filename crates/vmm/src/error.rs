@@ -19,13 +19,21 @@ pub enum Error {
     /// The `kvm` engine cannot run here.
     #[error("the kvm engine cannot run here: {0}")]
     Kvm(#[from] crate::KvmProblem),
+    /// The host's CPU cannot stand for the baseline that was asked for.
+    #[error("this host cannot run a `{baseline}` baseline: {problem}")]
+    Baseline {
+        /// What was asked for.
+        baseline: crate::Baseline,
+        /// Why not.
+        problem: String,
+    },
     /// QEMU is not installed.
     #[error("the qemu engine needs `{}`, which is not on the PATH", crate::QEMU_PROGRAM)]
     QemuMissing,
     /// The disk could not be opened or flushed.
     #[error(transparent)]
     Disk(#[from] rewarm_blockstore::Error),
-    /// Saved state does not describe this machine.
+    /// Saved state does not describe this machine, or the host refuses it.
     #[error("the saved machine state is unusable: {0}")]
     State(String),
     /// The VM process refused a request, and goes on.

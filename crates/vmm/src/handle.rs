@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rewarm_blockstore::{Reader, Reads};
@@ -17,6 +17,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 use crate::control::{self, Connection, Reply, Request, Response};
+use crate::engine::GUEST_FAILED;
 use crate::error::{Context, Error, Result};
 use crate::{Config, Start, console_log};
 
@@ -24,6 +25,7 @@ use crate::{Config, Start, console_log};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 const LOG_TAIL_LINES: usize = 40;
+const REFUSAL_LINES: usize = 3;
 
 /// A VM process. Its methods block.
 ///
@@ -33,6 +35,8 @@ pub struct Vm {
     control: Mutex<Connection>,
     pid: Pid,
     pidfd: OwnedFd,
+    /// Known once a process that this controller started has exited by itself.
+    exit_status: OnceLock<i32>,
 }
 
 /// The host's ends of a VM's byte streams. None may be shut down: the next controller gets them too.
@@ -49,6 +53,8 @@ pub struct Ports {
 impl Vm {
     /// Runs `program`, which is the `rewarm-vm` binary, and returns once the guest's vCPUs run. The
     /// VM keeps its files in `directory`, which must exist and be [clear](Self::clear). `base` lies under its overlay.
+    ///
+    /// A snapshot that the host refuses is an [`Error::State`].
     pub fn start(
         program: &Path,
         directory: &Path,
@@ -86,8 +92,11 @@ impl Vm {
             .context("starting the VM process")?;
         let vm = Self::new(directory, control, Pid::from_child(&child))?;
         let answer = vm.response(&vm.control.lock().unwrap_or_else(PoisonError::into_inner));
-        let ports = answer.and_then(|(_, descriptors)| ports(descriptors))?;
-        Ok((vm, ports))
+        match (answer, start) {
+            (Ok((_, descriptors)), _) => Ok((vm, ports(descriptors)?)),
+            (Err(error), Start::Restore { .. }) => Err(vm.blame_snapshot(error)),
+            (Err(error), Start::Boot { .. }) => Err(error),
+        }
     }
 
     /// Takes control of the detached VM in `directory`.
@@ -112,7 +121,13 @@ impl Vm {
 
     fn new(directory: &Path, control: Connection, pid: Pid) -> Result<Self> {
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).context("the VM process")?;
-        Ok(Self { directory: directory.to_owned(), control: Mutex::new(control), pid, pidfd })
+        Ok(Self {
+            directory: directory.to_owned(),
+            control: Mutex::new(control),
+            pid,
+            pidfd,
+            exit_status: OnceLock::new(),
+        })
     }
 
     /// The VM process's id.
@@ -198,7 +213,22 @@ impl Vm {
         }
         // This fails for a process that an earlier controller started, which init reaps.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
-        _ = rustix::process::waitid(WaitId::PidFd(self.pidfd.as_fd()), options);
+        let reaped = rustix::process::waitid(WaitId::PidFd(self.pidfd.as_fd()), options);
+        if let Some(status) = reaped.ok().flatten().and_then(|ended| ended.exit_status()) {
+            _ = self.exit_status.set(status);
+        }
+    }
+
+    /// For the [`post_mortem`](Self::post_mortem) of a restored VM whose guest had not yet shown a sign of life. Makes
+    /// it an [`Error::State`] if the guest could not go on, and leaves it as it is if the host failed.
+    pub fn blame_snapshot(&self, error: Error) -> Error {
+        match error {
+            Error::Stopped(log) if self.exit_status.get() == Some(&GUEST_FAILED) => {
+                let lines: Vec<_> = log.lines().map(|line| line.trim_start_matches("rewarm-vm: ")).collect();
+                Error::State(lines[lines.len().saturating_sub(REFUSAL_LINES)..].join("; "))
+            }
+            other => other,
+        }
     }
 
     /// Ends a VM that has failed, and returns the error that shows the end of its log.

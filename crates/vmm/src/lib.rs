@@ -3,25 +3,31 @@
 //! [`Vm`] is the controlling side. It starts this package's `rewarm-vm` binary, which owns the VM's
 //! overlay and either is the VMM (`kvm`) or drives QEMU's emulator (`qemu`).
 
+mod abilities;
 mod capture;
 mod config;
 mod console_log;
 mod control;
+mod cpu;
 mod engine;
 mod error;
 mod handle;
 mod jail;
 mod kvm;
 mod limits;
+mod memory_file;
 mod pages;
 mod platform;
 mod process;
 mod qemu;
 
+pub use abilities::{KvmAbilities, has_landlock, tracks_writes};
 pub use capture::{Capture, Capturing};
-pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start, memory_file};
+pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start};
+pub use cpu::Baseline;
 pub use error::{Error, Result};
 pub use handle::{Ports, Vm};
 pub use limits::Limits;
+pub use memory_file::{memory_file, program_file};
 pub use platform::{KvmProblem, Platform, QEMU_PROGRAM};
 pub use process::vm_main;

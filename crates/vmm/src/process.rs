@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
 use crate::control::{self, Connection, Reply, Request, Response};
-use crate::engine::{Backends, Running, end};
+use crate::engine::{Backends, Running, end, end_for_guest};
 use crate::error::{Context, Error, Result};
 use crate::pages::{Buffer, Changes};
 use crate::{Engine, Start, jail, kvm, qemu};
@@ -48,6 +48,7 @@ pub fn vm_main() -> ! {
     // SAFETY: nothing has opened a descriptor yet.
     match unsafe { jail::close_inherited() }.and_then(|()| run()) {
         Ok(()) => std::process::exit(0),
+        Err(Error::State(reason)) => end_for_guest(reason),
         Err(error) => end(error),
     }
 }
@@ -128,10 +129,7 @@ impl Process {
             link: guest_link,
         };
         let guest: Box<dyn Running> = match config.platform.engine() {
-            Engine::Kvm => {
-                jail::enter(&base)?;
-                Box::new(kvm::start(&config, start, &changes, backends)?)
-            }
+            Engine::Kvm => Box::new(kvm::start_in_jail(&config, &base, start, &changes, backends)?),
             Engine::Qemu => Box::new(qemu::start_in_jail(&config, &base, start, &changes, backends)?),
         };
         Ok(Self {

@@ -74,7 +74,11 @@ pub(crate) enum EngineArgument {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Check this host, and say how to mend what is missing
-    Doctor,
+    Doctor {
+        /// Also prove it with a tiny guest, and print a report to paste into a bug
+        #[arg(long)]
+        vm: bool,
+    },
     /// Restore a private VM, run a command in /workspace, and discard the VM
     Run(Run),
     /// Have an agent work on a repository, from a prompt to a pull request

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::context;
 use crate::daemon::Connection;
 use crate::output::{Printer, listing};
+use crate::percentiles::Percentiles;
 
 /// Lets the previous VM end, so that each restore has the host to itself.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -33,15 +34,6 @@ struct PhaseReport {
     restore: Percentiles,
     wake: Percentiles,
     command: Percentiles,
-}
-
-#[derive(Debug, PartialEq, Serialize)]
-struct Percentiles {
-    min_ms: f64,
-    p50_ms: f64,
-    p90_ms: f64,
-    p99_ms: f64,
-    max_ms: f64,
 }
 
 #[derive(Serialize)]
@@ -105,17 +97,6 @@ async fn once(connection: &Connection, run: &Run) -> Result<Outcome> {
         bail!("the command exited with status {}; `rewarm run` shows its output", outcome.status);
     }
     Ok(outcome)
-}
-
-impl Percentiles {
-    /// By nearest rank, so each is a time that was measured.
-    fn of(mut samples: Vec<f64>) -> Self {
-        samples.sort_by(f64::total_cmp);
-        let at = |percent: usize| {
-            samples.get((samples.len() * percent).div_ceil(100).max(1) - 1).copied().unwrap_or(f64::NAN)
-        };
-        Self { min_ms: at(0), p50_ms: at(50), p90_ms: at(90), p99_ms: at(99), max_ms: at(100) }
-    }
 }
 
 fn histogram(samples: &[f64]) -> Vec<Bucket> {

@@ -32,7 +32,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     let data_dir = crate::context::data_dir(&global)?;
     let printer = Printer { json: global.json };
     // These are about this host, whichever server the environment names.
-    let is_local = matches!(command, Command::Serve(_) | Command::Doctor | Command::Openapi);
+    let is_local = matches!(command, Command::Serve(_) | Command::Doctor { .. } | Command::Openapi);
     let server = global.server.as_deref().filter(|server| !server.is_empty() && !is_local);
     let connection = Connection {
         client: server.map_or_else(|| Ok(Client::new(&data_dir, daemon::build())), remote_client)?,
@@ -43,7 +43,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     };
     let connection = &connection;
     match command {
-        Command::Doctor => doctor::examine(connection, printer),
+        Command::Doctor { vm } => doctor::examine(connection, printer, vm),
         Command::Serve(options) => serve::serve(connection, options),
         Command::Host(command) => as_client(host::dispatch(connection, printer, command)),
         Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),

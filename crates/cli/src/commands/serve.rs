@@ -1,21 +1,16 @@
 //! `rewarm serve`: the daemon's process.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use rewarm_machine::Programs;
 use rewarm_server::api::{Shutdown, Status};
 use rewarm_server::{Daemon, Listen, Options};
 
 use crate::arguments::DaemonOptions;
 use crate::daemon::{self, Connection};
+use crate::programs::Embedded;
 use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
-
-static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-guest"));
-static VM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-vm"));
 
 const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
 
@@ -34,11 +29,11 @@ pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u
     }
     raise_descriptor_limit()?;
 
-    let vm_program = load_vm_program().context("preparing the VM program")?;
+    let embedded = Embedded::load(&connection.data_dir)?;
     let options = || Options {
         data_dir: connection.data_dir.clone(),
         context: connection.context.clone(),
-        programs: Programs { vm: format!("/proc/self/fd/{}", vm_program.as_raw_fd()).into(), agent: AGENT },
+        programs: embedded.programs(),
         on_demand,
         build: daemon::build(),
         listen: listen.clone(),
@@ -65,14 +60,6 @@ pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u
     // The lock is released by the exit, which is what `shutdown` waits for.
     std::mem::forget(lock);
     Ok(0)
-}
-
-/// The program runs from memory, so it needs no file that could be deleted or be mounted `noexec`.
-fn load_vm_program() -> Result<File> {
-    let mut writable = rewarm_vmm::memory_file("rewarm-vm")?;
-    writable.write_all(VM_PROGRAM)?;
-    // A file that is open for writing cannot be run.
-    Ok(File::open(format!("/proc/self/fd/{}", writable.as_raw_fd()))?)
 }
 
 /// Replaces a daemon that a command started. Its leased VMs carry over.

@@ -1,6 +1,6 @@
 //! The API over TCP, through the real binary on real VMs, called by each protocol's own SDK and by Chromium.
 //!
-//! Nothing here depends on the engine, so `make test` runs it on `qemu` alone.
+//! `make test` runs it on `qemu`, and `make test-full` runs the tests of E2B's SDKs again on `kvm`.
 
 mod agents;
 mod fixture;

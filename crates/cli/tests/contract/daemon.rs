@@ -1,4 +1,4 @@
-//! The daemon, leases, and `doctor`.
+//! The daemon and leases.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -95,23 +95,6 @@ fn an_expired_lease_pauses_and_the_next_command_resumes_it() {
     sandbox.exec(id, "sleep 3; redis-cli set mine kept").ok();
     eventually("the VM is paused", || sandbox.state_of(id) == "paused" && sandbox.vm_processes().is_empty());
     assert_eq!(sandbox.exec(id, "sleep 0.1; redis-cli get mine").ok(), "kept\n");
-}
-
-#[test]
-fn doctor_names_the_engine_and_the_one_install_line() {
-    let sandbox = empty();
-    let diagnosis = sandbox.json(&["doctor"]);
-    assert_eq!((&diagnosis["ok"], &diagnosis["engine"]), (&true.into(), &engine().into()));
-    let (stdout, _) =
-        Ran(sandbox.rewarm_command(&["doctor", "--engine", "qemu"]).env("PATH", "/absent").output().unwrap())
-            .exits(1);
-    let lines: Vec<_> = stdout.lines().filter(|line| line.contains(" install ")).collect();
-    assert!(
-        matches!(lines[..], [line] if line.contains("qemu-system-x86") && line.ends_with(" git")),
-        "{stdout}"
-    );
-    Ran(sandbox.command("setarch").args(["i686", "./rewarm", "doctor"]).output().unwrap())
-        .says(1, &["x86-64 Linux only", "i686"]);
 }
 
 #[test]

@@ -85,20 +85,30 @@ fn a_busy_guest_gets_no_more_than_its_share_of_the_cores() {
 
 /// The lab's CPU has AMD-V, and its KVM allows nesting.
 #[test]
-fn only_a_guest_on_kvm_that_booted_with_nesting_switched_on_is_offered_it() {
+fn nesting_is_offered_on_kvm_once_it_is_switched_on_and_an_inner_guest_outlives_a_pause() {
     let sandbox = built();
-    let is_offered = |id: &str| sandbox.exec(id, "grep -qwE 'svm|vmx' /proc/cpuinfo").0.status.success();
-    let id = sandbox.start();
-    assert!(!is_offered(&id));
-    let snapshot = sandbox.vm(&["snapshot", &id]);
-    sandbox.vm(&["rm", &id]);
+    let is_offered = "grep -qwE 'svm|vmx' /proc/cpuinfo || test -e /dev/kvm";
+    sandbox.run("app", is_offered).exits(1);
 
-    sandbox.write(sandbox.data("config.toml"), "[limits]\nnested = true\n");
-    let id = sandbox.vm(&["start", &snapshot, "--reboot"]);
-    assert_eq!(is_offered(&id), engine() == "kvm");
-    let nesting = sandbox.vm(&["snapshot", &id]);
-    if engine() == "kvm" {
-        sandbox.write(sandbox.data("config.toml"), "");
-        sandbox.rewarm(&["vm", "start", &nesting]).says(1, &["nested = true"]);
+    sandbox.configure("limits.nested = true");
+    if engine() == "qemu" {
+        assert_eq!(sandbox.run("app", is_offered).exits(1).1, "");
+        return;
     }
+    let (id, stderr) = sandbox.rewarm(&["vm", "start", "app"]).exits(0);
+    let id = id.trim();
+    assert!(stderr.contains("rebuilding app: `nested` under [limits] changed"), "{stderr}");
+    assert_eq!(
+        sandbox.exec(id, "stat -c %a /dev/kvm; /proc/1/exe probe hold guest").ok(),
+        "666\na KVM guest"
+    );
+    let snapshot = sandbox.vm(&["snapshot", id]);
+    sandbox.vm(&["pause", id]);
+    let ask = "/proc/1/exe probe ask guest";
+    assert_eq!(sandbox.exec(id, ask).ok(), "a KVM guest");
+    sandbox.vm(&["rm", id]);
+    assert_eq!(sandbox.run(&snapshot, ask).ok(), "a KVM guest");
+
+    sandbox.configure("");
+    sandbox.rewarm(&["vm", "start", &snapshot]).says(1, &["nested = true", "--reboot"]);
 }

@@ -7,12 +7,14 @@ mod access;
 mod building;
 mod commands;
 mod daemon;
+mod doctor;
 mod faults;
 mod fixture;
 mod jail;
 mod network;
 mod pausing;
 mod rebuilding;
+mod refusals;
 mod restoring;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::fixture::built;
+use crate::sandbox::engine;
 use crate::session::{Session, has, lacks};
 
 const STATE: &str = "cat STEP /dev/shm/step; ls";
@@ -106,4 +107,22 @@ fn old_turns_lose_their_snapshots_and_a_session_that_has_been_closed_for_long_en
     sandbox.rewarm(&["shutdown"]).ok();
     crate::sandbox::eventually("it is removed", || sandbox.json(&["session", "list"]) == json!([]));
     assert_eq!(sandbox.json(&["snapshot", "list"]), json!([]));
+}
+
+/// Only `kvm` has nesting. On `qemu` the process holds vector registers instead of a guest.
+#[test]
+fn a_session_is_saved_and_rewound_while_its_vm_runs_a_guest_of_its_own() {
+    let sandbox = built();
+    sandbox.configure("limits.nested = true");
+    let (held, answer) = if engine() == "kvm" { ("guest", "a KVM guest") } else { ("vectors", "AVX") };
+    let session = Session::new(&sandbox, &["app", "Start it"]);
+    has(session.shell(&format!("/proc/1/exe probe hold {held}; touch ONE")), &[answer]);
+    session.finish("Started.", "delivered");
+    session.prompt("End it");
+    session.shell("rm /run/rewarm/probe-*; touch TWO");
+    session.finish("Ended.", "delivered");
+
+    session.verb("rewind", &["1"]).ok();
+    session.prompt("Is it there?");
+    has(session.shell(&format!("/proc/1/exe probe ask {held}")), &[answer]);
 }

@@ -1,6 +1,6 @@
 //! Leases and coding sessions, through the real binary on real VMs. The test plays the model.
 //!
-//! Nothing here depends on the engine, so `make test` runs it on `qemu` alone.
+//! `make test` runs it on `qemu`, and `make test-full` again on `kvm`.
 
 mod context;
 mod crashes;

@@ -1,9 +1,13 @@
 //! Whose each VM, snapshot and session is.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+
+use rewarm_agent_runtime::{Resumed, to_the_end};
+use rewarm_imagebuilder::{Reporter, Settings};
 
 use crate::Failure;
-use crate::api::User;
+use crate::api::{User, VmInfo};
 use crate::state::State;
 
 /// What can be owned.
@@ -36,6 +40,35 @@ impl State {
             sqlx::query("INSERT INTO owners (object, kind, person, is_shared) VALUES ($1, $2, $3, 0)");
         query.bind(object).bind(kind.name()).bind(owner.to_string()).execute(self.pool().await?).await?;
         Ok(())
+    }
+
+    /// Gets a VM to run. The snapshot that keeps a memory which could not go on belongs to the VM's owner.
+    pub(crate) async fn resume_vm(
+        self: &Arc<Self>,
+        id: &str,
+        reboots: bool,
+        settings: Settings,
+        report: Reporter,
+    ) -> Result<VmInfo, Failure> {
+        let state = Arc::clone(self);
+        let id = id.to_owned();
+        to_the_end(async move {
+            let Resumed { vm, kept } = state.runtime.resume(&id, reboots, settings, report).await?;
+            if let Some(kept) = kept {
+                let query = sqlx::query(
+                    "INSERT INTO owners (object, kind, person, is_shared)
+                     SELECT $1, $2, person, 0 FROM owners WHERE object = $3",
+                );
+                query
+                    .bind(kept.to_string())
+                    .bind(Kind::Snapshot.name())
+                    .bind(id)
+                    .execute(state.pool().await?)
+                    .await?;
+            }
+            Ok(vm)
+        })
+        .await
     }
 
     /// For a session. It may be repeated.

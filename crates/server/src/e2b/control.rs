@@ -48,10 +48,7 @@ pub(super) async fn connect(call: Call, body: Body) -> Result<(StatusCode, Json<
         if vm.state != VmState::Running {
             let context = call.keeping_engine(call.options.context.clone(), vm.engine).await;
             let settings = call.settings(context, &Reporter::new(drop)).await?;
-            call.attend(async {
-                Ok(call.runtime.resume(call.vm(), false, settings, Reporter::new(drop)).await?)
-            })
-            .await?;
+            call.attend(call.state.resume_vm(call.vm(), false, settings, Reporter::new(drop))).await?;
         }
         if !record.issuers.contains(&call.who.token) {
             record.issuers.push(call.who.token);

@@ -92,6 +92,7 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
     use rewarm_machine::Error;
     match error {
         Error::Vm(rewarm_vmm::Error::Kvm(_) | rewarm_vmm::Error::QemuMissing) => Code::EngineUnavailable,
+        Error::Vm(rewarm_vmm::Error::Baseline { .. }) | Error::NoLandlock => Code::BadConfig,
         Error::Vm(rewarm_vmm::Error::Stopped(_)) | Error::Guest(_) | Error::Silent { .. } => Code::VmFailed,
         Error::NotReady => Code::VmFailed,
         Error::Paused => Code::Paused,

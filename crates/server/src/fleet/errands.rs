@@ -100,7 +100,7 @@ impl State {
             Errand::Resume(id) => {
                 let (id, report) = (id.to_string(), Reporter::new(drop));
                 let context = self.keeping_engine(own, self.runtime.info(&id)?.engine).await;
-                self.runtime.resume(&id, false, self.settings(context, &report).await?, report).await?;
+                self.resume_vm(&id, false, self.settings(context, &report).await?, report).await?;
             }
             Errand::Drain(_, request) => {
                 let state = Arc::clone(self);

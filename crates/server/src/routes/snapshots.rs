@@ -66,7 +66,7 @@ async fn pause(call: Call, _: Nothing, _: Peer) -> Result<VmInfo, Failure> {
 async fn resume(call: Call, Resume { context, reboot }: Resume, peer: Peer) -> Result<VmInfo, Failure> {
     let context = call.keeping_engine(call.context(context)?, call.runtime.info(call.vm())?.engine).await;
     let settings = call.settings(context, &peer.report).await?;
-    Ok(call.runtime.resume(call.vm(), reboot, settings, peer.report.clone()).await?)
+    call.state.resume_vm(call.vm(), reboot, settings, peer.report.clone()).await
 }
 
 async fn rollback(call: Call, Rollback { snapshot }: Rollback, peer: Peer) -> Result<RolledBack, Failure> {

@@ -8,7 +8,7 @@ use rewarm_imagebuilder::{Reporter, Target};
 
 use crate::log::Log;
 use crate::moving::{describe_loss, lost_since};
-use crate::{Entry, Environment, Result, Sessions};
+use crate::{Entry, Environment, Error, Result, Sessions};
 
 const REBOOTED: &str = "The VM stopped, and was booted again from its disk. Its services were restarted, and every other \
     process is gone. Writes from its last half minute may be lost, so check the files before relying on them.";
@@ -52,9 +52,12 @@ impl Sessions {
                     .await?;
                     return Ok(Some(Revived { hold: self.runtime.hold(&id).await?.1, loss: Some(loss) }));
                 }
-                Err(RuntimeError::Stopped(_) | RuntimeError::Stranded(..)) => {
-                    match self.runtime.resume(&id, false, environment.settings.clone(), log.reporter()).await
-                    {
+                Err(error @ (RuntimeError::Stopped(_) | RuntimeError::Stranded(..))) => {
+                    if let RuntimeError::Stranded(_, reason) = error {
+                        log.note(format!("{vm} cannot be resumed here: {reason}")).await?;
+                    }
+                    // The session's own snapshot keeps the memory.
+                    match self.runtime.resume(&id, true, environment.settings.clone(), log.reporter()).await {
                         Ok(_) => {
                             log.append(Entry::Machine { vm: Some(vm) }).await?;
                             return Ok(Some(Revived {
@@ -73,13 +76,14 @@ impl Sessions {
             }
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
-        let obstacle =
-            self.runtime.find_snapshot(snapshot)?.snapshot.obstacle(&environment.settings.platform);
-        let (target, loss) = match obstacle {
-            Some(_) => (Target::Reboot(snapshot), vm.and(Some(RESTORED)).or(Some(REBOOTED))),
-            None => (Target::Snapshot(snapshot), vm.and(Some(RESTORED))),
+        let (hold, loss) = match self.lease(log, Target::Snapshot(snapshot), environment).await {
+            Err(Error::Runtime(error)) if error.is_refusal() => (
+                self.lease(log, Target::Reboot(snapshot), environment).await?,
+                vm.and(Some(RESTORED)).or(Some(REBOOTED)),
+            ),
+            restored => (restored?, vm.and(Some(RESTORED))),
         };
-        Ok(Some(Revived { hold: self.lease(log, target, environment).await?, loss: loss.map(str::to_owned) }))
+        Ok(Some(Revived { hold, loss: loss.map(str::to_owned) }))
     }
 
     /// A session's VM is in use for the whole of each turn, so its lease runs out only between them.

@@ -9,19 +9,42 @@ use rustix::process::Pid;
 use super::filter::Argument::{self, Is, Masked, Null};
 use super::filter::Calls;
 
-const IOCTL_TYPE: i64 = 0xff00;
-const KVM_IOCTLS: i64 = 0xae00;
 const PAGEMAP_SCAN: i64 = 0xc060_6610;
 const UFFDIO_API: i64 = 0xc018_aa3f;
 const UFFDIO_REGISTER: i64 = 0xc020_aa00;
 const UFFD_USER_MODE_ONLY: c_int = 1;
 
-/// `rewarm-vm` on the `kvm` engine.
+/// An ioctl's number has its driver's type in its second byte, and the request in its first.
+pub(super) const KVM_IOCTL_TYPE: u8 = 0xae;
+
+/// The requests that run a vCPU, interrupt it and save it. None creates anything, or sets any state.
+pub(super) const KVM_WHILE_RUNNING: [u8; 17] = [
+    0x80, // RUN
+    0x61, // IRQ_LINE
+    0xd5, // PRE_FAULT_MEMORY
+    0xad, // KVMCLOCK_CTRL
+    0x62, // GET_IRQCHIP
+    0x7c, // GET_CLOCK
+    0x81, // GET_REGS
+    0x83, // GET_SREGS
+    0x88, // GET_MSRS
+    0x8e, // GET_LAPIC
+    0x98, // GET_MP_STATE
+    0x9f, // GET_VCPU_EVENTS
+    0xa1, // GET_DEBUGREGS
+    0xa3, // GET_TSC_KHZ
+    0xa4, // GET_XSAVE
+    0xa6, // GET_XCRS
+    0xbe, // GET_NESTED_STATE
+];
+
+/// `rewarm-vm` on the `kvm` engine, while it builds its machine. A second filter then narrows this one.
 pub(super) fn of_vmm(own: Pid) -> Calls {
     let requests = [UFFDIO_API, UFFDIO_REGISTER, FIONBIO.cast_signed()].map(|request| Is(1, request));
     of_vm(own)
-        .with(&[SYS_eventfd2])
-        .with_if(SYS_ioctl, [Masked(1, IOCTL_TYPE, KVM_IOCTLS)])
+        .with(&[SYS_eventfd2, SYS_seccomp])
+        .with_if(SYS_prctl, [is(0, PR_SET_NO_NEW_PRIVS)])
+        .with_if(SYS_ioctl, [Masked(1, 0xff00, i64::from(KVM_IOCTL_TYPE) << 8)])
         .with_if(SYS_ioctl, requests)
         .with_if(SYS_userfaultfd, [masked(0, UFFD_USER_MODE_ONLY, UFFD_USER_MODE_ONLY)])
 }
@@ -42,6 +65,8 @@ pub(super) fn of_emulator(own: Pid) -> Calls {
         .with(&[SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_wait, SYS_epoll_pwait, SYS_membarrier])
         .with(&[SYS_getsockname, SYS_getpeername, SYS_getsockopt, SYS_setsockopt, SYS_shutdown])
         .with(&[SYS_fstatfs, SYS_sysinfo, SYS_uname, SYS_gettimeofday, SYS_time, SYS_clock_getres])
+        // Older releases use the first form of `signalfd`, and sync their memory after loading a state.
+        .with(&[SYS_signalfd, SYS_msync])
         .with(&[SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid])
         .with_if(SYS_prctl, [is(0, PR_SET_TIMERSLACK)])
 }

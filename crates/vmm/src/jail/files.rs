@@ -23,7 +23,6 @@ const NEWEST: ABI = ABI::V9;
 type Rights = BitFlags<AccessFs>;
 const READ: Rights = make_bitflags!(AccessFs::{ReadFile});
 const RUN: Rights = make_bitflags!(AccessFs::{ReadFile | Execute});
-const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev});
 /// No links, sockets or pipes, which would mislead the controller when it reads the overlay.
 const KEEP_FILES: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile});
 
@@ -65,10 +64,7 @@ impl Files {
         Ok(files)
     }
 
-    pub(super) fn allow_kvm(&mut self) -> Result<()> {
-        if let Some(device) = open_if_present(Path::new("/dev/kvm"))? {
-            self.allow(&device, DEVICE)?;
-        }
+    pub(super) fn allow_own_pagemap(&mut self) -> Result<()> {
         let pagemap = open(Path::new("/proc/self/pagemap"))?;
         self.allow(&pagemap, READ)?;
         // A rule names an inode, and `/proc` makes a new one for a file that nobody holds.

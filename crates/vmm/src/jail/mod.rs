@@ -47,13 +47,20 @@ pub(crate) unsafe fn close_inherited() -> Result<()> {
     Ok(())
 }
 
-/// Confines this process as the VMM of the `kvm` engine. Its overlay exists, and lies over `base`.
+/// Confines this process as the VMM of the `kvm` engine. Its overlay exists, and lies over `base`. KVM is open
+/// already, and cannot be opened again.
 pub(crate) fn enter(base: &Resolved) -> Result<()> {
     drop_privileges()?;
     let mut files = Files::of_vm(base)?;
-    files.allow_kvm()?;
+    files.allow_own_pagemap()?;
     files.enforce()?;
     calls::of_vmm(getpid()).install().context("installing the seccomp filter")
+}
+
+/// Gives up all of KVM that only building a machine needs, before the guest runs. This process still has one thread.
+pub(crate) fn narrow_to_running() -> Result<()> {
+    filter::keep_only_ioctls(calls::KVM_IOCTL_TYPE, &calls::KVM_WHILE_RUNNING)
+        .context("narrowing the seccomp filter")
 }
 
 /// Confines this process, and starts `emulator` in a narrower jail inside that one, where the child can be

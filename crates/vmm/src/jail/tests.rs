@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use rewarm_blockstore::{Overlay, Reader, Store};
 use rustix::process::{Pid, Signal};
 
-use super::{enter, enter_with_child, limit_memory};
+use super::{enter, enter_with_child, limit_memory, narrow_to_running};
 use crate::Limits;
 
 const ROLE: &str = "REWARM_TEST_JAIL";
@@ -149,6 +149,21 @@ fn the_vmm_has_its_overlay_and_its_stored_data_and_nothing_else() {
     let overlay = Overlay::create(Path::new("overlay"), base, DISK.len() as u64).unwrap();
     limit_memory(&Limits::default(), 1, 0).unwrap();
     enter(&resolved).unwrap();
+    // What passes the filter fails in the file, which is not KVM.
+    let log = File::create("overlay/any").unwrap();
+    // SAFETY: an ordinary file has none of these requests.
+    let kvm_request =
+        |request: u64| call(unsafe { libc::ioctl(log.as_raw_fd(), 0xae00 | request, 0) }.into());
+    let passes = |request| kvm_request(request).unwrap_err().raw_os_error() == Some(libc::ENOTTY);
+    // CREATE_VM, CREATE_VCPU, SET_USER_MEMORY_REGION, SET_REGS, SET_MSRS and SET_NESTED_STATE.
+    let building = [0x01, 0x41, 0x46, 0x82, 0x89, 0xbf];
+    assert!(building.into_iter().all(passes));
+    narrow_to_running().unwrap();
+    building.into_iter().for_each(|request| refused(kvm_request(request)));
+    // RUN, IRQ_LINE and GET_NESTED_STATE.
+    assert!([0x80, 0x61, 0xbe].into_iter().all(passes));
+    narrow_to_running().unwrap_err();
+    fs::remove_file("overlay/any").unwrap();
 
     try_the_walls();
     use_overlay(&overlay);

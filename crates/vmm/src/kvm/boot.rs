@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use kvm_bindings::{Msrs, kvm_msr_entry, kvm_regs, kvm_segment};
+use kvm_bindings::{kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
 use linux_loader::loader::KernelLoader;
 use linux_loader::loader::elf::start_info::{hvm_memmap_table_entry, hvm_modlist_entry, hvm_start_info};
@@ -11,13 +11,11 @@ use vm_memory::{Address, Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryReg
 
 use super::layout::{self, HIGH_MEMORY, RESERVED};
 use super::memory::Memory;
-use super::vcpu_state::MSR_MTRR_DEFAULT_TYPE;
 use crate::config::KERNEL_ARGUMENTS;
 use crate::error::{Context, Result};
 
 const START_INFO_MAGIC: u32 = 0x336e_c578;
 const MEMORY_TYPE_RAM: u32 = 1;
-const MSR_MISC_ENABLE: u32 = 0x1a0;
 
 /// Fills memory with the kernel, the initramfs and their description. Returns the entry point.
 pub(super) fn load(memory: &Memory, mut kernel: File, mut initramfs: File) -> Result<GuestAddress> {
@@ -60,13 +58,6 @@ pub(super) fn load(memory: &Memory, mut kernel: File, mut initramfs: File) -> Re
     };
     write_description().context("describing the machine to the kernel")?;
     Ok(entry)
-}
-
-/// Does for each vCPU what firmware would: memory is write-back, and fast string operations are on.
-pub(super) fn prepare(vcpu: &VcpuFd) -> Result<()> {
-    let entry = |index, data| kvm_msr_entry { index, data, ..Default::default() };
-    let msrs = Msrs::from_entries(&[entry(MSR_MTRR_DEFAULT_TYPE, (1 << 11) | 6), entry(MSR_MISC_ENABLE, 1)]);
-    vcpu.set_msrs(&msrs.context("listing MSRs")?).context("setting MSRs").map(drop)
 }
 
 /// Puts the first vCPU at `entry` in flat 32-bit protected mode. The kernel wakes the others.

@@ -1,5 +1,5 @@
 //! Where things are in the guest's address space. A change here needs a new layout number in
-//! `platform.rs`.
+//! `platform/mod.rs`.
 
 use vm_memory::GuestAddress;
 

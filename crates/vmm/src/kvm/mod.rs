@@ -6,7 +6,7 @@
 mod acpi;
 mod boot;
 mod bus;
-mod cpuid;
+pub(crate) mod host;
 mod interrupt;
 mod layout;
 mod memory;
@@ -21,31 +21,31 @@ mod working_set;
 use std::fs::File;
 use std::sync::Arc;
 
-use kvm_bindings::CpuId;
+use kvm_bindings::{CpuId, KVM_CAP_EXCEPTION_PAYLOAD, kvm_enable_cap};
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
+use rewarm_blockstore::Resolved;
 use rustix::rand::GetRandomFlags;
 use vm_memory::Bytes;
 use vm_superio::Trigger;
 
 use self::bus::Bus;
-pub(crate) use self::cpuid::feature_words;
 use self::interrupt::Interrupt;
 use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
-use self::vcpu_state::VcpuState;
+use self::vcpu_state::{VcpuModel, VcpuState, refusal};
 use self::working_set::WorkingSet;
+use crate::cpu::{self, Vendor, Wanted, cpuid, msrs};
 use crate::engine::{Backends, Running};
 use crate::error::{Context, Error, Result};
-use crate::jail::Threads;
+use crate::jail::{self, Threads};
 use crate::pages::{Buffer, Changes, Discarded, Owner, Pages, Protection};
 use crate::{Config, Limits, Start};
 
 pub(crate) struct Guest {
-    kvm: Kvm,
     vm: Arc<VmFd>,
     bus: Arc<Bus>,
-    vcpus: Vec<(Vcpu, CpuId)>,
+    vcpus: Vec<(Vcpu, VcpuModel)>,
     memory: Memory,
     recorder: Option<Protection>,
     pages: Pages,
@@ -56,18 +56,27 @@ struct Assembly {
     kvm: Kvm,
     vm: Arc<VmFd>,
     memory: Memory,
-    vcpus: Vec<(VcpuFd, CpuId)>,
+    vcpus: Vec<(VcpuFd, VcpuModel)>,
     discarded: Discarded,
     working_set: WorkingSet,
     recorder: Option<Protection>,
     pages: Pages,
 }
 
-pub(crate) fn start(config: &Config, start: Start, changes: &Changes, backends: Backends) -> Result<Guest> {
+/// This process has one thread until now, and enters its jail before it reads any saved state.
+pub(crate) fn start_in_jail(
+    config: &Config,
+    base: &Resolved,
+    start: Start,
+    changes: &Changes,
+    backends: Backends,
+) -> Result<Guest> {
+    let kvm = Kvm::new().context("opening /dev/kvm")?;
+    jail::enter(base)?;
     let machine = config.machine;
     match start {
         Start::Boot { memory, kernel, initramfs } => {
-            let assembly = Assembly::new(memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
+            let assembly = Assembly::new(kvm, memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
             assembly.boot(config, kernel, initramfs, backends)
         }
         Start::Restore { memory, state, working_set, .. } => {
@@ -79,13 +88,13 @@ pub(crate) fn start(config: &Config, start: Start, changes: &Changes, backends: 
                     machine.cpus
                 )));
             }
-            if !config.limits.nested && state.vcpus.iter().any(|vcpu| cpuid::offers_nesting(vcpu.cpuid())) {
+            if !config.limits.nested && state.vcpus.iter().any(|vcpu| vcpu.model().features().has_nesting()) {
                 return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
             }
             let memory = memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?;
             let recorder = config.record_working_set.then(|| working_set::record(&memory).ok()).flatten();
             let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
-            let mut assembly = Assembly { working_set, recorder, ..Assembly::new(memory)? };
+            let mut assembly = Assembly { working_set, recorder, ..Assembly::new(kvm, memory)? };
             assembly.pages.apply(changes)?;
             assembly.restore(&state, &config.limits, backends)
         }
@@ -93,8 +102,7 @@ pub(crate) fn start(config: &Config, start: Start, changes: &Changes, backends: 
 }
 
 impl Assembly {
-    fn new(memory: Memory) -> Result<Self> {
-        let kvm = Kvm::new().context("opening /dev/kvm")?;
+    fn new(kvm: Kvm, memory: Memory) -> Result<Self> {
         let vm = Arc::new(kvm.create_vm().context("creating the VM")?);
         // Memory comes first. Creating the interrupt controllers starts a grace period in the kernel,
         // and a later change of memory slots would wait for it.
@@ -106,10 +114,22 @@ impl Assembly {
         Ok(Self { kvm, vm, memory, vcpus: Vec::new(), discarded, working_set, recorder: None, pages })
     }
 
-    fn add_vcpu(&mut self, cpuid: CpuId) -> Result<&VcpuFd> {
+    fn add_vcpu(&mut self, model: VcpuModel) -> Result<&VcpuFd> {
+        if self.vcpus.is_empty() && model.features().has_nesting() {
+            self.prepare_for_nesting()?;
+        }
         let vcpu = self.vm.create_vcpu(self.vcpus.len() as u64).context("creating a vCPU")?;
-        vcpu.set_cpuid2(&cpuid).context("setting a vCPU's features")?;
-        Ok(&self.vcpus.push_mut((vcpu, cpuid)).0)
+        vcpu.set_cpuid2(&model.cpuid).map_err(refusal("a vCPU's features"))?;
+        Ok(&self.vcpus.push_mut((vcpu, model)).0)
+    }
+
+    fn prepare_for_nesting(&mut self) -> Result<()> {
+        // The CPU writes to an inner guest's APIC pages by their physical address, past any write protection.
+        self.pages.forgo_protection();
+        // Without this, an inner guest's pending exception would be restored as delivered, and so not be intercepted.
+        let payloads =
+            kvm_enable_cap { cap: KVM_CAP_EXCEPTION_PAYLOAD, args: [1, 0, 0, 0], ..Default::default() };
+        self.vm.enable_cap(&payloads).context("preparing for nested virtualization")
     }
 
     fn boot(mut self, config: &Config, kernel: File, initramfs: File, backends: Backends) -> Result<Guest> {
@@ -117,10 +137,20 @@ impl Assembly {
         let entry = boot::load(&self.memory, kernel, initramfs)?;
         acpi::write(&self.memory, cpus)?;
         self.write_generation_id()?;
-        let supported = cpuid::supported(&self.kvm, config.limits.nested)?;
+
+        let host = host::Cpu::ask(&self.kvm)?;
+        let vendor = Vendor::named(&host.vendor_name());
+        let baseline = config.platform.baseline();
+        let features =
+            cpu::choose(vendor, &host.supported, Wanted { baseline, nested: config.limits.nested })?;
+        let brand = baseline.map_or_else(host::brand, |baseline| format!("rewarm baseline {baseline}"));
+        let leaves =
+            cpuid::for_guest(&host.leaves, &cpuid::Model { features: &features, baseline, brand: &brand });
         for index in 0..cpus {
-            let vcpu = self.add_vcpu(cpuid::for_vcpu(&supported, index, cpus)?)?;
-            boot::prepare(vcpu)?;
+            let cpuid =
+                CpuId::from_entries(&cpuid::for_vcpu(&leaves, index, cpus)).context("describing a vCPU")?;
+            let vcpu = self.add_vcpu(VcpuModel { cpuid, saved_msrs: msrs::to_save(vendor, &features) })?;
+            vcpu_state::write_msrs(vcpu, &msrs::at_boot(&features, &host.supported, baseline))?;
             if index == 0 {
                 boot::enter(vcpu, entry)?;
             }
@@ -131,11 +161,11 @@ impl Assembly {
 
     fn restore(mut self, state: &State, limits: &Limits, backends: Backends) -> Result<Guest> {
         for saved in &state.vcpus {
-            self.add_vcpu(saved.cpuid().clone())?;
+            self.add_vcpu(saved.model())?;
         }
         // All vCPUs exist before any gets its TSC, so that KVM sees the writes as one and keeps them in step.
-        for (saved, (vcpu, _)) in state.vcpus.iter().zip(&self.vcpus) {
-            saved.restore(vcpu)?;
+        for (index, (saved, (vcpu, _))) in state.vcpus.iter().zip(&self.vcpus).enumerate() {
+            saved.restore(vcpu, state.nested.get(index))?;
         }
         // After the local APICs, which receive what the I/O APIC has pending, and before any device can
         // raise an interrupt.
@@ -156,22 +186,23 @@ impl Assembly {
 
     fn run(self, bus: Bus, limits: &Limits) -> Result<Guest> {
         vcpu::install_kick_handler()?;
+        jail::narrow_to_running()?;
         let (bus, threads) = (Arc::new(bus), Threads::default());
         let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
-        let spawn = |(index, (fd, cpuid))| {
+        let spawn = |(index, (fd, model))| {
             let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
             let threads = threads.clone();
             let first = move |fd: &VcpuFd| {
                 working_set.map_ahead(&memory, fd, index, count);
                 threads.add_current();
             };
-            Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, cpuid))
+            Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, model))
         };
         let vcpus = self.vcpus.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
         bus.start()?;
         limits.cpus.map(|cpus| threads.throttle(cpus)).transpose()?;
-        let Self { kvm, vm, memory, recorder, pages, .. } = self;
-        Ok(Guest { kvm, vm, bus, vcpus, memory, recorder, pages })
+        let Self { vm, memory, recorder, pages, .. } = self;
+        Ok(Guest { vm, bus, vcpus, memory, recorder, pages })
     }
 }
 
@@ -194,10 +225,16 @@ impl Running for Guest {
     }
 
     fn save(&mut self, file: File, buffer: Option<&mut Buffer>) -> Result<()> {
-        let msrs = vcpu_state::saved_msrs(&self.kvm)?;
-        let save = |(vcpu, cpuid): &(Vcpu, CpuId)| VcpuState::save(&vcpu.wait_until_paused(), cpuid, &msrs);
-        let vcpus = self.vcpus.iter().map(save).collect::<Result<_>>()?;
-        State { vcpus, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)?;
+        let mut vcpus = Vec::new();
+        let mut nested = Vec::new();
+        for (vcpu, model) in &self.vcpus {
+            let fd = vcpu.wait_until_paused();
+            vcpus.push(VcpuState::save(&fd, model)?);
+            if model.features().has_nesting() {
+                nested.push(vcpu_state::save_nested(&fd)?);
+            }
+        }
+        State { vcpus, nested, chipset: Chipset::save(&self.vm)?, devices: self.bus.save() }.write(file)?;
         buffer.map_or(Ok(()), |buffer| self.pages.capture(buffer))
     }
 

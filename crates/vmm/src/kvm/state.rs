@@ -2,22 +2,25 @@
 
 use std::fs::File;
 
+use kvm_bindings::nested::KvmNestedStateBuffer;
 use kvm_bindings::{kvm_clock_data, kvm_irqchip};
 use kvm_ioctls::VmFd;
 use serde::{Deserialize, Serialize};
 
 use super::bus;
-use super::vcpu_state::VcpuState;
+use super::vcpu_state::{VcpuState, refusal};
 use super::versioned::Format;
 use crate::error::{Context, Result};
 
-const FORMAT: Format = Format { magic: b"RWKVMSTA", version: 1 };
+const FORMAT: Format = Format { magic: b"RWKVMSTA", version: 2 };
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) chipset: Chipset,
     pub(super) vcpus: Vec<VcpuState>,
     pub(super) devices: bus::State,
+    /// One for each vCPU of a guest that was offered VT-x or AMD-V. Version 1 ends before it.
+    pub(super) nested: Vec<KvmNestedStateBuffer>,
 }
 
 /// What KVM holds for the machine as a whole.
@@ -34,7 +37,13 @@ impl State {
     }
 
     pub(super) fn read(file: File) -> Result<Self> {
-        FORMAT.read(file)
+        match FORMAT.read_any(file)? {
+            body if body.version == 1 => {
+                let (chipset, vcpus, devices) = body.decode()?;
+                Ok(Self { chipset, vcpus, devices, nested: Vec::new() })
+            }
+            body => body.decode(),
+        }
     }
 }
 
@@ -51,9 +60,9 @@ impl Chipset {
     /// agent sets the wall clock.
     pub(super) fn restore(&self, vm: &VmFd) -> Result<()> {
         for controller in &self.controllers {
-            vm.set_irqchip(controller).context("restoring an interrupt controller")?;
+            vm.set_irqchip(controller).map_err(refusal("an interrupt controller"))?;
         }
         vm.set_clock(&kvm_clock_data { clock: self.clock_ns, ..Default::default() })
-            .context("restoring the clock")
+            .map_err(refusal("the clock"))
     }
 }

@@ -10,7 +10,7 @@ use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler};
 
 use super::bus::Bus;
-use crate::engine::end;
+use crate::engine::{end, end_for_guest};
 use crate::error::{Context, Result};
 
 pub(super) struct Vcpu {
@@ -102,10 +102,13 @@ fn step(fd: &mut VcpuFd, bus: &Bus) -> bool {
         Ok(VcpuExit::MmioRead(address, data)) => bus.read_memory(address, data),
         Ok(VcpuExit::MmioWrite(address, data)) => bus.write_memory(address, data),
         Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => {
-            end("the guest panicked, rebooted or powered off")
+            end_for_guest("the guest panicked, rebooted or powered off")
         }
-        Ok(exit) => end(format_args!("KVM cannot go on running the guest: {exit:?}")),
+        Ok(exit) => end_for_guest(format_args!("KVM cannot go on running the guest: {exit:?}")),
         Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => return false,
+        Err(error) if error.errno() == libc::EINVAL => {
+            end_for_guest("KVM refuses to run a vCPU in its state")
+        }
         Err(error) => end(format_args!("running a vCPU: {error}")),
     }
     true

@@ -9,7 +9,20 @@ use crate::error::{Context, Error, Result};
 
 pub(super) struct Format {
     pub(super) magic: &'static [u8; 8],
+    /// The one that is written, and the newest that is read.
     pub(super) version: u32,
+}
+
+/// What follows a file's magic.
+pub(super) struct Body {
+    pub(super) version: u32,
+    bytes: Vec<u8>,
+}
+
+impl Body {
+    pub(super) fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        postcard::from_bytes(&self.bytes).map_err(|error| Error::State(error.to_string()))
+    }
 }
 
 impl Format {
@@ -19,16 +32,21 @@ impl Format {
         file.write_all(&bytes).context("writing the machine's state")
     }
 
-    pub(super) fn read<T: DeserializeOwned>(&self, mut file: impl Read) -> Result<T> {
+    /// For a format whose versions are all decoded alike.
+    pub(super) fn read<T: DeserializeOwned>(&self, file: impl Read) -> Result<T> {
+        self.read_any(file)?.decode()
+    }
+
+    pub(super) fn read_any(&self, mut file: impl Read) -> Result<Body> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).context("reading the machine's state")?;
         let (version, body) = (bytes.strip_prefix(self.magic).and_then(<[u8]>::split_first_chunk))
             .ok_or_else(|| Error::State("it is not from the kvm engine".to_owned()))?;
         let (found, known) = (u32::from_le_bytes(*version), self.version);
-        if found != known {
-            return Err(Error::State(format!("it has format {found}, and this version reads {known}")));
+        if !(1..=known).contains(&found) {
+            return Err(Error::State(format!("it has format {found}, and this version reads up to {known}")));
         }
-        postcard::from_bytes(body).map_err(|error| Error::State(error.to_string()))
+        Ok(Body { version: found, bytes: body.to_vec() })
     }
 }
 

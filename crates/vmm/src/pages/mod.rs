@@ -51,6 +51,7 @@ pub(crate) struct Pages {
     discarded: Discarded,
     /// From the first capture on, since it slows the faults of a restore.
     protection: Option<Protection>,
+    may_protect: bool,
     written: RangeSet<u64>,
     zeroed: RangeSet<u64>,
 }
@@ -59,7 +60,13 @@ impl Pages {
     /// `regions` stay mapped, privately, for as long as this lives.
     pub(crate) fn new(owner: Owner, regions: Vec<Region>, discarded: Discarded) -> Self {
         let (written, zeroed) = Default::default();
-        Self { owner, regions, discarded, protection: None, written, zeroed }
+        let may_protect = matches!(owner, Owner::Own);
+        Self { owner, regions, discarded, protection: None, may_protect, written, zeroed }
+    }
+
+    /// Makes each capture hold all that changed since the restore. Call it before the first.
+    pub(crate) fn forgo_protection(&mut self) {
+        self.may_protect = false;
     }
 
     /// Brings the memory of a guest that has not run yet from its file's state to its snapshot's.
@@ -90,7 +97,7 @@ impl Pages {
             self.written.remove(range.clone());
             self.zeroed.insert(range);
         }
-        if let Owner::Own = self.owner {
+        if self.may_protect {
             // The balloon makes new mappings, which need registering too.
             let protection = self.protection.take().or_else(|| Protection::new().ok());
             self.protection = protection.filter(|protection| protection.register(&self.regions).is_ok());

@@ -1,8 +1,8 @@
 //! From the initramfs to a mounted system.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,10 @@ pub(crate) fn mount_system() -> io::Result<()> {
     symlink("/proc/self/fd", "/dev/fd")?;
     for (descriptor, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{descriptor}"), format!("/dev/{name}"))?;
+    }
+    // A guest with nested virtualization has it, and the recipe's user may not be root.
+    if Path::new("/dev/kvm").exists() {
+        fs::set_permissions("/dev/kvm", Permissions::from_mode(0o666)).context("/dev/kvm")?;
     }
     start_cpus()?;
     // Both would wake an idle guest. The host queues the disk's requests, and nothing here needs huge pages.

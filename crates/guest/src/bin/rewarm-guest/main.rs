@@ -15,6 +15,7 @@ mod flow;
 mod layer;
 mod link;
 mod poll;
+mod probe;
 mod scout;
 mod service;
 mod spawn;
