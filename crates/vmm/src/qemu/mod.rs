@@ -2,11 +2,13 @@
 
 mod arguments;
 mod monitor;
+mod version;
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -21,9 +23,11 @@ use rustix::process::{Pid, Signal};
 use serde_json::json;
 
 use self::monitor::Monitor;
+use self::version::Version;
+pub(crate) use self::version::check_version;
 use crate::capture::MAX_STATE_BYTES;
 use crate::console_log::ConsoleLog;
-use crate::engine::{Backends, Running, end};
+use crate::engine::{Backends, Running, end, end_for_guest};
 use crate::error::{Context, Error, Result};
 use crate::pages::{Buffer, Changes, Owner, PAGE_BYTES, Pages, Region};
 use crate::{Config, QEMU_PROGRAM, Start, jail};
@@ -66,9 +70,14 @@ pub(crate) fn start_in_jail(
         link: inherit(link.as_fd())?,
     };
 
-    let state = match &start {
-        Start::Boot { .. } => String::new(),
-        Start::Restore { state, .. } => format!("fd:{}", inherit(state.as_fd())?),
+    // Newer releases take a pipe as a descriptor to load state from, but no file.
+    let (their_state, state_writer) = io::pipe().context("creating a pipe")?;
+    let (state, saved) = match &start {
+        Start::Boot { .. } => (String::new(), None),
+        Start::Restore { state, .. } => (
+            format!("fd:{}", inherit(their_state.as_fd())?),
+            Some(state.try_clone().context("reading the saved state")?),
+        ),
     };
     let incoming = if changes.is_empty() { &state } else { "defer" };
 
@@ -77,15 +86,23 @@ pub(crate) fn start_in_jail(
     inherit(state_pipe.as_fd())?;
 
     let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start;
-    let mut command = Command::new(program()?);
-    command.args(arguments::machine(config, &inherited)).args(arguments::start(config, &start, incoming)?);
+    let version = Version::parse(config.platform.model())?;
+    let program = program()?;
+    let mut command = Command::new(&program);
+    command.args(arguments::firmware(&program));
+    command.args(arguments::machine(config, version, &inherited));
+    command.args(arguments::start(config, &start, incoming)?);
     command.stdin(memory.try_clone().context("passing the memory to QEMU")?).stdout(Stdio::piped());
     let kernel = if let Start::Boot { kernel, .. } = &start { Some(kernel) } else { None };
     let child = jail::enter_with_child(base, command, kernel)?;
-    drop((their_monitor, their_disk, channel, link, start));
+    drop((their_monitor, their_disk, their_state, channel, link, start));
     let pid = Pid::from_child(&child);
     config.limits.cpus.map(|cpus| jail::throttle_child(pid, cpus)).transpose()?;
 
+    if let Some(mut saved) = saved {
+        // QEMU ends with its own message if the state stops short.
+        thread::spawn(move || io::copy(&mut saved, &mut { state_writer }));
+    }
     thread::spawn(move || {
         if let Err(error) = nbd::serve(disk, &overlay, flushes) {
             eprintln!("rewarm-vm: serving the disk: {error}");
@@ -96,15 +113,33 @@ pub(crate) fn start_in_jail(
         let stopping = Arc::clone(&stopping);
         move || watch(child, &stopping)
     });
-    let (monitor, memory_bytes) = (Monitor::connect(monitor)?, config.machine.memory_bytes);
-    let mut qemu =
-        Qemu { monitor, pid, state_pipe, memory_bytes, pages: None, stopping, watcher: Some(watcher) };
-    if !changes.is_empty() {
-        qemu.pages()?.apply(changes)?;
-        qemu.monitor.execute("migrate-incoming", json!({ "uri": state }))?;
+    let mut qemu = Qemu {
+        monitor: Monitor::new(monitor),
+        pid,
+        state_pipe,
+        memory_bytes: config.machine.memory_bytes,
+        pages: None,
+        stopping,
+        watcher: Some(watcher),
+    };
+    let started = qemu.start_guest(changes, &state);
+    if started.is_err() && qemu.monitor.has_ended() {
+        // The watcher learns why, and ends this process with the status that says so.
+        qemu.watcher.take().map(JoinHandle::join);
     }
-    qemu.monitor.wait_until_running()?;
-    Ok(qemu)
+    started.map(|()| qemu)
+}
+
+impl Qemu {
+    /// With `changes` to its memory, QEMU has been told to wait for the address of its `state`.
+    fn start_guest(&mut self, changes: &Changes, state: &str) -> Result<()> {
+        self.monitor.execute("qmp_capabilities", json!({}))?;
+        if !changes.is_empty() {
+            self.pages()?.apply(changes)?;
+            self.monitor.execute("migrate-incoming", json!({ "uri": state }))?;
+        }
+        self.monitor.wait_until_running()
+    }
 }
 
 /// The jail needs QEMU's path.
@@ -126,7 +161,11 @@ fn watch(mut child: Child, stopping: &AtomicBool) {
     }
     match child.wait() {
         _ if stopping.load(Ordering::Acquire) => {}
-        Ok(status) if status.success() => end("the guest panicked, rebooted or powered off"),
+        Ok(status) if status.success() => end_for_guest("the guest panicked, rebooted or powered off"),
+        // QEMU gives up by itself on a state that it cannot load. Other signals come from the host.
+        Ok(status) if matches!(status.signal(), None | Some(libc::SIGABRT)) => {
+            end_for_guest(format_args!("QEMU ended with {status}"))
+        }
         Ok(status) => end(format_args!("QEMU ended with {status}")),
         Err(error) => end(format_args!("waiting for QEMU: {error}")),
     }

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use serde_json::{Value, json};
 
 use crate::error::{Context, Result};
@@ -10,10 +12,14 @@ use crate::error::{Context, Result};
 pub(super) struct Monitor(BufReader<UnixStream>);
 
 impl Monitor {
-    pub(super) fn connect(stream: UnixStream) -> Result<Self> {
-        let mut monitor = Self(BufReader::new(stream));
-        monitor.execute("qmp_capabilities", json!({}))?;
-        Ok(monitor)
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self(BufReader::new(stream))
+    }
+
+    /// Whether QEMU has closed its end, which it does only as it exits.
+    pub(super) fn has_ended(&self) -> bool {
+        let mut socket = [PollFd::new(self.0.get_ref(), PollFlags::RDHUP)];
+        retry_on_intr(|| poll(&mut socket, Some(&Timespec::default()))).is_ok_and(|ready| ready > 0)
     }
 
     /// QEMU starts the guest by itself once it has loaded the kernel or the saved state.
