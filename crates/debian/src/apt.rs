@@ -286,6 +286,19 @@ mod tests {
     }
 
     #[test]
+    fn the_carried_keys_verify_the_archive_without_the_hosts() {
+        let cache = tempfile::tempdir().unwrap();
+        let apt =
+            Apt::new(&Archive::new(cache.path().into()), "trixie-backports", cache.path(), &|_| {}).unwrap();
+        let verifies_without = |keys: &str| {
+            _ = fs::remove_file(apt.root.join("etc/apt/trusted.gpg.d").join(keys));
+            tool::run(apt.command("apt-get").arg("update"))
+        };
+        verifies_without("host.gpg").unwrap();
+        verifies_without("carried.gpg").unwrap_err();
+    }
+
+    #[test]
     fn only_another_version_of_an_installed_package_is_an_upgrade() {
         let simulation = "Inst new (1 Debian [all]) [git:amd64 ]\n\
                           Inst same [1] (1 Debian [all])\n\

@@ -174,3 +174,52 @@ impl Drop for Staging {
         let _ = fs::remove_dir_all(&self.dir);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    fn add_edition(entry: &Entry, content: &str) -> PathBuf {
+        let staging = entry.stage(|| {}).unwrap();
+        let file = staging.dir().join("file");
+        fs::write(&file, content).unwrap();
+        staging.publish(&file).unwrap()
+    }
+
+    fn make_older(path: &Path, by: Duration) {
+        File::open(path).unwrap().set_modified(SystemTime::now() - by).unwrap();
+    }
+
+    #[test]
+    fn the_newest_edition_is_current_and_an_older_one_outlasts_its_readers() {
+        let cache = tempfile::tempdir().unwrap();
+        let entry = Entry::new(cache.path().join("a"));
+        let neighbour = add_edition(&Entry::new(cache.path().join("ab")), "");
+        assert_eq!(entry.current(), None);
+        let editions: Vec<_> = (0..11).map(|number| add_edition(&entry, &number.to_string())).collect();
+        assert_eq!(editions[0], cache.path().join("a"));
+        assert_eq!(fs::read_to_string(entry.current().unwrap()).unwrap(), "10");
+
+        editions[..10].iter().for_each(|path| make_older(path, 2 * GRACE));
+        entry.stage(|| {}).unwrap();
+        let left: Vec<_> = editions.iter().filter(|path| path.exists()).collect();
+        assert_eq!(left, [&editions[9], &editions[10]]);
+        assert!(neighbour.exists());
+    }
+
+    #[test]
+    fn a_refresh_is_due_only_for_what_is_cached_and_was_not_checked_lately() {
+        let cache = tempfile::tempdir().unwrap();
+        let entry = Entry::new(cache.path().join("a"));
+        let refresh = |max_age| entry.stage_refresh(max_age, || {}).unwrap();
+        assert!(refresh(Duration::ZERO).is_none());
+        let edition = add_edition(&entry, "");
+        assert!(refresh(GRACE).is_none());
+        make_older(&edition, 2 * GRACE);
+        drop(refresh(GRACE).unwrap());
+        refresh(GRACE).expect("the last check did not finish").1.confirm().unwrap();
+        assert!(refresh(GRACE).is_none() && refresh(Duration::ZERO).is_some());
+    }
+}

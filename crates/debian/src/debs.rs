@@ -39,8 +39,11 @@ impl Debs {
     }
 }
 
+/// Reading is enough to take the lock, if another user has made its file.
 fn open_lock(dir: &Path) -> std::io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(dir.with_extension("lock"))
+    let path = dir.with_extension("lock");
+    let opened = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+    opened.or_else(|error| File::open(&path).map_err(|_| error))
 }
 
 /// Does nothing while anyone uses the folder. What it leaves, a later call removes.
@@ -51,5 +54,27 @@ pub(crate) fn remove_unused(cache_dir: &Path) {
         if cache::age(&file.path()).is_some_and(|age| age > KEEP) {
             _ = fs::remove_file(file.path());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_package_goes_once_it_is_long_unused_and_nobody_has_the_folder_open() {
+        let cache = tempfile::tempdir().unwrap();
+        let debs = Debs::open(cache.path()).unwrap();
+        let [old, used] = ["old.deb", "used.deb"].map(|name| debs.path(name));
+        for path in [&old, &used] {
+            File::create(path).unwrap().set_modified(SystemTime::now() - 2 * KEEP).unwrap();
+        }
+        debs.take("used.deb");
+        remove_unused(cache.path());
+        assert!(old.exists());
+        // Closing is not enough while another test's fork has a copy of the descriptor.
+        debs._lock.unlock().unwrap();
+        remove_unused(cache.path());
+        assert!(!old.exists() && used.exists());
     }
 }

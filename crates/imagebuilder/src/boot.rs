@@ -1,4 +1,4 @@
-//! Booting a disk with Debian's kernel.
+//! Booting a disk with the guest's kernel.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use rewarm_debian::Kernel;
 use rewarm_guest::protocol::MODULES;
 use rewarm_machine::{Boot, Host, Machine, blocking};
 use rewarm_network::Policy;
+use rewarm_vmm::Platform;
 
 use crate::workspace::launch;
 use crate::{Reporter, Result, Settings};
@@ -15,6 +16,33 @@ use crate::{Reporter, Result, Settings};
 /// modules, or a program that loads them.
 const DOCKER_MODULES: &str = "overlay br_netfilter veth nf_conntrack_netlink nft_compat nft_chain_nat iptable_filter \
     iptable_nat iptable_raw xt_addrtype xt_comment xt_conntrack xt_MASQUERADE xt_nat xt_set xt_tcpudp ip_set_hash_net";
+
+/// The root file system, and the checksum that it asks for by an alias. Debian's cloud kernels have both built in.
+const ROOT_MODULES: [&str; 2] = ["crc32c_generic", "ext4"];
+
+/// The agent ends a command through `cgroup.kill`, which came with this version of Linux.
+const OLDEST_LINUX: [u32; 2] = [5, 14];
+
+/// Packs `agent` with the modules of `kernel` that a guest on `platform` needs.
+pub fn initramfs(
+    kernel: &Kernel,
+    agent: &[u8],
+    platform: &Platform,
+    with_docker: bool,
+) -> rewarm_debian::Result<Vec<u8>> {
+    let version =
+        kernel.release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse::<u32>().ok());
+    if version.lt(OLDEST_LINUX) {
+        let [major, minor] = OLDEST_LINUX;
+        let problem = format!("a guest needs Linux {major}.{minor} or later");
+        return Err(rewarm_debian::Error::UnusableKernel { name: kernel.release.clone(), problem });
+    }
+    let mut modules = MODULES.to_vec();
+    modules.extend(kernel.loadable(&ROOT_MODULES)?);
+    modules.extend(platform.nesting_module());
+    modules.extend(DOCKER_MODULES.split_whitespace().filter(|_| with_docker));
+    kernel.initramfs(agent, &modules, &[])
+}
 
 pub(crate) struct Booter<'a> {
     host: &'a Arc<Host>,
@@ -31,11 +59,10 @@ impl<'a> Booter<'a> {
         report: &Reporter,
     ) -> Result<Self> {
         let (archive, agent, reporter) = (settings.archive.clone(), host.agent(), report.clone());
+        let platform = settings.platform.clone();
         let (kernel, initramfs) = blocking(move || {
             let kernel = archive.kernel(&|line| reporter.output(format!("{line}\n").as_bytes()))?;
-            let mut modules = MODULES.to_vec();
-            modules.extend(DOCKER_MODULES.split_whitespace().filter(|_| with_docker));
-            kernel.initramfs(agent, &modules, &[]).map(|initramfs| (kernel, initramfs))
+            initramfs(&kernel, agent, &platform, with_docker).map(|initramfs| (kernel, initramfs))
         })
         .await?;
         Ok(Self { host, settings, kernel, initramfs })

@@ -23,6 +23,7 @@ mod settings;
 mod sync;
 mod workspace;
 
+pub use boot::initramfs;
 pub use error::{Error, Kept, Result};
 pub use images::Images;
 pub use project::BuildRequest;

@@ -9,7 +9,7 @@ use rewarm_project::Changes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::build::{Base, Build, Made};
+use crate::build::{Base, Build, Cleaning, Made};
 use crate::generations::Publication;
 use crate::project::Project;
 use crate::secrets::Secrets;
@@ -50,7 +50,7 @@ pub struct Renewed {
 enum Method {
     Nothing,
     Incremental(Box<(Generation, Changes)>),
-    FromBase { is_clean: bool },
+    FromBase(Cleaning),
 }
 
 impl Images {
@@ -169,7 +169,11 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Made> {
-        let is_clean = matches!(method, Method::FromBase { is_clean: true });
+        let cleaning = match &method {
+            Method::FromBase(cleaning) => *cleaning,
+            Method::Incremental(start) => Cleaning::No { last: Some(start.0.set_up) },
+            Method::Nothing => Cleaning::No { last: None },
+        };
         if let Method::Incremental(start) = method {
             let (previous, changes) = *start;
             match Build::new(self, name, inputs, settings, report).on_generation(&previous, changes).await {
@@ -189,7 +193,7 @@ impl Images {
             }
         }
         let mut build = Build::new(self, name, inputs, settings, report);
-        match build.on_base(base, is_clean).await.map_err(|error| error.redacted(inputs.1)) {
+        match build.on_base(base, cleaning).await.map_err(|error| error.redacted(inputs.1)) {
             Err(error) if keeps => Err(build.keep(error).await),
             result => result,
         }
@@ -204,20 +208,23 @@ async fn choose(
     occasion: Occasion,
     settings: &Settings,
 ) -> Result<(Method, Option<String>)> {
-    let from_base = |is_clean, reason: &str| Ok((Method::FromBase { is_clean }, Some(reason.to_owned())));
-    let is_clean = matches!(occasion, Occasion::Asked(BuildTerms { clean: true, .. }));
-    let Some(latest) = latest.filter(|_| !is_clean && !matches!(occasion, Occasion::Needed { .. })) else {
-        return Ok((Method::FromBase { is_clean }, None));
+    let from_base = |cleaning, reason: &str| Ok((Method::FromBase(cleaning), Some(reason.to_owned())));
+    if matches!(occasion, Occasion::Asked(BuildTerms { clean: true, .. })) {
+        return Ok((Method::FromBase(Cleaning::Asked), None));
+    }
+    let not_clean = Cleaning::No { last: latest.map(|latest| latest.set_up) };
+    let Some(latest) = latest.filter(|_| !matches!(occasion, Occasion::Needed { .. })) else {
+        return Ok((Method::FromBase(not_clean), None));
     };
     let Project { repository, reference, recipe_file, .. } = project;
     if has_rotated {
-        return from_base(true, "a build secret changed");
+        return from_base(Cleaning::Due, "a build secret changed");
     } else if settings.rules.is_due_for_cleaning(latest.set_up) {
-        return from_base(true, "a clean build is due");
+        return from_base(Cleaning::Due, "a clean build is due");
     } else if let Some(obstacle) = project.obstacle(latest, settings) {
-        return from_base(false, &obstacle);
-    } else if latest.base_digest != base.digest {
-        return from_base(false, "the base changed");
+        return from_base(not_clean, &obstacle);
+    } else if let Some(change) = base.change_from(&latest.base_digest) {
+        return from_base(not_clean, change);
     } else if (&*latest.commit, latest.branch.as_deref()) == (repository.commit(), repository.branch())
         && (&latest.reference, &latest.recipe_file) == (reference, recipe_file)
     {
@@ -225,6 +232,6 @@ async fn choose(
     }
     match project.commits_since(latest.commit.clone()).await? {
         Some(changes) => Ok((Method::Incremental(Box::new((latest.clone(), changes))), None)),
-        None => from_base(false, "its commit is no longer in the repository"),
+        None => from_base(not_clean, "its commit is no longer in the repository"),
     }
 }

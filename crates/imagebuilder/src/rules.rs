@@ -18,7 +18,8 @@ const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub struct ImageRules {
     pub(crate) keep: NonZero<usize>,
     #[serde(with = "humantime_serde")]
-    clean_every: Duration,
+    pub(crate) clean_every: Duration,
+    pub(crate) debian_updates: bool,
     pub(crate) max_builds: NonZero<usize>,
     min_free: Option<ByteSize>,
     pub(crate) http_registries: Vec<String>,
@@ -30,6 +31,7 @@ impl Default for ImageRules {
         Self {
             keep: NonZero::new(5).expect("it is not zero"),
             clean_every: Duration::from_hours(24),
+            debian_updates: true,
             max_builds: NonZero::new(cpus / 4).unwrap_or(NonZero::<usize>::MIN),
             min_free: None,
             http_registries: Vec::new(),

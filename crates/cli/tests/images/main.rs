@@ -2,6 +2,7 @@
 
 mod bases;
 mod fixture;
+mod kernels;
 mod refreshing;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

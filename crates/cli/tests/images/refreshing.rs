@@ -16,6 +16,7 @@ fn each_change_costs_only_the_steps_that_it_calls_for() {
     let steps = || sandbox.run("app", "xargs </steps").ok();
     sandbox.commit_on_busybox(STEPS);
     sandbox.build();
+    let first_built = std::time::Instant::now();
     sandbox.commit("code", "2");
     sandbox.write("app/uncommitted", "");
     assert!(sandbox.build().contains("Restoring app@1"));
@@ -36,9 +37,11 @@ fn each_change_costs_only_the_steps_that_it_calls_for() {
         said.contains("inputs changed") && said.contains("Running setup") && !said.contains("Pulling"),
         "{said}"
     );
-    sandbox.configure("images.clean_every = '1ms'");
+    // The builds since the first have not put the clean one off, although the last of them ran `setup`.
+    let elapsed_ms = first_built.elapsed().as_millis();
+    sandbox.configure(&format!("[images]\nclean_every = '{elapsed_ms}ms'\ndebian_updates = false"));
     sandbox.rewarm(&["image", "refresh"]).says(0, &["a clean build is due", "Running setup"]);
-    sandbox.configure("");
+    sandbox.configure("images.debian_updates = false");
     sandbox.rewarm(&["image", "build", "./app", "--clean"]).says(0, &["Running setup"]);
     assert_eq!(sandbox.generations(), [2, 3, 4, 5, 6]);
 }

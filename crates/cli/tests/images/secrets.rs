@@ -11,7 +11,9 @@ const USE: &str = "echo using $TOKEN; echo $TOKEN >/gone; sync; rm /gone; echo $
 fn configure(sandbox: &Sandbox, secret: &str) {
     sandbox.write("token", &format!("{secret}\r\n"));
     let [app, token] = ["app", "token"].map(|name| sandbox.path(name).display().to_string());
-    sandbox.configure(&format!("[repositories.'{app}']\nbuild_secrets.TOKEN = '{token}'"));
+    sandbox.configure(&format!(
+        "images.debian_updates = false\n[repositories.'{app}']\nbuild_secrets.TOKEN = '{token}'"
+    ));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn a_private_repository_brings_its_submodule_and_large_files_and_no_credential()
     sandbox.rewarm(&["image", "refresh"]).says(1, &["cannot fetch"]);
     let token_file = sandbox.path("token").display().to_string();
     sandbox.configure(&format!(
-        "[forges.own]\nkind = 'gitea'\nurl = '{}'\ntoken_file = '{token_file}'",
+        "images.debian_updates = false\n[forges.own]\nkind = 'gitea'\nurl = '{}'\ntoken_file = '{token_file}'",
         gitea.url
     ));
 

@@ -149,3 +149,23 @@ fn in_dir(dir: &Path, name: &str) -> Result<Kernel> {
         ),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suite_or_a_name_that_is_gone_gives_way_to_the_next_candidate() {
+        let cache = tempfile::tempdir().unwrap();
+        let archive = Archive::new(cache.path().into());
+        let candidates = vec![
+            Candidate { suite: "sarge", package: KernelSource::CLOUD_PACKAGE },
+            Candidate { suite: "trixie-backports", package: "linux-image-2.6-cloud-amd64" },
+            Candidate { suite: "trixie-backports", package: KernelSource::CLOUD_PACKAGE },
+        ];
+        let wanted = Wanted { entry_name: "kernel".to_owned(), candidates };
+        let staging = wanted.entry(&archive).stage(|| {}).unwrap();
+        let origin = wanted.find(&archive, &staging, &|_| {}).unwrap().origin();
+        assert!(origin.contains("linux-binary-") && origin.contains("linux-modules-"), "{origin}");
+    }
+}

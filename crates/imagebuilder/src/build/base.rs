@@ -27,7 +27,9 @@ const INSTALLER: rewarm_vmm::Machine = rewarm_vmm::Machine { cpus: 2, memory_byt
 /// A recipe's base as it is now. Finding that out fetches no layer.
 pub(crate) struct Base {
     /// Changes when its content does.
-    pub(crate) digest: String,
+    pub(super) digest: String,
+    /// Stands for the kernel that the operator has named, if any.
+    kernel: Option<String>,
     kind: Kind,
 }
 
@@ -74,13 +76,32 @@ impl Base {
                 (digest, Kind::Dockerfile(Prepared { options: options.clone(), text: local.text, parents }))
             }
         };
-        Ok(Self { digest, kind })
+        let source = settings.archive.guest_kernel.clone();
+        let kernel = blocking(move || source.identity()).await?;
+        Ok(Self { digest, kernel, kind })
+    }
+
+    /// What a generation records. A stage is only a disk, so its key leaves the kernel out.
+    pub(super) fn digest_with_kernel(&self) -> String {
+        match &self.kernel {
+            Some(kernel) => format!("{} {kernel}", self.digest),
+            None => self.digest.clone(),
+        }
+    }
+
+    /// Says what differs from a generation's `base_digest`, if anything does.
+    pub(crate) fn change_from(&self, recorded: &str) -> Option<&'static str> {
+        if recorded.split(' ').next() != Some(&self.digest) {
+            Some("the base changed")
+        } else {
+            (recorded != self.digest_with_kernel()).then_some("the kernel changed")
+        }
     }
 }
 
 impl Build<'_> {
-    /// `is_clean` builds a Dockerfile again, whose steps may give something new.
-    pub(super) async fn base_disk(&mut self, base: &Base, is_clean: bool) -> Result<(Pin, BaseDefaults)> {
+    /// A clean build builds a Dockerfile again, whose steps may give something new.
+    pub(super) async fn base_disk(&mut self, base: &Base) -> Result<(Pin, BaseDefaults)> {
         let recipe = &self.project.recipe.recipe;
         let (key, reusable) = match &base.kind {
             Kind::Debian(spec) => return Ok((self.debian(spec).await?, BaseDefaults::default())),
@@ -97,7 +118,7 @@ impl Build<'_> {
                 let (inputs, secrets) = (&self.project.inputs_digest, self.secrets.digest());
                 let key = digest_of(&(&base.digest, &recipe.base, recipe.machine.disk, inputs, secrets));
                 let found = self.catalog.upkeep(self.name)?.base;
-                (key.clone(), found.filter(|stage| !is_clean && stage.key == key && self.is_recent(stage)))
+                (key.clone(), found.filter(|stage| self.can_reuse(stage, &key)))
             }
         };
         let (pin, stage) =
@@ -155,6 +176,7 @@ impl Build<'_> {
 
     pub(super) async fn debian(&mut self, spec: &BaseSpec) -> Result<Pin> {
         self.report.step(format!("Getting the kernel and a Debian {} base", spec.suite));
+        self.update_base(spec).await;
         let (archive, spec, report) = (self.settings.archive.clone(), spec.clone(), self.report.clone());
         let base =
             blocking(move || archive.base(&spec, &|line| report.output(format!("{line}\n").as_bytes())));
@@ -169,7 +191,7 @@ impl Build<'_> {
     }
 
     /// Packages' scripts run in a VM with no network, so the host needs neither root nor namespaces.
-    async fn install(&mut self, unfinished: Unfinished) -> Result<PathBuf> {
+    pub(super) async fn install(&mut self, unfinished: Unfinished) -> Result<PathBuf> {
         self.report.step("Installing the base, once for this list of packages");
         let (host, file) = (Arc::clone(self.host), unfinished.disk().to_owned());
         let staged = blocking(move || ingest(&host, &file)).await?;

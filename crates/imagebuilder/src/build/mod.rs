@@ -4,6 +4,7 @@ mod base;
 mod dockerfile;
 mod machine;
 mod trial;
+mod updates;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use rewarm_network::Policy;
 use rewarm_project::Changes;
 
 pub(crate) use self::base::Base;
+pub(crate) use self::updates::Cleaning;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::workspace::Clock;
@@ -40,6 +42,7 @@ pub(crate) struct Build<'a> {
     policy: Policy,
     clock: Clock,
     started: Instant,
+    cleaning: Cleaning,
     running: Option<Workspace>,
     /// What `running` was restored from, unless it was booted.
     origin: Option<Snapshot>,
@@ -78,6 +81,7 @@ impl<'a> Build<'a> {
             policy: settings.policy_for(&project.source, &project.recipe.recipe),
             clock: Clock::new(&project.recipe.recipe),
             started: Instant::now(),
+            cleaning: Cleaning::No { last: None },
             running: None,
             origin: None,
             started_services: 0,
@@ -86,21 +90,23 @@ impl<'a> Build<'a> {
         }
     }
 
-    /// Unless it `is_clean`, it starts after `setup` if a recent build did the same up to there.
-    pub(crate) async fn on_base(&mut self, base: &Base, is_clean: bool) -> Result<Made> {
+    /// Unless it is clean, it starts after `setup` if a recent build did the same up to there.
+    pub(crate) async fn on_base(&mut self, base: &Base, cleaning: Cleaning) -> Result<Made> {
+        self.cleaning = cleaning;
+        self.update_kernel().await;
         let Project { recipe, repository, inputs_digest, source, .. } = self.project;
         let (steps, machine) = (&recipe.recipe.build.setup, &recipe.recipe.machine);
         let of_system = (&base.digest, &recipe.recipe.base, machine.disk, &machine.user, &recipe.recipe.env);
         let key = digest_of(&(of_system, source, steps, inputs_digest, self.secrets.digest()));
         let mut set_up = SystemTime::now();
-        if let Some((stage, disk, changes)) = self.stage_after_setup(&key, is_clean).await? {
+        if let Some((stage, disk, changes)) = self.stage_after_setup(&key).await? {
             self.report.step("Taking the disk from an earlier build's setup");
             set_up = stage.created;
             self.boot(recipe, &disk, stage.defaults).await?;
             self.start_docker().await?;
             self.workspace().bring_in(changes, self.report).await?;
         } else {
-            let (disk, defaults) = self.base_disk(base, is_clean).await?;
+            let (disk, defaults) = self.base_disk(base).await?;
             self.boot_new(recipe, &disk, defaults.clone()).await?;
             if steps.is_empty() {
                 self.remember(|record| record.setup = None).await?;
@@ -114,7 +120,11 @@ impl<'a> Build<'a> {
                 self.remember(move |record| record.setup = (!has_secret).then_some(stage)).await?;
             }
         }
-        self.finish(Start { base_digest: &base.digest, set_up, previous: None }).await
+        // Otherwise an image whose inputs change every day would never be due, and never get Debian's updates.
+        if let Cleaning::No { last: Some(last) } = cleaning {
+            set_up = set_up.min(last);
+        }
+        self.finish(Start { base_digest: &base.digest_with_kernel(), set_up, previous: None }).await
     }
 
     /// `changes` are from `previous`, which has the same recipe and base.
@@ -147,9 +157,9 @@ impl<'a> Build<'a> {
         }
     }
 
-    async fn stage_after_setup(&self, key: &str, is_clean: bool) -> Result<Option<(Stage, Pin, Changes)>> {
+    async fn stage_after_setup(&self, key: &str) -> Result<Option<(Stage, Pin, Changes)>> {
         let stage = self.catalog.upkeep(self.name)?.setup;
-        let stage = stage.filter(|stage| !is_clean && stage.key == key && self.is_recent(stage));
+        let stage = stage.filter(|stage| self.can_reuse(stage, key));
         let Some((stage, commit)) =
             stage.and_then(|stage| stage.commit.clone().map(|commit| (stage, commit)))
         else {
@@ -160,8 +170,10 @@ impl<'a> Build<'a> {
         Ok(disk.zip(changes).map(|(disk, changes)| (stage, disk, changes)))
     }
 
-    fn is_recent(&self, stage: &Stage) -> bool {
-        !self.settings.rules.is_due_for_cleaning(stage.created)
+    fn can_reuse(&self, stage: &Stage, key: &str) -> bool {
+        !self.cleaning.is_clean()
+            && stage.key == key
+            && !self.settings.rules.is_due_for_cleaning(stage.created)
     }
 
     async fn remember(&self, change: impl FnOnce(&mut Upkeep) + Send + 'static) -> Result<()> {
