@@ -7,7 +7,8 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The lab is slow, so `make test` runs there only the tests that are about the engine.
 ON_KVM = rebuilding:: restoring::the_ restoring::clones snapshots::a_rollback snapshots::a_snapshot_amid snapshots::forks \
-	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto
+	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto \
+	doctor::a_tiny
 
 .PHONY: build run test test-full lint fuzz bench setup
 .NOTPARALLEL:
@@ -33,7 +34,12 @@ test: lint
 
 test-full: ON_KVM =
 test-full: test
+	scripts/setup full
 	scripts/peers full
+	cargo test --locked --workspace --test lab --test images -- --ignored
+	scripts/hosts
+	scripts/on-kvm sessions
+	scripts/on-kvm api e2bs_
 	cargo test --locked --workspace --test fleet
 	scripts/on-kvm fleet --test-threads 1 moving::a_drain spreading::a_store
 	REWARM_TEST_DATABASE=postgres cargo test --locked --workspace --test sessions --test api

@@ -74,9 +74,9 @@ pub struct Generation {
     pub recipe_file: Option<PathBuf>,
     /// How its machine was set up.
     pub plan: Plan,
-    /// Stands for the content of its base.
+    /// Stands for the content of its base, and for a kernel that the operator named.
     pub base_digest: String,
-    /// When its line of incremental builds began with `setup`.
+    /// When the image's first build ran, or its last clean one.
     #[serde(with = "humantime_serde")]
     pub set_up: SystemTime,
     /// Whether it was made from the previous generation.

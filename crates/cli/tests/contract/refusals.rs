@@ -18,7 +18,9 @@ const INVALID_PAT: u8 = 0x82;
 /// The cached copy of one `part` of the snapshot at `pointer` in `record`.
 fn cached(sandbox: &Sandbox, record: &str, pointer: &str, part: &str) -> PathBuf {
     let record: Value = serde_json::from_slice(&fs::read(sandbox.data(record)).unwrap()).unwrap();
-    sandbox.data(&format!("cache/{}.flat", record.pointer(pointer).unwrap()[part].as_str().unwrap()))
+    let manifest = record.pointer(pointer).unwrap()[part].as_str().unwrap();
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    sandbox.data(&format!("cache/boot-{}/{manifest}.flat", boot.trim()))
 }
 
 /// Other sandboxes have links to the same file, so it is replaced and not written to.

@@ -29,7 +29,7 @@ struct Generation {
     signature: u32,
     /// A host without one of these cannot stand for the baseline.
     required: &'static str,
-    /// Offered where the host has them, which depends on its microcode and its kernel.
+    /// Offered where the host has them, which depends on its firmware and its kernel.
     optional: &'static str,
 }
 
@@ -61,8 +61,8 @@ impl Baseline {
                 name: "broadwell",
                 follows: None,
                 signature: 0x4_06f1,
-                required: "pcid invpcid erms",
-                optional: "ss spec_ctrl intel_stibp spec_ctrl_ssbd md_clear arch_capabilities pschange_mc_no",
+                required: "pcid invpcid",
+                optional: "erms ss spec_ctrl intel_stibp spec_ctrl_ssbd md_clear arch_capabilities pschange_mc_no",
             },
             Self::Skylake => Generation {
                 name: "skylake",
@@ -112,13 +112,14 @@ impl Baseline {
                 required: "invpcid vaes vpclmulqdq xsaves",
                 optional: "pcid amd_ibrs lfence_rdtsc null_sel_clr_base",
             },
+            // Linux 5.10 does not know its automatic IBRS.
             Self::Zen4 => Generation {
                 name: "zen4",
                 follows: Some(Self::Zen3),
                 signature: 0xa1_0f11,
                 required: "avx512f avx512dq avx512cd avx512bw avx512vl opmask_state zmm_hi256_state hi16_zmm_state \
                     avx512ifma avx512vbmi avx512_vbmi2 avx512_vnni avx512_bitalg avx512_vpopcntdq avx512_bf16 gfni",
-                optional: "erms fsrm autoibrs",
+                optional: "erms fsrm",
             },
         }
     }

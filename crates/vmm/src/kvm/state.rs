@@ -66,3 +66,35 @@ impl Chipset {
             .map_err(refusal("the clock"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Seek, Write};
+
+    use super::*;
+
+    fn read(bytes: &[u8]) -> State {
+        let mut file = crate::memory_file("state").unwrap();
+        file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+        State::read(file).unwrap()
+    }
+
+    /// The file is the state of the example's image, as the first release saved it in the AMD lab.
+    #[test]
+    fn a_state_of_version_1_is_read_whole_and_keeps_the_msrs_that_it_had() {
+        let original = include_bytes!("state-1.bin");
+        let state = read(original);
+        assert_eq!((state.vcpus.len(), state.nested.len()), (2, 0));
+        // The old wall clock's register is not on today's list.
+        let saved_msrs = state.vcpus[0].model().saved_msrs;
+        assert!(saved_msrs.contains(&0x11) && !saved_msrs.contains(&0x345), "{saved_msrs:x?}");
+
+        let mut written = Vec::new();
+        FORMAT.write(&state, &mut written).unwrap();
+        assert!(
+            written[12..] == [&original[12..], &[0]].concat(),
+            "more has changed than an empty list at the end"
+        );
+        assert_eq!(read(&written).vcpus.len(), 2);
+    }
+}
