@@ -3,7 +3,8 @@
 //! No lab has two kinds of CPU, so the tests spoil the copies in `cache/`. The store's own stay whole.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -15,24 +16,37 @@ const SAVED_PAT: [u8; 3] = [0xf7, 0x04, 0x86];
 /// No memory type has the number 2.
 const INVALID_PAT: u8 = 0x82;
 
-/// The cached copy of one `part` of the snapshot at `pointer` in `record`.
-fn cached(sandbox: &Sandbox, record: &str, pointer: &str, part: &str) -> PathBuf {
+/// The cached copy of one part of a snapshot. It may so far be only in this boot's folder.
+struct Cached {
+    synced: PathBuf,
+    of_this_boot: PathBuf,
+}
+
+/// The snapshot is at `pointer` in `record`.
+fn cached(sandbox: &Sandbox, record: &str, pointer: &str, part: &str) -> Cached {
     let record: Value = serde_json::from_slice(&fs::read(sandbox.data(record)).unwrap()).unwrap();
     let manifest = record.pointer(pointer).unwrap()[part].as_str().unwrap();
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
-    sandbox.data(&format!("cache/boot-{}/{manifest}.flat", boot.trim()))
+    Cached {
+        synced: sandbox.data(&format!("cache/{manifest}.flat")),
+        of_this_boot: sandbox.data(&format!("cache/boot-{}/{manifest}.flat", boot.trim())),
+    }
 }
 
-/// Other sandboxes have links to the same file, so it is replaced and not written to.
-fn replace(path: &Path, content: &[u8], bytes: u64) {
-    fs::remove_file(path).unwrap();
-    fs::write(path, content).unwrap();
-    fs::File::options().write(true).open(path).unwrap().set_len(bytes).unwrap();
+/// The synced file is looked for first. Other sandboxes may have links to it, so it is not written to.
+fn replace(cached: &Cached, content: &[u8], bytes: u64) {
+    let new = cached.synced.with_extension("new");
+    fs::write(&new, content).unwrap();
+    let file = fs::File::options().write(true).open(&new).unwrap();
+    file.set_len(bytes).unwrap();
+    let owner = fs::metadata(cached.synced.parent().unwrap()).unwrap().uid();
+    std::os::unix::fs::fchown(&file, Some(owner), None).unwrap();
+    fs::rename(new, &cached.synced).unwrap();
 }
 
 /// Returns a part of what the engine says to it.
-fn spoil_state(path: &Path) -> &'static str {
-    let mut state = fs::read(path).unwrap();
+fn spoil_state(cached: &Cached) -> &'static str {
+    let mut state = fs::read(&cached.of_this_boot).unwrap();
     let complaint = if engine() == "kvm" {
         let start = state.windows(3).position(|bytes| bytes == SAVED_PAT).unwrap();
         state[start + 2] = INVALID_PAT;
@@ -41,7 +55,7 @@ fn spoil_state(path: &Path) -> &'static str {
         state[0] ^= 1;
         "QEMU"
     };
-    replace(path, &state, state.len() as u64);
+    replace(cached, &state, state.len() as u64);
     complaint
 }
 

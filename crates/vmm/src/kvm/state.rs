@@ -1,6 +1,6 @@
 //! The saved machine: everything but memory and the disk.
 
-use std::fs::File;
+use std::io::{Read, Write};
 
 use kvm_bindings::nested::KvmNestedStateBuffer;
 use kvm_bindings::{kvm_clock_data, kvm_irqchip};
@@ -32,11 +32,16 @@ pub(super) struct Chipset {
 }
 
 impl State {
-    pub(super) fn write(&self, file: File) -> Result<()> {
-        FORMAT.write(self, file)
+    pub(super) fn write(&self, file: impl Write) -> Result<()> {
+        if self.nested.is_empty() {
+            // While a fleet is being upgraded, some of its hosts read only this version.
+            Format { version: 1, ..FORMAT }.write(&(&self.chipset, &self.vcpus, &self.devices), file)
+        } else {
+            FORMAT.write(self, file)
+        }
     }
 
-    pub(super) fn read(file: File) -> Result<Self> {
+    pub(super) fn read(file: impl Read) -> Result<Self> {
         match FORMAT.read_any(file)? {
             body if body.version == 1 => {
                 let (chipset, vcpus, devices) = body.decode()?;
@@ -69,32 +74,32 @@ impl Chipset {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Seek, Write};
-
     use super::*;
 
-    fn read(bytes: &[u8]) -> State {
-        let mut file = crate::memory_file("state").unwrap();
-        file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-        State::read(file).unwrap()
+    /// The state of the example's image, as the first release saved it in the AMD lab.
+    const VERSION_1: &[u8] = include_bytes!("state-1.bin");
+
+    fn written(state: &State) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        state.write(&mut bytes).unwrap();
+        bytes
     }
 
-    /// The file is the state of the example's image, as the first release saved it in the AMD lab.
     #[test]
     fn a_state_of_version_1_is_read_whole_and_keeps_the_msrs_that_it_had() {
-        let original = include_bytes!("state-1.bin");
-        let state = read(original);
-        assert_eq!((state.vcpus.len(), state.nested.len()), (2, 0));
+        let state = State::read(VERSION_1).unwrap();
+        assert!(written(&state) == VERSION_1);
         // The old wall clock's register is not on today's list.
         let saved_msrs = state.vcpus[0].model().saved_msrs;
         assert!(saved_msrs.contains(&0x11) && !saved_msrs.contains(&0x345), "{saved_msrs:x?}");
+    }
 
-        let mut written = Vec::new();
-        FORMAT.write(&state, &mut written).unwrap();
-        assert!(
-            written[12..] == [&original[12..], &[0]].concat(),
-            "more has changed than an empty list at the end"
-        );
-        assert_eq!(read(&written).vcpus.len(), 2);
+    #[test]
+    fn nested_state_takes_version_2() {
+        let mut nested = KvmNestedStateBuffer::empty();
+        nested.flags = 0x100;
+        let bytes = written(&State { nested: vec![nested; 2], ..State::read(VERSION_1).unwrap() });
+        assert_eq!(bytes[8], 2);
+        assert_eq!(State::read(&bytes[..]).unwrap().nested[1].flags, 0x100);
     }
 }

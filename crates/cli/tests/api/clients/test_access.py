@@ -193,3 +193,17 @@ def test_a_token_is_not_stored_and_revoking_it_ends_its_streams_and_links(admin)
         (f"/v1/vms/{box.sandbox_id}/exec", 101, []),
         ("/v2/sandboxes", 201, [box.sandbox_id]),
     ]
+
+
+def test_the_memory_that_a_refused_resume_keeps_belongs_to_the_vms_owner(admin):
+    member, other = admin.member("stranded"), admin.member("bystander")
+    vm = member.ok("POST", "/v1/leases", APP)["id"]
+    member.ok("POST", f"/v1/vms/{vm}/pause", {})
+    state = json.loads((CONFIG.parent / "vms" / vm / "vm.json").read_text())["origin"]["state"]
+    (CONFIG.parent / "cache" / f"{state}.flat").write_text("a state that no engine takes")
+
+    assert member.ok("POST", f"/v1/vms/{vm}/resume", {})["state"] == "running"
+    [kept] = member.ids("/v1/snapshots")
+    assert other.get(f"/v1/snapshots/{kept}").status_code == 404
+    member.ok("DELETE", f"/v1/snapshots/{kept}")
+    member.ok("DELETE", f"/v1/vms/{vm}")

@@ -135,7 +135,7 @@ def test_large_slow_and_hasty_clients_are_turned_away(admin, vm, configure):
     admin.ok("GET", "/v1/vms")
 
 
-@pytest.mark.parametrize("method, path, status", [("GET", "/v1/vms", 200), ("POST", "/v1/vms/absent/pause", 404)])
+@pytest.mark.parametrize("method, path, status", [("GET", "/v1/vms", 200), ("DELETE", "/v1/vms/absent", 404)])
 def test_a_body_that_is_not_read_leaves_the_connection_usable_or_says_that_it_closes(admin, method, path, status):
     def answer_before_the_body(framing):
         connection = http.client.HTTPConnection(admin.base_url.host, admin.base_url.port, timeout=60)
