@@ -72,7 +72,7 @@ fn an_image_that_is_refused_or_dies_at_once_is_built_again_and_the_command_runs(
     assert_eq!(stdout, "edited\nPONG\n");
     assert!(stderr.contains("rebuilding app") && stderr.contains(complaint), "{stderr}");
 
-    // KVM takes this state, and the guest dies at its first instruction. QEMU reads memory as it loads a state.
+    // KVM takes this state, and the guest or a device fails at once. QEMU reads memory as it loads a state.
     if engine() == "kvm" {
         sandbox.rewarm(&["shutdown"]).ok();
         replace(&part(2, "memory"), &[], 512 << 20);

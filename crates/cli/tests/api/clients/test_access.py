@@ -200,7 +200,9 @@ def test_the_memory_that_a_refused_resume_keeps_belongs_to_the_vms_owner(admin):
     vm = member.ok("POST", "/v1/leases", APP)["id"]
     member.ok("POST", f"/v1/vms/{vm}/pause", {})
     state = json.loads((CONFIG.parent / "vms" / vm / "vm.json").read_text())["origin"]["state"]
-    (CONFIG.parent / "cache" / f"{state}.flat").write_text("a state that no engine takes")
+    cached = CONFIG.parent / "cache" / f"{state}.flat"
+    cached.write_text("a state that no engine takes")
+    os.chown(cached, CONFIG.parent.stat().st_uid, -1)
 
     assert member.ok("POST", f"/v1/vms/{vm}/resume", {})["state"] == "running"
     [kept] = member.ids("/v1/snapshots")

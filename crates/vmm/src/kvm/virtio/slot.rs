@@ -15,7 +15,7 @@ use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::transport::{Pass, State, Transport};
 use super::{Device, Fault};
-use crate::engine::end;
+use crate::engine::{end, end_for_guest};
 use crate::error::{Context, Error, Result};
 use crate::kvm::interrupt::Interrupt;
 use crate::kvm::layout;
@@ -146,7 +146,7 @@ impl Slot {
     }
 
     fn fail(&self, fault: &Fault) -> ! {
-        end(format_args!("the guest misused {}: {fault}", self.name))
+        end_for_guest(format_args!("the guest misused {}: {fault}", self.name))
     }
 
     fn transport(&self) -> MutexGuard<'_, Transport> {
