@@ -34,12 +34,12 @@ use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
 use self::vcpu_state::{VcpuModel, VcpuState, refusal};
-use self::working_set::WorkingSet;
+use self::working_set::{Recorder, WorkingSet};
 use crate::cpu::{self, Vendor, Wanted, cpuid, msrs};
 use crate::engine::{Backends, Running};
 use crate::error::{Context, Error, Result};
 use crate::jail::{self, Threads};
-use crate::pages::{Buffer, Changes, Discarded, Owner, Pages, Protection};
+use crate::pages::{Buffer, Changes, Discarded, Owner, Pages};
 use crate::{Config, Limits, Start};
 
 pub(crate) struct Guest {
@@ -47,7 +47,7 @@ pub(crate) struct Guest {
     bus: Arc<Bus>,
     vcpus: Vec<(Vcpu, VcpuModel)>,
     memory: Memory,
-    recorder: Option<Protection>,
+    recorder: Option<Recorder>,
     pages: Pages,
 }
 
@@ -59,7 +59,7 @@ struct Assembly {
     vcpus: Vec<(VcpuFd, VcpuModel)>,
     discarded: Discarded,
     working_set: WorkingSet,
-    recorder: Option<Protection>,
+    recorder: Option<Recorder>,
     pages: Pages,
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn start_in_jail(
                 return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
             }
             let memory = memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?;
-            let recorder = config.record_working_set.then(|| working_set::record(&memory).ok()).flatten();
+            let recorder = config.record_working_set.then(|| Recorder::start(&memory));
             let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
             let mut assembly = Assembly { working_set, recorder, ..Assembly::new(kvm, memory)? };
             assembly.pages.apply(changes)?;
@@ -243,7 +243,7 @@ impl Running for Guest {
     }
 
     fn save_working_set(&mut self, file: File) -> Result<()> {
-        self.recorder.as_ref().map_or(Ok(()), |_| WorkingSet::scan(&self.memory)?.write(file))
+        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.scan(&self.memory)?.write(file))
     }
 
     fn stop(&mut self) {}

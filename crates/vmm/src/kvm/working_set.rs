@@ -5,7 +5,7 @@
 //! a call, the guest faults its pages in as it goes.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
@@ -43,19 +43,26 @@ struct Run {
     written: bool,
 }
 
-/// While the result lives, a fault maps one page, not its neighbours too, so what is mapped was touched. No page
-/// is ever protected. This needs Linux 6.7, which is older than `KVM_PRE_FAULT_MEMORY`.
-pub(super) fn record(memory: &Memory) -> io::Result<Protection> {
-    let protection = Protection::new()?;
-    protection.register(&memory::regions(memory))?;
-    Ok(protection)
+/// Finds out what a restored guest touches.
+pub(super) struct Recorder {
+    /// While it lives, a fault maps one page, not its neighbours too, so what is mapped was touched. No page is ever
+    /// protected. Before Linux 6.7 there is none, and only written pages can be told apart.
+    exact_faults: Option<Protection>,
 }
 
-impl WorkingSet {
+impl Recorder {
+    pub(super) fn start(memory: &Memory) -> Self {
+        let protection = Protection::new().ok();
+        Self {
+            exact_faults: protection
+                .filter(|protection| protection.register(&memory::regions(memory)).is_ok()),
+        }
+    }
+
     /// What is mapped now. In a private mapping, a page that is no longer the file's was written.
-    pub(super) fn scan(memory: &Memory) -> Result<Self> {
+    pub(super) fn scan(&self, memory: &Memory) -> Result<WorkingSet> {
         let pagemap = File::open("/proc/self/pagemap").context("opening pagemap")?;
-        let mut set = Self::default();
+        let mut set = WorkingSet::default();
         let (mut entries, mut pages) = (vec![0; 512 * 1024], 0);
         for region in memory.iter() {
             for offset in (0..region.size()).step_by(entries.len() / 8 * PAGE_BYTES) {
@@ -65,8 +72,11 @@ impl WorkingSet {
                 let addresses = (region.start_addr().0 + offset as u64..).step_by(PAGE_BYTES);
                 for (entry, address) in entries[..length].as_chunks().0.iter().zip(addresses) {
                     let entry = u64::from_le_bytes(*entry);
-                    if entry & PAGEMAP_PRESENT != 0 && pages < MAX_PAGES {
-                        set.add(address, entry & PAGEMAP_FILE == 0);
+                    let is_written = entry & PAGEMAP_FILE == 0;
+                    let is_touched =
+                        entry & PAGEMAP_PRESENT != 0 && (is_written || self.exact_faults.is_some());
+                    if is_touched && pages < MAX_PAGES {
+                        set.add(address, is_written);
                         pages += 1;
                     }
                 }
@@ -74,7 +84,9 @@ impl WorkingSet {
         }
         Ok(set)
     }
+}
 
+impl WorkingSet {
     fn add(&mut self, address: u64, written: bool) {
         match self.runs.last_mut() {
             Some(run) if run.written == written && run.address + run.bytes as u64 == address => {
