@@ -38,7 +38,7 @@ impl Observed {
         let lacks_paging =
             is_off("/sys/module/kvm_intel/parameters/ept") || is_off("/sys/module/kvm_amd/parameters/npt");
         // These kernels move a thread between cgroups for each new VM, which waits for all CPUs.
-        let creates_slowly = ([6, 0]..[6, 13]).contains(&self.kernel)
+        let creates_slowly = ([6, 0]..[6, 12]).contains(&self.kernel)
             && read("/sys/module/kvm/parameters/nx_huge_pages") != "never"
             && !read("/proc/mounts").contains("favordynmods");
         let clock = read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
@@ -115,9 +115,9 @@ mod tests {
             "{on_bookworm}"
         );
         assert!(!advice("5.10.0-35-amd64", false, &[]).contains("favordynmods"));
-        assert_eq!(advice("6.12.43+deb13", true, &[("mounts", "cgroup2 rw,favordynmods")]), "[]");
-        assert_eq!(advice("6.12.43+deb13", true, &[("nx_huge_pages", "never")]), "[]");
-        assert_eq!(advice("7.0-rc1", true, &[("ept", "Y"), ("current_clocksource", "tsc")]), "[]");
+        assert_eq!(advice("6.11.0-29-generic", true, &[("mounts", "cgroup2 rw,favordynmods")]), "[]");
+        assert_eq!(advice("6.11.0-29-generic", true, &[("nx_huge_pages", "never")]), "[]");
+        assert_eq!(advice("6.12.43+deb13", true, &[("ept", "Y"), ("current_clocksource", "tsc")]), "[]");
         assert!(advice("7.0-rc1", true, &[("npt", "N")]).contains("NPT is off"));
     }
 }
