@@ -62,6 +62,9 @@ impl Follower {
         if !self.allow_outside && !self.is_inside(real.as_deref().unwrap_or(&path)) {
             return Err(outside("is outside the folder of the image to import"));
         }
+        if !self.allow_outside && real.as_deref().is_ok_and(|real| self.is_hidden(real)) {
+            return Err(outside("is a hidden file, or in a hidden folder"));
+        }
         let real = real.map_err(missing)?;
         if self.seen.contains(&real) {
             return Err(bad("makes a loop"));
@@ -80,6 +83,12 @@ impl Follower {
             None => sniff::by_head(&source.head()?),
         };
         match kind {
+            Kind::Raw
+                if !self.allow_outside
+                    && !source.file.metadata().map_err(missing)?.len().is_multiple_of(512) =>
+            {
+                Err(outside("is not a whole number of sectors, as a disk would be"))
+            }
             Kind::Raw => Ok(Opened::Raw(source)),
             Kind::Qcow2 => Ok(Opened::Qcow2(source)),
             Kind::Foreign(foreign) => Err(bad(&format!("is {}; {FLATTEN}", foreign.name))),
@@ -89,6 +98,12 @@ impl Follower {
     fn is_inside(&self, path: &Path) -> bool {
         self.top_folder.as_ref().is_some_and(|folder| path.starts_with(folder))
             && path.components().all(|component| component != Component::ParentDir)
+    }
+
+    /// Keys and settings lie in hidden files and folders, and an image may have been saved beside those.
+    fn is_hidden(&self, path: &Path) -> bool {
+        let within = self.top_folder.as_ref().and_then(|folder| path.strip_prefix(folder).ok());
+        within.is_some_and(|path| path.iter().any(|part| part.as_bytes().starts_with(b".")))
     }
 }
 

@@ -27,7 +27,7 @@ fn random_chains_of_unlike_images_equal_qemu() {
     let fixture = Fixture::new();
     for seed in 0..12 {
         let mut random = StdRng::seed_from_u64(seed);
-        fixture.write("0", &mixture(seed, random.random_range(MIB..4 * MIB)));
+        fixture.write("0", &mixture(seed, random.random_range(2048..8192) * 512));
         for depth in 1..=3 {
             let options = OPTIONS[random.random_range(0..OPTIONS.len())];
             let (below, format) = (depth - 1, if depth == 1 { "raw" } else { "qcow2" });
@@ -57,7 +57,7 @@ fn holes_in_a_raw_backing_file_are_not_read() {
     fixture.sh("qemu-img create -f qcow2 -b base -F raw top 2T");
     let meter = Meter::default();
     let input = Input::Path(&fixture.path("top"));
-    let disk = rewarm_diskfile::import(&fixture.store, input, ImportOptions::default(), &meter).unwrap();
+    let disk = rewarm_diskfile::import(&fixture.store, input, ALLOWED, &meter).unwrap();
     assert_eq!(fixture.read_disk(&disk.pin, TIB - 1, 5), b"\0end\0");
     assert!((1..=4 * MIB as u64).contains(&meter.read().0), "{meter:?}");
 }
@@ -172,4 +172,17 @@ fn a_chain_reads_up_to_255_backing_files_and_no_more() {
     }
     fixture.assert_holds(&fixture.import("255").unwrap(), &[1; 64 * KIB]);
     fixture.assert_refused(&["limit of 255"], || fixture.import("256"));
+}
+
+#[test]
+fn a_backing_file_that_is_hidden_or_is_no_disk_needs_the_flag() {
+    let fixture = Fixture::new();
+    fixture.sh("mkdir .keys; head -c 1024 /dev/urandom >.keys/key; head -c 1000 /dev/urandom >letter");
+    for (backing, reason) in [(".keys/key", "hidden"), ("letter", "whole number of sectors")] {
+        overlay(&fixture, "top", backing, "raw");
+        fixture.assert_refused(&[backing, reason], || fixture.import("top"));
+
+        let (disk, bytes) = (fixture.import_with("top", ALLOWED).unwrap(), fixture.read(backing));
+        assert_eq!(fixture.read_disk(&disk.pin, 0, bytes.len()), bytes);
+    }
 }
