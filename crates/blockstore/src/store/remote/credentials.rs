@@ -49,6 +49,11 @@ impl Credentials {
             || self.0.get("AWS_SKIP_SIGNATURE").is_some_and(is_true)
     }
 
+    /// The server that these keys are for, if they name one.
+    pub(super) fn endpoint(&self) -> Option<&str> {
+        endpoint_in(&self.0)
+    }
+
     pub(super) fn addressing(&self) -> BTreeMap<String, String> {
         self.0.clone().into_iter().filter(|(name, _)| is_addressing(name)).collect()
     }
@@ -78,6 +83,11 @@ impl fmt::Debug for Credentials {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Credentials").finish_non_exhaustive()
     }
+}
+
+pub(super) fn endpoint_in(variables: &BTreeMap<String, String>) -> Option<&str> {
+    let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+    names.iter().find_map(|name| variables.get(*name)).map(|url| url.trim_end_matches('/'))
 }
 
 fn is_addressing(name: &str) -> bool {

@@ -8,9 +8,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::frames::Piece;
+use super::keys::SharedCredentials;
 use super::listing::{Holds, Listed, end_of, pack_object};
 use super::location::Location;
 use super::note::{self, Note};
@@ -34,15 +35,6 @@ const MAX_FETCH_FRAMES: usize = 512;
 const OPEN_REMOTES: usize = 4;
 /// How many readers of a fleet's packs are told apart.
 const STREAMS: usize = 16;
-
-/// Shared with the store, so that a disk that is being served gets renewed keys.
-pub(crate) type SharedCredentials = Arc<Keys>;
-
-#[derive(Default)]
-pub(crate) struct Keys {
-    pub(super) given: Mutex<Credentials>,
-    pub(super) bucket: OnceLock<Arc<Remote>>,
-}
 
 /// Frames by their numbers in a listed pack, and by their offsets in a fleet's.
 type Stretch = (PackId, Range<usize>);
@@ -109,18 +101,21 @@ impl Fetcher {
         self.arrived.wait_while(lock(&self.under_way), is_taken).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn remote(&self, location: Location) -> Result<Arc<Remote>> {
-        let credentials = lock(&self.credentials.given).clone();
-        self.remotes
-            .get_or_load((location.clone(), credentials.clone()), || Remote::at(location, &credentials))
+    /// Makes a request to the remote at `location`, with keys that it accepts.
+    fn ask<T>(
+        &self,
+        location: &Location,
+        request: impl Fn(&Remote) -> Result<T>,
+    ) -> Result<(Arc<Remote>, T)> {
+        self.credentials.try_each(location, |credentials| {
+            let open = || Remote::at(location.clone(), credentials);
+            let remote = self.remotes.get_or_load((location.clone(), credentials.clone()), open)?;
+            request(&remote).map(|answer| (remote, answer))
+        })
     }
 
     /// A fleet's pack has no listing, so the frames after this one are found by their headers.
     fn read_shared(&self, at: FrameRef, note: &Path) -> Result<Vec<u8>> {
-        let remote = match self.credentials.bucket.get() {
-            Some(bucket) => Arc::clone(bucket),
-            None => self.remote(bucket::note::load(note)?)?,
-        };
         let start = at.offset as usize;
         let mut under_way = self.wait_for_others(at.pack, start);
         if let Some(stored) = read_fetched(&self.cache_dir, at) {
@@ -136,8 +131,13 @@ impl Fetcher {
         let _turn = Turn { fetcher: self, frames: (at.pack, start..narrow(end)) };
 
         let object = bucket::object(at.pack);
-        let bytes =
-            Session::new(&remote, &Meter::default()).get(&object, Part::Range(at.offset.into()..end))?;
+        let get = |remote: &Remote| {
+            Session::new(remote, &Meter::default()).get(&object, Part::Range(at.offset.into()..end))
+        };
+        let (remote, bytes) = match self.credentials.bucket.get() {
+            Some(bucket) => (Arc::clone(bucket), get(bucket)?),
+            None => self.ask(&bucket::note::load(note)?, get)?,
+        };
         let good = bytes.as_ref().map(|bytes| &bytes[..whole_frames(bytes, at.pack, at.offset)]);
         let Some((good, wanted)) = good.and_then(|good| Some((good, good.get(..at.len as usize)?))) else {
             bucket::note::suspect(&self.cache_dir, at.pack);
@@ -172,11 +172,11 @@ impl Fetcher {
 
     /// Keeps the frames that are good, and returns the first. Damage to the others fails only their own reads.
     fn fetch(&self, location: Location, frames: &[Listed]) -> Result<Vec<u8>> {
-        let remote = self.remote(location)?;
         let (first, last) = (frames[0].at, frames[frames.len() - 1].at);
         let (object, start) = (pack_object(first.pack), first.offset.into());
-        let bytes =
-            Session::new(&remote, &Meter::default()).get(&object, Part::Range(start..end_of(last)))?;
+        let (remote, bytes) = self.ask(&location, |remote| {
+            Session::new(remote, &Meter::default()).get(&object, Part::Range(start..end_of(last)))
+        })?;
         let bytes = bytes.ok_or_else(|| remote.missing(&object))?;
 
         let verified = |listed: &Listed| {

@@ -54,6 +54,10 @@ impl Location {
     }
 
     /// Makes no request.
+    pub(super) fn endpoint(&self) -> Option<&str> {
+        super::credentials::endpoint_in(&self.addressing)
+    }
+
     pub(super) fn connect(&self, credentials: &Credentials) -> Result<Clients> {
         match parse(&self.url)? {
             (Target::Folder(folder), prefix) => {

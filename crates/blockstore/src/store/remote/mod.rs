@@ -15,6 +15,7 @@ mod frames;
 #[cfg(fuzzing)]
 mod fuzzing;
 mod intake;
+mod keys;
 mod listing;
 mod localize;
 mod location;
@@ -34,17 +35,19 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bucket::{Adopted, Bucket, Charted, ObjectId, Parts};
 pub use self::credentials::Credentials;
-use self::fetcher::Keys;
-pub(crate) use self::fetcher::{Fetcher, SharedCredentials};
+
+pub(crate) use self::fetcher::Fetcher;
 #[cfg(fuzzing)]
 pub use self::fuzzing::fuzz;
+use self::keys::Keys;
+pub(crate) use self::keys::SharedCredentials;
 use self::location::{Clients, Location};
 pub use self::names::Record;
 pub(in crate::store) use self::note::listed_blocks;
 use self::session::{Part, Session};
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::sync::lock;
+
 use crate::{Reader, Store};
 
 /// Covers the layout of a remote.
@@ -120,11 +123,12 @@ impl Session<'_> {
 }
 
 impl Store {
-    /// Sets the keys with which this store, and the readers that it opens, fetch the data of lazy disks.
+    /// Adds keys with which this store, and the readers that it opens, fetch the data of lazy disks. A remote
+    /// keeps the keys that it has accepted until it refuses them.
     /// Credentials without a source of keys are ignored.
     pub fn use_credentials(&self, credentials: &Credentials) {
         if credentials.has_source() {
-            *lock(&self.credentials.given) = credentials.clone();
+            self.credentials.add(credentials);
         }
     }
 }
@@ -135,7 +139,8 @@ impl Reader {
     #[must_use]
     pub fn with_credentials(mut self, credentials: &Credentials) -> Reader {
         if credentials.has_source() {
-            let keys = Keys { given: credentials.clone().into(), ..Keys::default() };
+            let keys = Keys::default();
+            keys.add(credentials);
             self.packs = self.packs.with_credentials(keys.into());
         }
         self
