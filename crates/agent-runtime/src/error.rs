@@ -50,7 +50,15 @@ pub enum Error {
     },
     /// The database failed.
     #[error("{}: {}", blame(.0), .0)]
-    Database(#[from] sqlx::Error),
+    Database(sqlx::Error),
+    /// SQLite cannot read its file.
+    #[error(
+        "the database, state/rewarm.sqlite in the data directory, is damaged: {0}. Run `rewarm shutdown`, and put back a copy of it. To go on without its sessions, tokens and secrets, move state/rewarm.sqlite* away; images, snapshots and VMs are not in it"
+    )]
+    DamagedDatabase(String),
+    /// The VM's process is there, and has not answered since the daemon started.
+    #[error("the process of {0} does not answer; it is attached again once it does")]
+    Silent(VmId),
     /// The database has migrations that this version lacks.
     #[error("a newer rewarm wrote {}; upgrade this one", .0.display())]
     NewerDatabase(PathBuf),
@@ -61,6 +69,28 @@ fn blame(error: &sqlx::Error) -> &'static str {
         sqlx::Error::PoolTimedOut => "the database, which in a fleet is PostgreSQL",
         _ if rewarm_fleet::is_outage(error) => "PostgreSQL does not answer",
         _ => "the database",
+    }
+}
+
+// SQLite's primary result codes.
+const SQLITE_CORRUPT: u32 = 11;
+const SQLITE_FULL: u32 = 13;
+const SQLITE_NOTADB: u32 = 26;
+
+/// PostgreSQL's codes have five characters, and SQLite's at most four. The low byte of those is the primary code.
+fn sqlite_code(error: &sqlx::Error) -> Option<u32> {
+    let code = error.as_database_error()?.code().filter(|code| code.len() < 5)?;
+    Some(code.parse::<u32>().ok()? & 0xff)
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match (sqlite_code(&error), error.as_database_error()) {
+            (Some(SQLITE_CORRUPT | SQLITE_NOTADB), Some(said)) => {
+                Self::DamagedDatabase(said.message().to_owned())
+            }
+            _ => Self::Database(error),
+        }
     }
 }
 
@@ -107,6 +137,18 @@ impl Error {
             ) => Some(error),
             _ => None,
         }
+    }
+
+    /// Whether the record of a VM or a snapshot is damaged.
+    pub fn is_damaged_record(&self) -> bool {
+        use rewarm_catalog::Error::Record;
+        use rewarm_catalog::versioned::Error::Damaged;
+        matches!(self, Self::Image(rewarm_imagebuilder::Error::Catalog(Record { cause: Damaged(_), .. })))
+    }
+
+    /// Whether SQLite had no room.
+    pub fn is_database_full(&self) -> bool {
+        matches!(self, Self::Database(error) if sqlite_code(error) == Some(SQLITE_FULL))
     }
 
     /// Whether the database could not be reached, so that the same may work later.

@@ -13,6 +13,7 @@ mod measure;
 mod moving;
 mod pausing;
 mod pool;
+mod recovery;
 mod runtime;
 mod snapshots;
 mod vm;

@@ -100,7 +100,10 @@ impl Runtime {
         if let Some(fleet) = self.fleet() {
             let own: std::collections::HashSet<_> = list.iter().map(|vm| vm.id.to_string()).collect();
             for row in fleet.vms().await?.into_iter().filter(|row| !own.contains(&row.id)) {
-                list.push(Located::of(row)?.info);
+                match Located::of(row) {
+                    Ok(vm) => list.push(vm.info),
+                    Err(error) => tracing::warn!("{error}"),
+                }
             }
             list.sort_by_key(|info| info.created);
         }

@@ -10,8 +10,8 @@ use rewarm_imagebuilder::{Reporter, Settings, Workspace};
 use rewarm_machine::{Capture, Launch, Snapshot, SnapshotId, Stored};
 use rewarm_vmm::{Limits, Platform};
 
-use crate::vm::{Status, Turn};
-use crate::{Error, Loss, Result, Runtime, VmInfo};
+use crate::vm::{Status, Turn, Vm};
+use crate::{Error, Loss, Result, Runtime, VmInfo, unix_ms};
 
 /// Each pause holds a copy of its VM's changed memory, and hashes on every core.
 const PAUSES_AT_ONCE: usize = 4;
@@ -54,19 +54,14 @@ impl Runtime {
         })
     }
 
-    /// Starts pausing the VMs that nobody is using and whose terms have run out, and removing those that have
-    /// been paused for too long. Call it every so often.
+    /// Starts pausing the VMs that nobody is using and whose terms have run out. Call it every so often.
     pub fn enforce_leases(self: &Arc<Self>) {
         self.tend_claims();
-        let (vms, keep_paused) = (self.vms(), self.rules().keep_paused);
+        let vms = self.vms();
         let mut room = PAUSES_AT_ONCE.saturating_sub(vms.iter().filter(|vm| vm.status().is_pausing).count());
         for turn in vms.into_iter().filter(|vm| vm.is_leased).filter_map(|vm| vm.try_turn()) {
             let (mut status, runtime) = (turn.vm.status(), Arc::clone(self));
-            if status.record.paused.is_some_and(|paused| paused.elapsed().is_ok_and(|age| age > keep_paused))
-            {
-                drop(status);
-                tokio::spawn(async move { runtime.delete(turn).await });
-            } else if room > 0 && is_due(&status) {
+            if room > 0 && is_due(&status) {
                 (room, status.is_pausing) = (room - 1, true);
                 drop(status);
                 tokio::spawn(async move {
@@ -77,6 +72,33 @@ impl Runtime {
                 });
             }
         }
+    }
+
+    /// Removes the VMs, on any host, that have been paused since before `time`, and logs each.
+    pub async fn remove_paused_before(self: &Arc<Self>, time: SystemTime) -> Result<()> {
+        let paused_then = move |vm: &Vm| vm.status().record.paused.filter(|paused| *paused < time);
+        let ids = match self.fleet() {
+            Some(fleet) => fleet.vms_paused_before(unix_ms(time)).await?,
+            None => {
+                self.vms().iter().filter(|vm| paused_then(vm).is_some()).map(|vm| vm.id.to_string()).collect()
+            }
+        };
+        for id in ids {
+            let removal = self.in_turn(&id, move |runtime, turn| async move {
+                // It may have been resumed since it was listed.
+                let Some(paused) = paused_then(&turn.vm) else { return Ok(None) };
+                runtime.delete(turn).await.map(|()| Some(paused))
+            });
+            match removal.await {
+                Ok(Some(paused)) => {
+                    let paused = humantime::format_rfc3339_seconds(paused);
+                    tracing::info!("removed {id}: it was paused at {paused}, longer ago than `keep_paused`");
+                }
+                Ok(None) | Err(Error::Unknown(_)) => {}
+                Err(error) => tracing::warn!("cannot remove {id}, which is past `keep_paused`: {error}"),
+            }
+        }
+        Ok(())
     }
 
     /// Gets a VM to run. One that has stopped, or that `reboots`, or whose memory cannot go on with `settings`,
@@ -98,6 +120,8 @@ impl Runtime {
                 report.note(format!("the host of {} was lost, and with it all since {since}", turn.vm.id));
             }
             let reboot = match turn.workspace() {
+                // Pausing it stores all that it has written.
+                Ok(Some(_)) if reboots => runtime.put_away(&turn).await.map(|_| Some(Reboot::Asked))?,
                 Ok(Some(_)) => None,
                 Ok(None) | Err(Error::Lost(_)) if reboots => Some(Reboot::Asked),
                 Ok(None) | Err(Error::Lost(_)) => {
@@ -106,7 +130,8 @@ impl Runtime {
                         result => result.map(|()| None)?,
                     }
                 }
-                Err(_) => Some(Reboot::Stopped),
+                Err(Error::Stopped(_)) => Some(Reboot::Stopped),
+                Err(error) => return Err(error),
             };
             let kept = match reboot {
                 Some(why) => runtime.reboot(&turn, why, &settings, &report).await?,

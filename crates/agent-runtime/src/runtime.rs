@@ -7,13 +7,13 @@ use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::Flushes;
 use rewarm_catalog::{Catalog, Lineage, VmRecord};
-use rewarm_fleet::{Claim, Turns};
+use rewarm_fleet::Turns;
 use rewarm_imagebuilder::{Found, Images, Reporter, Restored, Settings, Target, Workspace};
 use rewarm_machine::{Host, VmId};
 use tokio_util::task::TaskTracker;
 
 use crate::capacity::Capacity;
-use crate::lease::Lease;
+
 use crate::measure::Observer;
 use crate::pool::Warm;
 use crate::vm::{Status, Turn, Vm};
@@ -85,6 +85,7 @@ impl Runtime {
             arriving,
             is_closed,
         });
+        let mut recoveries = Vec::new();
         for id in ids {
             match (VmRecord::read(&runtime.host.directory(id)), leases.get(&id).copied()) {
                 (Ok(None), _) | (_, Some((_, true))) => runtime.host.delete(id).await,
@@ -92,48 +93,28 @@ impl Runtime {
                     leases.remove(&id);
                     let lease = lease.map_or_else(|| Terms::default().starting_now(), |(lease, _)| lease);
                     let Some(fleet) = runtime.fleet() else {
-                        runtime.recover(id, record, lease, None).await;
+                        recoveries.push(runtime.recover(id, record, lease, None));
                         continue;
                     };
                     match fleet.vm(&id.to_string()).await?.and_then(|row| fleet.held(&row.unit)) {
                         // It has gone on elsewhere, or was never acknowledged.
                         None => runtime.host.delete(id).await,
-                        claim => runtime.recover(id, record, lease, claim).await,
+                        claim => recoveries.push(runtime.recover(id, record, lease, claim)),
                     }
                 }
-                (Err(error), _) => tracing::warn!("leaving {id} alone: {error}"),
+                (Err(error), _) => {
+                    leases.remove(&id);
+                    tracing::warn!("leaving {id} alone: {error}");
+                }
             }
         }
+        futures_util::future::join_all(recoveries).await;
         // In a fleet only the rows of warm VMs are surely this host's.
         leases.retain(|_, (_, is_warm)| *is_warm || runtime.fleet().is_none());
         for id in leases.into_keys() {
             _ = runtime.database.forget_lease(id).await;
         }
         Ok(runtime)
-    }
-
-    async fn recover(&self, id: VmId, record: VmRecord, lease: Lease, claim: Option<Claim>) {
-        let attach = async {
-            let machine = self.host.attach(id, record.policy.clone()).await?;
-            Ok::<_, Error>(Arc::new(Workspace::of(machine, &record.lineage.plan)?))
-        };
-        let workspace = match (attach.await, record.paused) {
-            // The last daemon ended between storing the VM and ending it, or before it had used a resumed one.
-            (Ok(workspace), Some(_)) => {
-                workspace.machine().stop().await;
-                None
-            }
-            (Ok(workspace), None) => Some(workspace),
-            (Err(_), Some(_)) => None,
-            (Err(error), None) => {
-                tracing::warn!("{id} has stopped: {error}");
-                None
-            }
-        };
-        if record.paused.is_some() {
-            self.clear(id).await;
-        }
-        self.insert(id, true, Status { claim, ..Status::new(record, lease, workspace) });
     }
 
     /// The store and the engines.
@@ -385,6 +366,7 @@ impl Runtime {
         if !vm.is_leased {
             return Err(Error::NotLeased(vm.id));
         }
+        vm.wait_until_attached().await?;
         to_the_end(work(Arc::clone(self), self.turn_of(id).await?)).await
     }
 
@@ -409,11 +391,13 @@ impl Runtime {
     }
 
     pub(crate) fn find(&self, id: &str) -> Result<Arc<Vm>> {
-        id.parse()
-            .ok()
-            .and_then(|id| self.table().get(&id).cloned())
-            .filter(|vm| vm.is_visible())
-            .ok_or_else(|| Error::Unknown(id.to_owned()))
+        let unknown = || Error::Unknown(id.to_owned());
+        let id = id.parse().map_err(|_| unknown())?;
+        let found = self.table().get(&id).cloned();
+        match found {
+            Some(vm) => Some(vm).filter(|vm| vm.is_visible()).ok_or_else(unknown),
+            None => Err(self.unreadable_record(id).unwrap_or_else(unknown)),
+        }
     }
 
     pub(crate) fn table(&self) -> MutexGuard<'_, BTreeMap<VmId, Arc<Vm>>> {

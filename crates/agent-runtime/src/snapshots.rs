@@ -30,10 +30,10 @@ impl Runtime {
         .await
     }
 
-    /// Every snapshot, oldest first.
+    /// Every snapshot whose record can be read, oldest first.
     pub fn snapshots(&self) -> Result<Vec<SnapshotRecord>> {
-        let records = self.catalog.snapshots()?.into_iter().map(|(_, record)| record);
-        let mut records = records.collect::<Result<Vec<_>, _>>()?;
+        let mut records: Vec<_> =
+            self.catalog.snapshots()?.into_iter().filter_map(|(_, record)| record.ok()).collect();
         records.sort_by_key(|record| record.created);
         Ok(records)
     }

@@ -84,6 +84,8 @@ pub(crate) struct Status {
     pub(crate) workspace: Option<Arc<Workspace>>,
     /// New commands wait for their turn, and then resume it.
     pub(crate) is_pausing: bool,
+    /// Whether it has a process from before this daemon that has yet to answer.
+    pub(crate) is_silent: bool,
     /// When pausing it at its deadline last failed.
     pub(crate) pause_failed: Option<Instant>,
     /// In a fleet, a leased VM has one.
@@ -111,6 +113,7 @@ impl Status {
             last_used: Instant::now(),
             workspace,
             is_pausing: false,
+            is_silent: false,
             pause_failed: None,
             claim: None,
             shared_as: None,
@@ -161,10 +164,11 @@ impl Vm {
     }
 
     pub(crate) fn info(&self) -> VmInfo {
-        let Status { record, lease, workspace, .. } = &*self.status();
+        let Status { record, lease, workspace, is_silent, .. } = &*self.status();
         let state = match (workspace, record.paused) {
             (Some(_), _) => VmState::Running,
             (None, Some(_)) => VmState::Paused,
+            (None, None) if *is_silent => VmState::Running,
             (None, None) => VmState::Stopped,
         };
         VmInfo {
@@ -221,7 +225,9 @@ impl Turn {
     /// `None` if the VM is paused.
     pub(crate) fn workspace(&self) -> Result<Option<Arc<Workspace>>> {
         let status = self.vm.status();
-        if status.workspace.is_none() && status.record.paused.is_none() {
+        if status.is_silent {
+            return Err(Error::Silent(self.vm.id));
+        } else if status.workspace.is_none() && status.record.paused.is_none() {
             return Err(if status.loss.is_some() {
                 Error::Lost(self.vm.id)
             } else {

@@ -133,6 +133,11 @@ impl Catalog {
         self.list()?.into_iter().map(|(_, record)| record).collect()
     }
 
+    /// Every record that can be read, by name. [`Self::list`] has the others too.
+    pub fn readable_records(&self) -> Result<Vec<Record>> {
+        Ok(self.list()?.into_iter().filter_map(|(_, record)| record.ok()).collect())
+    }
+
     /// Everything that `record` names must be durable already, and pinned until this returns.
     pub fn publish(&self, record: &Record, lock: &NameLock) -> Result<()> {
         if let Some(fleet) = self.fleet() {

@@ -1,7 +1,7 @@
 //! What can go wrong with a name.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rewarm_machine::SnapshotId;
 
@@ -29,7 +29,7 @@ pub enum Error {
     NotAnImage(Name),
     #[error("`{0}` is an image, not a disk")]
     NotADisk(Name),
-    #[error("{}: {cause}", .path.display())]
+    #[error("{}: {cause}{}", .path.display(), way_back(.path, .cause))]
     Record { path: PathBuf, cause: versioned::Error },
     #[error("{}: {cause}", .path.display())]
     File { path: PathBuf, cause: io::Error },
@@ -37,4 +37,19 @@ pub enum Error {
     Store(#[from] rewarm_blockstore::Error),
     #[error(transparent)]
     Fleet(#[from] rewarm_fleet::Error),
+}
+
+/// How to get past a damaged record.
+fn way_back(path: &Path, cause: &versioned::Error) -> String {
+    let name = path.file_stem().unwrap_or_default().display();
+    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let removal = match &*folder {
+        _ if matches!(cause, versioned::Error::Newer(_)) => return String::new(),
+        "names" => format!("remove it with `rewarm image rm {name}` or `rewarm disk rm {name}`"),
+        "snapshots" => format!("remove it with `rewarm snapshot rm {name}`"),
+        "upkeep" => "delete it, which forgets the image's schedule".to_owned(),
+        "" => return String::new(),
+        vm => format!("remove the VM with `rewarm vm rm {vm}`"),
+    };
+    format!("; put back a copy of the file, or {removal}")
 }

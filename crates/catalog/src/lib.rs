@@ -16,7 +16,7 @@ mod vm;
 pub use catalog::{Catalog, NameLock};
 pub use error::{Error, Result};
 pub use name::{Name, Reference};
-pub use record::{BaseDefaults, Disk, Generation, Image, Plan, Record};
+pub use record::{Approved, BaseDefaults, Disk, Generation, Image, Plan, Record};
 pub use snapshot::{Lineage, SnapshotRecord};
 pub use upkeep::{Attempt, Outcome, Schedule, Stage, Upkeep};
 pub use vm::VmRecord;

@@ -1,6 +1,6 @@
 //! What a name stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -105,6 +105,31 @@ pub struct Plan {
     /// What the base brings.
     #[serde(default)]
     pub base: BaseDefaults,
+    /// What the image's builds have been allowed.
+    #[serde(default)]
+    pub approved: Approved,
+}
+
+/// What is not open to everyone, and was used by a build that was entitled to it. Later builds may use it too,
+/// whoever asks for them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Approved {
+    /// Private web hosts, each as `NAME:PORT`. The image's VMs reach them too.
+    pub hosts: BTreeSet<String>,
+    /// Each as `disk NAME`, `layout FOLDER` or `registry HOST/REPOSITORY`.
+    pub bases: BTreeSet<String>,
+    /// By their sources' identities.
+    pub submodules: BTreeSet<String>,
+}
+
+impl Approved {
+    /// Adds all that `other` has.
+    pub fn extend(&mut self, other: Self) {
+        self.hosts.extend(other.hosts);
+        self.bases.extend(other.bases);
+        self.submodules.extend(other.submodules);
+    }
 }
 
 /// The environment and the user of an OCI image. The recipe's own win.

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{ids_in, read_record, remove_durably, unreadable};
-use crate::{BaseDefaults, Catalog, Name, Result, versioned};
+use crate::{Approved, BaseDefaults, Catalog, Name, Result, versioned};
 
 const VERSION: u32 = 1;
 
@@ -95,6 +95,9 @@ pub struct Stage {
     pub commit: Option<String>,
     /// What its base brings.
     pub defaults: BaseDefaults,
+    /// What went into it.
+    #[serde(default)]
+    pub approved: Approved,
 }
 
 impl Upkeep {

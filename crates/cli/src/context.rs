@@ -61,8 +61,8 @@ pub(crate) fn context(global: &Global, is_remote: bool) -> Result<Context> {
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
         registry_logins: registry_logins().map(absolute).transpose()?,
-        allow: None,
         credentials: Credentials::from_env(),
+        ..Context::default()
     })
 }
 

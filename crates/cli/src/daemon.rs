@@ -1,5 +1,6 @@
 //! Reaching the daemon, and starting one when none runs.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 
-use crate::progress::ProgressDisplay;
+use crate::progress::{ProgressDisplay, say};
 
 /// Long enough for an exiting daemon to finish.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -102,7 +103,8 @@ impl Connection {
     pub(crate) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
         let (mut all, mut cursor) = (Vec::new(), String::new());
         loop {
-            let Page { items, next } = self.get(&format!("{route}?limit=1000{cursor}")).await?;
+            let Page { items, next, unreadable } = self.get(&format!("{route}?limit=1000{cursor}")).await?;
+            unreadable.iter().for_each(|problem| say(&format!("warning: {problem}")));
             all.extend::<Vec<T>>(items);
             let Some(next) = next else { return Ok(all) };
             cursor = format!("&cursor={next}");
@@ -111,6 +113,25 @@ impl Connection {
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         self.call(async |client| client.get(route).await).await
+    }
+
+    /// Removes the VM, the image or the disk `name` at `route`. `None` if its record was too damaged to show.
+    pub(crate) async fn remove<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        name: impl Display,
+    ) -> Result<Option<T>> {
+        let removed = self.call(async |client| client.delete(route).await).await;
+        let is_damaged = |error: &anyhow::Error| {
+            error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::Damaged)
+        };
+        if removed.as_ref().is_err_and(is_damaged) {
+            let route = format!("/v1/store/unreadable/{name}");
+            if self.call(async |client| client.delete::<()>(&route).await).await.is_ok() {
+                return Ok(None);
+            }
+        }
+        removed.map(Some)
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {

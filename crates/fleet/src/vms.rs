@@ -1,12 +1,11 @@
 //! The rows of leased VMs, each as of its last upload.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rewarm_blockstore::remote::Parts;
 
 use crate::charts::key;
-use crate::member::milliseconds;
+
 use crate::{Claim, Fleet, Holder, Result};
 
 /// What a VM's host writes.
@@ -124,9 +123,9 @@ impl Fleet {
             .collect())
     }
 
-    /// The VMs that have been paused for longer than `age`.
-    pub async fn vms_paused_for(&self, age: Duration) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar("SELECT id FROM vms WHERE paused_ms < now_ms() - $1");
-        Ok(query.bind(milliseconds(age)).fetch_all(self.pool()?).await?)
+    /// The VMs that have been paused since before a time.
+    pub async fn vms_paused_before(&self, time_ms: i64) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar("SELECT id FROM vms WHERE paused_ms < $1");
+        Ok(query.bind(time_ms).fetch_all(self.pool()?).await?)
     }
 }

@@ -122,11 +122,19 @@ impl Forge {
         } else if status == StatusCode::UNAUTHORIZED {
             return Err(Error::SignedOut { forge });
         }
+        let headers = response.headers();
+        let is_limited = headers.contains_key("retry-after")
+            || headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
         let body: Value = response.json().await.unwrap_or_default();
         let parts = [&body["message"], &body["error_description"], &body["errors"][0]["message"]]
             .into_iter()
             .filter_map(Value::as_str);
-        Err(Error::Refused { forge, status: status.as_u16(), said: parts.collect::<Vec<_>>().join(": ") })
+        let said = parts.collect::<Vec<_>>().join(": ");
+        // GitHub answers 403 past a rate limit too, and past a secondary one may say so only in its message.
+        if status == StatusCode::FORBIDDEN && (is_limited || said.contains("rate limit")) {
+            return Err(Error::RateLimited { forge });
+        }
+        Err(Error::Refused { forge, status: status.as_u16(), said })
     }
 }
 

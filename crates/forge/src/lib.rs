@@ -10,7 +10,7 @@ mod reviews;
 
 pub use account::{Account, Profile, Right};
 pub use forge::{Forge, Kind, Project};
-pub use markdown::{fenced, inert};
+pub use markdown::{fenced, inert, visible};
 pub use oauth::{App, DeviceCode, Grant, Return};
 pub use pulls::{Proposal, PullRequest, is_own_comment};
 pub use reviews::{LineComment, Standing};
@@ -30,4 +30,18 @@ pub enum Error {
     SignedOut { forge: String },
     #[error("{forge} answered {status}: {said}")]
     Refused { forge: String, status: u16, said: String },
+    #[error("{forge} takes no more requests with this token for now: its rate limit is reached")]
+    RateLimited { forge: String },
+}
+
+impl Error {
+    /// Whether the same request may succeed later.
+    pub fn may_pass(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::RateLimited { .. }
+                | Self::Refused { status: 408 | 429 | 500.., .. }
+        )
+    }
 }

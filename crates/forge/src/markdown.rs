@@ -33,6 +33,31 @@ pub fn inert(markdown: &str) -> String {
     if swallows || events.iter().any(acts) { fenced(markdown) } else { text }
 }
 
+/// What a reader of the rendered page can see of `markdown`. It lacks HTML comments, the definitions of links, and
+/// characters that have no width, any of which could carry instructions that no reviewer has read.
+pub fn visible(markdown: &str) -> String {
+    let parser = Parser::new(markdown);
+    let definitions = parser.reference_definitions().iter().map(|(_, definition)| definition.span.clone());
+    let mut hidden: Vec<_> = definitions.collect();
+    for (event, range) in parser.into_offset_iter() {
+        if matches!(event, Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)) {
+            for (at, _) in markdown[range.clone()].match_indices("<!--") {
+                let start = range.start + at;
+                let length = markdown[start..].find("-->").map(|length| length + "-->".len());
+                hidden.push(start..length.map_or(markdown.len(), |length| start + length));
+            }
+        }
+    }
+    hidden.sort_by_key(|range| range.start);
+    let (mut text, mut shown_from) = (String::new(), 0);
+    for range in hidden {
+        text += markdown.get(shown_from..range.start).unwrap_or_default();
+        shown_from = shown_from.max(range.end);
+    }
+    text += &markdown[shown_from..];
+    text.replace(|each| matches!(each, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}'), "")
+}
+
 /// Any text as one block of code.
 pub fn fenced(text: &str) -> String {
     let fence = "`".repeat(text.split(|each| each != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -54,6 +79,20 @@ mod tests {
             assert!(matches!(events.last(), Some(Event::End(TagEnd::Heading(_)))), "{followed}");
             let acts = |event: &Event<'_>| matches!(event, Event::Html(_) | Event::Start(Tag::Image { .. }));
             assert!(!events.iter().any(acts), "{followed}");
+        }
+    }
+
+    #[test]
+    fn what_a_page_hides_is_left_out_and_code_stays() {
+        for (written, shown) in [
+            ("a <!-- secret --> b", "a  b"),
+            ("a\n\n<!--\nsecret\n\nmore\n-->\nb", "a\n\n\nb"),
+            ("a\n\n<div><!-- never closed\n\nsecret", "a\n\n<div>"),
+            ("a\n\n[//]: # (secret)", "a\n\n"),
+            ("a\u{e0073}\u{200b}b", "ab"),
+            ("`<!-- x -->`\n\n```\n<!-- y -->\n```", "`<!-- x -->`\n\n```\n<!-- y -->\n```"),
+        ] {
+            assert_eq!(visible(written), shown);
         }
     }
 }

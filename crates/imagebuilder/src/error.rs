@@ -50,6 +50,14 @@ pub enum Error {
          delete that file again"
     )]
     Leak { name: String, place: &'static str },
+    #[error(
+        "the recipe names the {0}, which no admin's build of this repository has used; an admin can allow it with `rewarm image build --clean`"
+    )]
+    Unapproved(String),
+    #[error(
+        "the recipe's `[machine] {key}` is over {limit}, the limit under [quotas]; an admin's build may go past that"
+    )]
+    TooLarge { key: &'static str, limit: String },
     #[error("{0}")]
     Setting(String),
     #[error("the disk has {free} free, and builds need `min_free` under [images], {wanted}")]

@@ -9,10 +9,16 @@ use rewarm_catalog::{Catalog, Lineage, NameLock, Record};
 use rewarm_machine::{Host, blocking};
 use rewarm_project::{RecipeText, Repository, Source};
 
+use crate::permit::Permit;
 use crate::project::Project;
 use crate::refresh::Turns;
 use crate::renew::Occasion;
-use crate::{BuildRequest, Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings};
+use crate::{
+    BuildRequest, Builder, Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings,
+};
+
+/// The image that is used where none is named.
+pub const DEFAULT_IMAGE: &str = "base";
 
 /// The images of one data directory.
 pub struct Images {
@@ -52,9 +58,9 @@ impl Images {
         self.refusals().get(&generation.snapshot.state).cloned()
     }
 
-    /// Every image, by name.
+    /// Every image whose record can be read, by name.
     pub fn list(&self) -> Result<Vec<Image>> {
-        let images = self.catalog.records()?.into_iter().filter_map(|record| match record {
+        let images = self.catalog.readable_records()?.into_iter().filter_map(|record| match record {
             Record::Image(image) => Some(image),
             Record::Disk(_) => None,
         });
@@ -119,6 +125,7 @@ impl Images {
             report.note(format!("rebuilding {name}: {obstacle}"));
             let Generation { commit, plan, reference, recipe_file, .. } = generation;
             let recipe = RecipeText::new(plan.recipe.as_bytes(), plan.origin)?;
+            let permit = Permit::new(&settings.builder, &image.source, image.generations.last());
             let request = BuildRequest {
                 source: image.source,
                 name: None,
@@ -126,7 +133,8 @@ impl Images {
                 recipe: recipe_file,
             };
             let repository = self.open_repository(&request, settings, report).await?;
-            let project = Project { reference, ..Project::new(repository, &request, Some(recipe)).await? };
+            let project =
+                Project { reference, ..Project::new(repository, &request, Some(recipe), permit).await? };
             self.renew((&name, &lock), Ok(&project), Occasion::Needed { moves_hold: true }, settings, report)
                 .await?;
         }
@@ -140,12 +148,12 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Found> {
-        let project = Project::new(repository, &request, None).await?;
+        let project = Project::new(repository, &request, None, self.permit_for(&request, settings)?).await?;
         if let Ok(found) = self.assess(self.name_for(&request)?, &project, settings).await? {
             return Ok(found);
         }
         // Another request may build it while this one waits for the lock.
-        let (name, lock) = self.claim(&request, report).await?;
+        let (name, lock) = self.claim(&request, settings, report).await?;
         match self.assess(name.clone(), &project, settings).await? {
             Ok(found) => return Ok(found),
             Err(reason) => report.note(format!("building {name} from {}: {reason}", project.recipe.origin)),
@@ -197,6 +205,11 @@ impl Images {
     /// The name of the image that `request` means. A default name that belongs to another source gets a suffix made
     /// from this one. A schedule owns its name even before there is an image.
     pub fn name_for(&self, request: &BuildRequest) -> Result<Name> {
+        self.name_as_built_by(&Builder::Operator, request)
+    }
+
+    /// Settings and programs refer to images by name, so only an operator's build takes a plain name that is free.
+    fn name_as_built_by(&self, builder: &Builder, request: &BuildRequest) -> Result<Name> {
         let source = request.source.without_credentials();
         // `Some(None)` stands for a disk.
         let owner = |name: &Name| {
@@ -213,7 +226,9 @@ impl Images {
                 let plain: Name = source.default_name().parse()?;
                 let digest = blake3::hash(source.to_string().as_bytes()).to_hex();
                 let suffixed = format!("{plain}-{:.6}", digest.as_str()).parse()?;
-                let taken = owner(&plain)?.is_some_and(|owner| !is_ours(&owner));
+                let is_reserved = !source.is_local()
+                    && (matches!(builder, Builder::Confined(_)) || plain.to_string() == DEFAULT_IMAGE);
+                let taken = owner(&plain)?.map_or(is_reserved, |owner| !is_ours(&owner));
                 if taken || owner(&suffixed)?.is_some_and(|owner| is_ours(&owner)) { suffixed } else { plain }
             }
         };
@@ -230,12 +245,13 @@ impl Images {
     pub(crate) async fn claim(
         &self,
         request: &BuildRequest,
+        settings: &Settings,
         report: &Reporter,
     ) -> Result<(Name, Arc<NameLock>)> {
         loop {
-            let name = self.name_for(request)?;
+            let name = self.name_as_built_by(&settings.builder, request)?;
             let lock = self.lock(&name, report).await?;
-            if self.name_for(request)? == name {
+            if self.name_as_built_by(&settings.builder, request)? == name {
                 return Ok((name, lock));
             }
         }

@@ -11,6 +11,7 @@ mod generations;
 mod images;
 mod logs;
 mod oci;
+mod permit;
 mod project;
 mod refresh;
 mod renew;
@@ -25,7 +26,8 @@ mod workspace;
 
 pub use boot::initramfs;
 pub use error::{Error, Kept, Result};
-pub use images::Images;
+pub use images::{DEFAULT_IMAGE, Images};
+pub use permit::{Builder, Confinement};
 pub use project::BuildRequest;
 pub use refresh::{check_interval, next_check};
 pub use renew::{BuildTerms, Renewed};

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rewarm_catalog::Approved;
 use rewarm_machine::blocking;
 use rewarm_project::{Changes, RecipeText, Repository, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::permit::Permit;
 use crate::{Generation, Images, Name, Reporter, Result, Settings};
 
 /// What to build.
@@ -35,6 +37,7 @@ pub(crate) struct Project {
     pub(crate) recipe_file: Option<PathBuf>,
     pub(crate) recipe: RecipeText,
     pub(crate) inputs_digest: String,
+    pub(crate) permit: Permit,
 }
 
 impl Project {
@@ -43,15 +46,23 @@ impl Project {
         repository: Arc<Repository>,
         request: &BuildRequest,
         recipe: Option<RecipeText>,
+        permit: Permit,
     ) -> Result<Self> {
+        let repository =
+            Arc::new(Arc::unwrap_or_clone(repository).with_submodule_rules(permit.submodule_rules()));
         let BuildRequest { source, reference, recipe: recipe_file, .. } = request.clone();
         blocking(move || {
             let recipe = recipe.map_or_else(|| repository.recipe(recipe_file.as_deref()), Ok)?;
             let inputs_digest = repository.inputs_digest(&recipe.recipe.inputs())?;
             let source = source.without_credentials();
-            Ok(Self { source, repository, reference, recipe_file, recipe, inputs_digest })
+            Ok(Self { source, repository, reference, recipe_file, recipe, inputs_digest, permit })
         })
         .await
+    }
+
+    /// All that the image's builds have been allowed, this one included.
+    pub(crate) fn approved(&self) -> Approved {
+        self.permit.record(self.repository.fetched_submodules())
     }
 
     /// Why `generation` can neither serve for this project nor be built on, if that is so.
@@ -77,10 +88,21 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Project> {
-        Project::new(self.open_repository(request, settings, report).await?, request, None).await
+        let repository = self.open_repository(request, settings, report).await?;
+        Project::new(repository, request, None, self.permit_for(request, settings)?).await
     }
 
-    pub(crate) async fn open_repository(
+    pub(crate) fn permit_for(&self, request: &BuildRequest, settings: &Settings) -> Result<Permit> {
+        let image = self.built_for(request)?;
+        Ok(Permit::new(
+            &settings.builder,
+            &request.source,
+            image.as_ref().and_then(|image| image.generations.last()),
+        ))
+    }
+
+    /// Fetches a repository with the operator's credentials.
+    pub async fn open_repository(
         &self,
         request: &BuildRequest,
         settings: &Settings,
@@ -95,8 +117,8 @@ impl Images {
         Ok(Arc::new(blocking(open).await?))
     }
 
-    /// Where repositories that have a URL are mirrored.
+    /// Where repositories that have a URL are mirrored. It is outside `cache/`, which VM processes can read.
     pub fn mirrors_dir(&self) -> PathBuf {
-        self.host.data_dir().join("cache/mirrors")
+        self.host.data_dir().join("mirrors")
     }
 }

@@ -9,7 +9,7 @@ use rewarm_machine::blocking;
 use tokio::sync::watch;
 
 use crate::renew::Occasion;
-use crate::{BuildRequest, Error, Images, Name, Reporter, Result, Settings};
+use crate::{BuildRequest, Builder, Error, Images, Name, Reporter, Result, Settings};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_hours(365 * 24);
@@ -124,6 +124,7 @@ impl Images {
             return Ok(last);
         }
         let image = self.catalog.find_image(name)?;
+        let is_first = image.is_none();
         let is_held = image.as_ref().is_some_and(|image| image.held.is_some());
         let (source, reference, recipe) = match schedule {
             Some(Schedule { source, reference, recipe, .. }) => (source, reference, recipe),
@@ -139,6 +140,9 @@ impl Images {
             _ if is_held => self.record(name, Ok(Outcome::Held), None).await.err(),
             Err(problem) => self.record(name, Err(&Error::Setting(problem)), None).await.err(),
             Ok(settings) => {
+                // Only an operator can have scheduled a name that has no image yet.
+                let builder = if is_first { Builder::Operator } else { settings.builder.clone() };
+                let settings = &Settings { builder, ..settings.clone() };
                 let open = async {
                     self.name_for(&request)?;
                     self.open_project(&request, settings, report).await

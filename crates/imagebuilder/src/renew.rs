@@ -62,8 +62,11 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Renewed> {
-        let project = self.open_project(&request, settings, report).await?;
-        let (name, lock) = self.claim(&request, report).await?;
+        let mut project = self.open_project(&request, settings, report).await?;
+        if terms.clean {
+            project.permit.start_afresh();
+        }
+        let (name, lock) = self.claim(&request, settings, report).await?;
         self.renew((&name, &lock), Ok(&project), Occasion::Asked(terms), settings, report).await
     }
 
@@ -121,6 +124,7 @@ impl Images {
     ) -> Result<Renewed> {
         let image = self.catalog.find_image(name)?;
         let latest = image.as_ref().and_then(|image| image.generations.last());
+        project.permit.require_size(&project.recipe.recipe.machine)?;
         let secrets = settings.build_secrets(&project.source)?;
         let has_rotated = self.catalog.upkeep(name)?.secrets_digest != secrets.digest();
         let base = Base::locate(project, (&self.host, &self.catalog), settings).await?;

@@ -61,7 +61,8 @@ impl Found {
 
     /// How a machine of it would run.
     pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
-        Ok(launch(settings, settings.policy_for(&self.lineage.source, &self.lineage.plan.parse()?), flushes))
+        let Lineage { source, plan, .. } = &self.lineage;
+        Ok(launch(settings, settings.policy_for(source, &plan.parse()?, &plan.approved), flushes))
     }
 }
 

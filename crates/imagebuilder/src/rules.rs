@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytesize::{ByteSize, GIB};
-use rewarm_machine::blocking;
+use rewarm_machine::{Host, blocking};
 use serde::Deserialize;
 
 use crate::{Error, Images, Result};
@@ -46,27 +46,22 @@ impl ImageRules {
 }
 
 impl Images {
+    /// Whether the disk has less free than `min_free`.
+    pub fn is_low_on_room(&self, rules: &ImageRules) -> bool {
+        measure_room(&self.host, rules.min_free).is_ok_and(|(free, wanted)| free < wanted)
+    }
+
     /// If the disk is low, evicts from `cache/`. Fails if it is still low.
     pub async fn make_room(&self, rules: &ImageRules) -> Result<()> {
         let (host, min_free) = (Arc::clone(&self.host), rules.min_free);
         blocking(move || {
-            let measure = || {
-                let disk = nix::sys::statvfs::statvfs(host.data_dir());
-                let disk =
-                    disk.map_err(|error| rewarm_machine::Error::file(host.data_dir())(error.into()))?;
-                let default = (disk.blocks() * disk.fragment_size() / 20).min(4 * GIB);
-                Ok::<_, Error>((
-                    disk.blocks_available() * disk.fragment_size(),
-                    min_free.map_or(default, |size| size.0),
-                ))
-            };
-            let (free, wanted) = measure()?;
+            let (free, wanted) = measure_room(&host, min_free)?;
             if free >= wanted {
                 return Ok(());
             }
             // Space comes back only when the last VM that maps a file has ended.
             host.store().shrink_cache(wanted - free)?;
-            match measure()? {
+            match measure_room(&host, min_free)? {
                 (free, wanted) if free < wanted => {
                     Err(Error::NoRoom { free: ByteSize(free), wanted: ByteSize(wanted) })
                 }
@@ -94,4 +89,12 @@ impl Images {
             result = watch => result,
         }
     }
+}
+
+/// The bytes that are free, and those that should be.
+fn measure_room(host: &Host, min_free: Option<ByteSize>) -> Result<(u64, u64)> {
+    let disk = nix::sys::statvfs::statvfs(host.data_dir());
+    let disk = disk.map_err(|error| rewarm_machine::Error::file(host.data_dir())(error.into()))?;
+    let default = (disk.blocks() * disk.fragment_size() / 20).min(4 * GIB);
+    Ok((disk.blocks_available() * disk.fragment_size(), min_free.map_or(default, |size| size.0)))
 }

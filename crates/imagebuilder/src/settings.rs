@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rewarm_catalog::Approved;
 use rewarm_debian::Archive;
 use rewarm_guest::protocol::Command;
 use rewarm_machine::{Feed, Machine, blocking};
@@ -15,7 +16,7 @@ use rewarm_vmm::{Limits, Platform};
 use serde::Deserialize;
 
 use crate::secrets::Secrets;
-use crate::{Error, ImageRules, Reporter, Result};
+use crate::{Builder, Error, ImageRules, Reporter, Result};
 
 const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -36,8 +37,10 @@ pub struct Settings {
     pub platform: Platform,
     /// The daemon's policy, with the request's own list.
     pub policy: Policy,
-    /// The operator's rules for single repositories, by [`repository_key`](Self::repository_key).
+    /// The operator's rules for single repositories, by [`Source::identity`].
     pub repositories: BTreeMap<String, RepositorySettings>,
+    /// Whose rights a build has.
+    pub builder: Builder,
     /// What each VM may take of the host.
     pub limits: Limits,
     /// Where the kernel and the bases come from.
@@ -69,14 +72,16 @@ pub struct RepositorySettings {
 }
 
 impl Settings {
-    /// What a guest of this repository and recipe may reach.
-    pub fn policy_for(&self, source: &Source, recipe: &Recipe) -> Policy {
+    /// What a guest of this repository and recipe may reach, if its image's builds have been allowed `approved`.
+    pub fn policy_for(&self, source: &Source, recipe: &Recipe, approved: &Approved) -> Policy {
         let rules = self.of(source).map(|own| own.network.clone()).unwrap_or_default();
-        self.policy.clone().for_repository(rules).narrowed(Level::Recipe, recipe.network.allow.clone())
+        let mut policy = self.policy.clone();
+        policy.mirrors.extend(approved.hosts.iter().flat_map(|host| host.parse()));
+        policy.for_repository(rules).narrowed(Level::Recipe, recipe.network.allow.clone())
     }
 
     fn of(&self, source: &Source) -> Option<&RepositorySettings> {
-        self.repositories.get(&Self::repository_key(source))
+        self.repositories.get(&source.identity())
     }
 
     pub(crate) fn has_build_secrets(&self, source: &Source) -> bool {
@@ -96,13 +101,12 @@ impl Settings {
         token.map_err(|error| Error::Setting(error.to_string()))
     }
 
-    /// What is the same in all the usual spellings of one repository's address, and in no other's.
+    /// What a repository's secrets and memories are stored under. Unlike [`Source::identity`] it keeps its case, so no
+    /// other repository has the same on any server.
     pub fn repository_key(source: &Source) -> String {
         let text = source.to_string();
         let text = text.trim_end_matches('/');
-        // On a disk, `app` and `app.git` are two folders.
-        let is_local = matches!(source, Source::Path(_)) || text.starts_with("file:");
-        text.strip_suffix(".git").filter(|_| !is_local).unwrap_or(text).to_owned()
+        text.strip_suffix(".git").filter(|_| !source.is_local()).unwrap_or(text).to_owned()
     }
 
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {

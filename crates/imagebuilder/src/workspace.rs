@@ -50,6 +50,11 @@ impl Workspace {
         &self.recipe
     }
 
+    /// What its image's builds have been allowed.
+    pub fn approved(&self) -> &rewarm_catalog::Approved {
+        &self.plan.approved
+    }
+
     /// The file that the recipe came from, or how it was detected.
     pub fn recipe_origin(&self) -> &str {
         &self.plan.origin

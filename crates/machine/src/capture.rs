@@ -61,6 +61,7 @@ pub struct Stored {
 impl Machine {
     /// Captures the machine, which then runs on.
     pub async fn capture(&self, origin: &Snapshot) -> Result<Capture> {
+        self.host().require_room()?;
         let (capturing, prepared) =
             tokio::join!(self.on_vm(Vm::prepare_capture), self.make_ready(Call::Prepare, PREPARE_LIMIT));
         let (capturing, ()) = (capturing?, prepared?);
@@ -79,6 +80,7 @@ impl Machine {
     /// Captures the machine and leaves it paused, whether or not its guest cooperates. After a failure,
     /// [`resume`](Self::resume) it.
     pub async fn capture_last(&self, origin: &Snapshot) -> Result<Capture> {
+        self.host().require_room()?;
         let started = Instant::now();
         // Flushing after the freeze leaves the disk with all that was written, in case it is booted afresh.
         for (call, limit) in [(Call::Freeze, FREEZE_LIMIT), (Call::Prepare, PREPARE_LIMIT)] {

@@ -10,6 +10,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why an operation on a machine failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The data directory has no room.
+    #[error("there is no space left on the disk of {}; free some, or remove what is not needed", .0.display())]
+    DiskFull(PathBuf),
     /// The engine or the VM process failed.
     #[error(transparent)]
     Vm(rewarm_vmm::Error),

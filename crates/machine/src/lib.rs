@@ -12,6 +12,7 @@ mod machine;
 mod process;
 mod relay;
 mod restore;
+mod room;
 mod snapshot;
 
 pub use capture::{Capture, Stored};

@@ -102,7 +102,8 @@ impl Machine {
         self.guest.wake(Some(Identity { host_name: self.id.to_string(), machine_id: rand::random() }));
     }
 
-    pub(crate) fn host(&self) -> &Arc<Host> {
+    /// The host that it runs on.
+    pub fn host(&self) -> &Arc<Host> {
         &self.host
     }
 
@@ -309,11 +310,9 @@ impl Machine {
     }
 
     async fn patiently<T>(&self, answer: impl Future<Output = Result<T, rewarm_guest::Error>>) -> Result<T> {
-        match tokio::time::timeout(self.patience, answer).await {
-            Ok(result) => self.checked(result).await,
-            Err(_) => {
-                Err(Error::Silent { waited: self.patience, stopped: self.on_vm(Vm::post_mortem).await })
-            }
+        match self.host.within(self.patience, answer).await {
+            Some(result) => self.checked(result).await,
+            None => Err(Error::Silent { waited: self.patience, stopped: self.on_vm(Vm::post_mortem).await }),
         }
     }
 

@@ -32,7 +32,8 @@ pub use forward::ForwardListener;
 pub use inject::Authority;
 pub use network::Network;
 pub use policy::{
-    Credential, Denial, HostPattern, HostPatternError, Injection, Level, Policy, Proxy, ProxyUrl, Rules,
+    Credential, Denial, HostPattern, HostPatternError, Injection, Level, MirrorFinder, Policy, Proxy,
+    ProxyUrl, Rules, is_public_server, mirrors_in,
 };
 pub use secret::read_secret;
 

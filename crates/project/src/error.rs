@@ -40,6 +40,10 @@ pub enum Error {
     NoDockerfile(String),
     #[error("submodule {}: {cause}", path.display())]
     Submodule { path: PathBuf, cause: Box<Error> },
+    #[error(
+        "no admin's build of this repository has used {0}, and it cannot be read without the host's credentials; an admin can allow it with `rewarm image build --clean`"
+    )]
+    Unapproved(Source),
     #[error("{0}")]
     Refused(String),
     #[error("cannot get {} from Git LFS: {said}", path.display())]
@@ -54,5 +58,33 @@ pub(crate) trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     fn cannot(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause })
+    }
+}
+
+/// What git and git-lfs say when a server is down, busy or out of reach.
+const SIGNS_OF_AN_OUTAGE: [&str; 10] = [
+    "could not resolve host",
+    "failed to connect",
+    "connection refused",
+    "connection reset",
+    "timed out",
+    "empty reply from server",
+    "early eof",
+    "returned error: 429",
+    "returned error: 5",
+    "http 5",
+];
+
+impl Error {
+    /// Whether the same fetch or push may succeed later.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Fetch { message, .. } | Self::Push { message, .. } => {
+                let message = message.to_lowercase();
+                SIGNS_OF_AN_OUTAGE.iter().any(|sign| message.contains(sign))
+            }
+            Self::Submodule { cause, .. } => cause.may_pass(),
+            _ => false,
+        }
     }
 }

@@ -19,5 +19,5 @@ pub use recipe::{
     BaseSection, BuildSection, Dockerfile, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError,
     RecipeText, Service, System,
 };
-pub use repository::{Changes, NewHead, Push, Repository, Tree};
+pub use repository::{Changes, NewHead, Push, Repository, SubmoduleRules, Tree};
 pub use source::Source;

@@ -62,6 +62,27 @@ impl Source {
         format!("{}-{:.16}", self.default_name(), blake3::hash(self.to_string().as_bytes()).to_hex().as_str())
     }
 
+    /// The same for all spellings of one repository over one protocol, so that no spelling escapes its rules. Forges
+    /// take any case, so a URL's makes no difference. On a disk it does, and `app` and `app.git` are two folders.
+    pub fn identity(&self) -> String {
+        let text = self.to_string();
+        if self.is_local() {
+            return text.trim_end_matches('/').to_owned();
+        }
+        let parsed = url::Url::parse(&text).ok().filter(url::Url::has_host);
+        let text = parsed.map_or(text, String::from).to_lowercase();
+        let text = text.trim_end_matches('/');
+        text.strip_suffix(".git").unwrap_or(text).to_owned()
+    }
+
+    /// Whether it is on this host's disk.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Path(_) => true,
+            Self::Url(url) => url.to_ascii_lowercase().starts_with("file:"),
+        }
+    }
+
     /// The same source, fit to be stored. An ssh URL keeps its user name, which is part of the address.
     pub fn without_credentials(&self) -> Self {
         match self {

@@ -9,7 +9,7 @@ use crate::api::{BuildRequest, Reference};
 use crate::state::State;
 use crate::{Code, Failure};
 
-pub(crate) const NAME: &str = "base";
+pub(crate) const NAME: &str = rewarm_imagebuilder::DEFAULT_IMAGE;
 /// Where its user's commands start.
 pub(crate) const HOME: &str = "/home/user";
 

@@ -1,7 +1,7 @@
 //! What the daemon does unasked. Bad settings are reported to each request that needs them, and not here.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rewarm_agent_runtime::Pool;
 use rewarm_imagebuilder::Reporter;
@@ -10,17 +10,14 @@ use tokio::time::sleep;
 
 use crate::api::Duty;
 use crate::fleet::{Errand, duties};
-use crate::http::idempotency;
-use crate::state::State;
-use crate::{Failure, automations, e2b, forge_events, inbox, refresh, slack, threads, web};
 
-const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+use crate::state::State;
+use crate::{Failure, automations, collecting, e2b, expiry, forge_events, inbox, refresh, threads};
+
 const POOL_INTERVAL: Duration = Duration::from_secs(1);
 /// An image that does not restore should not cost a VM each second.
 const POOL_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
-/// How long webhooks, runs and unanswered questions are remembered.
-const RECORD_LIFE: Duration = Duration::from_hours(30 * 24);
 
 /// Runs each chore as a task of its own, since one may block on a fleet's database. It never returns.
 macro_rules! together {
@@ -40,7 +37,7 @@ macro_rules! together {
 pub(crate) async fn run(state: &Arc<State>) {
     together!(
         state,
-        keep_cache_trimmed,
+        collecting::keep_room,
         keep_pools_full,
         go_on_with_turns,
         refresh::follow_schedules,
@@ -58,9 +55,8 @@ async fn lead(state: &Arc<State>) {
     let chores = || {
         together!(
             state,
-            remove_closed_sessions,
+            expiry::keep_expiring,
             forget_orphans,
-            forget_old_records,
             inbox::work_through,
             automations::keep_running,
             threads::keep_telling,
@@ -72,48 +68,12 @@ async fn lead(state: &Arc<State>) {
     duties::as_leader(state, chores).await;
 }
 
-/// Other processes add to the cache too, so it is trimmed by the clock.
-async fn keep_cache_trimmed(state: &State) {
-    loop {
-        sleep(TRIM_INTERVAL).await;
-        let Ok(config) = state.config(None) else { continue };
-        let storage = Arc::clone(&state.storage);
-        let trim = move || storage.store().trim_cache(config.cache.max_size.0);
-        if let Err(error) = rewarm_machine::blocking(trim).await {
-            tracing::warn!("cannot trim the cache: {error}");
-        }
-        // A disk that stays low is for the next build to report.
-        _ = state.runtime.images().make_room(&config.images).await;
-    }
-}
-
 async fn forget_orphans(state: &State) {
     loop {
         if let Ok(schedules) = state.schedules(None)
             && let Err(error) = state.runtime.images().forget_orphans(|name| schedules.contains_key(name))
         {
             tracing::warn!("cannot forget failed builds: {error}");
-        }
-        sleep(SWEEP_INTERVAL).await;
-    }
-}
-
-async fn forget_old_records(state: &Arc<State>) {
-    loop {
-        let forget = async {
-            state.sweep_owners().await?;
-            idempotency::forget_old(state).await?;
-            web::browsers::forget_ended(state).await?;
-            let oldest = SystemTime::now() - RECORD_LIFE;
-            inbox::forget_before(state, oldest).await?;
-            slack::forget_before(state, oldest).await?;
-            automations::tidy(state, oldest).await?;
-            state.trim_audit(state.config(None)?.api.keep_audit).await
-        };
-        if state.runtime.database().exists()
-            && let Err(error) = forget.await
-        {
-            tracing::warn!("cannot forget old records: {error}");
         }
         sleep(SWEEP_INTERVAL).await;
     }
@@ -155,16 +115,5 @@ async fn go_on_with_turns(state: &Arc<State>) {
         if let Err(error) = state.errand(Errand::GoOn(id)).await {
             tracing::warn!("{id} cannot go on: {error}");
         }
-    }
-}
-
-async fn remove_closed_sessions(state: &State) {
-    loop {
-        if let Ok(config) = state.config(None)
-            && let Err(error) = state.sessions.remove_closed(config.sessions.keep_closed).await
-        {
-            tracing::warn!("cannot remove closed sessions: {error}");
-        }
-        sleep(SWEEP_INTERVAL).await;
     }
 }

@@ -9,15 +9,16 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use rewarm_catalog::{Name, Schedule};
 use rewarm_debian::KernelSource;
-use rewarm_imagebuilder::{ImageRules, RepositorySettings, Settings};
+use rewarm_imagebuilder::{ImageRules, RepositorySettings};
 use rewarm_model::{ModelName, Traits};
 use rewarm_network::{Credential, HostPattern, Proxy};
 use rewarm_project::Source;
 use rewarm_session::{AgentOptions, ForgeOptions, Hook, McpServer, SessionOptions};
 use serde::Deserialize;
 
-use crate::access::Quota;
+use crate::access::{Members, Quota};
 use crate::api::Context;
+use crate::own_settings::OwnSettings;
 use crate::{Code, Failure, MachineSettings, automations, fleet, slack};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
@@ -38,7 +39,7 @@ pub(crate) struct Config {
     pub(crate) remote: Option<String>,
     pub(crate) fleet: fleet::Rules,
     pub(crate) network: Network,
-    /// By [`Settings::repository_key`], once loaded.
+    /// By [`Source::identity`], once loaded.
     pub(crate) repositories: BTreeMap<String, RepositorySettings>,
     pub(crate) images: ImageRules,
     /// Moved to `schedules`, once loaded.
@@ -47,6 +48,7 @@ pub(crate) struct Config {
     #[serde(skip)]
     pub(crate) schedules: Vec<(Option<Name>, Schedule)>,
     pub(crate) cache: Cache,
+    pub(crate) store: StoreRules,
     pub(crate) limits: rewarm_vmm::Limits,
     pub(crate) leases: rewarm_agent_runtime::Rules,
     /// How many VMs of each image to keep warm.
@@ -54,12 +56,13 @@ pub(crate) struct Config {
     pub(crate) sessions: SessionOptions,
     models: BTreeMap<ModelName, Traits>,
     pub(crate) forges: BTreeMap<String, ForgeOptions>,
-    mcp: BTreeMap<String, McpServer>,
-    agents: BTreeMap<String, AgentOptions>,
+    pub(crate) mcp: BTreeMap<String, McpServer>,
+    pub(crate) agents: BTreeMap<String, AgentOptions>,
     hooks: Vec<Hook>,
     pub(crate) slack: Option<slack::Rules>,
     pub(crate) automations: BTreeMap<Name, automations::Rule>,
     pub(crate) api: ApiRules,
+    pub(crate) members: Members,
     /// By user, or `*`.
     pub(crate) quotas: BTreeMap<String, Quota>,
 }
@@ -89,6 +92,23 @@ impl Default for ApiRules {
             url: None,
             preview_url: None,
         }
+    }
+}
+
+/// `[store]`
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StoreRules {
+    #[serde(with = "humantime_serde")]
+    pub(crate) collect_every: Duration,
+    /// How long the daemon must have seen something past its time before deleting it.
+    #[serde(with = "humantime_serde")]
+    pub(crate) expiry_grace: Duration,
+}
+
+impl Default for StoreRules {
+    fn default() -> Self {
+        Self { collect_every: Duration::from_mins(30), expiry_grace: Duration::from_hours(1) }
     }
 }
 
@@ -164,19 +184,19 @@ impl Config {
     /// A file that was named must exist. The data directory's own need not.
     pub(crate) fn load(data_dir: &Path, named: Option<&Path>) -> Result<Self, Failure> {
         let path = named.map_or_else(|| data_dir.join("config.toml"), Path::to_owned);
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Failure::new(Code::BadConfig, format!("{}: {cause}", path.display()))
-        };
         match std::fs::read_to_string(&path) {
-            Ok(text) => {
-                let config: Self =
-                    toml::from_str(&text).map_err(|error| invalid(&error.to_string().trim_end()))?;
-                let file = std::path::absolute(&path).map_err(|error| invalid(&error))?;
-                config.settled(file.parent().unwrap_or(&file)).map_err(|error| invalid(&error))
-            }
+            Ok(text) => Self::parse(&text, &path),
             Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => Ok(Self::default()),
-            Err(error) => Err(invalid(&error)),
+            Err(error) => Err(mistake_in(&path, error)),
         }
+    }
+
+    /// Reads `text` as the file at `path`.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, Failure> {
+        let config: Self =
+            toml::from_str(text).map_err(|error| mistake_in(path, error.to_string().trim_end()))?;
+        let file = std::path::absolute(path).map_err(|error| mistake_in(path, error))?;
+        config.settled(file.parent().unwrap_or(&file)).map_err(|error| mistake_in(path, error))
     }
 
     /// Checks what the types do not, and reads paths as relative to `folder`. No secret is read, so that one
@@ -229,6 +249,15 @@ impl Config {
         if let Some((name, _)) = self.agents.iter().find(|(_, agent)| agent.command.is_empty()) {
             return Err(format!("[agents.{name}] needs a `command`").into());
         }
+        let of_servers = self.mcp.values_mut().flat_map(|server| &mut server.repositories);
+        let of_agents = self.agents.values_mut().flat_map(|agent| &mut agent.repositories);
+        for pattern in of_servers.chain(of_agents).chain([&mut self.members.repositories]).flatten() {
+            if pattern != "*" {
+                *pattern = source(pattern, folder)
+                    .map_err(|error| format!("in `repositories`: {error}"))?
+                    .identity();
+            }
+        }
         for hook in &mut self.hooks {
             hook.command.first().ok_or("[[hooks]] needs a `command`")?;
             hook.folder = folder.to_owned();
@@ -259,7 +288,7 @@ impl Config {
                 }
                 anchor(file);
             }
-            if self.repositories.insert(Settings::repository_key(&source), repository).is_some() {
+            if self.repositories.insert(source.identity(), repository).is_some() {
                 return Err(format!("under [repositories]: {source} is there twice").into());
             }
         }
@@ -305,6 +334,10 @@ impl Config {
     }
 }
 
+pub(crate) fn mistake_in(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(Code::BadConfig, format!("{}: {cause}", path.display()))
+}
+
 fn source(written: &str, folder: &Path) -> Result<Source, String> {
     match Source::parse(written, folder) {
         Ok(Some(source)) => Ok(source),
@@ -320,7 +353,10 @@ fn source(written: &str, folder: &Path) -> Result<Source, String> {
 /// Checks the settings that a daemon on `data_dir` would use for `context`, and that the secrets and the
 /// kernel that they name can be read.
 pub fn check_config(data_dir: &Path, context: &Context) -> Result<MachineSettings, Failure> {
-    let mut config = Config::load(data_dir, context.config.as_deref())?;
+    let mut config = match &context.config {
+        Some(named) => Config::load(data_dir, Some(named))?,
+        None => OwnSettings::open(data_dir, None).as_written()?,
+    };
     config.guest_kernel.identity().map_err(|error| Failure::new(Code::BadConfig, error))?;
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
@@ -370,12 +406,17 @@ mod tests {
         let text = "[repositories.'./link']\n[repositories.'/gone//app/']\n[repositories.'https://git.test/a/app.git']";
         std::fs::write(folder.path().join("config.toml"), text).unwrap();
         let config = Config::load(folder.path(), None).unwrap();
-        let has = |source: Source| config.repositories.contains_key(&Settings::repository_key(&source));
+        let has = |source: Source| config.repositories.contains_key(&source.identity());
 
         assert!(has(Source::parse("./app", folder.path()).unwrap().unwrap()));
         assert!(has(Source::Path("/gone/app".into())));
         assert!(!has(Source::Path("/gone/app.git".into())) && !has(Source::Path("/gone/app/part".into())));
-        for url in ["https://git.test/a/app", "https://me:token@git.test/a/app.git/"] {
+        for url in [
+            "https://git.test/a/app",
+            "https://me:token@git.test/a/app.git/",
+            "HTTPS://Git.test:443/A/App.GIT",
+            "https://git.test/b/../a/app",
+        ] {
             assert!(has(Source::Url(url.to_owned())), "{url}");
         }
         for url in ["https://git.test/b/app", "http://git.test/a/app", "https://git.test/a/app2"] {

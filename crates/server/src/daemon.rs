@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use crate::fleet::{self, duties};
 use crate::http::gate::Arrival;
 use crate::http::{Listener, finishing_body};
+use crate::own_settings::OwnSettings;
 use crate::state::{Options, State};
 use crate::{Code, Failure, chores, routes, socket};
 
@@ -41,7 +42,9 @@ impl Daemon {
             Some(listen) => Some(Listener::bind(listen).await?),
             None => None,
         };
-        let (member, programs) = (fleet::entering::member(&options).await?, options.programs.clone());
+        let own_settings = OwnSettings::open(&data_dir, options.context.config.as_deref());
+        let (member, programs) =
+            (fleet::entering::member(&options, &own_settings).await?, options.programs.clone());
         let host = match &member {
             Some(member) => Host::of_member(&data_dir, programs, Arc::clone(&member.fleet)),
             None => Host::open(&data_dir, programs)?,
@@ -50,13 +53,15 @@ impl Daemon {
         let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
         let runtime = Runtime::open(host, catalog).await?;
         let url = tcp.as_ref().map(|tcp| tcp.url.clone());
-        let state = Arc::new(State::new(options, runtime, storage, url, member));
+        let state = Arc::new(State::new(options, own_settings, runtime, storage, url, member));
         state.refresh_rules();
         duties::begin(&state).await?;
         let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
         state.member.iter().for_each(|member| tracing::info!("in the fleet as {}", member.fleet.host()));
+
         tracing::info!("listening on {}", socket::path(&data_dir).display());
         state.url.iter().for_each(|url| tracing::info!("listening on {url}"));
+        tracing::info!("the settings are those of {}", state.own_settings.path().display());
         Ok(Some(Self { state, listener, tcp, lock }))
     }
 
@@ -82,7 +87,14 @@ impl Daemon {
         accept(listener);
 
         let housekeeping = async {
-            while !socket::is_unlinked(&lock) && !state.is_idle() {
+            while !socket::is_unlinked(&lock) {
+                // It may never have run for long enough to collect by the clock.
+                if state.is_idle() {
+                    state.collect_or_warn().await;
+                    if state.is_idle() {
+                        break;
+                    }
+                }
                 tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
                 state.refresh_rules();
                 state.runtime.enforce_leases();
@@ -157,8 +169,11 @@ pub(crate) fn take(data_dir: &Path) -> Result<Option<File>, Failure> {
         Err(TryLockError::WouldBlock) => return Ok(None),
         Err(TryLockError::Error(error)) => return Err(unusable(data_dir)(error)),
     }
+    // Where mirrors were stored in a release, VM processes can read them.
+    let (exposed, mirrors) = (data_dir.join("cache/mirrors"), data_dir.join("mirrors"));
+    _ = std::fs::rename(&exposed, mirrors).or_else(|_| std::fs::remove_dir_all(exposed));
     // The data directory itself may be one that others can read.
-    for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs"] {
+    for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs", "mirrors"] {
         socket::private_directory(&data_dir.join(name)).map_err(unusable(data_dir))?;
     }
     Ok(Some(lock))

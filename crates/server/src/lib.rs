@@ -10,10 +10,13 @@ mod automations;
 mod base_image;
 mod chores;
 mod client;
+mod clock;
+mod collecting;
 mod command;
 mod config;
 mod daemon;
 mod e2b;
+mod expiry;
 mod failure;
 mod fleet;
 mod forge_events;
@@ -21,6 +24,7 @@ mod http;
 mod inbox;
 mod metered;
 mod metrics;
+mod own_settings;
 mod presence;
 mod preview;
 mod refresh;
@@ -31,6 +35,7 @@ mod socket;
 mod state;
 mod stream;
 mod threads;
+mod unreadable;
 mod web;
 
 pub use client::{Client, Incoming, StreamReader, StreamWriter};
@@ -42,6 +47,7 @@ pub use http::Listen;
 pub use routes::openapi;
 pub use settings::MachineSettings;
 pub use state::Options;
+pub use unreadable::check_data;
 
 /// For a value that this crate defines.
 fn to_json(value: &impl serde::Serialize) -> String {

@@ -1,7 +1,7 @@
 //! Keeping images fresh: the schedules, one pass over all images, and collecting what that drops.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,7 +12,7 @@ use rewarm_imagebuilder::{BuildRequest, Reporter, Settings, next_check};
 
 use crate::api::{AttemptOutcome, Context, Duty, EngineChoice, Refresh, Refreshed, ScheduleInfo};
 use crate::state::State;
-use crate::{Failure, metered};
+use crate::{Code, Failure};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -46,7 +46,14 @@ impl State {
             let Schedule { source, reference, recipe, .. } = schedule.clone();
             let request = BuildRequest { source, name: name.clone(), reference, recipe };
             // If its name is taken, its refresh says so.
-            schedules.insert(name.map_or_else(|| images.name_for(&request), Ok)?, schedule);
+            let name = match name.map_or_else(|| images.name_for(&request), Ok) {
+                // Its refresh fails for the same reason, and the others go on.
+                Err(rewarm_imagebuilder::Error::Catalog(rewarm_catalog::Error::Record { .. })) => {
+                    request.source.default_name().parse()?
+                }
+                name => name?,
+            };
+            schedules.insert(name, schedule);
         }
         Ok(schedules)
     }
@@ -101,13 +108,11 @@ impl State {
         caller: &Context,
     ) -> Refreshed {
         let (images, settings) = (self.runtime.images(), self.settings_of(&name, caller).await);
-        let (outcome, error) = match images
-            .refresh(&name, schedule, settings.as_ref().map_err(ToString::to_string), &report)
-            .await
-        {
-            Ok(attempt) => (attempt.outcome, attempt.error),
-            Err(error) => (AttemptOutcome::Failed, Some(error.to_string())),
-        };
+        let (outcome, error) =
+            match images.refresh(&name, schedule, settings.as_ref().map_err(for_the_record), &report).await {
+                Ok(attempt) => (attempt.outcome, attempt.error),
+                Err(error) => (AttemptOutcome::Failed, Some(error.to_string())),
+            };
         let generation = images.get(&name).ok().and_then(|image| Some(image.generation(None).ok()?.number));
         Refreshed { name, generation, outcome, error }
     }
@@ -171,13 +176,22 @@ impl State {
 
     /// Returns whether there was anything to do.
     async fn collect_dropped(&self) -> Result<bool, Failure> {
-        let _collecting = self.collecting.lock().await;
         if !self.runtime.images().take_garbage() {
+            // One that another task has begun may be for the generations that this one dropped.
+            drop(self.collecting.lock().await);
             return Ok(false);
         }
-        let storage = Arc::clone(&self.storage);
-        metered::unattended(move |meter| storage.collect(meter)).await.map(|_| true)
+        self.collect().await.map(|()| true)
     }
+}
+
+/// Members can read an image's record, and a mistake in the settings is quoted with its line.
+fn for_the_record(failure: &Failure) -> String {
+    if failure.code != Code::BadConfig {
+        return failure.to_string();
+    }
+    tracing::warn!("{failure}");
+    "its settings have a mistake, which the daemon's log shows".to_owned()
 }
 
 /// It never returns. Builds that it has begun end with the daemon, and are due again in the next.
@@ -202,7 +216,7 @@ pub(crate) async fn follow_schedules(state: &State) {
             }
         }
         barred.retain(|_, until| until.is_none_or(|until| until > Instant::now()));
-        // A mistake in the settings file is recorded with each image that a command scheduled.
+        // With no good settings at all, that is recorded with each image that a command scheduled.
         let schedules =
             state.schedules(None).or_else(|_| state.runtime.images().schedules().map(BTreeMap::from_iter));
         let schedules = schedules.unwrap_or_default();

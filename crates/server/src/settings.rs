@@ -1,19 +1,21 @@
 //! Each request's settings, from `config.toml` and what the request brings.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_agent_runtime::Rules as LeaseRules;
 use rewarm_debian::Archive;
-use rewarm_imagebuilder::{Reporter, Settings};
+use rewarm_imagebuilder::{Builder, Reporter, Settings};
 use rewarm_network::{Injection, Level, Policy};
-use rewarm_session::Environment;
+use rewarm_session::{Environment, Requester};
 use rewarm_vmm::{Baseline, Limits};
 
-use crate::Failure;
-use crate::api::{Caller, Context, EngineChoice, Keys, Target};
+use crate::access::rules::{self, Role};
+use crate::api::{Asker, Caller, Context, EngineChoice, Keys, Target, User};
 use crate::config::{ApiRules, Config, Network};
+use crate::own_settings::Problem;
 use crate::state::State;
+use crate::{Code, Failure};
 
 /// In the data directory.
 pub(crate) const AUTHORITY_FILE: &str = "authority.pem";
@@ -53,16 +55,36 @@ impl MachineSettings {
 }
 
 impl State {
-    /// The settings in the file that a request `named`, or else the daemon's.
+    /// The settings in the file that a request `named`, or else the daemon's last good ones.
     pub(crate) fn config(&self, named: Option<&Path>) -> Result<Config, Failure> {
-        let config = Config::load(&self.options.data_dir, named.or(self.options.context.config.as_deref()))?;
-        if config.database_url.is_some() && self.member.is_none() {
-            return Err(Failure::new(crate::Code::BadConfig, crate::fleet::entering::UNJOINED));
+        if let Some(named) = named.filter(|named| *named != self.own_settings.path()) {
+            let config = self.own_settings.read_named(named)?;
+            return self.check_membership(&config).map(|()| config);
         }
-        Ok(config)
+        // Anyone may see this, so it does not quote the file.
+        let none = || {
+            Failure::new(
+                Code::BadConfig,
+                "the daemon's settings have a mistake; `rewarm doctor` on its host shows it",
+            )
+        };
+        self.own_settings.read(|config| self.check_membership(config)).config.ok_or_else(none)
     }
 
-    /// `[api]`, or its defaults while the settings have a mistake, so that the API can still say so.
+    /// Why the daemon's own file does not apply, if it is the one that a request `named` or that named none.
+    pub(crate) fn settings_problem(&self, named: Option<&Path>) -> Option<Problem> {
+        let is_own = named.is_none_or(|named| named == self.own_settings.path());
+        is_own.then(|| self.own_settings.read(|config| self.check_membership(config)).problem).flatten()
+    }
+
+    fn check_membership(&self, config: &Config) -> Result<(), Failure> {
+        if config.database_url.is_some() && self.member.is_none() {
+            return Err(Failure::new(Code::BadConfig, crate::fleet::entering::UNJOINED));
+        }
+        Ok(())
+    }
+
+    /// `[api]`, or its defaults while there are no good settings, so that the API can still say so.
     pub(crate) fn api_rules(&self) -> ApiRules {
         self.config(None).map(|config| config.api).unwrap_or_default()
     }
@@ -89,27 +111,37 @@ impl State {
             let engine = self.runtime.find_snapshot(id)?.snapshot.platform.engine();
             context = self.keeping_engine(context, engine).await;
         }
-        self.settings(context, report).await
+        let asker = context.asker.clone();
+        let mut settings = self.settings(context, report).await?;
+        if let (Target::Repository(request), Asker::Member(user), Builder::Confined(rights)) =
+            (target, asker, &mut settings.builder)
+        {
+            rights.token = self.sessions.token(&user, &request.source).await?;
+        }
+        Ok(settings)
     }
 
     pub(crate) async fn environment(&self, Caller { context, keys }: Caller) -> Result<Environment, Failure> {
-        let options = self.config(context.config.as_deref())?.for_sessions();
+        let config = self.config(context.config.as_deref())?;
+        let requester = Requester {
+            user: if let Asker::Member(user) = &context.asker { user.clone() } else { User::admin() },
+            is_admin: matches!(context.asker, Asker::Admin),
+        };
         let kept = serde_json::to_string(&Context { credentials: Default::default(), ..context.clone() });
         Ok(Environment {
-            context: kept.map_err(|error| Failure::new(crate::Code::BadRequest, error))?,
+            context: kept.map_err(|error| Failure::new(Code::BadRequest, error))?,
             settings: self.settings(context, &Reporter::new(drop)).await?,
-            options,
+            options: config.for_sessions(),
+            requester,
+            confine: Arc::new(move |environment, task| rules::confine(&config, environment, task)),
             keys: keys.filter(|keys| keys.secrets().next().is_some()).unwrap_or_else(Keys::from_env),
         })
     }
 
-    /// Applies the daemon's own settings, as they are now. While they have a mistake, no paused VM expires.
+    /// Applies the daemon's own settings, as they are now.
     pub(crate) fn refresh_rules(&self) {
-        match self.config(None) {
-            Ok(config) => self.apply_own(&config),
-            Err(_) => {
-                self.runtime.set_rules(LeaseRules { keep_paused: Duration::MAX, ..self.runtime.rules() })
-            }
+        if let Ok(config) = self.config(None) {
+            self.apply_own(&config);
         }
     }
 
@@ -122,6 +154,11 @@ impl State {
     pub(crate) async fn settings(&self, context: Context, report: &Reporter) -> Result<Settings, Failure> {
         let config = self.config(context.config.as_deref())?;
         self.storage.store().use_credentials(&context.credentials);
+        if matches!(context.asker, Asker::Admin)
+            && let Some(Problem::Absent(failure)) = self.settings_problem(context.config.as_deref())
+        {
+            report.note(failure.message);
+        }
         if context.config.is_none() {
             self.apply_own(&config);
         }
@@ -136,14 +173,19 @@ impl State {
             .map_err(rewarm_machine::Error::from)?;
         let kept = Context { credentials: Default::default(), allow: None, ..context.clone() };
         let forge_tokens = config.forge_tokens();
+        let builder = rules::builder(&config, Role::of(&context.asker));
+        let addresses = context.environment.values().chain(&config.debian_mirror);
+        let mirrors = addresses.flat_map(|setting| rewarm_network::mirrors_in(setting)).collect();
         let Network { allow, allow_private, listed_private_only, proxy, credentials } = config.network;
         let authority_file = self.options.data_dir.join(AUTHORITY_FILE);
         let injection = Injection { credentials, authority_file, ca_bundle: context.ca_bundle.clone() };
-        let policy = Policy { listed_private_only, allow_private, proxy, injection, ..Policy::default() };
+        let policy =
+            Policy { listed_private_only, mirrors, allow_private, proxy, injection, ..Policy::default() };
         Ok(Settings {
             platform,
             policy: policy.narrowed(Level::Daemon, allow).narrowed(Level::Lease, context.allow),
             repositories: config.repositories,
+            builder,
             limits,
             archive,
             ca_bundle: context.ca_bundle,
@@ -151,8 +193,7 @@ impl State {
             rules: config.images,
             forge_tokens,
             registry_logins: context.registry_logins,
-            context: serde_json::to_value(kept)
-                .map_err(|error| Failure::new(crate::Code::BadRequest, error))?,
+            context: serde_json::to_value(kept).map_err(|error| Failure::new(Code::BadRequest, error))?,
         })
     }
 }

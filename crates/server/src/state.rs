@@ -15,11 +15,13 @@ use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
 use crate::api::{Context, ImageInfo, Name, Shutdown};
+use crate::clock::Clock;
 use crate::e2b::Sandboxes;
 use crate::fleet::Member;
 use crate::http::idempotency::InProgress;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
+use crate::own_settings::OwnSettings;
 use crate::presence::Presence;
 use crate::{Code, Failure, Listen};
 
@@ -49,6 +51,8 @@ pub struct Options {
 
 pub(crate) struct State {
     pub(crate) options: Options,
+    pub(crate) own_settings: OwnSettings,
+    pub(crate) clock: Clock,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) storage: Arc<Storage>,
     pub(crate) sessions: Arc<Sessions>,
@@ -58,7 +62,7 @@ pub(crate) struct State {
     pub(crate) streams: TaskTracker,
     pub(crate) stopping: CancellationToken,
     pub(crate) has_schedules: AtomicBool,
-    /// Held while dropped generations are collected.
+    /// Held during a collection that the daemon began itself.
     pub(crate) collecting: tokio::sync::Mutex<()>,
     /// Set once a signal has come, while work in progress may still finish.
     pub(crate) is_draining: AtomicBool,
@@ -81,6 +85,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(
         options: Options,
+        own_settings: OwnSettings,
         runtime: Arc<Runtime>,
         storage: Arc<Storage>,
         url: Option<url::Url>,
@@ -93,6 +98,8 @@ impl State {
         Self {
             sessions: Sessions::new(Arc::clone(&runtime), streams.clone(), stopping.clone()),
             options,
+            own_settings,
+            clock: Clock::new(),
             runtime,
             storage,
             member,

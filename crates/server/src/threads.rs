@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Entry, SessionEvent, SessionId, SessionState};
+use crate::api::{Entry, SessionEvent, SessionId};
 use crate::state::State;
 use crate::{Code, Failure, forge_events, slack, to_json};
 
@@ -46,14 +46,15 @@ impl Place {
     /// The session here that still takes prompts.
     pub(crate) async fn session(&self, state: &State) -> Result<Option<SessionId>, Failure> {
         let query = sqlx::query_scalar(
-            "SELECT id FROM threads JOIN sessions ON id = session WHERE place = $1 AND state <> $2 ORDER BY updated_ms DESC",
+            "SELECT id FROM threads JOIN sessions ON id = session WHERE place = $1 ORDER BY updated_ms DESC",
         );
-        let id: Option<String> = query
-            .bind(to_json(self))
-            .bind(SessionState::Closed.name())
-            .fetch_optional(state.pool().await?)
-            .await?;
-        Ok(id.and_then(|id| id.parse().ok()))
+        let ids: Vec<String> = query.bind(to_json(self)).fetch_all(state.pool().await?).await?;
+        for id in ids.iter().flat_map(|id| id.parse()) {
+            if state.sessions.show(id).await?.takes_prompts() {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     /// Has this place told of the session. With `is_new`, that is from its start, and otherwise from now.
@@ -75,6 +76,12 @@ impl Place {
             .await?;
         Ok(())
     }
+}
+
+/// For a session that is made private, whose later turns are not for everyone who can read its threads.
+pub(crate) async fn stop_telling(state: &State, session: &str) -> Result<(), Failure> {
+    sqlx::query("DELETE FROM threads WHERE session = $1").bind(session).execute(state.pool().await?).await?;
+    Ok(())
 }
 
 /// It never returns.
@@ -128,7 +135,13 @@ async fn tell(state: &Arc<State>, thread: &mut Thread, is_last_attempt: bool) ->
         .collect::<Result<_, _>>()
         .map_err(damaged)?;
     let is_milestone = |entry: &Entry| {
-        matches!(entry, Entry::TurnStarted { .. } | Entry::TurnEnded { .. } | Entry::PullRequestEnded { .. })
+        matches!(
+            entry,
+            Entry::TurnStarted { .. }
+                | Entry::TurnEnded { .. }
+                | Entry::PullRequestEnded { .. }
+                | Entry::Closed { .. }
+        )
     };
     for events in events.split_inclusive(|event| is_milestone(&event.entry)) {
         let last = events.last().expect("no part is empty");

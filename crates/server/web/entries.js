@@ -101,6 +101,7 @@ export function describe(item, route, { rewind, fork }) {
     case "forked":
       return note("Forked from ", h("a", { href: `#/sessions/${event.from}` }, event.from), ` after turn ${event.turn}`);
     case "closed":
-      return note("The session was closed");
+      if (event.is_idle) return note("The session was closed for being idle. A prompt reopens it.");
+      return note(event.not_run?.length ? `The session was closed. Prompts that were not run: the last ${event.not_run.length}` : "The session was closed");
   }
 }

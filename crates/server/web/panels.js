@@ -57,7 +57,7 @@ export class Panels {
       const figures = artifacts.map((each) => h("figure", {}, artifact(this.route, each), h("figcaption", {}, each)));
       return figures.length ? h("div", { class: "scrolls" }, figures) : empty("No screenshots yet", "When the agent tries the app in its browser, its screenshots and a video appear here.");
     }
-    if (!vm) return empty("This session has no VM", state === "closed" ? "Fork it to go on." : "It gets one when its turn starts.");
+    if (!vm) return empty("This session has no VM", state === "closed" ? "A prompt reopens one that was only idle. Otherwise, fork it to go on." : "It gets one when its turn starts.");
     return name === "Terminal" ? terminal(this.route, this.signal) : name === "Preview" ? this.#preview() : this.#editor();
   }
 

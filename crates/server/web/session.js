@@ -20,7 +20,7 @@ export async function sessionPage(main, { id, signal }) {
   const connection = h("span", { class: "muted grows", role: "status" });
 
   const rewind = async (/** @type {number} */ turn) => {
-    const warning = h("p", {}, "The conversation, the files and the running VM go back. What was pushed stays, and later turns can be returned to.");
+    const warning = h("p", {}, "The conversation, the files and the running VM go back. What was pushed stays, and the rewind can be undone.");
     if (await dialog(`Rewind to the end of turn ${turn}?`, warning, "Rewind")) await post(`${route}/rewind`, { turn });
   };
   const fork = async (/** @type {number | undefined} */ turn) => {
@@ -49,11 +49,12 @@ export async function sessionPage(main, { id, signal }) {
       pull_request && outward(pull_request.url, `Pull request #${pull_request.number}`, { class: "button primary" }),
       button(shared ? "Make private" : "Share", share),
       Object.keys(info.snapshots).length > 0 && button("Fork", () => fork(undefined)),
+      state === "idle" && info.before_rewind && button("Undo rewind", () => post(`${route}/rewind`, { saved: info.before_rewind })),
       state !== "closed" && button("Close", close),
     ];
     fill(top, heading(title, [stateOf(info), " ", facts, parent && [" · ", h("a", { href: `#/sessions/${parent}` }, "its parent")]], actions));
     fill(controls, state === "working" && button("Cancel turn", () => post(`${route}/cancel`)));
-    box.hidden = state === "closed";
+    box.hidden = state === "closed" && !info.reopens;
     panels.update(info);
   };
   main.className = "session";

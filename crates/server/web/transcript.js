@@ -84,7 +84,11 @@ export class Transcript {
       [this.#streamed, this.#lastReply] = ["", event.seq];
       this.#live.replaceChildren();
     }
-    if (event.type === "closed" || event.type === "forked") this.#queue.clear();
+    if (event.type === "closed" && !event.is_idle) {
+      this.#queue.forEach((prompt) => this.#push({ event: prompt }));
+      this.#queue.clear();
+    }
+    if (event.type === "forked") this.#queue.clear();
     if (event.type === "prompt") this.#queue.set(event.seq, event);
     else if (event.type === "turn_started") {
       this.#push({ event: this.#queue.get(event.prompt) ?? event });

@@ -100,19 +100,30 @@ impl Sessions {
         }));
     }
 
-    /// An outage of a fleet's database interrupts a turn as a crash does. This then waits it out, and leaves the
-    /// prompt in the queue.
+    /// An outage of the database or a full disk interrupts a turn as a crash does. This then waits it out, and leaves
+    /// the prompt in the queue.
     async fn run_turn(self: &Arc<Self>, log: &Arc<Log>, prompt: u64, ticket: Ticket) -> Result<()> {
-        let mut ran = turn::run(self, log, prompt, ticket).await;
-        while let Some((fleet, error)) =
-            self.runtime.fleet().zip(ran.as_ref().err()).filter(|(_, error)| error.is_outage())
-        {
-            tracing::warn!("{} waits for the database: {error}", log.id);
-            tokio::time::sleep(OUTAGE_PAUSE).await;
-            fleet.link().answers().await;
-            ran = log.settle().await.map(drop);
-        }
-        ran
+        let (host, report) = (self.runtime.host(), log.reporter());
+        let attempt = async {
+            let mut ran = turn::run(self, log, prompt, ticket.clone()).await;
+            while let Some(error) = ran.as_ref().err().filter(|error| self.is_held_up_by(error)) {
+                tracing::warn!("{} waits: {error}", log.id);
+
+                tokio::time::sleep(OUTAGE_PAUSE).await;
+                ticket.cancel.run_until_cancelled(host.wait_for_room()).await;
+                if let Some(fleet) = self.runtime.fleet() {
+                    fleet.link().answers().await;
+                }
+                ran = log.settle().await.map(drop);
+            }
+            ran
+        };
+        host.telling_of_room(|text| report.note(text), attempt).await
+    }
+
+    /// Whether a turn should wait and go on, and not fail with `error`. On a full disk, any failure may be due to that.
+    pub(crate) fn is_held_up_by(&self, error: &Error) -> bool {
+        error.holds_up_a_turn() || (self.runtime.host().is_full() && !matches!(error, Error::Closed(_)))
     }
 
     /// The [context](Environment::context) of a session's latest prompt.
@@ -143,7 +154,7 @@ impl Sessions {
             );
             let is_said = {
                 let state = session.log.state();
-                matches!(&state.event(state.len()).entry, Entry::Note { text: last } if *last == text)
+                matches!(&state.event(state.len()).entry, Entry::Note { text: last, .. } if *last == text)
             };
             if !is_said {
                 session.log.note(text).await?;
@@ -158,23 +169,27 @@ impl Sessions {
         session: &Arc<Session>,
         environment: &Arc<Environment>,
     ) -> Result<Option<String>> {
-        let (pending, source) = {
+        let (pending, origin) = {
             let state = session.log.state();
-            (state.pending.clone(), state.origin().source.clone())
+            (state.pending.clone(), state.origin().clone())
         };
         let mut wanted = None;
         for prompt in pending.into_iter().filter(|prompt| !session.control().tickets.contains_key(prompt)) {
             let asked = session.log.state().prompt(prompt).clone();
             let mut model = None;
-            if let Some((name, server)) = asked.model.zip(asked.server) {
+            if let Some((name, server)) = asked.model.clone().zip(asked.server.clone()) {
                 model = self.model(&name, environment).await.ok().filter(|model| model.origin() == server);
                 if model.is_none() {
                     wanted = wanted.or(Some(format!("{name} at {server}")));
                     continue;
                 }
             }
-            self.conceal(&session.log, &source, environment).await?;
-            self.admit(session, prompt, Ticket::new(Arc::clone(environment), model));
+            self.conceal(&session.log, &origin, environment).await?;
+            self.admit(
+                session,
+                prompt,
+                Ticket::new(Arc::new(environment.for_prompt(&asked, &origin)), model),
+            );
         }
         Ok(wanted)
     }

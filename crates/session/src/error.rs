@@ -51,6 +51,11 @@ pub enum Error {
     /// The reason why a turn has no VM.
     #[error("{0}")]
     Unprepared(String),
+    /// The same, for a reason that will pass.
+    #[error("{0}")]
+    HeldUp(String),
+    #[error("the log of {id} is damaged: {cause}; `rewarm session rm {id}` removes it, and its branch stays")]
+    DamagedLog { id: SessionId, cause: serde_json::Error },
     #[error("cannot set up TLS: {0}")]
     Tls(reqwest::Error),
     #[error("a record in the database cannot be read: {0}")]
@@ -58,8 +63,27 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn is_outage(&self) -> bool {
-        matches!(self, Self::Runtime(error) if error.is_outage())
+    /// Whether the database was out of reach or a disk was full. A turn waits for that to pass.
+    pub(crate) fn holds_up_a_turn(&self) -> bool {
+        use rewarm_agent_runtime::Error::Image;
+        use rewarm_imagebuilder::Error::Machine;
+        match self {
+            Self::HeldUp(_) | Self::Runtime(Image(Machine(MachineError::DiskFull(_)))) => true,
+
+            Self::Runtime(error) => error.is_outage() || error.is_database_full(),
+            _ => false,
+        }
+    }
+
+    /// Whether the repository's server was down or busy.
+    pub(crate) fn is_forge_outage(&self) -> bool {
+        match self {
+            Self::Forge(error) => error.may_pass(),
+            Self::Runtime(rewarm_agent_runtime::Error::Image(rewarm_imagebuilder::Error::Project(error))) => {
+                error.may_pass()
+            }
+            _ => false,
+        }
     }
 
     pub(crate) fn is_elsewhere(&self) -> bool {

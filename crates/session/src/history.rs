@@ -1,27 +1,47 @@
-//! A session between its turns: going back, branching off, showing its changes, and ending it.
+//! A session's past: going back to it, branching off, and showing its changes.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use rewarm_agent_runtime::{Error as RuntimeError, to_the_end, unix_ms};
+use rewarm_agent_runtime::{Error as RuntimeError, to_the_end};
 use rewarm_imagebuilder::{Reporter, Target};
-use rewarm_machine::{SnapshotId, VmId};
+use rewarm_machine::SnapshotId;
 
+use crate::driver::Session;
 use crate::log::{Log, State};
 use crate::work::Vm;
-use crate::{Entry, Environment, Error, PullRequestEnd, Result, SessionId, SessionInfo, Sessions};
+use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions};
 
 /// This many of the latest turns keep their snapshots. Before them, the gaps grow with age.
 const RECENT_TURNS: u32 = 8;
-const SAVED_SNAPSHOTS: usize = 3;
+const SAVED_SNAPSHOTS: usize = 8;
+const FORKED_MID_TURN: &str =
+    "This session is a fork, made in the middle of a turn. The files may be ahead of the conversation.";
+
+/// A point in a session's past.
+#[derive(Clone, Copy, Debug)]
+pub enum Point {
+    /// The end of the turn before the latest.
+    PreviousTurn,
+    /// The end of this turn.
+    Turn(u32),
+    /// One of its [saved snapshots](SessionInfo::saved).
+    Saved(SnapshotId),
+}
+
+/// What a rewind or a fork goes on from.
+struct Checkpoint {
+    turn: u32,
+    position: u64,
+    snapshot: SnapshotId,
+}
 
 impl Sessions {
-    /// Takes conversation, files and memory back to the end of `turn`, by default the one before the present. It
-    /// takes a snapshot first, and later turns can be gone back to in the same way.
+    /// Takes conversation, files and memory back to `point`. It saves a snapshot first, and a rewind to that undoes it.
     pub async fn rewind(
         self: &Arc<Self>,
         id: SessionId,
-        turn: Option<u32>,
+        point: Point,
         environment: Environment,
     ) -> Result<SessionInfo> {
         let (sessions, session) = (Arc::clone(self), self.session(id).await?);
@@ -30,14 +50,15 @@ impl Sessions {
         }
         to_the_end(async move {
             let (_exclusive, log) = (session.exclusive.lock().await, &session.log);
-            let (turn, position, snapshot) = {
-                let state = log.state();
-                if state.is_closed {
-                    return Err(Error::Closed(id));
-                }
-                checkpoint(&state, id, turn.unwrap_or_else(|| state.turn_before_the_present()))?
-            };
-            let vm = sessions.save(log).await?;
+            if log.state().is_closed {
+                return Err(Error::Closed(id));
+            }
+            let environment = environment.confined(log.state().origin());
+            let Checkpoint { turn, position, snapshot } = checkpoint(&log.state(), id, point)?;
+            if let Some(present) = sessions.snapshot_of_booted_vm(log, &environment).await? {
+                log.append(Entry::Saved { snapshot: present }).await?;
+            }
+            let vm = log.state().vm;
             log.append(Entry::Rewound { turn, position, snapshot }).await?;
             sessions.remove_vm(vm).await?;
             sessions.revive(log, &environment).await?;
@@ -47,23 +68,33 @@ impl Sessions {
         .await
     }
 
-    /// A new session with the conversation, files and memory of this one at the end of `turn`, by default the
-    /// present. It has a branch of its own.
+    /// A new session with the conversation, files and memory of this one at `point`, by default as they are now. It
+    /// has a branch of its own.
     pub async fn fork(
         self: &Arc<Self>,
         id: SessionId,
-        turn: Option<u32>,
+        point: Option<Point>,
         environment: Environment,
     ) -> Result<SessionInfo> {
         let (sessions, original) = (Arc::clone(self), self.session(id).await?);
         to_the_end(async move {
-            let (turn, snapshot, mut entries) = {
-                let state = original.log.state();
-                let (turn, position, snapshot) = checkpoint(&state, id, turn.unwrap_or_else(|| state.present_turn()))?;
-                let events = (1..=position).map(|position| state.event(position));
-                (turn, snapshot, events.map(|event| (event.time, event.entry.clone())).collect::<Vec<_>>())
+            let environment = environment.confined(original.log.state().origin());
+            let is_mid_turn = point.is_none() && original.log.state().is_in_turn;
+            let Checkpoint { turn, position, snapshot } = match point {
+                None => sessions.present(&original, &environment).await?,
+                Some(point) => {
+                    let past = checkpoint(&original.log.state(), id, point)?;
+                    Checkpoint { snapshot: sessions.runtime.copy_snapshot(past.snapshot).await?, ..past }
+                }
             };
-            let snapshot = sessions.runtime.copy_snapshot(snapshot).await?;
+            let mut entries: Vec<_> = {
+                let state = original.log.state();
+                let events = (1..=position).map(|position| state.event(position));
+                events.map(|event| (event.time, event.entry.clone())).collect()
+            };
+            if is_mid_turn {
+                entries.push((SystemTime::now(), Entry::Told { topic: None, text: FORKED_MID_TURN.to_owned() }));
+            }
             entries.push((SystemTime::now(), Entry::Forked { from: id, turn, snapshot }));
             let fork = sessions.insert(SessionId::random()).await;
             let (_exclusive, log) = (fork.exclusive.lock().await, &fork.log);
@@ -78,14 +109,38 @@ impl Sessions {
         .await
     }
 
+    /// The session as it is now, with a snapshot that it does not own.
+    async fn present(&self, session: &Session, environment: &Environment) -> Result<Checkpoint> {
+        let log = &session.log;
+        let nothing = || Error::Invalid(format!("{} has no checkout of its own to fork", log.id));
+        if log.state().start.is_none() || !log.state().origin().ancestors.is_empty() {
+            return Err(nothing());
+        }
+        // A turn that is under way boots a stopped VM itself.
+        let taken = match session.exclusive.try_lock() {
+            Ok(_exclusive) => self.snapshot_of_booted_vm(log, environment).await?,
+            Err(_) => self.snapshot_of_vm(log).await?,
+        };
+        let (turn, position, latest) = {
+            let state = log.state();
+            (state.last_turn(), state.settled, state.snapshot)
+        };
+        let snapshot = match taken {
+            Some(snapshot) => snapshot,
+            None => self.runtime.copy_snapshot(latest.ok_or_else(nothing)?).await?,
+        };
+        Ok(Checkpoint { turn, position, snapshot })
+    }
+
     /// All that a session has changed, committed or not, as a patch with its secrets redacted.
     pub async fn diff(self: &Arc<Self>, id: SessionId, environment: Environment) -> Result<Vec<u8>> {
         let log = Arc::clone(&self.session(id).await?.log);
-        let (start, vm, snapshot, source) = {
+        let (start, vm, snapshot, origin) = {
             let state = log.state();
-            (state.start.clone(), state.vm, state.snapshot, state.origin().source.clone())
+            (state.start.clone(), state.vm, state.snapshot, state.origin().clone())
         };
         let Some(start) = start else { return Ok(Vec::new()) };
+        let environment = environment.confined(&origin);
         let held = match vm {
             Some(vm) => self.runtime.hold(&vm.to_string()).await.map_err(Error::from),
             None => Err(Error::Missing(format!("VM or snapshot of {id}"))),
@@ -98,102 +153,34 @@ impl Sessions {
             }
             (held, _) => held?,
         };
-        self.conceal(&log, &source, &environment).await?;
+        self.conceal(&log, &origin, &environment).await?;
         Ok(log.redactor().redact_bytes(&Vm::new(hold, None).diff(&start.commit).await?))
     }
 
-    /// Cancels a session's work, and gives up its VM after a last snapshot.
-    pub async fn close(self: &Arc<Self>, id: SessionId) -> Result<SessionInfo> {
-        self.end(id, true).await
-    }
-
-    /// Closes a session whose pull request has ended, and records how.
-    pub async fn end_pull_request(self: &Arc<Self>, id: SessionId, end: PullRequestEnd) -> Result<()> {
-        // In this order, a session with the record never has a VM left.
-        self.close(id).await?;
-        let log = Arc::clone(&self.session(id).await?.log);
-        if log.state().delivery.end != Some(end) {
-            log.append(Entry::PullRequestEnded { end }).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes a session with its VM, its snapshots and its children. Its branch and its forks stay.
-    pub async fn remove(self: &Arc<Self>, id: SessionId) -> Result<SessionInfo> {
-        let info = self.end(id, false).await?;
-        let all = self.list().await?;
-        let mut doomed = vec![id];
-        while let Some(id) = doomed.pop() {
-            doomed.extend(all.iter().filter(|other| other.parent == Some(id)).map(|other| other.id));
-            let snapshots = self.session(id).await?.log.state().snapshots();
-            self.remove_snapshots(snapshots).await?;
-            sqlx::query("DELETE FROM sessions WHERE id = $1")
-                .bind(id.to_string())
-                .execute(self.pool().await?)
-                .await?;
-        }
-        Ok(info)
-    }
-
-    /// Deletes the sessions that have been closed for longer than `age`. Call it every so often.
-    pub async fn remove_closed(self: &Arc<Self>, age: Duration) -> Result<()> {
-        let Some(before) = SystemTime::now().checked_sub(age).filter(|_| self.runtime.database().exists())
-        else {
-            return Ok(());
-        };
-        let query = sqlx::query_scalar("SELECT id FROM sessions WHERE state = 'closed' AND updated_ms < $1");
-        let ids: Vec<String> = query.bind(unix_ms(before)).fetch_all(self.pool().await?).await?;
-        for id in ids.iter().flat_map(|id| id.parse()) {
-            match self.remove(id).await {
-                Ok(_) | Err(Error::Unknown(_)) => {}
-                // Someone is looking at it on another host.
-                Err(error) if error.is_elsewhere() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    /// It is boxed because ending a session ends its children.
-    pub(crate) fn end(
-        self: &Arc<Self>,
-        id: SessionId,
-        saves: bool,
-    ) -> futures_util::future::BoxFuture<'static, Result<SessionInfo>> {
-        let sessions = Arc::clone(self);
-        Box::pin(to_the_end(async move {
-            let session = sessions.session(id).await?;
-            let log = &session.log;
-            if !log.state().is_closed {
-                log.append(Entry::Closed).await?;
-            }
-            sessions.cancel(id).await?;
-            let _exclusive = session.exclusive.lock().await;
-            let vm = if saves { sessions.save(log).await? } else { log.state().vm };
-            if vm.is_some() {
-                sessions.remove_vm(vm).await?;
-                log.append(Entry::Machine { vm: None }).await?;
-            }
-            Ok(log.state().info(id))
-        }))
-    }
-
-    /// Takes a snapshot of the session's VM, if that has one to give, and returns the VM.
-    async fn save(&self, log: &Arc<Log>) -> Result<Option<VmId>> {
+    /// A new snapshot of the session's VM, if it has one that is still there.
+    pub(crate) async fn snapshot_of_vm(&self, log: &Log) -> Result<Option<SnapshotId>> {
         let Some(vm) = log.state().vm else { return Ok(None) };
         match self.runtime.snapshot(&vm.to_string()).await {
-            Ok(record) => drop(log.append(Entry::Saved { snapshot: record.id }).await?),
-            Err(RuntimeError::Unknown(_) | RuntimeError::Stopped(_) | RuntimeError::Lost(_)) => {}
-            Err(error) => return Err(error.into()),
+            Ok(record) => Ok(Some(record.id)),
+            Err(RuntimeError::Unknown(_) | RuntimeError::Lost(_)) => Ok(None),
+            Err(error) => Err(error.into()),
         }
-        Ok(Some(vm))
     }
 
-    pub(crate) async fn remove_vm(&self, vm: Option<VmId>) -> Result<()> {
-        let Some(vm) = vm else { return Ok(()) };
-        match self.runtime.remove(&vm.to_string()).await {
-            Ok(_) | Err(RuntimeError::Unknown(_)) => Ok(()),
-            Err(error) => Err(error.into()),
+    /// The same, after booting a VM that has stopped, whose disk may have work that no snapshot does.
+    async fn snapshot_of_booted_vm(
+        &self,
+        log: &Arc<Log>,
+        environment: &Environment,
+    ) -> Result<Option<SnapshotId>> {
+        match self.snapshot_of_vm(log).await {
+            Err(Error::Runtime(RuntimeError::Stopped(_))) => {
+                if let Some(loss) = self.revive(log, environment).await?.and_then(|revived| revived.loss) {
+                    log.tell(loss).await?;
+                }
+                self.snapshot_of_vm(log).await
+            }
+            taken => taken,
         }
     }
 
@@ -201,11 +188,11 @@ impl Sessions {
         let snapshots: Vec<_> = {
             let state = log.state();
             let old = state.checkpoints.iter().filter(|(turn, _)| !is_kept(**turn, state.turn.number));
-            let surplus = state.saved.iter().rev().skip(SAVED_SNAPSHOTS);
+            let surplus = state.saved.iter().rev().skip(SAVED_SNAPSHOTS).map(|saved| &saved.snapshot);
             old.map(|(_, (_, snapshot))| snapshot)
                 .chain(surplus)
                 .copied()
-                .filter(|id| Some(*id) != state.snapshot)
+                .filter(|id| ![state.snapshot, state.before_rewind].contains(&Some(*id)))
                 .collect()
         };
         if !snapshots.is_empty() {
@@ -214,10 +201,10 @@ impl Sessions {
         self.remove_snapshots(snapshots).await
     }
 
-    async fn remove_snapshots(&self, snapshots: Vec<SnapshotId>) -> Result<()> {
+    pub(crate) async fn remove_snapshots(&self, snapshots: Vec<SnapshotId>) -> Result<()> {
         for snapshot in snapshots {
             // Someone may have removed it by hand.
-            if self.runtime.find_snapshot(snapshot).is_ok() {
+            if self.runtime.find_snapshot(snapshot).map_or_else(|error| error.is_damaged_record(), |_| true) {
                 self.runtime.remove_snapshot(snapshot).await?;
             }
         }
@@ -225,7 +212,16 @@ impl Sessions {
     }
 }
 
-fn checkpoint(state: &State, id: SessionId, turn: u32) -> Result<(u32, u64, SnapshotId)> {
+fn checkpoint(state: &State, id: SessionId, point: Point) -> Result<Checkpoint> {
+    let turn = match point {
+        Point::PreviousTurn => state.turn_before_the_present(),
+        Point::Turn(turn) => turn,
+        Point::Saved(snapshot) => {
+            let unknown = || Error::Invalid(format!("{snapshot} is not among the saved snapshots of {id}"));
+            let (turn, position) = state.saved_point(snapshot).ok_or_else(unknown)?;
+            return Ok(Checkpoint { turn, position, snapshot });
+        }
+    };
     let (position, snapshot) = state.checkpoints.get(&turn).ok_or_else(|| {
         let turns: Vec<_> = state.checkpoints.keys().map(u32::to_string).collect();
         let others = if turns.is_empty() {
@@ -235,7 +231,7 @@ fn checkpoint(state: &State, id: SessionId, turn: u32) -> Result<(u32, u64, Snap
         };
         Error::Invalid(format!("{id} has no snapshot of turn {turn}, {others}"))
     })?;
-    Ok((turn, *position, *snapshot))
+    Ok(Checkpoint { turn, position: *position, snapshot: *snapshot })
 }
 
 /// The gap only ever doubles, so what is kept now was kept at every earlier age.

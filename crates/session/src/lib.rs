@@ -5,7 +5,9 @@
 //! holds a model's key or a forge's token.
 #![forbid(unsafe_code)]
 
+mod closing;
 mod driver;
+mod environment;
 mod error;
 mod front_matter;
 mod history;
@@ -24,7 +26,9 @@ mod tools;
 mod turn;
 mod work;
 
+pub use environment::{Confine, Environment, Requester, Task};
 pub use error::{Error, Result};
+pub use history::Point;
 pub use hooks::Hook;
 pub use log::{
     Activity, Author, Effect, Entry, Event, Follower, Outcome, PullRequestEnd, SessionInfo, SessionState,
@@ -32,7 +36,7 @@ pub use log::{
 };
 pub use logins::{Login, LoginInfo, Redeemed, User};
 pub use memories::{MemoryInfo, Scope};
-pub use options::{AgentOptions, Budget, Environment, ForgeOptions, McpServer, Options, SessionOptions};
+pub use options::{AgentOptions, Budget, ForgeOptions, McpServer, Options, SessionOptions};
 pub use rewarm_forge::Right;
 pub use secrets::SecretInfo;
 pub use sessions::{Accepted, Outline, Prompt, Sessions, Spent, Subject};
@@ -45,6 +49,9 @@ rewarm_machine::id!(
     /// `mem` and twelve hexadecimal digits: a proposed change to a memory.
     ProposalId, "mem", "proposal"
 );
+
+/// What the name of each session's branch starts with.
+pub const BRANCH_PREFIX: &str = "rewarm/";
 
 /// The longest prompt.
 pub const MAX_PROMPT_BYTES: usize = 1 << 20;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rewarm_agent_runtime::to_the_end;
-use rewarm_forge::{Account, App, Forge, Grant, Profile, Return, Right};
+use rewarm_forge::{Account, App, Forge, Grant, Profile, Return};
 use rewarm_imagebuilder::Reporter;
 use rewarm_project::Source;
 use schemars::JsonSchema;
@@ -208,26 +208,8 @@ impl Sessions {
         Ok(self.runtime.database().sync().await?)
     }
 
-    /// What the repository's forge lets `user` do with it, and that forge's address. `None` if it is on no forge.
-    pub async fn right(
-        self: &Arc<Self>,
-        user: &User,
-        source: &Source,
-        options: &Options,
-    ) -> Result<Option<(Right, String)>> {
-        let Some(forge) = self.forge_of(source, options).await? else { return Ok(None) };
-        let (url, project) = (forge.url().to_owned(), forge.project(&source.to_string()));
-        let right = match self.token(user, source).await?.zip(project) {
-            Some((token, project)) => {
-                Account::new(forge, &token, self.http().await?.clone()).right(&project).await?
-            }
-            None => Right::None,
-        };
-        Ok(Some((right, url)))
-    }
-
     /// The forge that a repository is on, if that is GitHub, is configured, or has anyone signed in.
-    pub(crate) async fn forge_of(&self, source: &Source, options: &Options) -> Result<Option<Forge>> {
+    pub async fn forge_of(&self, source: &Source, options: &Options) -> Result<Option<Forge>> {
         let Source::Url(url) = source else { return Ok(None) };
         let query = sqlx::query_scalar("SELECT MIN(body) FROM logins GROUP BY forge");
         let logins: Vec<String> = query.fetch_all(self.pool().await?).await?;

@@ -5,25 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rewarm_catalog::schema;
-use rewarm_imagebuilder::Settings;
-use rewarm_model::{Keys, ModelName, Traits};
+
+use rewarm_model::{ModelName, Traits};
 use rewarm_network::Credential;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Hook, Result};
-
-/// All that a turn needs from outside its log.
-pub struct Environment {
-    /// For its VM.
-    pub settings: Settings,
-    /// From `config.toml`.
-    pub options: Options,
-    /// For its model. They are only ever in memory.
-    pub keys: Keys,
-    /// What the caller made the settings from, with no key in it. It is given back after a restart.
-    pub context: String,
-}
 
 /// The parts of `config.toml` that are about sessions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,7 +32,11 @@ pub struct Options {
 
 impl Options {
     pub(crate) fn agent(&self, name: &str) -> Result<&AgentOptions> {
-        let unknown = || Error::Invalid(format!("`{name}` is not under [agents] in config.toml"));
+        let unknown = || {
+            Error::Invalid(format!(
+                "`{name}` is not under [agents] in config.toml, or its `users` and `repositories` there leave this out"
+            ))
+        };
         self.agents.get(name).ok_or_else(unknown)
     }
 }
@@ -59,6 +51,10 @@ pub struct AgentOptions {
     pub env: BTreeMap<String, String>,
     /// Its model's key, for the host to add to requests from its sessions' VMs.
     pub credentials: Vec<Credential>,
+    /// The members who may use it, or `*`. Admins always may.
+    pub users: Option<Vec<String>>,
+    /// The repositories whose sessions may use it. With no `users`, that holds for every member.
+    pub repositories: Option<Vec<String>>,
 }
 
 /// `[sessions]`
@@ -72,6 +68,9 @@ pub struct SessionOptions {
     /// How long a session's VM runs on after a turn.
     #[serde(with = "humantime_serde")]
     pub pause_after: Duration,
+    /// How long a session may be idle before it is closed, until its next prompt.
+    #[serde(with = "humantime_serde")]
+    pub close_after: Duration,
     /// How long a closed session is kept.
     #[serde(with = "humantime_serde")]
     pub keep_closed: Duration,
@@ -81,8 +80,14 @@ pub struct SessionOptions {
 
 impl Default for SessionOptions {
     fn default() -> Self {
-        let (pause_after, keep_closed) = (Duration::from_mins(10), Duration::from_hours(30 * 24));
-        Self { model: None, budget: Budget::default(), pause_after, keep_closed, max_automations: 2 }
+        Self {
+            model: None,
+            budget: Budget::default(),
+            pause_after: Duration::from_mins(10),
+            close_after: Duration::from_hours(7 * 24),
+            keep_closed: Duration::from_hours(30 * 24),
+            max_automations: 2,
+        }
     }
 }
 
@@ -106,6 +111,16 @@ impl Budget {
             steps: self.steps.or(other.steps),
             time: self.time.or(other.time),
             cost: self.cost.or(other.cost),
+        }
+    }
+
+    /// This budget, with no part above that of `limit`.
+    #[must_use]
+    pub fn within(self, limit: Self) -> Self {
+        Self {
+            steps: self.steps.map(|steps| steps.min(limit.max_steps())),
+            time: self.time.map(|time| time.min(limit.max_time())),
+            cost: self.cost.map(|cost| limit.cost.map_or(cost, |most| cost.min(most))),
         }
     }
 
@@ -181,4 +196,8 @@ pub struct McpServer {
     pub url: Option<String>,
     /// Holds its bearer token.
     pub token_file: Option<PathBuf>,
+    /// The members who may use it, or `*`. Admins always may.
+    pub users: Option<Vec<String>>,
+    /// The repositories whose sessions may use it. With no `users`, that holds for every member.
+    pub repositories: Option<Vec<String>>,
 }

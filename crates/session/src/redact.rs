@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 /// A shorter value would be found in ordinary text.
-pub(crate) const MIN_SECRET_BYTES: usize = 6;
+const MIN_SECRET_BYTES: usize = 6;
 pub(crate) const MAX_SECRET_BYTES: usize = 16 << 10;
 
 /// Replaces each secret with `${NAME}`.
@@ -49,6 +49,19 @@ impl Redactor {
     pub(crate) fn redact_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         let names: Vec<_> = self.secrets.values().collect();
         self.finder.as_ref().map_or_else(|| bytes.to_vec(), |finder| finder.replace_all_bytes(bytes, &names))
+    }
+
+    /// Whether `text` has what stands for a secret.
+    pub(crate) fn has_stand_in(&self, text: &str) -> bool {
+        self.secrets.values().any(|stand_in| text.contains(stand_in))
+    }
+
+    /// What stands for a secret that `before` has, if `after` has that in its place.
+    pub(crate) fn stand_in_written(&self, before: &[u8], after: &str) -> Option<&str> {
+        let names: Vec<_> = self.secrets.values().collect();
+        let mut found =
+            self.finder.as_ref()?.find_iter(before).map(|secret| names[secret.pattern().as_usize()].as_str());
+        found.find(|stand_in| after.contains(stand_in))
     }
 
     /// What stands for the first secret in `bytes`.

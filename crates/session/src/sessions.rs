@@ -19,8 +19,8 @@ use tokio_util::task::TaskTracker;
 use crate::driver::{Session, Ticket};
 use crate::log::{Asked, Feeds, Log, Origin};
 use crate::{
-    Author, Budget, Entry, Environment, Error, MAX_PROMPT_BYTES, Result, SessionId, SessionInfo, User,
-    from_json,
+    Author, Budget, Entry, Environment, Error, MAX_PROMPT_BYTES, Requester, Result, SessionId, SessionInfo,
+    User, from_json,
 };
 
 const MAX_QUEUED_PROMPTS: usize = 100;
@@ -82,11 +82,15 @@ pub struct Outline {
     /// An agent under `[agents]` in `config.toml`, to work in the VM in place of a model.
     #[serde(default)]
     pub agent: Option<String>,
+    /// For a session that an outsider's text will steer. It gets no secret, memory, added credential or MCP server of the
+    /// operator's.
+    #[serde(default)]
+    pub untrusted: bool,
 }
 
 impl From<Subject> for Outline {
     fn from(subject: Subject) -> Self {
-        Self { id: None, subject, reference: None, agent: None }
+        Self { id: None, subject, reference: None, agent: None, untrusted: false }
     }
 }
 
@@ -159,7 +163,7 @@ impl Sessions {
         prompt: Prompt,
         environment: Environment,
     ) -> Result<Accepted> {
-        let Outline { id, subject, reference, agent } = outline;
+        let Outline { id, subject, reference, agent, untrusted } = outline;
         if let Some(id) = id
             && !matches!(self.show(id).await, Err(Error::Unknown(_)))
         {
@@ -180,6 +184,7 @@ impl Sessions {
             recipe,
             ancestors: Vec::new(),
             agent,
+            untrusted,
         };
         if origin.source != source {
             return Err(Error::Invalid(
@@ -258,7 +263,10 @@ impl Sessions {
             return Err(Error::Invalid("an agent in the VM takes no pictures".to_owned()));
         }
         let (pictures, files): (Vec<_>, Vec<_>) = crate::pictures::decode(&pictures)?.into_iter().unzip();
-        let (source, defaults) = (origin.source, &environment.options.sessions);
+        let is_admin = environment.requester.is_admin;
+        let environment =
+            Arc::new(environment.confined_to(Requester { user: user.clone(), is_admin }, &origin));
+        let (source, defaults) = (&origin.source, &environment.options.sessions);
         let name = match &origin.agent {
             Some(_) if budget.cost.is_some() => {
                 return Err(Error::Invalid(
@@ -280,13 +288,13 @@ impl Sessions {
         {
             return Err(Error::NoPrices(name.clone()));
         }
-        let author = self.author(&user, &source).await?.or(author);
+        let author = self.author(&user, source).await?.or(author);
         let author =
             author.unwrap_or_else(|| Author { name: user.to_string(), email: format!("{user}@localhost") });
-        self.conceal(&session.log, &source, &environment).await?;
-
+        self.conceal(&session.log, &origin, &environment).await?;
         let asked = Asked {
             user,
+            is_admin,
             author,
             text,
             model: name,
@@ -316,8 +324,15 @@ impl Sessions {
         .await
     }
 
-    pub(crate) async fn conceal(&self, log: &Log, source: &Source, environment: &Environment) -> Result<()> {
-        let secrets = self.secrets_of(source).await?.values;
+    /// Keeps all secrets out of the log that the session has, or has had.
+    pub(crate) async fn conceal(&self, log: &Log, origin: &Origin, environment: &Environment) -> Result<()> {
+        // A child's VM is a copy of its ancestor's.
+        let created = match self.show(*origin.ancestors.last().unwrap_or(&log.id)).await {
+            Err(Error::Unknown(_)) => SystemTime::now(),
+            root => root?.created,
+        };
+        let mut secrets = self.retired_since(&origin.source, created).await?;
+        secrets.extend(self.secrets_of(&origin.source).await?.values);
         log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
         log.conceal(environment.keys.secrets());
         Ok(())
@@ -344,7 +359,15 @@ impl Sessions {
     pub async fn show(&self, id: SessionId) -> Result<SessionInfo> {
         let query = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(id.to_string());
         let summary: Option<String> = query.fetch_optional(self.pool().await?).await?;
-        from_json(&summary.ok_or_else(|| Error::Unknown(id.to_string()))?)
+        self.summarized(id, &summary.ok_or_else(|| Error::Unknown(id.to_string()))?).await
+    }
+
+    /// A summary is derived from the log, which stands in for one that is damaged.
+    async fn summarized(&self, id: SessionId, summary: &str) -> Result<SessionInfo> {
+        match from_json(summary) {
+            Ok(info) => Ok(info),
+            Err(_) => Ok(self.new_log(id).load(None).await?.state().info(id)),
+        }
     }
 
     /// The repository that a session works on.
@@ -357,11 +380,18 @@ impl Sessions {
         }
     }
 
-    /// Every session, the one that changed last at the end.
+    /// Every session that can be read, the one that changed last at the end.
     pub async fn list(&self) -> Result<Vec<SessionInfo>> {
-        let query = sqlx::query_scalar("SELECT summary FROM sessions ORDER BY updated_ms");
-        let summaries: Vec<String> = query.fetch_all(self.pool().await?).await?;
-        summaries.iter().map(|summary| from_json(summary)).collect()
+        let query = sqlx::query_as("SELECT id, summary FROM sessions ORDER BY updated_ms");
+        let rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
+        let mut sessions = Vec::new();
+        for (id, summary) in rows.iter().filter_map(|(id, summary)| Some((id.parse().ok()?, summary))) {
+            match self.summarized(id, summary).await {
+                Err(error @ (Error::DamagedLog { .. } | Error::Unknown(_))) => tracing::warn!("{error}"),
+                info => sessions.push(info?),
+            }
+        }
+        Ok(sessions)
     }
 
     /// A picture or a video that a session keeps.

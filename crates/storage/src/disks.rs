@@ -25,7 +25,7 @@ pub struct Naming {
 impl Storage {
     /// Every disk, by name.
     pub fn disks(&self) -> Result<Vec<Disk>> {
-        let disks = self.catalog.records()?.into_iter().filter_map(|record| match record {
+        let disks = self.catalog.readable_records()?.into_iter().filter_map(|record| match record {
             Record::Disk(disk) => Some(disk),
             Record::Image(_) => None,
         });

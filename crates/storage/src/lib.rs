@@ -11,9 +11,10 @@ mod slot;
 mod transfer;
 mod upkeep;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
-use rewarm_blockstore::Store;
+use rewarm_blockstore::{ManifestId, Store};
 use rewarm_catalog::Catalog;
 use rewarm_machine::Host;
 
@@ -28,12 +29,14 @@ pub use crate::upkeep::{Affected, Health, OwnerUsage};
 pub struct Storage {
     host: Arc<Host>,
     catalog: Arc<Catalog>,
+    /// What collections keep for each root whose record cannot be read.
+    spared: Mutex<HashMap<Owner, Vec<ManifestId>>>,
 }
 
 impl Storage {
     /// `catalog` is that of `host`'s data directory.
     pub fn new(host: Arc<Host>, catalog: Arc<Catalog>) -> Arc<Self> {
-        Arc::new(Self { host, catalog })
+        Arc::new(Self { host, catalog, spared: Mutex::default() })
     }
 
     /// The block store.

@@ -1,5 +1,7 @@
 //! Collecting, verifying and measuring the store, in terms of who owns what.
 
+use std::sync::PoisonError;
+
 use rewarm_blockstore::{self as blockstore, Collected, ManifestId, Meter, Pin, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,14 +46,15 @@ pub struct OwnerUsage {
 }
 
 impl Storage {
-    /// Deletes all that no root needs.
+    /// Deletes all that no root needs. A root whose record cannot be read might lead to anything that the store had when
+    /// this was first seen, so all of that is kept until the record is repaired or removed.
     pub fn collect(&self, meter: &Meter) -> Result<Collected> {
         let data_dir = self.host.data_dir();
         // Taking the leftovers deletes the empty ones. On a full disk there may be no room to lock them.
         _ = Slots::lock(data_dir).and_then(|slots| slots.leftovers(|_| true).map(drop));
         let mut roots = Ok(Vec::new());
         let manifests = || {
-            roots = self.roots().and_then(|roots| roots.into_iter().map(readable).collect());
+            roots = self.roots().and_then(|roots| self.resolve_unreadable(roots));
             let roots: &Vec<_> = roots.as_ref().map_err(|_| blockstore::Error::Cancelled)?;
             Ok(roots.iter().flat_map(|(_, manifests): &(_, Vec<_>)| manifests.clone()).collect())
         };
@@ -65,6 +68,31 @@ impl Storage {
             }
             error => error.into(),
         })
+    }
+
+    fn resolve_unreadable(&self, roots: Vec<Root>) -> Result<Vec<(Owner, Vec<ManifestId>)>> {
+        let mut spared = self.spared.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = std::mem::take(&mut *spared);
+        let mut resolved = Vec::new();
+        for root in roots {
+            let owner = root.label();
+            let manifests = match root.manifests {
+                Ok(manifests) => manifests,
+                Err(_) => {
+                    let manifests =
+                        earlier.get(&owner).cloned().map_or_else(|| self.store().manifests(), Ok)?;
+                    spared.insert(owner.clone(), manifests.clone());
+                    manifests
+                }
+            };
+            resolved.push((owner, manifests));
+        }
+        Ok(resolved)
+    }
+
+    /// The roots whose records cannot be read, each with the reason.
+    pub fn unreadable(&self) -> Result<Vec<(Owner, Error)>> {
+        Ok(self.roots()?.into_iter().filter_map(|root| Some((root.owner, root.manifests.err()?))).collect())
     }
 
     /// Reads all that the roots hold.
@@ -123,14 +151,5 @@ impl Storage {
 
     pub(crate) fn pins(&self, manifests: Result<Vec<ManifestId>>) -> Result<Vec<Pin>> {
         manifests?.into_iter().map(|id| Ok(self.store().pin(id)?)).collect()
-    }
-}
-
-/// A root that cannot be read might lead to anything.
-fn readable(root: Root) -> Result<(Owner, Vec<ManifestId>)> {
-    let owner = root.label();
-    match root.manifests {
-        Ok(manifests) => Ok((owner, manifests)),
-        Err(error) => Err(Error::Unmarkable { owners: owner.to_string(), cause: error.to_string() }),
     }
 }

@@ -1,6 +1,7 @@
 //! What can go wrong with a VM.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 
 /// The result of an operation on a VM.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,6 +43,15 @@ pub enum Error {
     /// The VM process has ended. This holds the end of its log.
     #[error("the VM stopped; its log says:\n{0}")]
     Stopped(String),
+}
+
+impl Error {
+    /// For a failure of [`Vm::attach`](crate::Vm::attach): whether it proves that the VM has no process.
+    pub fn is_process_gone(&self) -> bool {
+        let Self::Host { cause, .. } = self else { return false };
+        let kind = cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        matches!(kind, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused))
+    }
 }
 
 /// Names what was being done when a call to the host failed.

@@ -23,7 +23,7 @@ use crate::{Config, Start, console_log};
 
 /// The longest that any request may take. Saving waits for the overlay to reach the host's disk.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
-const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 const LOG_TAIL_LINES: usize = 40;
 const REFUSAL_LINES: usize = 3;
 
@@ -99,7 +99,8 @@ impl Vm {
         }
     }
 
-    /// Takes control of the detached VM in `directory`.
+    /// Takes control of the detached VM in `directory`. After a failure its process may still be there, and answer a
+    /// later attempt, unless the error [says that it is gone](Error::is_process_gone).
     pub fn attach(directory: &Path) -> Result<(Self, Ports)> {
         let connect = || -> io::Result<(Connection, (Response, Vec<OwnedFd>))> {
             // A socket's address is short, and the directory's path need not be.
@@ -107,6 +108,8 @@ impl Vm {
             let path = format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), control::SOCKET_NAME);
             let control = Connection(Connection::socket()?);
             set_socket_timeout(&control.0, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
+            // This one bounds `connect`, which waits once earlier attempts have filled the queue.
+            set_socket_timeout(&control.0, Timeout::Send, Some(ATTACH_TIMEOUT))?;
             rustix::net::connect(&control.0, &SocketAddrUnix::new(path)?)?;
             control.send(&Request::Attach, &[])?;
             let answer = control.receive()?;
@@ -268,7 +271,14 @@ impl Vm {
     }
 
     fn response(&self, control: &Connection) -> Result<(Reply, Vec<OwnedFd>)> {
-        let (response, descriptors) = control.receive::<Response>().map_err(|_| self.post_mortem())?;
+        let (response, descriptors) = loop {
+            match control.receive::<Response>() {
+                // A pause waits for the guest's writes, and those for room.
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock && crate::is_disk_full(&self.directory) => {}
+                received => break received.map_err(|_| self.post_mortem())?,
+            }
+        };
         response.map(|reply| (reply, descriptors)).map_err(Error::Refused)
     }
 }

@@ -20,6 +20,7 @@ mod pages;
 mod platform;
 mod process;
 mod qemu;
+mod room;
 
 pub use abilities::{KvmAbilities, has_landlock, tracks_writes};
 pub use capture::{Capture, Capturing};
@@ -31,3 +32,4 @@ pub use limits::Limits;
 pub use memory_file::{memory_file, program_file};
 pub use platform::{KvmProblem, Platform, QEMU_PROGRAM};
 pub use process::vm_main;
+pub use room::is_disk_full;

@@ -116,9 +116,12 @@ impl Process {
             Some(_) => Overlay::open(path, stored)?,
             None => Overlay::create(path, stored, config.disk.bytes)?,
         };
-        let overlay = Arc::new(overlay.with_quota(config.limits.overlay_size.0, |error| {
-            eprintln!("rewarm-vm: {error}, the `overlay_size` under [limits], so the guest's writes fail");
-        }));
+        let overlay = overlay.with_quota(config.limits.overlay_size.0, |error| {
+            log(format_args!("{error}, the `overlay_size` under [limits], so the guest's writes fail"));
+        });
+        let overlay = Arc::new(
+            overlay.waiting_for_room(|error| log(format_args!("{error}; the guest waits for room"))),
+        );
         let listener = bind().context("creating the socket for a later controller")?;
         let (channel, guest_channel) = UnixStream::pair().context("creating the channel")?;
         let (link, guest_link) = UnixDatagram::pair().context("creating the network link")?;
@@ -174,7 +177,7 @@ impl Process {
             }
             (Request::Save, true, Some(state)) => {
                 self.guest.save(state.into(), None)?;
-                self.overlay.flush()?;
+                self.overlay.flush_now()?;
             }
             (Request::SaveWorkingSet, _, Some(file)) => self.guest.save_working_set(file.into())?,
             (Request::PrepareCapture, _, Some(file)) if self.is_restored => {
@@ -217,7 +220,7 @@ impl Process {
 
     fn flush(&mut self) -> Result<()> {
         self.buffer.take().map_or(Ok(()), Buffer::finish)?;
-        Ok(self.overlay.flush()?)
+        Ok(self.overlay.flush_now()?)
     }
 
     /// Gives up if the VM was never detached, or once its directory is deleted and nobody can connect.
@@ -231,6 +234,11 @@ impl Process {
         }
         None
     }
+}
+
+/// The log is on the same disk as the overlay, so writing to it may fail.
+fn log(message: std::fmt::Arguments<'_>) {
+    _ = writeln!(io::stderr(), "rewarm-vm: {message}");
 }
 
 fn reader(resolved: &Resolved, files: [File; 2], relay: &UnixDatagram) -> Result<Reader> {

@@ -15,6 +15,7 @@ mod layer;
 mod log;
 mod logged;
 mod quota;
+mod room;
 
 use std::fmt;
 use std::fs::DirBuilder;
@@ -49,6 +50,8 @@ pub struct Overlay {
     flusher: Mutex<Flusher>,
     reads: OnceLock<Mutex<Reads>>,
     quota: Option<Quota>,
+    /// Present if writes wait for room on the host's disk.
+    on_wait: Option<fn(&Error)>,
     _owner: Owner,
 }
 
@@ -121,6 +124,7 @@ impl Overlay {
             flusher: Mutex::default(),
             reads: OnceLock::new(),
             quota: None,
+            on_wait: None,
             _owner: owner,
         }
     }
@@ -187,16 +191,21 @@ impl Overlay {
         if let Some(quota) = &self.quota {
             quota.admit(buf.len() as u64, || self.stack())?;
         }
-        self.change(offset, buf.len() as u64, |data| data.write_at(buf, offset))
+        self.once_there_is_room(|| self.change(offset, buf.len() as u64, |data| data.write_at(buf, offset)))
     }
 
     /// Makes a range read as zeros and frees its space. This also serves as discard.
     pub fn write_zeroes(&self, offset: u64, len: u64) -> Result<()> {
-        self.change(offset, len, |data| data.punch(offset, len))
+        self.once_there_is_room(|| self.change(offset, len, |data| data.punch(offset, len)))
     }
 
     /// Makes every write and every freeze that has returned durable.
     pub fn flush(&self) -> Result<()> {
+        self.once_there_is_room(|| self.flush_now())
+    }
+
+    /// [`flush`](Self::flush), which fails on a full disk even if the overlay is [waiting for room](Self::waiting_for_room).
+    pub fn flush_now(&self) -> Result<()> {
         self.flush_with(&mut lock(&self.flusher))
     }
 

@@ -160,6 +160,12 @@ impl Store {
         self.manifest_dir.join(id.to_string()).exists()
     }
 
+    /// Every manifest in the store, whether or not anything needs it.
+    pub fn manifests(&self) -> Result<Vec<ManifestId>> {
+        let paths = list_dir(&self.manifest_dir)?;
+        Ok(paths.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
+    }
+
     /// A file with no name, on the store's file system.
     pub fn temp_file(&self) -> Result<File> {
         tempfile::tempfile_in(&self.temp_dir).context("create a file in", &self.temp_dir)

@@ -72,6 +72,12 @@ pub(crate) enum SessionCommand {
         id: String,
         /// Any turn with a snapshot, a later one too [default: the one before the latest]
         turn: Option<u32>,
+        /// Go to one of the saved snapshots that `session show` lists
+        #[arg(long, value_name = "SNAPSHOT", conflicts_with = "turn")]
+        saved: Option<rewarm_server::api::SnapshotId>,
+        /// Go back to how things were before the latest rewind
+        #[arg(long, conflicts_with_all = ["turn", "saved"])]
+        undo: bool,
     },
     /// End a session and give up its VM; it can still be read and forked
     Close { id: String },

@@ -46,7 +46,7 @@ pub(crate) enum VmCommand {
     /// Let a paused VM go on, or boot a stopped one from its disk
     Resume {
         id: String,
-        /// Boot a paused VM from its disk too
+        /// Boot it from its disk even if it is running or paused
         #[arg(long)]
         reboot: bool,
     },

@@ -72,11 +72,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         ImageCommand::Rm { names } => {
             let mut removed: Vec<ImageInfo> = Vec::new();
             for name in names {
-                removed.push(
-                    connection
-                        .call(async |client| client.delete(&format!("/v1/images/{name}")).await)
-                        .await?,
-                );
+                removed.extend(connection.remove::<ImageInfo>(&format!("/v1/images/{name}"), &name).await?);
             }
             printer.print(&removed, |_| String::new())?;
         }

@@ -206,7 +206,8 @@ impl Tools {
     )]
     async fn list_folder(&self, Parameters(at): Parameters<At>) -> Answer {
         answer(async {
-            let Page::<FileEntry> { items, next } = self.get(&(at.route("folders")? + "&limit=1000")).await?;
+            let Page::<FileEntry> { items, next, .. } =
+                self.get(&(at.route("folders")? + "&limit=1000")).await?;
             let lines =
                 items.into_iter().map(|entry| entry.path + if entry.is_folder { "/\n" } else { "\n" });
             Ok(lines.chain(next.map(|_| "[only the first 1000]".to_owned())).collect::<String>())

@@ -66,8 +66,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         VmCommand::Rm { ids } => {
             let mut removed: Vec<VmInfo> = Vec::new();
             for id in ids {
-                let route = route(&id)?;
-                removed.push(connection.call(async |client| client.delete(&route).await).await?);
+                removed.extend(connection.remove::<VmInfo>(&route(&id)?, &id).await?);
             }
             printer.print(&removed, |_| String::new())?;
         }

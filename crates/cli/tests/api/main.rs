@@ -40,7 +40,11 @@ fn e2bs_javascript_sdk_and_our_typescript_client_work_and_our_pages_fit_its_type
 
 #[test]
 fn each_member_has_only_what_is_theirs() {
-    Served::start(&built(), &[]).pytest("test_access.py");
+    let sandbox = built();
+    sandbox.sh("cd app; git tag first; git branch other; echo private >>web.py; git stash -q");
+    let served = Served::start(&sandbox, &[]);
+    served.pytest("test_access.py");
+    served.pytest("test_grants.py");
 }
 
 #[test]
@@ -79,4 +83,5 @@ fn gitea_signs_people_in_and_its_events_drive_sessions() {
     let mut served = Served::start(&sandbox, &[]);
     served.variables = vec![("GITEA_URL", gitea.url.clone()), ("GITEA_TOKENS", gitea.tokens.join(" "))];
     served.pytest("test_forge.py");
+    served.pytest("test_members.py");
 }

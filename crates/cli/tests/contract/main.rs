@@ -11,6 +11,7 @@ mod doctor;
 mod faults;
 mod fixture;
 mod jail;
+mod keeping;
 mod network;
 mod pausing;
 mod rebuilding;

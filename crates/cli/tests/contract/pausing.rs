@@ -108,11 +108,11 @@ fn no_paused_vm_expires_while_the_settings_have_a_mistake() {
     sandbox.kill_daemon();
     let record = format!("vms/{old}/vm.json");
     edit_record(&sandbox, &record, |json| json["paused"] = "2001-01-01T00:00:00Z".into());
-    sandbox.configure("leases.keep_paused = '100years'\nmistake = 1");
+    sandbox.configure("leases.keep_paused = '100years'\nstore.expiry_grace = '0s'\nmistake = 1");
 
-    // The round that pauses one would have removed the other.
+    // Leases are still enforced.
     eventually("the lease has run out", || sandbox.state_of(&brief) == "paused");
     assert_eq!(sandbox.state_of(&old), "paused");
-    sandbox.configure("");
+    sandbox.configure("store.expiry_grace = '0s'");
     eventually("the default applies", || !sandbox.data(&record).exists());
 }

@@ -44,7 +44,8 @@ fn a_store_or_a_record_from_a_newer_version_is_refused_and_left_alone() {
     let sandbox = two_disks();
     sandbox.sh(r#"sed -i 's/"version": 1/"version": 2/' "$REWARM_DATA_DIR/names/a.json""#);
     sandbox.refuses("disk import b.raw a --force", "newer_format", &["newer rewarm"]);
-    sandbox.refuses("store gc", "damaged", &["newer rewarm"]);
+    sandbox.rewarm(&["store", "gc"]).says(0, &["is kept", "newer rewarm"]);
+    sandbox.refuses("disk rm a", "newer_format", &["newer rewarm"]);
     sandbox.sh(r#"./rewarm shutdown; printf 'RWRMSTOR\002\000\000\000' >"$REWARM_DATA_DIR/store/version""#);
     sandbox.refuses("store gc", "newer_format", &["newer rewarm", "version 2"]);
 }

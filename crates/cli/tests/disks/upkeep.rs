@@ -42,11 +42,18 @@ fn verify_names_the_disks_that_damage_affects_and_an_import_heals_them() {
 }
 
 #[test]
-fn a_name_that_cannot_be_read_stops_gc_and_is_named_by_verify() {
+fn a_name_that_cannot_be_read_keeps_its_data_and_no_later_garbage() {
     let sandbox = two_disks();
-    sandbox.sh(r#"truncate -s 30 "$REWARM_DATA_DIR/names/a.json""#);
-    sandbox.refuses("store gc", "damaged", &["nothing was collected", "names/a.json"]);
+    sandbox.sh(r#"cp "$REWARM_DATA_DIR/names/a.json" whole; truncate -s 30 "$REWARM_DATA_DIR/names/a.json""#);
+    sandbox.rewarm(&["store", "gc"]).says(0, &["is kept", "names/a.json"]);
     assert!(sandbox.rewarm(&["store", "verify"]).exits(1).0.contains("names/a.json"));
+
+    sandbox.sh(
+        "head -c 4M /dev/urandom >later.raw; ./rewarm disk import later.raw later; ./rewarm disk rm later",
+    );
+    assert!(sandbox.json(&["store", "gc"])["freed_bytes"].as_u64() >= Some(4 << 20));
+    sandbox.sh(r#"cp whole "$REWARM_DATA_DIR/names/a.json""#);
+    sandbox.assert_disk("a", "a.raw");
 }
 
 #[test]

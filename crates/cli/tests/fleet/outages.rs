@@ -78,3 +78,25 @@ fn vms_run_on_turns_wait_nothing_moves_and_errors_name_the_service() {
         first.exec(&vm, IS_MARKED).ok();
     }
 }
+
+#[test]
+fn a_turn_whose_vm_could_not_be_prepared_during_an_outage_goes_on() {
+    let (postgres, s3) = (Postgres::new(), Seaweedfs::new());
+    let (fleet, model) = Fleet::on(&postgres, &s3);
+    let host = fleet.founder("");
+    // The session's VM waits for a place, and gets one during the outage.
+    host.configure("leases = { max_vms = 1, queue_timeout = '5m' }");
+    host.start();
+    let session = Session::played_by(&host, model).started(&["app", "Go"]);
+    let first = session.request();
+    std::thread::sleep(Duration::from_secs(3));
+    postgres.control("stop");
+    host.configure("");
+    std::thread::sleep(Duration::from_secs(15));
+    postgres.control("start");
+    eventually("the database is back", || host.rewarm(&["session", "list"]).0.status.success());
+
+    first.call("shell", json!({ "command": "echo prepared" }));
+    has(session.news(), &["prepared\n[exit status 0]"]);
+    session.finish("Done.", "answered");
+}

@@ -10,8 +10,9 @@ impl Sandbox {
         self.edit_image(|record| record["source"] = serde_json::json!({ "url": url }));
     }
 
+    /// The comment keeps the file from being empty, which would leave the last settings as they are.
     pub(crate) fn configure(&self, settings: &str) {
-        self.write(self.data("config.toml"), &(self.membership() + settings));
+        self.write(self.data("config.toml"), &format!("{}{settings}\n# A test's.\n", self.membership()));
     }
 
     /// Leases a VM of `app`.

@@ -81,7 +81,7 @@ fn a_secret_reaches_commands_and_services_and_no_event_request_diff_or_push() {
     let (sandbox, value) = (built(), "canary\"pass word");
     sandbox.sh(&format!("printf '%s\\r\\n' '{value}' | ./rewarm secret set ./app DATABASE_PASSWORD"));
     let refusals = "echo abc | ./rewarm secret set app SHORT 2>&1 || echo abcdefg | ./rewarm secret set app 1X 2>&1 || true";
-    has(sandbox.sh(refusals), &["from 6 bytes", "a variable's"]);
+    has(sandbox.sh(refusals), &["cannot be told from ordinary text", "a variable's"]);
     has(sandbox.rewarm(&["secret", "list"]).ok(), &["DATABASE_PASSWORD", "/app"]);
     assert_eq!(sandbox.run("app", "cat /run/app; echo ${DATABASE_PASSWORD-none}").ok(), "none\nnone\n");
 

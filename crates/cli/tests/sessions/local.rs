@@ -47,7 +47,7 @@ fn the_model_reads_before_the_sync_and_is_told_of_it_and_edits_only_after_update
     sandbox.move_image_to(&format!("file://{}", sandbox.path("app").display()));
     Session::new(&sandbox, &["app", "Make the mirror"]).finish("Made.", "answered");
     sandbox.sh("cd app; echo '# newer' >>calc.py; echo two >requirements.txt; git commit -qam second");
-    let lock = File::open(sandbox.sh(r#"ls "$REWARM_DATA_DIR"/cache/mirrors/*.lock"#).trim_end()).unwrap();
+    let lock = File::open(sandbox.sh(r#"ls "$REWARM_DATA_DIR"/mirrors/*.lock"#).trim_end()).unwrap();
     lock.lock().unwrap();
 
     let session = Session::new(&sandbox, &["app", "Fix it"]);

@@ -4,10 +4,14 @@
 
 mod context;
 mod crashes;
+mod delivering;
 mod fixture;
+mod full_disk;
 mod gitea;
 mod history;
 mod images;
+mod keeping;
+mod kills;
 mod leases;
 mod limits;
 mod local;

@@ -53,7 +53,7 @@ impl Base {
         (host, catalog): (&Host, &Catalog),
         settings: &Settings,
     ) -> Result<Self> {
-        let locate = async |name: &str| OciImage::locate(name, &project.source, settings).await;
+        let locate = async |name: &str| OciImage::locate(name, project, settings).await;
         let (digest, kind) = match &project.recipe.recipe.base.system {
             System::Debian(spec) => (digest_of(&settings.archive.mirror), Kind::Debian(spec.clone())),
             System::Oci(name) => {
@@ -61,6 +61,7 @@ impl Base {
                 (image.digest.clone(), Kind::Oci(Box::new(image)))
             }
             System::Disk(name) => {
+                project.permit.require_base(format!("disk {name}"))?;
                 let disk = catalog.contents(&name.parse()?)?.manifest;
                 (disk.to_string(), Kind::Disk(host.store().pin(disk)?))
             }
@@ -118,24 +119,27 @@ impl Build<'_> {
                 let (inputs, secrets) = (&self.project.inputs_digest, self.secrets.digest());
                 let key = digest_of(&(&base.digest, &recipe.base, recipe.machine.disk, inputs, secrets));
                 let found = self.catalog.upkeep(self.name)?.base;
-                (key.clone(), found.filter(|stage| self.can_reuse(stage, &key)))
+                let found = found.filter(|stage| self.can_reuse(stage, &key));
+                found.iter().for_each(|stage| self.project.permit.inherit(stage.approved.clone()));
+                (key, found)
             }
         };
-        let (pin, stage) =
-            match reusable.and_then(|stage| Some((self.host.store().pin(stage.disk).ok()?, stage))) {
-                Some(found) => found,
-                None => {
-                    let (layers, defaults) = match &base.kind {
-                        Kind::Oci(image) => self.pull(image).await?,
-                        Kind::Dockerfile(dockerfile) => self.build_dockerfile(dockerfile).await?,
-                        Kind::Debian(_) | Kind::Disk(_) => unreachable!("these have returned"),
-                    };
-                    let pin = self.unpack(layers).await?;
-                    self.secrets.refuse_in(self.host, None, pin.manifest(), "the base").await?;
-                    let (disk, created) = (pin.manifest(), SystemTime::now());
-                    (pin, Stage { key, disk, created, commit: None, defaults })
-                }
-            };
+        let (pin, stage) = match reusable
+            .and_then(|stage| Some((self.host.store().pin(stage.disk).ok()?, stage)))
+        {
+            Some(found) => found,
+            None => {
+                let (layers, defaults) = match &base.kind {
+                    Kind::Oci(image) => self.pull(image).await?,
+                    Kind::Dockerfile(dockerfile) => self.build_dockerfile(dockerfile).await?,
+                    Kind::Debian(_) | Kind::Disk(_) => unreachable!("these have returned"),
+                };
+                let pin = self.unpack(layers).await?;
+                self.secrets.refuse_in(self.host, None, pin.manifest(), "the base").await?;
+                let (disk, created) = (pin.manifest(), SystemTime::now());
+                (pin, Stage { key, disk, created, commit: None, defaults, approved: self.project.approved() })
+            }
+        };
         let defaults = stage.defaults.clone();
         self.remember(|record| record.base = Some(stage)).await?;
         Ok((pin, defaults))

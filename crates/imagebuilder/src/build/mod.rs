@@ -78,7 +78,10 @@ impl<'a> Build<'a> {
             secrets,
             settings,
             report,
-            policy: settings.policy_for(&project.source, &project.recipe.recipe),
+            policy: Policy {
+                finder: project.permit.finder(),
+                ..settings.policy_for(&project.source, &project.recipe.recipe, &project.approved())
+            },
             clock: Clock::new(&project.recipe.recipe),
             started: Instant::now(),
             cleaning: Cleaning::No { last: None },
@@ -102,6 +105,7 @@ impl<'a> Build<'a> {
         if let Some((stage, disk, changes)) = self.stage_after_setup(&key).await? {
             self.report.step("Taking the disk from an earlier build's setup");
             set_up = stage.created;
+            self.project.permit.inherit(stage.approved);
             self.boot(recipe, &disk, stage.defaults).await?;
             self.start_docker().await?;
             self.workspace().bring_in(changes, self.report).await?;
@@ -116,7 +120,14 @@ impl<'a> Build<'a> {
                 // A later step may yet remove a secret, but this disk is not to be kept with it.
                 let has_secret = self.secrets.find_in(self.host, None, disk.manifest()).await?.is_some();
                 let commit = Some(repository.commit().to_owned());
-                let stage = Stage { key, disk: disk.manifest(), created: set_up, commit, defaults };
+                let stage = Stage {
+                    key,
+                    disk: disk.manifest(),
+                    created: set_up,
+                    commit,
+                    defaults,
+                    approved: self.project.approved(),
+                };
                 self.remember(move |record| record.setup = (!has_secret).then_some(stage)).await?;
             }
         }
@@ -200,7 +211,8 @@ impl<'a> Build<'a> {
         let reads = self.start_and_warm().await?;
 
         let workspace = self.running.take().expect("a machine runs");
-        let (typical_command, plan) = (workspace.shell("echo"), workspace.plan);
+        let typical_command = workspace.shell("echo");
+        let plan = crate::Plan { approved: self.project.approved(), ..workspace.plan };
         let mut stored = workspace.machine.into_snapshot(self.origin.as_ref()).await?;
         let (Snapshot { disk, memory, .. }, earlier) =
             (stored.snapshot.clone(), start.previous.map(|each| each.disk));
@@ -254,7 +266,13 @@ impl<'a> Build<'a> {
 
     fn plan(&self, recipe: &rewarm_project::RecipeText, base: BaseDefaults) -> crate::Plan {
         let environment = self.settings.guest_environment();
-        crate::Plan { recipe: recipe.text.clone(), origin: recipe.origin.clone(), environment, base }
+        crate::Plan {
+            recipe: recipe.text.clone(),
+            origin: recipe.origin.clone(),
+            environment,
+            base,
+            approved: self.project.approved(),
+        }
     }
 }
 

@@ -10,13 +10,14 @@ use std::io::{self, Read, Seek, Write};
 use oci_client::manifest::{OciDescriptor, OciImageManifest, OciManifest};
 use rewarm_catalog::BaseDefaults;
 use rewarm_machine::{Feed, Host, blocking};
-use rewarm_project::Source;
+
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::layer::Layer;
 use self::layout::Layout;
 use self::registry::Registry;
+use crate::project::Project;
 use crate::{Error, Reporter, Result, Settings};
 
 /// For a manifest or a configuration.
@@ -72,14 +73,18 @@ impl From<ContainerConfig> for BaseDefaults {
 
 impl OciImage {
     /// `name` is a registry's reference, or `oci:DIR:TAG` with DIR absolute or within `project`.
-    pub(crate) async fn locate(name: &str, project: &Source, settings: &Settings) -> Result<Self> {
+    pub(crate) async fn locate(name: &str, project: &Project, settings: &Settings) -> Result<Self> {
         let locate = async {
             Ok::<_, Problem>(match name.strip_prefix("oci:") {
                 Some(rest) => {
-                    Layout::open(rest, project).map(|(layout, digest)| (Place::Layout(layout), digest))?
+                    project
+                        .permit
+                        .require_base(format!("layout {}", rest.split(':').next().unwrap_or(rest)))?;
+                    Layout::open(rest, &project.source)
+                        .map(|(layout, digest)| (Place::Layout(layout), digest))?
                 }
                 None => {
-                    let registry = Registry::new(name, settings).await?;
+                    let registry = Registry::new(name, &project.permit, settings).await?;
                     let digest = registry.digest().await?;
                     (Place::Registry(Box::new(registry)), digest)
                 }

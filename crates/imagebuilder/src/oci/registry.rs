@@ -16,7 +16,8 @@ use rewarm_machine::blocking;
 use tokio::io::AsyncWriteExt;
 
 use super::Problem;
-use crate::Settings;
+use crate::permit::Permit;
+use crate::{Error, Settings};
 
 /// How long a registry may keep silent.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -25,12 +26,17 @@ pub(super) struct Registry {
     client: Client,
     reference: Reference,
     login: RegistryAuth,
+    is_approved: bool,
 }
 
 impl Registry {
-    pub(super) async fn new(name: &str, settings: &Settings) -> Result<Self, Problem> {
+    /// An image that `permit` does not allow is read with no login, and only from a public server.
+    pub(super) async fn new(name: &str, permit: &Permit, settings: &Settings) -> Result<Self, Problem> {
         let reference: Reference = name.parse()?;
-        let (server, logins) = (reference.resolve_registry().to_owned(), settings.registry_logins.clone());
+        let server = reference.resolve_registry().to_owned();
+        let base = format!("registry {server}/{}", reference.repository());
+        let is_approved = permit.allows_base(base.clone());
+        let logins = settings.registry_logins.clone().filter(|_| is_approved);
         let is_plain = is_loopback(&server) || settings.rules.http_registries.contains(&server);
         let config = ClientConfig {
             protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
@@ -40,13 +46,16 @@ impl Registry {
             ..ClientConfig::default()
         };
         blocking(move || {
+            if !is_approved && (is_plain || !rewarm_network::is_public_server(host_of(&server))) {
+                return Err(Error::Unapproved(base).into());
+            }
             #[allow(
                 deprecated,
                 reason = "ring has no post-quantum key exchange, but is much quicker to build"
             )]
             let _ = rustls::crypto::ring::default_provider().install_default();
             let login = logins.map_or(Ok(RegistryAuth::Anonymous), |file| login(&file, &server))?;
-            Ok(Self { client: config.try_into()?, reference, login })
+            Ok(Self { client: config.try_into()?, reference, login, is_approved })
         })
         .await
     }
@@ -54,7 +63,9 @@ impl Registry {
     /// This is a `HEAD`, which Docker Hub does not count as a pull.
     pub(super) async fn digest(&self) -> Result<String, Problem> {
         match self.reference.digest() {
-            Some(pinned) => Ok(pinned.to_owned()),
+            Some(pinned) if self.is_approved => Ok(pinned.to_owned()),
+            // Another image may have unpacked this digest, so the registry is asked whether this build may have it.
+            Some(pinned) => self.manifest(pinned).await.map(|_| pinned.to_owned()),
             None => Ok(self.client.fetch_manifest_digest(&self.reference, &self.login).await?),
         }
     }
@@ -85,8 +96,12 @@ impl Registry {
     }
 }
 
+fn host_of(server: &str) -> &str {
+    server.rsplit_once(':').map_or(server, |(host, _)| host)
+}
+
 fn is_loopback(server: &str) -> bool {
-    let host = server.rsplit_once(':').map_or(server, |(host, _)| host);
+    let host = host_of(server);
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 

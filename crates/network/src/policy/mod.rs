@@ -1,7 +1,8 @@
-//! Where a guest may connect. Nothing in this module opens a socket.
+//! Where a guest may connect. No decision on a guest's connection opens a socket.
 
 mod credential;
 mod denial;
+mod mirrors;
 mod pattern;
 mod proxy;
 mod range;
@@ -16,6 +17,7 @@ use std::path::Path;
 pub use credential::{Credential, Injection};
 pub use denial::Denial;
 pub(crate) use denial::{DenialLog, Reason};
+pub use mirrors::{MirrorFinder, is_public_server, mirrors_in};
 pub use pattern::{HostPattern, HostPatternError};
 pub use proxy::{Proxy, ProxyUrl};
 use range::Range;
@@ -29,13 +31,17 @@ const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// The egress rules of one VM. It holds no secret, only the paths of files that do, so it can be stored.
 ///
-/// By default a guest reaches public addresses, and ports 80 and 443 of a private address that the host's
-/// resolver gave it. It does not reach the host.
+/// By default a guest reaches public addresses and package mirrors. It does not reach the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policy {
-    /// Drops the exception for ports 80 and 443 of resolved private addresses.
+    /// Closes mirrors too, so that only `allow_private` opens a private address.
     pub listed_private_only: bool,
+    /// The mirrors that the host is configured with, and the private hosts that the image's builds have used.
+    pub mirrors: Vec<HostPattern>,
+    /// Present only in an operator's build.
+    #[serde(skip)]
+    pub finder: Option<MirrorFinder>,
     /// Private names or addresses that the operator lets guests reach. An entry without a port means 80 and
     /// 443. One of the host's own addresses opens only as a literal with a port.
     pub allow_private: Vec<HostPattern>,
@@ -127,11 +133,14 @@ impl Policy {
             false => Err(Denial::connection(destination, names.first().copied(), reason)),
         };
 
+        let mut finder = None;
         match Range::of(address, host_addresses) {
             Range::Public => {}
+            Range::Private if self.is_mirror(destination, names) || listed_for_port.clone().any(has_host) => {
+            }
             Range::Private => {
-                let is_mirror = !self.listed_private_only && is_web && !names.is_empty();
-                require(is_mirror || listed_for_port.any(has_host), Reason::Private)?;
+                finder = self.finder_for(destination, names);
+                require(finder.is_some(), Reason::Private)?;
             }
             Range::Metadata => {
                 require(listed_for_port.any(|pattern| pattern.is_address(address)), Reason::Metadata)?;
@@ -147,6 +156,9 @@ impl Policy {
             require(false, reason)?;
         }
 
+        if let Some((finder, name)) = finder.zip(names.first()) {
+            finder.note(name, port);
+        }
         Ok(if address == GATEWAY_ADDRESS {
             SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)
         } else {

@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn listed_hosts_and_loopback_go_past_a_proxy_elsewhere() {
         let proxy = json!({"url": "http://proxy.test", "no_proxy": ["*.corp.test", "44.0.0.9:22"]});
-        let policy = json!({"proxy": proxy, "allow_private": ["10.213.77.1:80"]});
+        let policy = json!({"proxy": proxy, "allow_private": ["10.213.77.1:80", "*.corp.test"]});
         assert_eq!(tunnel(&policy, "10.0.0.5:443", &["mirror.corp.test"]), None);
         assert_eq!(tunnel(&policy, "44.0.0.9:22", &[]), None);
         assert_eq!(tunnel(&policy, "10.213.77.1:80", &[]), None);

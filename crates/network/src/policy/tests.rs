@@ -35,15 +35,17 @@ fn public_addresses_next_to_private_ranges_are_dialled_as_given() {
 }
 
 #[test]
-fn private_addresses_open_only_on_web_ports_and_only_once_resolved() {
+fn private_addresses_open_only_to_an_operators_build_on_web_ports_and_once_resolved() {
+    let build = Policy { finder: Some(MirrorFinder::default()), ..Policy::default() };
     let addresses = "10.0.0.0 10.255.255.255 100.64.0.0 100.127.255.255 172.16.0.0 172.31.255.255 192.0.0.1 \
                      192.0.2.1 192.88.99.1 192.168.255.255 198.18.0.0 198.19.255.255 198.51.100.1 \
                      203.0.113.1 240.0.0.1";
     for address in addresses.split(' ') {
         for (port, is_web) in [(80, true), (443, true), (22, false), (8080, false)] {
             let destination = format!("{address}:{port}");
-            assert_eq!(allows(&Policy::default(), &destination, &["mirror.test"]), is_web, "{destination}");
-            assert!(!allows(&Policy::default(), &destination, &[]), "{destination}");
+            assert_eq!(allows(&build, &destination, &["mirror.test"]), is_web, "{destination}");
+            assert!(!allows(&build, &destination, &[]), "{destination}");
+            assert!(!allows(&Policy::default(), &destination, &["mirror.test"]), "{destination}");
             assert!(!allows(&operator(&[]), &destination, &["mirror.test"]), "{destination}");
         }
     }
@@ -102,7 +104,7 @@ fn no_name_opens_a_metadata_service() {
 fn the_recipes_list_narrows() {
     let policy = recipe(&["git.test", "*.files.test:443", "44.0.0.9"]);
     assert!(allows(&policy, "44.0.0.1:22", &["git.test"]));
-    assert!(allows(&policy, "10.0.0.1:443", &["a.files.test"]));
+    assert!(allows(&policy, "44.0.0.1:443", &["a.files.test"]));
     assert!(allows(&policy, "44.0.0.9:25", &[]));
     assert!(!allows(&policy, "44.0.0.1:80", &["a.files.test"]));
     assert!(!allows(&policy, "44.0.0.1:22", &[]));

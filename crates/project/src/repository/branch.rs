@@ -24,6 +24,16 @@ impl Repository {
         Ok(resolve(&self.dir, &format!("refs/heads/{branch}"))?.map(|(commit, _)| commit))
     }
 
+    /// Whether `branch` leads to `commit`.
+    pub fn branch_has(&self, branch: &str, commit: &str) -> Result<bool> {
+        let question = Git::new(&self.dir, "merge-base").args([
+            "--is-ancestor",
+            commit,
+            &format!("refs/heads/{branch}"),
+        ]);
+        Ok(question.attempt()?.status.success())
+    }
+
     /// A git pack of what `commit` has and `known` lacks.
     pub fn pack(&self, commit: &str, known: &str) -> Result<Vec<u8>> {
         let mut pack = Vec::new();
@@ -64,7 +74,7 @@ impl Repository {
 
         let (git, contact) = match source {
             Source::Url(url) => {
-                let contact = Contact { url, token };
+                let contact = Contact { url, token, is_confined: false };
                 (contact.git(&self.dir, "push"), Some(contact))
             }
             // The user's hooks are for the user's own pushes.

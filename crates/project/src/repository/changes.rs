@@ -63,6 +63,26 @@ impl Repository {
         Ok(changes.map(|changes| Changes { head: self.new_head(), ..changes }))
     }
 
+    /// Writes these files and submodules as `commit` has them, and leaves `HEAD` alone.
+    pub fn contents_at(&self, commit: &str, paths: &[PathBuf]) -> Result<Changes> {
+        let repository = Self { commit: commit.to_owned(), follows_working_tree: false, ..self.clone() };
+        let mut changes = Changes::none(repository, String::new());
+        let listing = Git::new(&self.dir, "ls-tree").args(["-z", commit, "--"]).args(paths).run()?;
+        for entry in git::fields(&listing) {
+            let Some((path, mode, id)) = super::checkout::listed_entry(entry) else { continue };
+            if mode == GITLINK_MODE {
+                changes.removed.push(path.to_owned());
+                changes.submodules.insert(path.to_owned());
+            } else if let Some(blob) = Blob::new(mode, id) {
+                changes.blobs.insert(path.to_owned(), blob);
+            } else {
+                continue;
+            }
+            changes.written.push(path.to_owned());
+        }
+        Ok(changes)
+    }
+
     fn new_head(&self) -> Option<NewHead> {
         (!self.is_subfolder()).then(|| NewHead { commit: self.commit.clone(), branch: self.branch.clone() })
     }
@@ -81,15 +101,9 @@ impl Repository {
             self.add_uncommitted(&mut differences)?;
         }
 
-        let mut changes = Changes {
-            removed: Vec::new(),
-            written: Vec::new(),
-            head: self.new_head().filter(|_| has_moved),
-            blobs: BTreeMap::new(),
-            submodules: BTreeSet::new(),
-            repository: self.clone(),
-            revisions: format!("{}\n^{image_commit}\n", self.commit),
-        };
+        let revisions = format!("{}\n^{image_commit}\n", self.commit);
+        let mut changes =
+            Changes { head: self.new_head().filter(|_| has_moved), ..Changes::none(self.clone(), revisions) };
         let mut removed = BTreeSet::new();
         for (path, Difference { in_image, now }) in differences {
             let is_on_disk = || {
@@ -183,6 +197,18 @@ impl Repository {
 }
 
 impl Changes {
+    fn none(repository: Repository, revisions: String) -> Self {
+        Self {
+            removed: Vec::new(),
+            written: Vec::new(),
+            head: None,
+            blobs: BTreeMap::new(),
+            submodules: BTreeSet::new(),
+            repository,
+            revisions,
+        }
+    }
+
     /// Whether the image's checkout is already right.
     pub fn is_empty(&self) -> bool {
         self.removed.is_empty() && self.written.is_empty() && self.head.is_none()

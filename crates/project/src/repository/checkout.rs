@@ -120,10 +120,15 @@ impl Repository {
     }
 }
 
-/// Reads `MODE KIND ID`, a tab and a name.
 fn listed_blob(entry: &[u8]) -> Option<(&Path, Blob)> {
+    let (path, mode, id) = listed_entry(entry)?;
+    Some((path, Blob::new(mode, id)?))
+}
+
+/// Reads `MODE KIND ID`, a tab and a name, and returns the name, the mode and the id.
+pub(super) fn listed_entry(entry: &[u8]) -> Option<(&Path, &str, &str)> {
     let mut parts = entry.splitn(2, |byte| *byte == b'\t');
     let mut words = str::from_utf8(parts.next()?).ok()?.split(' ');
-    let blob = Blob::new(words.next()?, words.nth(1)?)?;
-    Some((Path::new(OsStr::from_bytes(parts.next()?)), blob))
+    let (mode, id) = (words.next()?, words.nth(1)?);
+    Some((Path::new(OsStr::from_bytes(parts.next()?)), mode, id))
 }

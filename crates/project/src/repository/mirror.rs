@@ -28,18 +28,28 @@ const HEADER_VARIABLE: &str = "REWARM_GIT_HEADER";
 pub(super) struct Contact<'a> {
     pub(super) url: &'a str,
     pub(super) token: Option<&'a str>,
+    /// Leaves out this host's own credentials, and follows no redirect.
+    pub(super) is_confined: bool,
 }
 
 impl Contact<'_> {
     /// The token is in no argument, which any user could read, and goes to this URL alone.
     pub(super) fn git(self, dir: &Path, subcommand: &'static str) -> Git {
+        let git = self.git_with_token(dir, subcommand);
+        // curl reads `.netrc` in the home directory.
+        if self.is_confined { git.unconfigured().env("HOME", "/nonexistent") } else { git }
+    }
+
+    fn git_with_token(self, dir: &Path, subcommand: &'static str) -> Git {
         let (public, mut settings) = (public_url(self.url), SETTINGS.to_vec());
         if self.url != public || self.token.is_some() {
             // git would hand the URL's credentials to the user's helper, to be stored.
             settings.push("credential.helper=");
         }
+        if self.is_confined || self.token.is_some() {
+            settings.push("http.followRedirects=false");
+        }
         let Some(token) = self.token else { return Git::with_settings(dir, &settings, subcommand) };
-        settings.push("http.followRedirects=false");
         // Git LFS is under `NAME.git`, however the repository was spelled.
         let public = public.trim_end_matches('/');
         let suffix = if subcommand == "lfs" && !public.ends_with(".git") { ".git" } else { "" };
@@ -90,7 +100,11 @@ pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &
         commit,
         branch,
         follows_working_tree: false,
-        access: Access { url: contact.url.to_owned(), token: contact.token.map(str::to_owned), mirrors_dir },
+        access: Access {
+            token: contact.token.map(str::to_owned),
+            is_confined: contact.is_confined,
+            ..Access::anonymous(contact.url.to_owned(), &mirrors_dir)
+        },
         depth: 0,
     })
 }

@@ -6,12 +6,14 @@ mod changes;
 mod checkout;
 mod large_files;
 mod mirror;
+mod submodule_rules;
 mod submodules;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +23,7 @@ use crate::recipe::MAX_RECIPE_BYTES;
 use crate::{RecipeText, Source, detect};
 pub use branch::Push;
 pub use changes::{Changes, NewHead};
+pub use submodule_rules::SubmoduleRules;
 pub use tree::Tree;
 
 const RECIPE_FILE: &str = "rewarm.toml";
@@ -50,11 +53,24 @@ struct Access {
     url: String,
     token: Option<String>,
     mirrors_dir: PathBuf,
+    submodules: SubmoduleRules,
+    /// Whether git may use none of this host's credentials.
+    is_confined: bool,
 }
 
 impl Access {
     fn anonymous(url: String, mirrors_dir: &Path) -> Self {
-        Self { url, token: None, mirrors_dir: mirrors_dir.to_owned() }
+        Self {
+            url,
+            token: None,
+            mirrors_dir: mirrors_dir.to_owned(),
+            submodules: SubmoduleRules::any(),
+            is_confined: false,
+        }
+    }
+
+    fn contact(&self) -> mirror::Contact<'_> {
+        mirror::Contact { url: &self.url, token: self.token.as_deref(), is_confined: self.is_confined }
     }
 }
 
@@ -86,7 +102,9 @@ impl Repository {
             return Err(Error::UnknownReference { repository: public, reference: reference.to_owned() });
         }
         match source {
-            Source::Url(url) => mirror::open(mirror::Contact { url, token }, reference, mirrors_dir),
+            Source::Url(url) => {
+                mirror::open(mirror::Contact { url, token, is_confined: false }, reference, mirrors_dir)
+            }
             Source::Path(path) => Self::open_path(path, reference, mirrors_dir),
         }
     }
@@ -158,6 +176,46 @@ impl Repository {
             access: Access::anonymous(String::new(), mirrors_dir),
             depth: 0,
         })
+    }
+
+    /// The same repository, whose submodules are fetched by `rules`.
+    #[must_use]
+    pub fn with_submodule_rules(mut self, rules: SubmoduleRules) -> Self {
+        self.access.submodules = rules;
+        self
+    }
+
+    /// The [identities](Source::identity) of the submodules that have been fetched so far.
+    pub fn fetched_submodules(&self) -> BTreeSet<String> {
+        self.access.submodules.fetched()
+    }
+
+    /// Whether a tag, or a branch whose name does not start with `private_prefix`, leads to the commit.
+    pub fn is_published(&self, private_prefix: &str) -> Result<bool> {
+        let private = format!("--exclude={private_prefix}*");
+        let listing = Git::new(&self.dir, "rev-list").args([
+            "-n1",
+            &self.commit,
+            "--not",
+            &private,
+            "--branches",
+            "--tags",
+        ]);
+        Ok(listing.run()?.is_empty())
+    }
+
+    /// The first committed file that has `line` in it.
+    pub fn file_with(&self, line: &str) -> Result<Option<String>> {
+        // An argument could be read by any user of the host.
+        let mut pattern = tempfile::tempfile().cannot("create a file in", &std::env::temp_dir())?;
+        pattern
+            .write_all(line.as_bytes())
+            .and_then(|()| pattern.rewind())
+            .cannot("write in", &std::env::temp_dir())?;
+        let found =
+            Git::new(&self.dir, "grep").args(["-lzF", "-f", "-", &self.commit]).input(pattern).attempt()?;
+        let first = git::fields(&found.stdout).next().map(String::from_utf8_lossy);
+        Ok(first.and_then(|name| Some(name.split_once(':')?.1.to_owned())))
     }
 
     /// The commit's full id.

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Repository;
+use super::mirror::{self, Contact};
 use crate::Source;
 use crate::error::{Error, Result};
 use crate::git::{self, Git};
@@ -69,9 +70,11 @@ impl Repository {
                 "submodules are nested more than {MAX_DEPTH} deep, the limit"
             )));
         }
+        let rules = &self.access.submodules;
+        let nested =
+            |opened: Self| Self { depth: self.depth + 1, ..opened.with_submodule_rules(rules.clone()) };
         let open = |source: &Source, token| {
-            let opened = Self::open_with(source, token, Some(commit), &self.access.mirrors_dir)?;
-            Ok(Self { depth: self.depth + 1, ..opened })
+            Self::open_with(source, token, Some(commit), &self.access.mirrors_dir).map(nested)
         };
         let mut parent = self.access.url.clone();
         if let Source::Path(own) = &self.source {
@@ -96,9 +99,37 @@ impl Repository {
         {
             Some(source) => {
                 let is_same_server = server_of(&url).is_some_and(|server| Some(server) == server_of(&parent));
-                open(&source, self.access.token.as_deref().filter(|_| is_same_server))
+                let opened = if rules.approves(&source) {
+                    open(&source, self.access.token.as_deref().filter(|_| is_same_server))?
+                } else {
+                    nested(self.open_unapproved(&url, commit, is_same_server)?)
+                };
+                rules.note(&source);
+                Ok(opened)
             }
             None => Err(Error::Refused("its URL is not that of another server's repository".to_owned())),
+        }
+    }
+
+    /// Fetches with no more than the rights of whoever asked, and from no private server but the parent's own.
+    fn open_unapproved(&self, url: &str, commit: &str, is_same_server: bool) -> Result<Self> {
+        let refusal = || Error::Unapproved(Source::Url(url.to_owned()).without_credentials());
+        let parsed = url::Url::parse(url).map_err(|_| refusal())?;
+        let may_contact = match parsed.scheme() {
+            "https" => is_same_server || parsed.host_str().is_some_and(rewarm_network::is_public_server),
+            "http" => is_same_server,
+            _ => false,
+        };
+        // A relative URL has taken on any login in its parent's.
+        if !may_contact || !parsed.username().is_empty() {
+            return Err(refusal());
+        }
+        let is_on_own_server = is_same_server && self.depth == 0;
+        let token = self.access.submodules.own_token.as_deref().filter(|_| is_on_own_server);
+        match mirror::open(Contact { url, token, is_confined: true }, Some(commit), &self.access.mirrors_dir)
+        {
+            Err(error @ Error::Fetch { .. }) if !error.may_pass() => Err(refusal()),
+            opened => opened,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The audit log.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::lock;
 use crate::api::{Audited, Page};
@@ -49,11 +49,10 @@ impl State {
             query.bind(before).bind(i64::from(limit)).fetch_all(self.pool().await?).await?;
         let next = rows.last().filter(|_| rows.len() == usize::from(limit)).map(|(id, _)| id.clone());
         let items = rows.iter().map(|(_, body)| serde_json::from_str(body)).collect::<Result<_, _>>();
-        Ok(Page { items: items.map_err(|error| Failure::new(Code::Damaged, error))?, next })
+        Ok(Page::new(items.map_err(|error| Failure::new(Code::Damaged, error))?, next))
     }
 
-    pub(crate) async fn trim_audit(&self, kept: Duration) -> Result<(), Failure> {
-        let oldest = SystemTime::now().checked_sub(kept).unwrap_or(SystemTime::UNIX_EPOCH);
+    pub(crate) async fn trim_audit(&self, oldest: SystemTime) -> Result<(), Failure> {
         sqlx::query("DELETE FROM audit WHERE id < $1")
             .bind(id_at(oldest))
             .execute(self.pool().await?)

@@ -11,10 +11,12 @@ use rewarm_fleet::Claim;
 use rewarm_session::Right;
 
 use super::audit::Objects;
+use super::rules::Use;
 use super::{Kind, Principal};
 use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SnapshotId, User};
 use crate::fleet::Relayed;
 use crate::fleet::routing::Unplaced;
+use crate::own_settings::Problem;
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -191,7 +193,8 @@ impl Call {
     pub(crate) async fn require_session(&self, id: SessionId, is_use: bool) -> Result<(), Failure> {
         let root = self.root_of(id).await?;
         let is_own = self.owns(&root).await?;
-        if !is_own && !self.ownership(&root).await?.is_some_and(|ownership| ownership.is_shared) {
+        let is_shared = !is_own && self.is_shared(&root).await?;
+        if !self.may(Use::JoinSession { is_owner: is_own, is_shared })? {
             return Err(rewarm_session::Error::Unknown(id.to_string()).into());
         } else if is_use || !is_own {
             self.require_right(&self.sessions.source(id).await?, Right::Write).await?;
@@ -199,8 +202,18 @@ impl Call {
         Ok(())
     }
 
-    /// A local command's own settings. Over TCP they are the daemon's, with what the caller may change.
+    /// The settings of a request. An admin's fails while the file has a mistake, so that an edit is never passed over in
+    /// silence. A member's goes on with the last good ones.
     pub(crate) fn context(&self, theirs: Context) -> Result<Context, Failure> {
+        let context = Context { asker: self.who.asker(), ..self.permitted_context(theirs)? };
+        match self.who.is_admin.then(|| self.settings_problem(context.config.as_deref())).flatten() {
+            Some(Problem::Mistake(failure)) => Err(failure),
+            _ => Ok(context),
+        }
+    }
+
+    /// A local command's own settings. Over TCP they are the daemon's, with what the caller may change.
+    pub(crate) fn permitted_context(&self, theirs: Context) -> Result<Context, Failure> {
         if self.who.token.is_none() {
             return Ok(if self.is_relayed { self.localized(theirs) } else { theirs });
         }
@@ -213,6 +226,7 @@ impl Call {
             registry_logins,
             allow,
             credentials,
+            asker,
         } = theirs;
         let ours = self.options.context.clone();
         if [&config, &download_dir, &ca_bundle, &registry_logins].iter().any(|path| path.is_some()) {
@@ -232,6 +246,7 @@ impl Call {
             registry_logins: registry_logins.or(ours.registry_logins),
             allow,
             credentials: if credentials == Default::default() { ours.credentials } else { credentials },
+            asker,
         })
     }
 

@@ -1,15 +1,17 @@
 //! Who is calling, and what they may do.
 //!
 //! The daemon's own socket and an admin's token may do everything. A member has the VMs, snapshots and sessions that
-//! they made, from the repositories that they may use.
+//! they made, from the repositories that they may use. [`rules`] has the table.
 
 pub(crate) mod audit;
 mod behalf;
 mod call;
+mod forge_rights;
 mod grants;
 pub(crate) mod owners;
 mod quota;
 mod repositories;
+pub(crate) mod rules;
 mod throttle;
 mod tokens;
 
@@ -19,12 +21,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::behalf::Opening;
 pub(crate) use self::call::Call;
 pub(crate) use self::grants::{GRANTS_KEY_FILE, Purpose};
 pub(crate) use self::owners::Kind;
 pub(crate) use self::quota::Quota;
+pub(crate) use self::rules::Members;
+use self::rules::Role;
 pub(crate) use self::throttle::Throttle;
-use crate::api::{TokenId, User};
+use crate::api::{Asker, TokenId, User};
 use crate::{Code, Failure};
 
 /// A caller.
@@ -42,6 +47,14 @@ impl Principal {
     /// Their name, unless they are an admin.
     pub(crate) fn member(&self) -> Option<&User> {
         self.user.as_ref().filter(|_| !self.is_admin)
+    }
+
+    pub(crate) fn asker(&self) -> Asker {
+        self.member().map_or(Asker::Admin, |user| Asker::Member(user.clone()))
+    }
+
+    pub(crate) fn role(&self) -> Role<'_> {
+        self.member().map_or(Role::Admin, Role::Member)
     }
 
     /// What their idempotency keys and snapshots' names are kept under.
@@ -64,7 +77,7 @@ impl Principal {
 pub(crate) struct Access {
     endings: Mutex<HashMap<TokenId, CancellationToken>>,
     key: OnceCell<[u8; 32]>,
-    rights: Mutex<repositories::Rights>,
+    rights: Mutex<forge_rights::ForgeRights>,
     reservations: quota::Reservations,
     pub(crate) throttle: Throttle,
 }

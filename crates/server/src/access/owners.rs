@@ -71,12 +71,22 @@ impl State {
         .await
     }
 
-    /// For a session. It may be repeated.
-    pub(crate) async fn record_shared(&self, object: &str, owner: &User) -> Result<(), Failure> {
+    /// It may be repeated.
+    pub(crate) async fn record_session(
+        &self,
+        object: &str,
+        owner: &User,
+        is_shared: bool,
+    ) -> Result<(), Failure> {
         let query = sqlx::query(
-            "INSERT INTO owners (object, kind, person, is_shared) VALUES ($1, 'session', $2, 1) ON CONFLICT DO NOTHING",
+            "INSERT INTO owners (object, kind, person, is_shared) VALUES ($1, 'session', $2, $3) ON CONFLICT DO NOTHING",
         );
-        query.bind(object).bind(owner.to_string()).execute(self.pool().await?).await?;
+        query
+            .bind(object)
+            .bind(owner.to_string())
+            .bind(i64::from(is_shared))
+            .execute(self.pool().await?)
+            .await?;
         Ok(self.runtime.database().sync().await?)
     }
 
@@ -87,6 +97,10 @@ impl State {
         );
         query.bind(object).bind(i64::from(is_shared)).execute(self.pool().await?).await?;
         Ok(self.runtime.database().sync().await?)
+    }
+
+    pub(crate) async fn is_shared(&self, object: &str) -> Result<bool, Failure> {
+        Ok(self.ownership(object).await?.is_some_and(|ownership| ownership.is_shared))
     }
 
     pub(crate) async fn ownership(&self, object: &str) -> Result<Option<Ownership>, Failure> {

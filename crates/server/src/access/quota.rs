@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use bytesize::ByteSize;
 use rewarm_agent_runtime::to_the_end;
 use serde::Deserialize;
 
 use super::{Call, Kind, lock};
-use crate::api::User;
+use crate::api::{SessionId, User};
+use crate::config::Config;
 use crate::{Code, Failure};
 
 /// `[quotas.USER]`, or `[quotas."*"]` for what a user's own leaves out.
@@ -17,6 +19,35 @@ pub(crate) struct Quota {
     vms: Option<usize>,
     snapshots: Option<usize>,
     sessions: Option<usize>,
+    cpus: Option<u8>,
+    memory: Option<ByteSize>,
+    disk: Option<ByteSize>,
+}
+
+/// One user's quota, with nothing left out.
+pub(super) struct Limits {
+    vms: usize,
+    snapshots: usize,
+    sessions: usize,
+    /// This and the next two are of the largest guest that their builds can make.
+    pub(super) cpus: u8,
+    pub(super) memory: ByteSize,
+    pub(super) disk: ByteSize,
+}
+
+impl Quota {
+    pub(super) fn of(config: &Config, user: Option<&User>) -> Limits {
+        let own = user.and_then(|user| config.quotas.get(&user.to_string())).copied().unwrap_or_default();
+        let anyones = config.quotas.get("*").copied().unwrap_or_default();
+        Limits {
+            vms: own.vms.or(anyones.vms).unwrap_or(50),
+            snapshots: own.snapshots.or(anyones.snapshots).unwrap_or(500),
+            sessions: own.sessions.or(anyones.sessions).unwrap_or(100),
+            cpus: own.cpus.or(anyones.cpus).unwrap_or(8),
+            memory: own.memory.or(anyones.memory).unwrap_or(ByteSize::gib(16)),
+            disk: own.disk.or(anyones.disk).unwrap_or(ByteSize::gib(128)),
+        }
+    }
 }
 
 type Counts = Arc<Mutex<HashMap<(String, Kind), usize>>>;
@@ -69,15 +100,13 @@ impl Call {
 
     pub(crate) async fn reserve(&self, kind: Kind, count: usize) -> Result<Option<Reservation>, Failure> {
         let Some(user) = self.who.member() else { return Ok(None) };
-        let quotas = self.config(None)?.quotas;
-        let (field, default, what): (fn(&Quota) -> Option<usize>, _, _) = match kind {
-            Kind::Vm => (|quota| quota.vms, 50, "VMs, running or paused"),
-            Kind::Snapshot => (|quota| quota.snapshots, 500, "snapshots"),
-            Kind::Session => (|quota| quota.sessions, 100, "open sessions"),
+        let limits = Quota::of(&self.config(None)?, Some(user));
+        let (limit, what) = match kind {
+            Kind::Vm => (limits.vms, "VMs, running or paused"),
+            Kind::Snapshot => (limits.snapshots, "snapshots"),
+            Kind::Session => (limits.sessions, "open sessions"),
         };
         let key = (user.to_string(), kind);
-        let limit = [&*key.0, "*"].iter().find_map(|name| field(quotas.get(*name)?)).unwrap_or(default);
-
         let Reservations { counts, counting } = &self.access.reservations;
         let _counting = counting.lock().await;
         // In this order, what is finished meanwhile is counted twice and never missed.
@@ -89,6 +118,15 @@ impl Call {
         }
         *lock(counts).entry(key.clone()).or_default() += count;
         Ok(Some(Reservation { counts: Arc::clone(counts), key, count }))
+    }
+
+    /// For a prompt or a rewind, which reopens a session that was closed for being idle.
+    pub(crate) async fn reserve_to_reopen(&self, id: SessionId) -> Result<Option<Reservation>, Failure> {
+        if self.who.is_admin || !self.sessions.show(id).await?.reopens {
+            Ok(None)
+        } else {
+            self.reserve(Kind::Session, 1).await
+        }
     }
 
     async fn count_owned(&self, kind: Kind, user: &User) -> Result<usize, Failure> {

@@ -7,7 +7,7 @@ pub use rewarm_network::HostPattern;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Credentials, EngineChoice};
+use super::{Credentials, EngineChoice, User};
 
 /// What a local command brings with it, so that it does not matter who started the daemon.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -29,4 +29,19 @@ pub struct Context {
     pub allow: Option<Vec<HostPattern>>,
     /// For an image that was pulled lazily.
     pub credentials: Credentials,
+    /// It never travels: the daemon fills it in.
+    #[serde(skip)]
+    pub asker: Asker,
+}
+
+/// Whose rights a request has.
+#[derive(Clone, Debug, Default)]
+pub enum Asker {
+    /// The daemon does it unasked.
+    #[default]
+    Nobody,
+    /// A member's.
+    Member(User),
+    /// An admin's.
+    Admin,
 }

@@ -21,6 +21,15 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// The `cursor` of the next page, unless this is the last.
     pub next: Option<String>,
+    /// For an admin, what is wrong with each record that the list lacks because it cannot be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<String>,
+}
+
+impl<T> Page<T> {
+    pub(crate) fn new(items: Vec<T>, next: Option<String>) -> Self {
+        Self { items, next, unreadable: Vec::new() }
+    }
 }
 
 /// Posted to `/v1/tokens`.

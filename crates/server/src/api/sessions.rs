@@ -70,6 +70,9 @@ pub struct AtTurn {
     /// The turn whose end to go on from.
     #[serde(default)]
     pub turn: Option<u32>,
+    /// In place of `turn`, one of the session's `saved` snapshots. Its `before_rewind` undoes the latest rewind.
+    #[serde(default)]
+    pub saved: Option<super::SnapshotId>,
 }
 
 /// Opens `/v1/sessions/{session}/watch`.

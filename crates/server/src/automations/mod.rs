@@ -29,6 +29,8 @@ struct Task {
     prompt: String,
     place: Option<Place>,
     reference: Option<String>,
+    #[serde(default)]
+    is_untrusted: bool,
 }
 
 pub(crate) fn add(api: &mut Api) {
@@ -71,7 +73,8 @@ pub(crate) async fn fire(
     let (_alone, now) = (state.firing.take(name.clone()).await, SystemTime::now());
     let query = sqlx::query(
         "UPDATE runs SET occurrences = occurrences + CASE WHEN last_delivery = $3 THEN 0 ELSE 1 END, last_delivery = $3, last_ms = $4
-         WHERE automation = $1 AND fingerprint = $2 AND (last_ms > $5 OR last_delivery = $3) AND (state <> 'skipped' OR created_ms > $5)",
+         WHERE automation = $1 AND fingerprint = $2 AND (last_delivery = $3 OR (last_ms > $5 AND state <> 'failed'))
+         AND (state <> 'skipped' OR created_ms > $5)",
     );
     let since = unix_ms(now.checked_sub(rule.group_for).unwrap_or(SystemTime::UNIX_EPOCH));
     let query = query.bind(name.to_string()).bind(&fingerprint).bind(delivery).bind(unix_ms(now)).bind(since);
@@ -106,7 +109,7 @@ async fn enqueue(
         }
         (None, Ok(prompt)) => ("queued", None, prompt),
     };
-    let Occurrence { title, place, reference, .. } = occurrence;
+    let Occurrence { title, place, reference, is_untrusted, .. } = occurrence;
     // PostgreSQL's text cannot hold it.
     let title = title.replace('\0', " ");
     let (id, now) = (SessionId::random().to_string(), unix_ms(SystemTime::now()));
@@ -122,7 +125,7 @@ async fn enqueue(
     .bind(delivery)
     .bind(&title)
     .bind(&error)
-    .bind(to_json(&Task { prompt, place, reference }))
+    .bind(to_json(&Task { prompt, place, reference, is_untrusted }))
     .execute(state.pool().await?)
     .await?;
     state.runtime.database().sync().await?;
@@ -189,5 +192,5 @@ async fn runs(call: Call, paging: Paging) -> Result<Page<RunInfo>, Failure> {
     let rows: Vec<(String, _, _, _, _, _, _, _)> = query.fetch_all(call.pool().await?).await?;
     let next = rows.get(usize::from(paging.limit()?) - 1).map(|row| format!("{}_{}", row.6, row.0));
     let items = rows.into_iter().map(|row| describe((row.1, row.2, row.3, row.4, row.5, row.6, row.7)));
-    Ok(Page { items: items.collect::<Result<_, _>>()?, next })
+    Ok(Page::new(items.collect::<Result<_, _>>()?, next))
 }

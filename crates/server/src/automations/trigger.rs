@@ -32,7 +32,10 @@ pub(crate) enum Trigger {
     },
     Slack {
         channel: String,
-        /// People's messages too, and not only apps'.
+        /// The bot ids or app ids whose messages count.
+        #[serde(default)]
+        apps: Vec<String>,
+        /// Every other app's and person's messages too.
         #[serde(default)]
         anyone: bool,
     },
@@ -54,6 +57,9 @@ pub(crate) struct Occurrence {
     pub(super) place: Option<Place>,
     #[serde(skip)]
     pub(super) reference: Option<String>,
+    /// Whether it has an outsider's text.
+    #[serde(skip)]
+    pub(crate) is_untrusted: bool,
 }
 
 impl Occurrence {
@@ -164,6 +170,7 @@ impl Trigger {
             asks_nothing,
             place: None,
             reference: None,
+            is_untrusted: false,
         }
     }
 }

@@ -45,8 +45,9 @@ pub(crate) async fn run(
     let (input, process) = machine.checked(started).await?;
     let (vm, terminal) = (machine.id(), command.terminal.is_some());
     let attachment = name.map(|command| Attachment { vm, command, offset: 0, terminal, detached: false });
-    let outcome =
-        Relay { visit, process, attachment }.follow(input, &mut peer, command.timeout, restored).await?;
+    let report = peer.report.clone();
+    let follow = Relay { visit, process, attachment }.follow(input, &mut peer, command.timeout, restored);
+    let outcome = machine.host().telling_of_room(|text| report.note(text), follow).await?;
 
     for path in &command.copy_out {
         match files::copy_out(workspace, &command, path, &peer).await {

@@ -138,7 +138,8 @@ async fn make(call: &Call, request: NewSandbox, default_timeout_s: u32) -> Resul
             "a sandbox's metadata and variables are larger than 256 KiB, the limit",
         ));
     }
-    let (context, report) = (Context { allow, ..call.options.context.clone() }, Reporter::new(drop));
+    let (context, report) =
+        (Context { allow, asker: call.who.asker(), ..call.options.context.clone() }, Reporter::new(drop));
     let target = call.permitted(target, &context, &report).await?;
     let lease = async move |call: Call| {
         let settings = call.settings_for(&target, context, &report).await?;

@@ -40,7 +40,8 @@ impl Filters {
         let paging = Paging { limit, cursor: self.one("nextToken").map(str::to_owned) };
         let rank =
             |time| if self.one("order") == Some("asc") { unix_ms(time) } else { i64::MAX - unix_ms(time) };
-        let Page { items, next } = paging.page(items, |(time, id, _)| format!("{:019}{id}", rank(*time)))?;
+        let Page { items, next, .. } =
+            paging.page(items, |(time, id, _)| format!("{:019}{id}", rank(*time)))?;
         let items: Vec<_> = items.into_iter().map(|(.., item)| item).collect();
         Ok((next.map(|next| [("x-next-token", next)]), Json(items)).into_response())
     }

@@ -223,7 +223,7 @@ pub(crate) async fn enforce_timeouts(state: &State) {
         // A database that cannot be read is for each request to report.
         let Ok(pool) = state.pool().await else { continue };
         let query = sqlx::query_scalar("SELECT vm FROM sandboxes WHERE end_ms <= $1")
-            .bind(unix_ms(SystemTime::now()));
+            .bind(unix_ms(state.clock.settled()));
         let due: Vec<String> = query.fetch_all(pool).await.unwrap_or_default();
         let due: Vec<VmId> = due.iter().flat_map(|vm| vm.parse()).collect();
         let end = |vm| async move {

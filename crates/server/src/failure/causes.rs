@@ -15,9 +15,9 @@ impl From<rewarm_forge::Error> for Failure {
     fn from(error: rewarm_forge::Error) -> Self {
         use rewarm_forge::Error;
         let code = match error {
-            Error::Unreachable { .. } | Error::Refused { status: 408 | 429 | 500.., .. } => Code::ForgeFailed,
-            Error::SignedOut { .. } | Error::Refused { .. } => Code::Forbidden,
             Error::BadUrl(_) => Code::BadConfig,
+            _ if error.may_pass() => Code::ForgeFailed,
+            _ => Code::Forbidden,
         };
         Self::new(code, error)
     }
@@ -95,6 +95,7 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
         Error::Vm(rewarm_vmm::Error::Baseline { .. }) | Error::NoLandlock => Code::BadConfig,
         Error::Vm(rewarm_vmm::Error::Stopped(_)) | Error::Guest(_) | Error::Silent { .. } => Code::VmFailed,
         Error::NotReady => Code::VmFailed,
+        Error::DiskFull(_) => Code::NoSpace,
         Error::Paused => Code::Paused,
         Error::Incompatible(_) => Code::Incompatible,
         Error::Feed(_) => Code::BadRepository,
@@ -112,6 +113,7 @@ fn image_code(error: &rewarm_imagebuilder::Error) -> Code {
         Error::Recipe(_) | Error::Project(rewarm_project::Error::Recipe(_)) | Error::DiskTooSmall { .. } => {
             Code::BadRecipe
         }
+        Error::Unapproved(_) | Error::TooLarge { .. } => Code::Forbidden,
         Error::Project(_) | Error::Moved => Code::BadRepository,
         Error::Catalog(error) => catalog_code(error),
         Error::NoLog(_) | Error::NothingEarlier(_) => Code::UnknownImage,
@@ -142,6 +144,9 @@ fn runtime_code(error: &rewarm_agent_runtime::Error) -> Code {
         }
         Error::Full { .. } => Code::HostFull,
         Error::NewerDatabase(_) => Code::NewerFormat,
+        Error::DamagedDatabase(_) => Code::Damaged,
+        Error::Silent(_) => Code::Busy,
+        Error::Database(_) if error.is_database_full() => Code::NoSpace,
         Error::Database(_) if error.is_outage() => Code::DatabaseFailed,
         Error::Database(_) => Code::Internal,
     }
@@ -159,7 +164,8 @@ fn session_code(error: &rewarm_session::Error) -> Code {
         Error::Closed(_) | Error::Working(_) => Code::WrongState,
         Error::Invalid(_) => Code::BadRequest,
         Error::Guest { .. } | Error::Unresponsive | Error::Unprepared(_) => Code::VmFailed,
-        Error::Record(_) => Code::Damaged,
+        Error::Record(_) | Error::DamagedLog { .. } => Code::Damaged,
+        Error::HeldUp(_) => Code::Busy,
         Error::Tls(_) => Code::Internal,
     }
 }

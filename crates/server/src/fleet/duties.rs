@@ -148,21 +148,13 @@ pub(crate) async fn keep_bucket(state: &State) {
     let mut collected = Instant::now();
     while let Some(member) = &state.member {
         sleep(TICK).await;
-        let Ok(Config { fleet: rules, leases, .. }) = state.config(None) else { continue };
+        let Ok(Config { fleet: rules, .. }) = state.config(None) else { continue };
         if collected.elapsed() < rules.collect_every {
             continue;
         }
         collected = Instant::now();
         let work = async {
             let fleet = &member.fleet;
-            for id in fleet.vms_paused_for(leases.keep_paused).await? {
-                // One that another host has just taken is in use again.
-                if state.runtime.take(&id, false).await.is_ok()
-                    && state.runtime.info(&id)?.state == VmState::Paused
-                {
-                    state.runtime.remove(&id).await?;
-                }
-            }
             fleet.forget_old(HOST_LIFE).await?;
             Ok::<_, Failure>(fleet.collect(rules.keep_deleted).await?)
         };

@@ -13,6 +13,7 @@ use super::{Member, Peers};
 use crate::access::GRANTS_KEY_FILE;
 use crate::api::Context;
 use crate::config::Config;
+use crate::own_settings::OwnSettings;
 use crate::settings::AUTHORITY_FILE;
 use crate::{Code, Failure, Options};
 
@@ -20,9 +21,9 @@ pub(crate) const UNJOINED: &str =
     "config.toml names a fleet, and this host's daemon or data is not in it yet; run `rewarm host join`";
 
 /// `None` for a single host. One that a command starts on unjoined data is such, so that its VMs can be paused.
-pub(crate) async fn member(options: &Options) -> Result<Option<Member>, Failure> {
+pub(crate) async fn member(options: &Options, settings: &OwnSettings) -> Result<Option<Member>, Failure> {
     let (data_dir, context) = (&options.data_dir, &options.context);
-    let config = match (Config::load(data_dir, context.config.as_deref()), Standing::of(data_dir)?) {
+    let config = match (settings.as_they_hold(), Standing::of(data_dir)?) {
         (Ok(config), Standing::Member) if config.database_url.is_none() => {
             let message = format!(
                 "{} is a fleet member's, so config.toml needs its `database_url` and `remote`",

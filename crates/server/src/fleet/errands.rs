@@ -1,6 +1,7 @@
 //! What the daemon does unasked to a session or a VM, which in a fleet is done by the host that has it.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::extract::{self, Request};
 use axum::{Extension, Json};
@@ -36,6 +37,8 @@ pub(crate) enum Errand {
     GoOn(SessionId),
     Cancel(SessionId),
     Close(SessionId),
+    /// Unless it has been used since this time.
+    CloseIfIdle(SessionId, SystemTime),
     EndPullRequest(SessionId, PullRequestEnd),
     Pause(VmId),
     Resume(VmId),
@@ -62,7 +65,10 @@ impl State {
                 Errand::Prompt(id, ..) | Errand::GoOn(id) => {
                     self.destination(&Matter::Session(*id), Intent::Place).await?
                 }
-                Errand::Cancel(id) | Errand::Close(id) | Errand::EndPullRequest(id, _) => {
+                Errand::Cancel(id)
+                | Errand::Close(id)
+                | Errand::CloseIfIdle(id, _)
+                | Errand::EndPullRequest(id, _) => {
                     self.destination(&Matter::Session(*id), Intent::Look).await?
                 }
                 Errand::Pause(id) => self.destination(&Matter::Vm(id.to_string()), Intent::Look).await?,
@@ -95,6 +101,7 @@ impl State {
             }
             Errand::Cancel(id) => drop(sessions.cancel(id).await?),
             Errand::Close(id) => drop(sessions.close(id).await?),
+            Errand::CloseIfIdle(id, time) => sessions.close_if_idle(id, time).await?,
             Errand::EndPullRequest(id, end) => sessions.end_pull_request(id, end).await?,
             Errand::Pause(id) => drop(self.runtime.pause(&id.to_string()).await?),
             Errand::Resume(id) => {

@@ -104,7 +104,11 @@ impl State {
     pub(crate) fn localized(&self, theirs: Context) -> Context {
         let ours = &self.options.context;
         let engine = if theirs.engine == EngineChoice::Auto { ours.engine } else { theirs.engine };
-        if self.member.is_some() { Context { engine, allow: theirs.allow, ..ours.clone() } } else { theirs }
+        if self.member.is_some() {
+            Context { engine, allow: theirs.allow, asker: theirs.asker, ..ours.clone() }
+        } else {
+            theirs
+        }
     }
 
     /// In a fleet, keeps other hosts from what this process has its own lock on.

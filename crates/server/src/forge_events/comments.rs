@@ -3,9 +3,9 @@
 use rewarm_forge::{Account, LineComment, Standing, fenced};
 
 use super::{Event, ignored, replies, text};
-use crate::Failure;
-use crate::access::Call;
-use crate::api::{Prompt, SessionState, User};
+use crate::access::{Call, Opening};
+use crate::api::{Prompt, SessionId, SessionInfo, User};
+use crate::{Code, Failure};
 
 impl Event<'_> {
     pub(super) async fn answer_comment(&self) -> Result<String, Failure> {
@@ -42,7 +42,8 @@ impl Event<'_> {
             let start = diff_hunk.rmatch_indices('\n').nth(8).map_or(0, |(at, _)| at + 1);
             said += &format!(
                 "\n\nOn the last of these lines of {path:?}:\n{}\n{body}",
-                fenced(&diff_hunk[start..])
+                fenced(&diff_hunk[start..]),
+                body = rewarm_forge::visible(&body),
             );
         }
         if said.trim().is_empty() || !(is_mention || (!approves && self.session_of(&pull).await?.is_some())) {
@@ -66,20 +67,25 @@ impl Event<'_> {
     ) -> Result<String, Failure> {
         let prompt = |text| Prompt::new(user.clone(), text).caused_by(format!("forge {}", self.delivery.id));
         let own = match &pull {
-            Some(pull) => {
-                self.session_of(pull).await?.filter(|session| session.state != SessionState::Closed)
-            }
+            Some(pull) => self.session_of(pull).await?.filter(SessionInfo::takes_prompts),
             None => None,
         };
         let (place, new) = (self.place(number), self.delivery.session);
         let pass = async {
             if let Some(session) = own.map(|session| session.id).or(place.session(&call).await?) {
+                require_joining(&call, session).await?;
                 place.follow(&call, session, false).await?;
                 return call.prompt_once(session, prompt(said)).await.map(|()| format!("prompted {session}"));
             }
             let (reference, background) = self.background(account, number).await?;
             let prompt = prompt(format!("{said}\n\n{background}"));
-            call.start_once(new, (self.images[0].name.clone(), reference), None, prompt).await?;
+            let is_untrusted = self.is_outsiders_topic().await?;
+            call.start_once(
+                new,
+                Opening { reference, is_untrusted, ..Opening::of(self.images[0].name.clone()) },
+                prompt,
+            )
+            .await?;
             place.follow(&call, new, true).await.map(|()| format!("started {new}"))
         };
         let result = pass.await;
@@ -96,6 +102,14 @@ impl Event<'_> {
         }
         result
     }
+}
+
+/// The answer is published, so a private session takes comments from its owner alone.
+async fn require_joining(call: &Call, session: SessionId) -> Result<(), Failure> {
+    call.require_session(session, true).await.map_err(|failure| {
+        let private = format!("the session is private; its owner can run `rewarm session share {session}`");
+        if failure.is_unknown() { Failure::new(Code::Forbidden, private) } else { failure }
+    })
 }
 
 /// A line that quotes another comment does not count.

@@ -38,6 +38,17 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// What a person cannot see on the forge's page reaches no prompt, through a template or otherwise.
+fn without_hidden_text(payload: &Value) -> Value {
+    let mut payload = payload.clone();
+    for path in ["/issue/body", "/pull_request/body", "/comment/body", "/review/body", "/review/content"] {
+        if let Some(Value::String(text)) = payload.pointer_mut(path) {
+            *text = rewarm_forge::visible(text);
+        }
+    }
+    payload
+}
+
 fn ignored(why: &str) -> Result<String, Failure> {
     Ok(format!("ignored: {why}"))
 }
@@ -61,6 +72,7 @@ pub(crate) async fn handle(
     } else if rewarm_forge::is_own_comment(text(&payload["comment"]["body"])) {
         return ignored("rewarm wrote it");
     }
+    let payload = &without_hidden_text(payload);
     let event = Event { state, delivery, payload, options, forge, project, images };
     let mut outcomes = event.automate(kind).await?;
     outcomes.push(match (kind, text(&payload["action"])) {
@@ -122,6 +134,8 @@ impl Event<'_> {
                 if !anyone {
                     self.sender().await?;
                 }
+                occurrence.is_untrusted =
+                    !self.is_insider(&self.payload["sender"]).await? || self.is_outsiders_topic().await?;
                 if let Some(number) = self.number() {
                     let account =
                         replies::account(self.state, &self.options, &rule.user, &self.images[0].source)
@@ -142,14 +156,30 @@ impl Event<'_> {
 
     /// The user behind the event, if they may push to the repository.
     async fn sender(&self) -> Result<(User, Call), Failure> {
-        let sender = &self.payload["sender"];
+        self.writer(&self.payload["sender"]).await
+    }
+
+    /// Whether the issue or the pull request that it is about was written by someone who could not start work.
+    async fn is_outsiders_topic(&self) -> Result<bool, Failure> {
+        Ok(self.topic().is_object() && !self.is_insider(&self.topic()["user"]).await?)
+    }
+
+    async fn is_insider(&self, account: &Value) -> Result<bool, Failure> {
+        match self.writer(account).await {
+            Err(failure) if failure.may_pass() => Err(failure),
+            writer => Ok(writer.is_ok()),
+        }
+    }
+
+    /// The user who has signed in with a forge's account, if they may push to the repository.
+    async fn writer(&self, account: &Value) -> Result<(User, Call), Failure> {
         let user = self
             .state
             .sessions
-            .user_with(self.forge.url(), sender["id"].as_u64().unwrap_or(u64::MAX))
+            .user_with(self.forge.url(), account["id"].as_u64().unwrap_or(u64::MAX))
             .await?;
         let unknown =
-            || Failure::new(Code::Forbidden, format!("{} has not signed in here", text(&sender["login"])));
+            || Failure::new(Code::Forbidden, format!("{} has not signed in here", text(&account["login"])));
         let user = user.ok_or_else(unknown)?;
         let call = Call::on_behalf(self.state, &user);
         call.require_right(&self.images[0].source, Right::Write).await?;
@@ -201,7 +231,7 @@ impl Event<'_> {
         let id = pull
             .branch
             .as_deref()
-            .and_then(|branch| branch.strip_prefix("rewarm/")?.parse::<SessionId>().ok());
+            .and_then(|branch| branch.strip_prefix(rewarm_session::BRANCH_PREFIX)?.parse::<SessionId>().ok());
         let Some(id) = id else { return Ok(None) };
         match self.state.sessions.show(id).await {
             Err(rewarm_session::Error::Unknown(_)) => Ok(None),

@@ -9,7 +9,7 @@ use rewarm_session::PullRequestEnd;
 use super::{Event, ignored, replies, text};
 use crate::Failure;
 use crate::access::Call;
-use crate::api::{Prompt, SessionInfo, SessionState};
+use crate::api::{Prompt, SessionInfo};
 use crate::fleet::Errand;
 use crate::state::State;
 
@@ -36,9 +36,7 @@ impl Event<'_> {
         }
         let commit = either(&status["sha"], &run["head_sha"]);
         let is_at_it = |session: &SessionInfo| {
-            session.commit.as_ref() == Some(&commit)
-                && session.state != SessionState::Closed
-                && self.has(session)
+            session.commit.as_ref() == Some(&commit) && session.takes_prompts() && self.has(session)
         };
         let session = self.state.sessions.list().await?.into_iter().find(is_at_it);
         let Some((session, user)) =

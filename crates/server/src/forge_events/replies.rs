@@ -38,8 +38,13 @@ pub(crate) async fn tell(
     let asked = state.sessions.events(id, prompt - 1).await?;
     let asked = asked.first().and_then(|event| serde_json::from_str::<SessionEvent>(event.get()).ok());
     let Some(Entry::Prompt(asked)) = asked.map(|event| event.entry) else { return Ok(()) };
-    if !asked.cause.is_some_and(|cause| ["forge ", "ci ", "run "].iter().any(|kind| cause.starts_with(kind)))
-    {
+    // Nobody asked there for a private session's account of its CI.
+    let is_for_forge = match asked.cause.as_deref().and_then(|cause| cause.split(' ').next()) {
+        Some("forge" | "run") => true,
+        Some("ci") => state.is_shared(&id.to_string()).await?,
+        _ => false,
+    };
+    if !is_for_forge {
         return Ok(());
     }
     let (session, message) = (state.sessions.show(id).await?, inert(&format!("{message:.30000}")));

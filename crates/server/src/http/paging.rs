@@ -40,7 +40,7 @@ impl Paging {
         keyed.retain(|(key, _)| self.cursor.as_ref().is_none_or(|cursor| key > cursor));
         keyed.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
         let next = (keyed.len() > limit).then(|| keyed[limit - 1].0.clone());
-        Ok(Page { items: keyed.into_iter().take(limit).map(|(_, item)| item).collect(), next })
+        Ok(Page::new(keyed.into_iter().take(limit).map(|(_, item)| item).collect(), next))
     }
 }
 

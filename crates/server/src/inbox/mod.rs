@@ -181,7 +181,7 @@ pub(crate) async fn list(state: &State, paging: Paging) -> Result<Page<DeliveryI
         received: SystemTime::UNIX_EPOCH + Duration::from_micros(time.unsigned_abs()),
         outcome,
     };
-    Ok(Page { items: rows.into_iter().map(describe).collect(), next })
+    Ok(Page::new(rows.into_iter().map(describe).collect(), next))
 }
 
 pub(crate) async fn forget_before(state: &State, time: SystemTime) -> Result<(), Failure> {

@@ -37,10 +37,8 @@ async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>, Failure> {
     let (after, limit) = (position(paging.cursor.as_deref())?, paging.limit()?);
     let events = call.sessions.events(call.session()?, after).await?;
     let items: Vec<_> = events.into_iter().take(limit.into()).map(RawEvent).collect();
-    Ok(Page {
-        next: (items.len() == usize::from(limit)).then(|| (after + u64::from(limit)).to_string()),
-        items,
-    })
+    let next = (items.len() == usize::from(limit)).then(|| (after + u64::from(limit)).to_string());
+    Ok(Page::new(items, next))
 }
 
 /// A follower loses a session that is made private, or whose repository they lose.

@@ -6,11 +6,13 @@ use rewarm_imagebuilder::{Error, Kept, Reporter, Settings};
 use rewarm_session::Right;
 
 use crate::access::Call;
-use crate::api::{Build, BuildLog, Built, ImageInfo, NewSchedule, Page, Refresh, Refreshed, ScheduleInfo};
+use crate::api::{
+    Build, BuildLog, Built, ImageInfo, NewSchedule, Page, Refresh, Refreshed, ScheduleInfo, Target,
+};
 use crate::http::{Api, Nothing, Paging, admin, member};
 use crate::state::State;
 use crate::stream::Peer;
-use crate::{Code, Failure};
+use crate::{Code, Failure, unreadable};
 
 pub(super) fn add(api: &mut Api) {
     api.get(member("/v1/images", "listImages", "List images"), list);
@@ -36,7 +38,7 @@ async fn list(call: Call, paging: Paging) -> Result<Page<ImageInfo>, Failure> {
             images.push(call.describe_image(&image, None)?);
         }
     }
-    paging.page(images, |image| image.name.to_string())
+    call.naming_unreadable(unreadable::names, paging.page(images, |image| image.name.to_string())?)
 }
 
 async fn show(call: Call, _: Nothing) -> Result<ImageInfo, Failure> {
@@ -82,12 +84,17 @@ async fn unschedule(call: Call, _: Nothing) -> Result<(), Failure> {
     Ok(call.runtime.images().unschedule(&call.part("image").parse()?).await?)
 }
 
-async fn build(call: Call, Build { context, request, terms }: Build, peer: Peer) -> Result<Built, Failure> {
+async fn build(
+    call: Call,
+    Build { context, mut request, terms }: Build,
+    peer: Peer,
+) -> Result<Built, Failure> {
     if terms.clean || terms.keep_failed || context.allow.is_some() {
         call.who.require_admin("force a build, narrow its network or keep a failed one")?;
     }
-    call.require_repository(&request, Right::Read).await?;
-    let settings = call.settings(call.context(context)?, &peer.report).await?;
+    call.require_repository(&mut request, Right::Read).await?;
+    let settings =
+        call.settings_for(&Target::Repository(request.clone()), call.context(context)?, &peer.report).await?;
     match call.runtime.images().build(request, terms, &settings, &peer.report).await {
         Ok(done) => {
             Ok(Built { image: call.describe_image(&done.image, Some(done.number))?, built: done.is_built })

@@ -6,7 +6,7 @@ use crate::access::{Call, Kind};
 use crate::api::{Lease, Page, Renew, Target, VmInfo, VmLogs, WarmUp, Warmed};
 use crate::http::{Api, Nothing, Paging, by_time, member};
 use crate::stream::Peer;
-use crate::{Code, Failure, preview};
+use crate::{Code, Failure, preview, unreadable};
 
 pub(super) fn add(api: &mut Api) {
     api.long(member("/v1/leases", "lease", "Lease a VM").creating(), lease);
@@ -42,13 +42,13 @@ async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> 
     }
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
-    let settings = call.settings(context, &peer.report).await?;
+    let settings = call.settings_for(&target, context, &peer.report).await?;
     Ok(Warmed { ready: call.runtime.warm_up(target, &settings, &peer.report).await? })
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>, Failure> {
     let vms = call.own(Kind::Vm, call.runtime.list_everywhere().await?, |vm| vm.id.to_string()).await?;
-    paging.page(vms, |vm| by_time(vm.created, vm.id))
+    call.naming_unreadable(unreadable::vms, paging.page(vms, |vm| by_time(vm.created, vm.id))?)
 }
 
 async fn show(call: Call, _: Nothing) -> Result<VmInfo, Failure> {

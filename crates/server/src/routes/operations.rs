@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::access::Call;
 use crate::api::{Audited, Page, Shutdown, Status, VmState};
 use crate::http::{Api, Nothing, Paging, admin, member};
+use crate::own_settings::Problem;
 use crate::state::State;
 use crate::{Code, Failure, metrics};
 
@@ -57,7 +58,7 @@ pub(super) async fn readiness(
 ) -> Result<StatusCode, Failure> {
     let obstacle = if state.is_draining.load(Ordering::SeqCst) || state.stopping.is_cancelled() {
         "the daemon is exiting"
-    } else if state.config(None).is_err() {
+    } else if matches!(state.settings_problem(None), Some(Problem::Mistake(_))) {
         "the settings file has a mistake"
     } else if state.pool().await.is_err() {
         if state.member.is_some() { "PostgreSQL does not answer" } else { "the database cannot be opened" }

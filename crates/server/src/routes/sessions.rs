@@ -5,18 +5,19 @@ use std::collections::HashMap;
 use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, HeaderName};
 use rewarm_agent_runtime::unix_ms;
-use rewarm_session::Right;
+use rewarm_session::{Point, Right};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::access::rules::Use;
 use crate::access::{Call, Kind};
 use crate::api::{
     Accepted, AtTurn, BuildRequest, NewPrompt, NewSession, Page, Prompt, SessionInfo, Sharing, Subject,
 };
 use crate::api::{Caller, SessionId};
 use crate::http::{Api, BYTES, Body, Nothing, Paging, by_time, member};
-use crate::{Code, Failure};
+use crate::{Code, Failure, threads};
 
 type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
 
@@ -95,26 +96,37 @@ async fn list(call: Call, Listing { limit, cursor, newest }: Listing) -> Result<
     Paging { limit, cursor }.page(sessions, key)
 }
 
-/// A token that names a user speaks for nobody else.
-fn spoken_by(call: &Call, prompt: Prompt) -> Prompt {
-    Prompt { user: call.who.user.clone().unwrap_or(prompt.user), ..prompt }
+/// A token that names a user speaks for nobody else, and a member's budget can only lower the operator's.
+fn spoken_by(call: &Call, prompt: Prompt) -> Result<Prompt, Failure> {
+    let mut prompt = Prompt { user: call.who.user.clone().unwrap_or(prompt.user), ..prompt };
+    if !call.may(Use::LargerBudget)? {
+        prompt.budget = prompt.budget.within(call.config(None)?.sessions.budget);
+    }
+    Ok(prompt)
 }
 
 async fn create(mut call: Call, request: NewSession) -> Result<Accepted, Failure> {
-    let NewSession { outline, shared, first } = request;
-    match &outline.subject {
-        Subject::Image(image) => call.require_image(&image.name, Right::Write).await?,
+    let NewSession { mut outline, shared, first } = request;
+    match &mut outline.subject {
+        Subject::Image(image) => {
+            call.require_image(&image.name, Right::Write).await?;
+            if let Some(reference) = &outline.reference {
+                call.require_reference(&image.name, reference, call.context(first.caller.context.clone())?)
+                    .await?;
+            }
+        }
         Subject::Repository { source, recipe } => {
-            let request = BuildRequest {
+            let mut request = BuildRequest {
                 source: source.clone(),
                 name: None,
                 reference: outline.reference.clone(),
                 recipe: recipe.clone(),
             };
-            call.require_repository(&request, Right::Write).await?;
+            call.require_repository(&mut request, Right::Write).await?;
+            *source = request.source;
         }
     }
-    let (environment, prompt) = (call.environment_for(first.caller).await?, spoken_by(&call, first.prompt));
+    let (environment, prompt) = (call.environment_for(first.caller).await?, spoken_by(&call, first.prompt)?);
     // An admin who starts one in someone's name starts it for them.
     call.who.user = Some(prompt.user.clone());
     let create = async move |call: Call| Ok(call.sessions.create(outline, prompt, environment).await?);
@@ -145,19 +157,20 @@ async fn remove(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
 }
 
 async fn prompt(call: Call, NewPrompt { caller, prompt }: NewPrompt) -> Result<Accepted, Failure> {
-    Ok(call
-        .sessions
-        .prompt(call.session()?, spoken_by(&call, prompt), call.environment_for(caller).await?)
-        .await?)
+    let (id, environment) = (call.session()?, call.environment_for(caller).await?);
+    let _counted = call.reserve_to_reopen(id).await?;
+    Ok(call.sessions.prompt(id, spoken_by(&call, prompt)?, environment).await?)
 }
 
 async fn sharing(call: Call, _: Nothing) -> Result<Sharing, Failure> {
-    let ownership = call.ownership(&call.root_of(call.session()?).await?).await?;
-    Ok(Sharing { shared: ownership.is_some_and(|ownership| ownership.is_shared) })
+    Ok(Sharing { shared: call.is_shared(&call.root_of(call.session()?).await?).await? })
 }
 
 async fn share(call: Call, sharing: Sharing) -> Result<Sharing, Failure> {
     let root = call.root_of(owned(&call).await?).await?;
+    if !sharing.shared && call.is_shared(&root).await? {
+        threads::stop_telling(&call, &root).await?;
+    }
     call.set_shared(&root, sharing.shared).await.map(|()| sharing)
 }
 
@@ -176,13 +189,23 @@ async fn cancel(call: Call, _: Nothing) -> Result<SessionInfo, Failure> {
     Ok(call.sessions.cancel(call.session()?).await?)
 }
 
-async fn rewind(call: Call, AtTurn { caller, turn }: AtTurn) -> Result<SessionInfo, Failure> {
-    Ok(call.sessions.rewind(owned(&call).await?, turn, call.environment_for(caller).await?).await?)
+async fn rewind(call: Call, at: AtTurn) -> Result<SessionInfo, Failure> {
+    let (id, point) = (owned(&call).await?, point_of(&at)?.unwrap_or(Point::PreviousTurn));
+    let _counted = call.reserve_to_reopen(id).await?;
+    Ok(call.sessions.rewind(id, point, call.environment_for(at.caller).await?).await?)
 }
 
-async fn fork(call: Call, AtTurn { caller, turn }: AtTurn) -> Result<SessionInfo, Failure> {
-    let (id, environment) = (call.session()?, call.environment_for(caller).await?);
-    let fork = async move |call: Call| Ok(call.sessions.fork(id, turn, environment).await?);
+fn point_of(at: &AtTurn) -> Result<Option<Point>, Failure> {
+    match (at.turn, at.saved) {
+        (Some(_), Some(_)) => Err(Failure::malformed("give either `turn` or `saved`")),
+        (turn, saved) => Ok(turn.map(Point::Turn).or(saved.map(Point::Saved))),
+    }
+}
+
+async fn fork(call: Call, at: AtTurn) -> Result<SessionInfo, Failure> {
+    let (id, point) = (call.session()?, point_of(&at)?);
+    let environment = call.environment_for(at.caller).await?;
+    let fork = async move |call: Call| Ok(call.sessions.fork(id, point, environment).await?);
     call.create((Kind::Session, 1), fork, |fork: &SessionInfo| vec![fork.id.to_string()]).await
 }
 

@@ -4,7 +4,7 @@ use crate::access::{Call, Kind};
 use crate::api::{Fork, Page, Resume, Rollback, RolledBack, SnapshotId, SnapshotInfo, VmInfo};
 use crate::http::{Api, Nothing, Paging, by_time, member};
 use crate::stream::Peer;
-use crate::{Code, Failure};
+use crate::{Code, Failure, unreadable};
 
 pub(super) fn add(api: &mut Api) {
     api.get(member("/v1/snapshots", "listSnapshots", "List snapshots, oldest first"), list);
@@ -28,8 +28,11 @@ pub(super) fn add(api: &mut Api) {
 
 async fn list(call: Call, paging: Paging) -> Result<Page<SnapshotInfo>, Failure> {
     let records = call.own(Kind::Snapshot, call.runtime.snapshots()?, |record| record.id.to_string()).await?;
-    paging
-        .page(records.into_iter().map(SnapshotInfo::from), |snapshot| by_time(snapshot.created, snapshot.id))
+    let snapshots = records.into_iter().map(SnapshotInfo::from);
+    call.naming_unreadable(
+        unreadable::snapshots,
+        paging.page(snapshots, |snapshot| by_time(snapshot.created, snapshot.id))?,
+    )
 }
 
 async fn show(call: Call, _: Nothing) -> Result<SnapshotInfo, Failure> {

@@ -18,12 +18,20 @@ use crate::http::{Api, Nothing, Paging, admin};
 use crate::metered::{self, Output};
 use crate::state::State;
 use crate::stream::Peer;
-use crate::{Code, Failure};
+use crate::{Code, Failure, unreadable};
 
 pub(super) fn add(api: &mut Api) {
     api.get(admin("/v1/disks", "listDisks", "List disks"), list_disks);
     api.get(admin("/v1/disks/{disk}", "getDisk", "Show a disk, or an image's"), show_disk);
     api.delete(admin("/v1/disks/{disk}", "removeDisk", "Remove a disk"), remove_disk);
+    api.delete(
+        admin(
+            "/v1/store/unreadable/{record}",
+            "removeUnreadable",
+            "Remove a VM, an image or a disk whose record is damaged",
+        ),
+        unreadable::remove,
+    );
     api.get(admin("/v1/store/stats", "getStoreStats", "Measure the store"), stats);
     let route = admin(
         "/v1/store/manifests/{manifest}/resolve",
@@ -55,7 +63,8 @@ async fn on_storage<T: Send + 'static>(
 }
 
 async fn list_disks(call: Call, paging: Paging) -> Result<Page<Disk>, Failure> {
-    paging.page(on_storage(&call, Storage::disks).await?, |disk| disk.name.to_string())
+    let page = paging.page(on_storage(&call, Storage::disks).await?, |disk| disk.name.to_string())?;
+    call.naming_unreadable(unreadable::names, page)
 }
 
 async fn show_disk(call: Call, _: Nothing) -> Result<Disk, Failure> {
@@ -90,7 +99,7 @@ async fn check_name(call: Call, naming: Naming) -> Result<(), Failure> {
 
 /// Over TCP, a request with none gets the daemon's own.
 fn use_credentials(call: &Call, credentials: Credentials) -> Result<Credentials, Failure> {
-    let credentials = call.context(Context { credentials, ..Context::default() })?.credentials;
+    let credentials = call.permitted_context(Context { credentials, ..Context::default() })?.credentials;
     call.storage.store().use_credentials(&credentials);
     Ok(credentials)
 }
@@ -200,6 +209,9 @@ async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Pee
         Ok(Swept { store: storage.collect(meter)?, trimmed_cache_bytes, bucket: None })
     };
     let mut swept = metered::run(&peer.sender, "Collecting".to_owned(), sweep).await?;
+    for (owner, error) in on_storage(&call, Storage::unreadable).await? {
+        peer.report.note(format!("all that {owner} might need is kept: {error}"));
+    }
     if let Some(member) = &call.member {
         let (fleet, rules) = (&member.fleet, call.config(None)?.fleet);
         swept.store.freed_bytes += fleet.trim(rules.store_size.0).await?;
@@ -239,7 +251,7 @@ async fn pull(
     Pull { name, url, terms, credentials }: Pull,
     peer: Peer,
 ) -> Result<Transfer, Failure> {
-    let credentials = call.context(Context { credentials, ..Context::default() })?.credentials;
+    let credentials = call.permitted_context(Context { credentials, ..Context::default() })?.credentials;
     if terms.lazy && call.member.is_some() {
         return Err(Failure::new(
             Code::BadRequest,

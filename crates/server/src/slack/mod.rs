@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use rewarm_agent_runtime::unix_ms;
 use rewarm_forge::fenced;
+use rewarm_session::Right;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ use self::choice::Choice;
 use self::client::Slack;
 pub(crate) use self::news::tell;
 pub(crate) use self::text::of_message;
-use crate::access::Call;
+use crate::access::{Call, Opening};
 use crate::api::{Name, Prompt, User};
 use crate::automations::{self, Trigger};
 use crate::inbox::Delivery;
@@ -49,6 +50,8 @@ struct Message<'a> {
     id: &'a str,
     text: String,
     is_mention: bool,
+    /// Slack's word for the kind of conversation, which the event of a mention lacks.
+    channel_type: &'a str,
 }
 
 pub(crate) async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<String, Failure> {
@@ -67,6 +70,7 @@ pub(crate) async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<St
         channel: field("channel"),
         thread: event["thread_ts"].as_str().unwrap_or(field("ts")),
         id: field("ts"),
+        channel_type: field("channel_type"),
         text: text::plain(&field("text").replace(&mention, "")).trim().to_owned(),
         is_mention: field("type") == "app_mention"
             || field("text").contains(&mention)
@@ -75,14 +79,7 @@ pub(crate) async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<St
     let place = Place::Slack { channel: message.channel.to_owned(), thread: message.thread.to_owned() };
     let is_bot = event["bot_id"].is_string();
     if message.thread == message.id && (is_bot || !message.is_mention) {
-        let listens = |trigger: &Trigger| matches!(trigger, Trigger::Slack { channel, anyone } if channel == message.channel && (is_bot || *anyone));
-        let mut outcomes = Vec::new();
-        for (name, rule) in state.config(None)?.automations.iter().filter(|(_, rule)| listens(&rule.trigger))
-        {
-            let occurrence = rule.trigger.read(event).at(place.clone(), None);
-            outcomes.push(automations::fire(state, (name, rule), &delivery.id, occurrence).await?);
-        }
-        return Ok(if outcomes.is_empty() { "ignored: no mention".to_owned() } else { outcomes.join("; ") });
+        return automate(state, &slack, (&message, &place), delivery).await;
     }
     let Some(user) = slack.rules.users.get(field("user")).filter(|_| !is_bot) else {
         if message.is_mention && !is_bot {
@@ -105,6 +102,50 @@ pub(crate) async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<St
     result
 }
 
+/// Sets off the automations that listen to a message's channel and to its sender.
+async fn automate(
+    state: &Arc<State>,
+    slack: &Slack,
+    (message, place): (&Message<'_>, &Place),
+    delivery: &Delivery,
+) -> Result<String, Failure> {
+    let event = &delivery.payload["event"];
+    let bot = event["bot_id"].as_str();
+    let is_member =
+        bot.is_none() && event["user"].as_str().is_some_and(|id| slack.rules.users.contains_key(id));
+    let mut outcomes = Vec::new();
+    for (name, rule) in &state.config(None)?.automations {
+        let Trigger::Slack { channel, apps, anyone } = &rule.trigger else { continue };
+        if channel != message.channel {
+            continue;
+        }
+        let is_listed_app =
+            bot.is_some() && apps.iter().any(|app| event["bot_id"] == **app || event["app_id"] == **app);
+        if is_listed_app || *anyone {
+            let mut occurrence = rule.trigger.read(event).at(place.clone(), None);
+            occurrence.is_untrusted = !is_listed_app && !is_member;
+            outcomes.push(automations::fire(state, (name, rule), &delivery.id, occurrence).await?);
+        } else if let Some(bot) = bot {
+            outcomes.push(format!("ignored: {bot} is not among the `apps` of {name}"));
+        }
+    }
+    Ok(if outcomes.is_empty() { "ignored: no mention".to_owned() } else { outcomes.join("; ") })
+}
+
+/// Whether only some of the workspace can read a message. If Slack will not say, that is assumed.
+async fn is_private(slack: &Slack, message: &Message<'_>) -> Result<bool, Failure> {
+    if !message.channel_type.is_empty() {
+        return Ok(message.channel_type != "channel");
+    }
+    match slack.call("conversations.info", &[("channel", message.channel)]).await {
+        Ok(about) => {
+            Ok(["is_private", "is_im", "is_mpim"].iter().any(|field| about["channel"][field] == true))
+        }
+        Err(failure) if failure.may_pass() => Err(failure),
+        Err(_) => Ok(true),
+    }
+}
+
 async fn converse(
     call: &Call,
     slack: &Slack,
@@ -113,7 +154,13 @@ async fn converse(
 ) -> Result<String, Failure> {
     let prompt = |text| Prompt::new(user.clone(), text).caused_by(format!("slack {}", delivery.id));
     if let Some(session) = place.session(call).await? {
-        call.require_session(session, true).await?;
+        // Those in a private conversation read all of its session's answers, and may speak in it.
+        match call.require_session(session, true).await {
+            Err(failure) if failure.is_unknown() && is_private(slack, message).await? => {
+                call.require_right(&call.sessions.source(session).await?, Right::Write).await?;
+            }
+            joined => joined?,
+        }
         if ["stop", "cancel"].contains(&&*message.text.to_lowercase()) {
             call.state.errand(crate::fleet::Errand::Cancel(session)).await?;
             return Ok(format!("cancelled the turn of {session}"));
@@ -145,7 +192,8 @@ async fn converse(
     };
     match choice::choose(call, slack, message.channel, [&message.text, &text]).await? {
         Choice::One(image) => {
-            call.start_once(delivery.session, (image, None), None, prompt(text)).await?;
+            let opening = Opening { is_shared: !is_private(slack, message).await?, ..Opening::of(image) };
+            call.start_once(delivery.session, opening, prompt(text)).await?;
             place.follow(call, delivery.session, true).await?;
             about("DELETE FROM questions WHERE place = $1 AND person = $2").execute(pool).await?;
             Ok(format!("started {}", delivery.session))

@@ -46,6 +46,11 @@ pub(crate) async fn tell(
             show(&thread.progress.take(), format!("Worked in {}. {page}", escaped(&session.repository)))
                 .await;
         }
+        Some(Entry::Closed { not_run, .. }) if !not_run.is_empty() => {
+            _ = slack
+                .post(at, "The session was closed, and the prompts that were waiting were not run.")
+                .await?
+        }
         Some(Entry::PullRequestEnded { end }) => {
             _ = slack.post(at, &format!("The pull request was {end}.")).await?
         }

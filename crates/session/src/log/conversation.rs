@@ -39,6 +39,8 @@ pub(crate) struct OpenCall {
     pub(crate) call: Call,
     /// False if its reply did not end properly.
     pub(crate) is_whole: bool,
+    /// Whether a secret was taken out of its arguments.
+    pub(crate) is_redacted: bool,
     pub(crate) has_started: bool,
     pub(crate) command: Option<CommandId>,
     pub(crate) children: Vec<SessionId>,
@@ -52,12 +54,13 @@ impl Conversation {
                 self.is_compact = false;
             }
             Entry::Told { topic, .. } => self.topics.extend(topic.clone()),
-            Entry::Reply { reply, .. } => {
+            Entry::Reply { reply, redacted_calls, .. } => {
                 self.tokens = if reply.stop == Stop::Full { u64::MAX } else { reply.usage.total_tokens() };
                 (self.last_word, self.is_compact) = (Some(reply.stop), false);
                 let is_whole = matches!(reply.stop, Stop::Done | Stop::Paused);
                 self.open_calls = (reply.calls().cloned())
                     .map(|call| OpenCall {
+                        is_redacted: redacted_calls.contains(&call.id),
                         call,
                         is_whole,
                         has_started: false,

@@ -8,7 +8,7 @@ use rewarm_catalog::schema;
 use rewarm_forge::PullRequest;
 use rewarm_guest::protocol::CommandId;
 use rewarm_machine::{SnapshotId, VmId};
-use rewarm_model::{Block, ModelName, Reply, Usage};
+use rewarm_model::{Block, Call, ModelName, Reply, Usage};
 use rewarm_project::Source;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -45,11 +45,13 @@ pub enum Entry {
     TurnStarted { turn: u32, prompt: u64 },
     /// The runtime told the model something. With a `topic`, it is knowledge, which is told only once.
     Told { topic: Option<String>, text: String },
-    /// The model replied.
+    /// The model replied. The arguments of its `redacted_calls` held a secret, and are no longer what it wrote.
     Reply {
         #[serde(flatten)]
         reply: Reply,
         cost: Option<f64>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        redacted_calls: Vec<String>,
     },
     /// A call is about to be run, as that guest command or those sessions. It is never run again.
     ToolStarted { call: String, command: Option<CommandId>, children: Vec<SessionId> },
@@ -57,8 +59,12 @@ pub enum Entry {
     ToolResult { call: String, text: String, is_error: bool, images: Vec<String>, effect: Option<Effect> },
     /// The conversation so far was replaced with this.
     Compacted { summary: String, usage: Usage, cost: Option<f64> },
-    /// News for people, which the model does not see.
-    Note { text: String },
+    /// News for people, which the model does not see. One announces each push, which `Pushed` then confirms.
+    Note {
+        text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pushing: Option<Pushing>,
+    },
     /// The session has a VM whose processes were not its own until now, or no VM.
     Machine { vm: Option<VmId> },
     /// The checkout is at the branch's head for the first time.
@@ -91,8 +97,14 @@ pub enum Entry {
     Forked { from: SessionId, turn: u32, snapshot: SnapshotId },
     /// The agent in the VM knows the conversation by this id.
     AgentSession { id: String },
-    /// It takes no more prompts.
-    Closed,
+    /// It takes no more prompts, and those at the positions `not_run` get no turn. If it was only closed because it
+    /// `is_idle`, a prompt reopens it.
+    Closed {
+        #[serde(default)]
+        not_run: Vec<u64>,
+        #[serde(default)]
+        is_idle: bool,
+    },
 }
 
 /// What a session works on.
@@ -111,6 +123,9 @@ pub struct Origin {
     /// The agent that works in the VM, in place of the loop on the host.
     #[serde(default)]
     pub agent: Option<String>,
+    /// Whether an outsider's text steers it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
 }
 
 /// A prompt.
@@ -118,6 +133,9 @@ pub struct Origin {
 pub struct Asked {
     /// Who asked.
     pub user: User,
+    /// Whether they asked as an admin.
+    #[serde(default)]
+    pub is_admin: bool,
     /// Who its commits are credited to.
     pub author: Author,
     /// What they asked.
@@ -172,6 +190,15 @@ pub struct Start {
     pub branch: Option<String>,
     /// The git tree of the files, with any that came from a working tree.
     pub tree: String,
+}
+
+/// A push that is about to be made. If its end is never logged, the branch says whether it landed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pushing {
+    /// Where the branch is to be.
+    pub commit: String,
+    /// The session's own commits that this brings.
+    pub commits: Vec<String>,
 }
 
 /// The result of one of the recipe's checks.
@@ -245,17 +272,21 @@ impl Entry {
             Self::Prompt(Asked { text, .. })
             | Self::Told { text, .. }
             | Self::Compacted { summary: text, .. }
-            | Self::Note { text }
+            | Self::Note { text, .. }
             | Self::Check(Check { command: text, .. })
             | Self::TurnEnded { message: text, .. }
             | Self::ToolResult { text, .. } => vec![text],
-            Self::Reply { reply, .. } => (reply.blocks.iter_mut())
-                .filter_map(|block| match block {
-                    Block::Text(text) => Some(text),
-                    Block::Call(call) => Some(&mut call.arguments),
-                    Block::Raw(_) => None,
-                })
-                .collect(),
+            Self::Reply { reply, redacted_calls, .. } => {
+                let holds_secret = |call: &&Call| redactor.find(call.arguments.as_bytes()).is_some();
+                redacted_calls.extend(reply.calls().filter(holds_secret).map(|call| call.id.clone()));
+                (reply.blocks.iter_mut())
+                    .filter_map(|block| match block {
+                        Block::Text(text) => Some(text),
+                        Block::Call(call) => Some(&mut call.arguments),
+                        Block::Raw(_) => None,
+                    })
+                    .collect()
+            }
             _ => Vec::new(),
         };
         texts.into_iter().for_each(|text| redactor.redact(text));

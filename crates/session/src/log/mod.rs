@@ -7,7 +7,7 @@ mod state;
 mod store;
 
 pub(crate) use self::conversation::{Conversation, OpenCall};
-pub(crate) use self::event::{Asked, Check, Origin, Start, Step};
+pub(crate) use self::event::{Asked, Check, Origin, Pushing, Start, Step};
 pub use self::event::{Author, Effect, Entry, Event, Outcome, PullRequestEnd};
 pub(crate) use self::follow::Feeds;
 pub use self::follow::{Activity, Follower, Update};

@@ -1,6 +1,6 @@
 //! What a session's events add up to.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::SystemTime;
 
 use rewarm_catalog::Reference;
@@ -11,8 +11,10 @@ use rewarm_model::{ModelName, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, PullRequestEnd, Start};
-use crate::{SessionId, User};
+use super::{
+    Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, PullRequestEnd, Pushing, Start,
+};
+use crate::{BRANCH_PREFIX, SessionId, User};
 
 const MAX_TITLE_CHARS: usize = 72;
 
@@ -24,7 +26,7 @@ pub enum SessionState {
     Working,
     /// It waits for a prompt.
     Idle,
-    /// It takes no more.
+    /// It has given up its VM, and takes no more prompts unless it `reopens`.
     Closed,
 }
 
@@ -46,6 +48,9 @@ pub struct SessionInfo {
     pub id: SessionId,
     /// What it is doing.
     pub state: SessionState,
+    /// Whether it was closed for being idle, so that a prompt reopens it.
+    #[serde(default)]
+    pub reopens: bool,
     /// The start of its first prompt.
     pub title: String,
     /// Its repository.
@@ -81,6 +86,12 @@ pub struct SessionInfo {
     pub vm: Option<VmId>,
     /// The snapshot of each turn that still has one.
     pub snapshots: BTreeMap<String, SnapshotId>,
+    /// Snapshots from between turns that it can be rewound to, oldest first.
+    #[serde(default)]
+    pub saved: Vec<SnapshotId>,
+    /// The one of those from just before the latest rewind.
+    #[serde(default)]
+    pub before_rewind: Option<SnapshotId>,
     /// Its branch, once that is pushed.
     pub branch: Option<String>,
     /// What it last pushed.
@@ -108,6 +119,10 @@ pub(crate) struct State {
     pub(crate) turn: Turn,
     pub(crate) is_in_turn: bool,
     pub(crate) is_closed: bool,
+    /// Closed for being idle, which a prompt or a rewind undoes.
+    pub(crate) is_dormant: bool,
+    /// The latest position at which each call had its result.
+    pub(crate) settled: u64,
     users: Vec<User>,
     /// The position of each prompt that has a cause.
     pub(crate) causes: BTreeMap<String, u64>,
@@ -119,13 +134,22 @@ pub(crate) struct State {
     /// By turn: the position of its end, and its snapshot.
     pub(crate) checkpoints: BTreeMap<u32, (u64, SnapshotId)>,
     /// Snapshots that belong to no turn, oldest first.
-    pub(crate) saved: Vec<SnapshotId>,
+    pub(crate) saved: Vec<Saved>,
+    pub(crate) before_rewind: Option<SnapshotId>,
     /// What a new VM would be restored from.
     pub(crate) snapshot: Option<SnapshotId>,
     pub(crate) delivery: Delivery,
     artifacts: Vec<String>,
     pub(crate) usage: Usage,
     pub(crate) cost: Option<f64>,
+}
+
+/// A snapshot that belongs to no turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Saved {
+    pub(crate) snapshot: SnapshotId,
+    /// The turn before it and its own position, unless it is from the middle of a turn.
+    pub(crate) after_turn: Option<(u32, u64)>,
 }
 
 /// What a turn has done so far.
@@ -139,12 +163,19 @@ pub(crate) struct Turn {
     pub(crate) question: Option<String>,
     /// The text of its latest reply.
     pub(crate) said: String,
+    /// The files that `write` and `edit` have changed.
+    pub(crate) written: BTreeSet<String>,
+    has_begun_push: bool,
+    /// Whether it has pushed, or has brought the pull request up to date.
+    pub(crate) has_delivered: bool,
 }
 
 /// What has left the host, which no rewind takes back.
 #[derive(Clone, Default)]
 pub(crate) struct Delivery {
     pub(crate) pushed: Option<String>,
+    /// A push that was begun, and is not known to have landed.
+    pub(crate) pushing: Option<Pushing>,
     pub(crate) own_commits: Vec<String>,
     /// With the commit that it describes.
     pub(crate) pull_request: Option<(PullRequest, String)>,
@@ -161,6 +192,7 @@ impl State {
         match &event.entry {
             Entry::Prompt(asked) => {
                 self.pending.push_back(event.seq);
+                self.is_dormant = false;
                 self.causes.extend(asked.cause.clone().map(|cause| (cause, event.seq)));
                 asked.pictures.iter().for_each(|name| self.list_artifact(name));
                 (self.first_prompt, self.last_prompt) =
@@ -172,7 +204,7 @@ impl State {
             Entry::TurnStarted { turn, .. } => {
                 (self.turn, self.is_in_turn) = (Turn { number: *turn, ..Turn::default() }, true)
             }
-            Entry::Reply { reply, cost } => {
+            Entry::Reply { reply, cost, .. } => {
                 self.turn.said = reply.text();
                 self.spend(1, reply.usage, *cost);
             }
@@ -181,6 +213,7 @@ impl State {
             Entry::ToolResult { images, effect, .. } => {
                 images.iter().for_each(|name| self.list_artifact(name));
                 match effect {
+                    Some(Effect::Wrote { path, .. }) => drop(self.turn.written.insert(path.clone())),
                     Some(Effect::Titled { title }) => self.turn.title = Some(title.clone()),
                     Some(Effect::Asked { question }) => self.turn.question = Some(question.clone()),
                     Some(Effect::Delegated { steps, usage, cost }) => self.spend(*steps, *usage, *cost),
@@ -190,11 +223,18 @@ impl State {
             Entry::Machine { vm } => self.vm = *vm,
             Entry::Ready(start) => self.start = Some(start.clone()),
             Entry::Check(check) => drop(self.delivery.checks.insert(check.name.clone(), check.clone())),
+            Entry::Note { pushing: Some(pushing), .. } => {
+                self.delivery.pushing = Some(pushing.clone());
+                self.turn.has_begun_push = true;
+            }
             Entry::Pushed { commit, commits, .. } => {
+                let is_of_earlier_turn = self.delivery.pushing.take().is_some() && !self.turn.has_begun_push;
+                self.turn.has_delivered |= !is_of_earlier_turn;
                 self.delivery.pushed = Some(commit.clone());
                 self.delivery.own_commits.extend_from_slice(commits);
             }
             Entry::PullRequest { pull_request, commit } => {
+                self.turn.has_delivered = true;
                 self.delivery.pull_request = Some((pull_request.clone(), commit.clone()));
                 self.delivery.evidence.clear();
             }
@@ -210,14 +250,17 @@ impl State {
                 self.snapshot = snapshot.or(self.snapshot);
             }
             Entry::Saved { snapshot } => {
-                self.saved.push(*snapshot);
+                let after_turn = (!self.is_in_turn).then(|| (self.last_turn(), event.seq));
+                self.saved.push(Saved { snapshot: *snapshot, after_turn });
                 self.snapshot = Some(*snapshot);
             }
             Entry::Thinned { snapshots } => {
                 self.checkpoints.retain(|_, (_, snapshot)| !snapshots.contains(snapshot));
-                self.saved.retain(|snapshot| !snapshots.contains(snapshot));
+                self.saved.retain(|saved| !snapshots.contains(&saved.snapshot));
             }
             Entry::Rewound { position, snapshot, .. } => {
+                self.before_rewind = self.snapshot.filter(|present| self.saved_point(*present).is_some());
+                self.is_dormant = false;
                 (self.conversation, self.vm, self.snapshot) =
                     (self.conversation_at(*position), None, Some(*snapshot));
                 self.delivery.evidence.clear();
@@ -227,10 +270,12 @@ impl State {
                     Default::default();
                 (self.checkpoints, self.snapshot) =
                     ([(*turn, (event.seq, *snapshot))].into(), Some(*snapshot));
-                self.is_closed = false;
+                self.before_rewind = None;
+                (self.is_closed, self.is_dormant, self.is_in_turn) = (false, false, false);
             }
-            Entry::Closed => {
-                self.is_closed = true;
+            Entry::Closed { is_idle: true, .. } => self.is_dormant = self.pending.is_empty(),
+            Entry::Closed { .. } => {
+                (self.is_closed, self.is_dormant) = (true, false);
                 self.pending.truncate(self.is_in_turn.into());
             }
             Entry::Created(_)
@@ -238,6 +283,9 @@ impl State {
             | Entry::Note { .. }
             | Entry::SecretsGiven { .. }
             | Entry::AgentSession { .. } => {}
+        }
+        if self.conversation.open_calls.is_empty() {
+            self.settled = event.seq;
         }
         self.events.push(event);
     }
@@ -269,18 +317,25 @@ impl State {
         conversation
     }
 
-    /// The latest turn of the conversation that has a snapshot, or 0.
-    pub(crate) fn present_turn(&self) -> u32 {
-        self.turns_with_snapshots().next().unwrap_or(0)
+    /// The conversation's latest turn, or 0.
+    pub(crate) fn last_turn(&self) -> u32 {
+        self.conversation.turns.last().copied().unwrap_or(0)
     }
 
-    /// The latest such that is not the conversation's last turn, or 0.
+    /// The prompts whose turns have not begun.
+    pub(crate) fn queued(&self) -> Vec<u64> {
+        self.pending.iter().skip(self.is_in_turn.into()).copied().collect()
+    }
+
+    /// The turn and the position that a rewind to the saved `snapshot` goes back to.
+    pub(crate) fn saved_point(&self, snapshot: SnapshotId) -> Option<(u32, u64)> {
+        self.saved.iter().find(|saved| saved.snapshot == snapshot)?.after_turn
+    }
+
+    /// The latest turn that has a snapshot and is not the conversation's last, or 0.
     pub(crate) fn turn_before_the_present(&self) -> u32 {
-        self.turns_with_snapshots().find(|turn| Some(turn) != self.conversation.turns.last()).unwrap_or(0)
-    }
-
-    fn turns_with_snapshots(&self) -> impl Iterator<Item = u32> {
-        self.conversation.turns.iter().rev().copied().filter(|turn| self.checkpoints.contains_key(turn))
+        let mut earlier = self.conversation.turns.iter().rev().skip(1).copied();
+        earlier.find(|turn| self.checkpoints.contains_key(turn)).unwrap_or(0)
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -315,11 +370,15 @@ impl State {
 
     /// All that the session keeps.
     pub(crate) fn snapshots(&self) -> Vec<SnapshotId> {
-        self.checkpoints.values().map(|(_, snapshot)| *snapshot).chain(self.saved.clone()).collect()
+        self.checkpoints
+            .values()
+            .map(|(_, snapshot)| *snapshot)
+            .chain(self.saved.iter().map(|saved| saved.snapshot))
+            .collect()
     }
 
     pub(crate) fn info(&self, id: SessionId) -> SessionInfo {
-        let state = match (self.pending.is_empty(), self.is_closed) {
+        let state = match (self.pending.is_empty(), self.is_closed || self.is_dormant) {
             (false, _) => SessionState::Working,
             (true, true) => SessionState::Closed,
             (true, false) => SessionState::Idle,
@@ -327,6 +386,7 @@ impl State {
         SessionInfo {
             id,
             state,
+            reopens: self.is_dormant,
             title: self.first_prompt.map(|position| self.prompt(position).title()).unwrap_or_default(),
             repository: self.origin().source.to_string(),
             image: self.start.as_ref().map(|start| start.image.clone()),
@@ -346,6 +406,13 @@ impl State {
                 .iter()
                 .map(|(turn, (_, snapshot))| (turn.to_string(), *snapshot))
                 .collect(),
+            saved: self
+                .saved
+                .iter()
+                .filter(|saved| saved.after_turn.is_some())
+                .map(|saved| saved.snapshot)
+                .collect(),
+            before_rewind: self.before_rewind,
             branch: self.delivery.pushed.as_ref().map(|_| id.branch()),
             commit: self.delivery.pushed.clone(),
             pull_request: self.delivery.pull_request.as_ref().map(|(pull_request, _)| pull_request.clone()),
@@ -357,10 +424,17 @@ impl State {
     }
 }
 
+impl SessionInfo {
+    /// Whether a prompt would get a turn.
+    pub fn takes_prompts(&self) -> bool {
+        self.state != SessionState::Closed || self.reopens
+    }
+}
+
 impl SessionId {
     /// The only branch that the session pushes to.
     pub fn branch(self) -> String {
-        format!("rewarm/{self}")
+        format!("{BRANCH_PREFIX}{self}")
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::{broadcast, mpsc};
 use super::follow::Signal;
 use super::{Activity, Entry, Event, State};
 use crate::redact::Redactor;
-use crate::{Error, Result, SessionId, from_json, to_json};
+use crate::{Error, Result, SessionId, to_json};
 
 const QUEUED_NOTES: usize = 64;
 
@@ -63,7 +63,10 @@ impl Log {
     async fn read_on(&self) -> Result<()> {
         let known = self.state().len();
         let bodies = read(self.pool().await?, self.id, known, i64::MAX).await?;
-        bodies.iter().try_for_each(|body| from_json(body).map(|event| self.state().apply(event)))
+        let damaged = |cause| Error::DamagedLog { id: self.id, cause };
+        bodies.iter().try_for_each(|body| {
+            serde_json::from_str(body).map(|event| self.state().apply(event)).map_err(damaged)
+        })
     }
 
     /// Whether it is known to be another host's now.
@@ -112,7 +115,7 @@ impl Log {
     }
 
     pub(crate) async fn note(self: &Arc<Self>, text: impl Into<String>) -> Result<()> {
-        self.append(Entry::Note { text: text.into() }).await.map(drop)
+        self.append(Entry::Note { text: text.into(), pushing: None }).await.map(drop)
     }
 
     pub(crate) async fn tell(self: &Arc<Self>, text: impl Into<String>) -> Result<()> {
@@ -140,6 +143,10 @@ impl Log {
                 .zip(entries)
                 .map(|(seq, (time, mut entry))| {
                     entry.redact(&redactor);
+                    // Only the writer knows the queue as it is when it is closed.
+                    if let Entry::Closed { not_run, is_idle: false } = &mut entry {
+                        *not_run = log.state().queued();
+                    }
                     Event { seq, time, entry }
                 })
                 .collect();

@@ -19,7 +19,7 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
                 "command": text,
                 "timeout_seconds": typed("integer", "120 by default, and at most 3600"),
                 "background": typed("boolean", "Returns a job's id at once, for a server or a watcher"),
-                "verifies": typed("boolean", "It tests your work, so the pull request lists it with its status"),
+                "verifies": typed("boolean", "It tests your work, so the pull request lists it with its status. Any failure in a pipeline counts"),
             }),
         ),
         tool(

@@ -80,8 +80,16 @@ impl Tools {
         let Replace { path, content } = parse(call)?;
         let (path, vm) = (absolute(&path), self.hands.writable().await?);
         let is_seen = self.work.log.state().conversation.seen.contains_key(&path);
-        if is_seen && let Some(present) = load(&vm, &path).await? {
+        // The model may have seen the file through the shell, and redacted there too.
+        if (is_seen || self.work.log.redactor().has_stand_in(&content))
+            && let Some(present) = load(&vm, &path).await?
+        {
             self.refuse_stale(&path, &present)?;
+            if let Some(stand_in) = self.work.log.redactor().stand_in_written(&present, &content) {
+                return Err(invalid(format!(
+                    "{path} holds a secret's value, which you are shown as {stand_in}. Writing that would replace the value, so change the other parts with `edit`"
+                )));
+            }
         }
         self.store(call, &vm, path, content.as_bytes()).await
     }

@@ -29,6 +29,9 @@ enum Action {
 impl Tools {
     pub(super) async fn memory(&self, call: &Call) -> Result<Done> {
         let Memory { action, scope, name, text, when, reason } = parse(call)?;
+        if self.work.origin.untrusted {
+            return Err(invalid("a session that an outsider's text steers has no memories"));
+        }
         let (work, name) = (&self.work, name.strip_prefix(&format!("{}/", scope.name())).unwrap_or(&name));
         let (root, folder) =
             (work.sessions.memory_dir(), scope.folder(&work.asked.user, &work.origin.source));

@@ -77,13 +77,20 @@ impl Tools {
             OpenCall { is_whole: false, .. } => {
                 Err(invalid("the call was not run, since your reply was cut short"))
             }
+            OpenCall { is_redacted: true, call, .. } if ["shell", "write", "edit"].contains(&&*call.name) => {
+                Err(invalid(
+                    "the call was not run, since it held a secret's value; use the secret's variable in its place",
+                ))
+            }
             OpenCall { has_started: false, call, .. } => self.run(call).await,
             OpenCall { command: Some(command), call, .. } => self.rejoin_shell(call, *command).await,
             OpenCall { children, .. } if !children.is_empty() => self.gather(children).await,
             _ => Err(interrupted()),
         };
         let Done { mut text, is_error, images, effect } = match result {
-            Err(error) if error.is_loss_of_vm() || matches!(error, Error::Unprepared(_)) => {
+            Err(error)
+                if error.is_loss_of_vm() || matches!(error, Error::Unprepared(_) | Error::HeldUp(_)) =>
+            {
                 return Err(error);
             }
             Err(error) => Done { is_error: true, ..Done::saying(error.to_string()) },

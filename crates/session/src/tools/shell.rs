@@ -74,7 +74,10 @@ impl Tools {
             return Ok(started(name));
         }
         let options = Options { timeout_ms: shell.timeout().as_millis().try_into().ok(), ..options };
-        let process = vm.start("bash", &shell.command, options).await?;
+        let process = match shell.verifies {
+            Some(true) => vm.start_verifying(&shell.command, options).await?,
+            _ => vm.start(["bash", "-c", &shell.command], options).await?,
+        };
         self.follow(&vm, shell, process).await
     }
 

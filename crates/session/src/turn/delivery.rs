@@ -1,16 +1,18 @@
 //! From the model's last word to a branch and a pull request.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use rewarm_forge::{Account, Error as ForgeError, Proposal};
 use rewarm_guest::protocol::Options;
+use rewarm_imagebuilder::CHECKOUT;
 use rewarm_machine::blocking;
 use rewarm_project::{Push, Repository};
 
 use super::{Ending, Turn, close_calls, description};
 use crate::log::{Check, Start};
-use crate::work::{Committed, Vm};
+use crate::work::{Committed, Outgoing, Taken, Vm};
 use crate::{Entry, Error, Outcome, Result};
 
 /// How often the model is sent back to work in one turn.
@@ -18,28 +20,54 @@ const MAX_REFUSALS: usize = 5;
 /// How often others may push between a fetch and the push that follows it.
 const MAX_RACES: usize = 3;
 
+/// How many files a message names.
+const MAX_NAMED_FILES: usize = 20;
+
 /// How far a delivery got.
 enum Delivery {
-    Nothing,
-    Done,
-    /// `reason` is a line for people, and `details` the rest for the model.
-    Refused {
-        commit: String,
-        reason: String,
-        details: String,
+    /// The turn has changed nothing that can be pushed. The caveat is for people.
+    Nothing {
+        caveat: Option<String>,
     },
+    Done {
+        caveat: Option<String>,
+    },
+    Refused(Refusal),
+    /// The work could be pushed, and may not be what the model meant. It is asked once.
+    Doubted(String),
+}
+
+struct Refusal {
+    /// Stands for the work, so that it shows when the model has changed nothing.
+    work: String,
+    /// A line for people.
+    reason: String,
+    /// The rest, for the model.
+    details: String,
+}
+
+/// Whether the model can still be sent back to work.
+#[derive(Clone, Copy, PartialEq)]
+enum Chance {
+    Another,
+    Last,
 }
 
 impl Turn {
     /// `None` if the model has been told to go on.
     pub(super) async fn deliver(&mut self, vm: &Vm, said: &str) -> Result<Option<Ending>> {
-        match self.attempt_delivery(vm, said).await? {
-            Delivery::Nothing => Ok(Some((Outcome::Answered, said.to_owned()))),
-            Delivery::Done => Ok(Some((Outcome::Delivered, said.to_owned()))),
-            Delivery::Refused { commit, reason, details } => {
+        match self.attempt_delivery(vm, said, Chance::Another).await? {
+            Delivery::Nothing { caveat } => Ok(Some((Outcome::Answered, with_caveat(said, caveat)))),
+            Delivery::Done { caveat } => Ok(Some((Outcome::Delivered, with_caveat(said, caveat)))),
+            Delivery::Doubted(doubt) => {
+                self.work.log.tell(format!("The work is not pushed yet. {doubt}")).await?;
+                self.doubts.push(doubt);
+                Ok(None)
+            }
+            Delivery::Refused(Refusal { work, reason, details }) => {
                 self.work.log.tell(format!("The work was not pushed: {reason}.\n\n{details}")).await?;
-                let has_given_up = self.refused.last() == Some(&commit) || self.refused.len() == MAX_REFUSALS;
-                self.refused.push(commit);
+                let has_given_up = self.refused.last() == Some(&work) || self.refused.len() == MAX_REFUSALS;
+                self.refused.push(work);
                 Ok(has_given_up.then(|| (Outcome::Failed, format!("the work was not pushed: {reason}"))))
             }
         }
@@ -54,92 +82,159 @@ impl Turn {
             return Ok((outcome, message));
         };
         let vm = vm?;
-        let rest = match self.attempt_delivery(&vm, &format!("This work is unfinished: {message}.")).await {
-            Ok(Delivery::Nothing) => String::new(),
-            Ok(Delivery::Done) => "; what it had is pushed".to_owned(),
-            Ok(Delivery::Refused { reason, .. }) => {
+        let summary = format!("This work is unfinished: {message}.");
+        let rest = match self.attempt_delivery(&vm, &summary, Chance::Last).await {
+            Ok(Delivery::Nothing { caveat }) => with_caveat("", caveat),
+            Ok(Delivery::Done { caveat }) => with_caveat("; what it had is pushed", caveat),
+            Ok(Delivery::Refused(Refusal { reason, .. })) => {
                 format!("; what it had is kept in the VM, since {reason}")
             }
+            Ok(Delivery::Doubted(doubt)) => format!("; what it had is kept in the VM. {doubt}"),
             Err(error) => format!("; {error}"),
         };
         Ok((outcome, message + &rest))
     }
 
-    async fn attempt_delivery(&mut self, vm: &Vm, summary: &str) -> Result<Delivery> {
+    async fn attempt_delivery(&mut self, vm: &Vm, summary: &str, chance: Chance) -> Result<Delivery> {
         self.tools.put_down().await?;
         let work = &self.work;
         let Some(start) = work.log.state().start.clone().filter(|_| !work.is_child()) else {
-            return Ok(Delivery::Nothing);
+            return Ok(Delivery::Nothing { caveat: None });
         };
-        let conflict = |details| Delivery::Refused {
-            commit: String::new(),
-            reason: "a merge has conflicts".to_owned(),
-            details,
-        };
-        let mut head = match work.commit(vm).await? {
+        let submodules = vm.changed_submodules(&start.commit).await?;
+        if !submodules.is_empty() {
+            return Ok(Delivery::Refused(Refusal::of_submodules(&submodules)));
+        }
+        let head = match work.commit(vm).await? {
             Committed::At(head) => head,
-            Committed::Conflict(details) => return Ok(conflict(details)),
+            Committed::Conflict(details) => return Ok(Delivery::Refused(Refusal::of_conflict(details))),
         };
+        let caveat = self
+            .files_left_out(vm)
+            .await?
+            .map(|files| format!("Not pushed, since git ignores them: {files}."));
+        let advice = "If they belong to the change, add them with `git add -f`. Otherwise just finish.";
+        if let Some(doubt) = caveat.as_ref().map(|caveat| format!("{caveat} {advice}"))
+            && chance == Chance::Another
+            && self.is_new_doubt(&doubt)
+        {
+            return Ok(Delivery::Doubted(doubt));
+        }
         let delivery = work.log.state().delivery.clone();
         let is_described = delivery.pull_request.is_some_and(|(_, commit)| commit == head);
-        if is_described || (head == start.commit && delivery.pushed.is_none()) {
-            return Ok(Delivery::Nothing);
+        let is_untouched = head == start.commit && delivery.pushed.is_none() && delivery.pushing.is_none();
+        if !is_described && !is_untouched {
+            let base = match self.push_branch(vm, &start, head).await? {
+                ControlFlow::Continue(base) => base,
+                ControlFlow::Break(delivery) => return Ok(delivery),
+            };
+            self.propose(&base, &with_caveat(summary, caveat.clone())).await?;
         }
+        // The log decides, since an earlier daemon may have done it all.
+        let has_delivered = work.log.state().turn.has_delivered;
+        Ok(if has_delivered { Delivery::Done { caveat } } else { Delivery::Nothing { caveat } })
+    }
 
+    /// Names the files that the model has written in this turn, and that no commit has.
+    async fn files_left_out(&self, vm: &Vm) -> Result<Option<String>> {
+        let written = self.work.log.state().turn.written.clone();
+        let in_checkout = written.iter().filter_map(|path| path.strip_prefix(CHECKOUT)?.strip_prefix('/'));
+        let files = vm.untracked_among(&in_checkout.collect::<Vec<_>>()).await?;
+        Ok((!files.is_empty()).then(|| named(&files)))
+    }
+
+    fn is_new_doubt(&self, doubt: &String) -> bool {
+        !self.doubts.contains(doubt) && self.doubts.len() < MAX_REFUSALS
+    }
+
+    /// Brings the session's branch to `head`, after merging what others have pushed. Returns the base.
+    async fn push_branch(
+        &self,
+        vm: &Vm,
+        start: &Start,
+        mut head: String,
+    ) -> Result<ControlFlow<Delivery, Arc<Repository>>> {
+        let work = &self.work;
         for _ in 0..MAX_RACES {
-            let repository = self.fetch_base(&start).await?;
+            let repository = self.fetch_base(start).await?;
+            work.settle_push(&repository).await?;
             let remote = work.remote_head(&repository).await?;
             if let Some(remote) = &remote {
                 match work.merge(vm, &repository, remote).await? {
                     None => {}
                     Some(Committed::At(merged)) => head = merged,
-                    Some(Committed::Conflict(details)) => return Ok(conflict(details)),
+                    Some(Committed::Conflict(details)) => {
+                        return Ok(ControlFlow::Break(Delivery::Refused(Refusal::of_conflict(details))));
+                    }
                 }
-                work.follow_merges(vm).await?;
+                work.follow_merges(vm, &repository, remote).await?;
             }
-            let is_new = remote.as_ref() != Some(&head);
-            let mut commits = Vec::new();
-            if is_new {
-                if let Some((reason, details)) = self.check(vm, &repository, &head).await? {
-                    return Ok(Delivery::Refused { commit: head, reason, details });
+            if remote.as_ref() == Some(&head) {
+                // Someone else has pushed the session's first commits, such as a person at its terminal.
+                if work.log.state().delivery.pushed.is_none() {
+                    let branch = work.log.id.branch();
+                    work.log.append(Entry::Pushed { branch, commit: head, commits: Vec::new() }).await?;
                 }
-                let known: Vec<_> = [&start.commit].into_iter().chain(&remote).map(String::as_str).collect();
-                let (own, patches, pack) = vm.outgoing(&head, &known).await?;
-                if let Some(secret) = work.log.redactor().find(&patches) {
-                    let details = "Take it out of the files, and out of the commits with `git reset --soft`."
-                        .to_owned();
-                    return Ok(Delivery::Refused {
-                        commit: head,
-                        reason: format!("it holds the value of {secret}"),
-                        details,
-                    });
-                }
-                if work.push(Arc::clone(&repository), head.clone(), pack).await? == Push::Behind {
-                    continue;
-                }
-                commits = own;
+                return Ok(ControlFlow::Continue(repository));
             }
-            // Without a record of the push, an earlier daemon made it just before it ended.
-            let is_news = is_new || delivery.pushed.is_none();
-            if is_news {
-                work.log
-                    .append(Entry::Pushed { branch: work.log.id.branch(), commit: head, commits })
-                    .await?;
+            let known: Vec<_> = [&start.commit].into_iter().chain(&remote).map(String::as_str).collect();
+            let outgoing = match self.prepare_push(vm, &repository, &head, &known).await? {
+                ControlFlow::Continue(outgoing) => outgoing,
+                ControlFlow::Break(delivery) => return Ok(ControlFlow::Break(delivery)),
+            };
+            if work.push(Arc::clone(&repository), head.clone(), outgoing).await? == Push::Done {
+                return Ok(ControlFlow::Continue(repository));
             }
-            let is_proposed = self.propose(&repository, summary).await?;
-            return Ok(if is_news || is_proposed { Delivery::Done } else { Delivery::Nothing });
         }
         Err(Error::Invalid(
             "others keep pushing to the session's branch; prompt again once they have finished".to_owned(),
         ))
     }
 
+    /// Checks what `head` has beyond the `known` commits, and sends its large files ahead.
+    async fn prepare_push(
+        &self,
+        vm: &Vm,
+        base: &Arc<Repository>,
+        head: &str,
+        known: &[&str],
+    ) -> Result<ControlFlow<Delivery, Outgoing>> {
+        let refuse = |reason, details| {
+            Ok(ControlFlow::Break(Delivery::Refused(Refusal { work: head.to_owned(), reason, details })))
+        };
+        let take_out =
+            || "Take it out of the files, and out of the commits with `git reset --soft`.".to_owned();
+        if let Some((reason, details)) = self.check(vm, base, head).await? {
+            return refuse(reason, details);
+        }
+        let (outgoing, redactor) = (vm.outgoing(head, known).await?, self.work.log.redactor());
+        let added = outgoing.added();
+        if let Some(secret) = redactor.find(&added) {
+            return refuse(format!("it holds the value of {secret}"), take_out());
+        }
+        let added = String::from_utf8_lossy(&added);
+        if let Some(stand_in) = outgoing.removed().find_map(|line| redactor.stand_in_written(line, &added)) {
+            let doubt = format!(
+                "It puts the text {stand_in} where a file had that secret's value, which is only how the value is shown to you. Unless you were asked for that, restore those lines with git."
+            );
+            if self.is_new_doubt(&doubt) {
+                return Ok(ControlFlow::Break(Delivery::Doubted(doubt)));
+            }
+        }
+        match self.work.take_large_files(vm, outgoing.large_files()).await? {
+            Taken::All(files) => self.work.push_large_files(Arc::clone(base), files).await?,
+            Taken::Refused(reason) => return refuse(reason, take_out()),
+        }
+        Ok(ControlFlow::Continue(outgoing))
+    }
+
     /// The branch that the work is for, as it is now. If that is gone or there was none, the default one.
     async fn fetch_base(&self, start: &Start) -> Result<Arc<Repository>> {
-        if let Some(branch) = &start.branch
-            && let Ok(repository) = self.work.fetch(Some(format!("refs/heads/{branch}"))).await
-        {
-            return Ok(repository);
+        if let Some(branch) = &start.branch {
+            match self.work.fetch(Some(format!("refs/heads/{branch}"))).await {
+                Err(error) if !error.is_forge_outage() => {}
+                fetched => return fetched,
+            }
         }
         self.work.fetch(Some("HEAD".to_owned())).await
     }
@@ -159,7 +254,7 @@ impl Turn {
         let (mut failed, mut details) = (Vec::new(), String::new());
         for (name, command) in checks {
             let options = Options { timeout_ms: timeout.as_millis().try_into().ok(), ..Options::default() };
-            let output = vm.collect(&mut vm.start("sh", &command, options).await?, timeout).await?;
+            let output = vm.collect(&mut vm.start_verifying(&command, options).await?, timeout).await?;
             let status = output.status.unwrap_or(u8::MAX);
             if status != 0 {
                 details += &format!(
@@ -173,8 +268,8 @@ impl Turn {
         Ok((!failed.is_empty()).then(|| (format!("the check {} failed", failed.join(" and ")), details)))
     }
 
-    /// Opens the pull request as the prompting user, or adds to the one that is open. Returns whether there was need.
-    async fn propose(&self, base: &Repository, summary: &str) -> Result<bool> {
+    /// Opens the pull request as the prompting user, or adds to the one that is open.
+    async fn propose(&self, base: &Repository, summary: &str) -> Result<()> {
         let work = &self.work;
         let (delivery, verified) = {
             let state = work.log.state();
@@ -185,7 +280,7 @@ impl Turn {
             .pushed
             .filter(|pushed| delivery.pull_request.is_none_or(|(_, described)| described != *pushed))
         else {
-            return Ok(false);
+            return Ok(());
         };
         let forge = work.sessions.forge_of(source, &work.environment.options).await?;
         let Some((project, forge)) =
@@ -196,7 +291,7 @@ impl Turn {
                     .note("To have pull requests opened, run `rewarm login` with the forge's URL")
                     .await?;
             }
-            return Ok(false);
+            return Ok(());
         };
         let sign_in = || Error::SignIn { user: user.clone(), forge: forge.url().to_owned() };
         let token = work.sessions.token(user, source).await?.ok_or_else(sign_in)?;
@@ -205,12 +300,15 @@ impl Turn {
         let checks: Vec<_> = delivery.checks.values().filter(|check| check.commit == commit).collect();
         let mut text = description::of_work(summary, &commit, &checks, &verified);
         let (head, title) = (work.log.id.branch(), work.title());
-        let proposal =
-            Proposal { head: &head, base: base.branch().unwrap_or_default(), title: &title, body: &text };
-        let (pull_request, is_new) = match account.propose(&project, proposal).await {
-            Err(ForgeError::SignedOut { .. }) => return Err(sign_in()),
-            result => result?,
+        let propose = || async {
+            let proposal =
+                Proposal { head: &head, base: base.branch().unwrap_or_default(), title: &title, body: &text };
+            match account.propose(&project, proposal).await {
+                Err(ForgeError::SignedOut { .. }) => Err(sign_in()),
+                result => Ok(result?),
+            }
         };
+        let (pull_request, is_new) = work.patiently(propose).await?;
         let mut links = Vec::new();
         for name in delivery.evidence {
             match account.attach(&project, pull_request.number, &name, work.log.artifact(&name).await?).await
@@ -229,6 +327,32 @@ impl Turn {
             work.log.note(format!("The pull request's text is not up to date: {error}")).await?;
         }
         work.log.append(Entry::PullRequest { pull_request, commit }).await?;
-        Ok(true)
+        Ok(())
     }
+}
+
+impl Refusal {
+    fn of_conflict(details: String) -> Self {
+        Self { work: String::new(), reason: "a merge has conflicts".to_owned(), details }
+    }
+
+    fn of_submodules(paths: &[String]) -> Self {
+        Self {
+work: paths.join("\n"),
+reason: format!("it has changes within a submodule, which is another repository: {}", named(paths)),
+details: "Only this repository's branch is pushed. Undo those changes and do without them, or say what the submodule needs. It may be moved to a commit that its own server has.".to_owned(),
+}
+    }
+}
+
+fn named(paths: &[String]) -> String {
+    let names: Vec<_> = paths.iter().take(MAX_NAMED_FILES).map(|path| format!("`{path:.200}`")).collect();
+    match paths.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}
+
+fn with_caveat(text: &str, caveat: Option<String>) -> String {
+    caveat.map_or_else(|| text.to_owned(), |caveat| format!("{text}\n\n{caveat}"))
 }

@@ -10,7 +10,7 @@ mod request;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rewarm_model::{Image, Model, Stop};
 
@@ -21,6 +21,7 @@ use crate::work::{Hands, Work};
 use crate::{Entry, Error, Outcome, Result, Sessions};
 
 const MAX_LOST_VMS: u32 = 3;
+const SETTLING_LIMIT: Duration = Duration::from_secs(10);
 
 /// How a turn ends, and what to say of it.
 type Ending = (Outcome, String);
@@ -33,8 +34,10 @@ struct Turn {
     tools: Tools,
     /// The artifacts that have gone to the model, by name.
     images: HashMap<String, Image>,
-    /// Each commit whose delivery was refused, for a check or a conflict.
+    /// What stands for the work of each delivery that was refused.
     refused: Vec<String>,
+    /// What the model has been asked to look at again.
+    doubts: Vec<String>,
 }
 
 /// Runs the turn of the prompt at position `prompt`, or the rest of it. It fails only if the log cannot be written.
@@ -46,30 +49,41 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
         (state.is_in_turn, state.turn.number, state.conversation.turns.is_empty())
     };
     if is_resumed {
-        let place =
-            sessions.runtime.fleet().map(|fleet| format!(", a move or an outage, on {}", fleet.host()));
-        log.note(format!("The turn goes on after a restart{}", place.unwrap_or_default())).await?;
+        let reason = match sessions.runtime.fleet() {
+            Some(fleet) => format!("a restart, a move or an outage, on {}", fleet.host()),
+            None => "a restart or a full disk".to_owned(),
+        };
+        log.note(format!("The turn goes on after {reason}")).await?;
     } else {
         let mut entries = if model.is_some() { request::lessons(&work, is_first).await? } else { Vec::new() };
         entries.push((SystemTime::now(), Entry::TurnStarted { turn: latest + 1, prompt }));
         log.append_all(entries).await?;
     }
     let tools = Tools::new(&work, Hands::prepare(&work, is_resumed));
-    let mut turn = Turn { work, model, agent: None, tools, images: HashMap::new(), refused: Vec::new() };
+    let mut turn = Turn {
+        work,
+        model,
+        agent: None,
+        tools,
+        images: HashMap::new(),
+        refused: Vec::new(),
+        doubts: Vec::new(),
+    };
 
     let time = turn.work.asked.budget.max_time();
     let spent =
-        |_| Ok((Outcome::BudgetSpent, format!("the turn used its {}", humantime::format_duration(time))));
+        || Ok((Outcome::BudgetSpent, format!("the turn used its {}", humantime::format_duration(time))));
     let whole = async {
-        let ending = tokio::time::timeout(time, turn.converse()).await.unwrap_or_else(spent)?;
+        let ending = sessions.runtime.host().within(time, turn.converse()).await.unwrap_or_else(spent)?;
         if ending.0 == Outcome::BudgetSpent { turn.keep_unfinished(ending).await } else { Ok(ending) }
     };
     let ending = match cancel.run_until_cancelled(whole).await {
         Some(Ok(ending)) => ending,
-        Some(Err(error)) if error.is_outage() && sessions.runtime.fleet().is_some() => return Err(error),
+        Some(Err(error)) if sessions.is_held_up_by(&error) => return Err(error),
         Some(Err(error)) => (Outcome::Failed, error.to_string()),
         None => cancelled(),
     };
+    cancel.run_until_cancelled(sessions.runtime.host().wait_for_room()).await;
     turn.finish(prompt, ending).await
 }
 
@@ -128,6 +142,7 @@ impl Turn {
     async fn converse(&mut self) -> Result<Ending> {
         let mut lost_vms = 0;
         loop {
+            self.work.sessions.runtime.host().wait_for_room().await;
             match self.step().await {
                 Ok(None) => {}
                 Ok(Some(ending)) => return Ok(ending),
@@ -215,9 +230,16 @@ impl Turn {
         close_calls(sessions, log, &message).await?;
         self.agent = None;
         self.tools.put_down().await?;
+        // A push may have landed though it seemed to fail. If the server does not say, the next turn asks again.
+        if log.state().delivery.pushing.is_some()
+            && let Ok(Ok(repository)) = tokio::time::timeout(SETTLING_LIMIT, self.work.fetch(None)).await
+        {
+            self.work.settle_push(&repository).await?;
+        }
         let mut snapshot = None;
         if let Some(vm) = self.tools.hands.if_ready().filter(|_| !self.work.is_child()) {
             if !matches!(outcome, Outcome::Delivered | Outcome::Answered)
+                && !sessions.runtime.host().is_full()
                 && let Err(error) = self.work.commit(&vm).await
             {
                 log.note(error.to_string()).await?;

@@ -32,9 +32,9 @@ pub(super) async fn lessons(work: &Work, of_repository: bool) -> Result<Vec<(Sys
     }
     let mut lessons = known.unwrap_or_default();
     lessons.extend(knowledge::of_operator(&work.environment.options));
-    let secrets = work.sessions.secrets_of(&work.origin.source).await?.values;
+    let secrets = work.sessions.secrets_for(&work.origin).await?.values;
     lessons.extend(knowledge::of_secrets(secrets.iter().map(|(name, _)| &**name).collect()));
-    lessons.extend(remembered.unwrap_or_default());
+    lessons.extend(remembered.ok().filter(|_| !work.origin.untrusted).unwrap_or_default());
     Ok(unknown(work, lessons))
 }
 
@@ -81,7 +81,7 @@ impl Turn {
         {
             Ok(reply) => {
                 let cost = model.traits().cost(reply.usage);
-                self.work.log.append(Entry::Reply { reply, cost }).await?;
+                self.work.log.append(Entry::Reply { reply, cost, redacted_calls: Vec::new() }).await?;
             }
             Err(ModelError::Overflow(_)) if !is_compact => self.compact(model).await?,
             Err(error) => return Err(error.into()),

@@ -1,5 +1,6 @@
 //! What the runtime does with git in the guest. Nothing here reaches the repository: packs come and go through the host.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,24 +11,17 @@ use crate::{Error, Result};
 
 const MAX_PACK_BYTES: usize = 256 << 20;
 const MAX_LISTING_BYTES: usize = 16 << 20;
+const MAX_NAMES_BYTES: usize = 1 << 20;
 const MAX_DIFF_BYTES: usize = 64 << 20;
 const CONFLICT: u8 = 3;
 
-/// Shell functions. `tree` prints the id of the files as they are, and leaves the index alone. `branch` puts `HEAD` on
-/// branch `$1` wherever it is, which works during a merge too.
-const FUNCTIONS: &str = r#"set -e
-tree() (
-    export GIT_INDEX_FILE=.git/rewarm-index.$$; trap 'rm -f $GIT_INDEX_FILE' EXIT
-    cp -p .git/index $GIT_INDEX_FILE && git add -A && git write-tree
-)
-branch() {
-    read -r head <.git/HEAD
-    [ "$head" = "ref: refs/heads/$1" ] || { git update-ref "refs/heads/$1" HEAD && git symbolic-ref HEAD "refs/heads/$1"; }
-}
-"#;
+const FUNCTIONS: &str = include_str!("checkout.sh");
+const LFS_FILTER: &str = include_str!("lfs_filter.sh");
 
-/// Takes more patterns to ignore on standard input.
-const BEGIN: &str = r#"mkdir -p .git/info; cat >>.git/info/exclude; branch "$1"; tree"#;
+/// Standard input has the files that were brought in, an empty line, and more patterns to ignore.
+const BEGIN: &str = r#"mkdir -p .git/info
+{ echo /; while IFS= read -r path && [ -n "$path" ]; do printf '%s\n' "$path"; done; } >.git/rewarm-carried
+cat >>.git/info/exclude; branch "$1"; take_note "$PWD/.git/rewarm-carried"; tree"#;
 
 /// Commits all on branch `$1` with message `$2`, unless nothing has changed since commit `$3` and tree `$4`.
 const COMMIT: &str = r#"branch "$1"
@@ -37,9 +31,9 @@ if [ -e .git/MERGE_HEAD ]; then
 fi
 head=$(git rev-parse HEAD)
 if [ "$head" = "$3" ] && [ "$(tree)" = "$4" ]; then echo "$head"; exit; fi
-git add -A
+stage
 if [ ! -e .git/MERGE_HEAD ] && git diff --cached --quiet; then echo "$head"; exit; fi
-git -c core.hooksPath=/dev/null -c gc.auto=0 commit -q -m "$2" >&2
+git commit -q -m "$2" >&2
 git rev-parse HEAD"#;
 
 /// Makes `HEAD` descend from the remote branch's head `$1`, whose pack is on standard input.
@@ -48,13 +42,16 @@ git rev-parse HEAD"#;
 /// the commits in it that are not among the session's own, `$3`, are applied again. So no push is ever forced.
 /// The changed paths are noted in a file until the steps that they call for have run.
 const MERGE: &str = r#"git index-pack --stdin >/dev/null
-git() { command git -c core.hooksPath=/dev/null -c gc.auto=0 "$@"; }
+if [ -s .git/rewarm-large ]; then
+    git diff --name-only --no-renames --diff-filter=MD -z HEAD "$1" | git update-index -z --no-assume-unchanged --stdin
+    stage
+fi
 before=$(git rev-parse HEAD)
 if [ -n "$2" ] && git merge-base --is-ancestor "$2" "$1" 2>/dev/null && ! git merge-base --is-ancestor "$2" HEAD; then
     theirs=$(git rev-list --reverse --no-merges "HEAD..$2" | grep -vxF -e "$3") || true
     git merge -q --no-ff -s ours -m 'Go back to an earlier state of this branch' "$2" >&2
     for commit in $theirs; do
-        git cherry-pick -X theirs --keep-redundant-commits $commit >&2 || { git add -A; git commit -q --allow-empty -C $commit; }
+        git cherry-pick -X theirs --keep-redundant-commits $commit >&2 || { stage; git commit -q --allow-empty -C $commit; }
     done
 fi
 status=0
@@ -70,9 +67,48 @@ pub(crate) enum Committed {
     Conflict(String),
 }
 
+/// What a commit has that the repository lacks.
+pub(crate) struct Outgoing {
+    pub(crate) commits: Vec<String>,
+    pub(crate) pack: Vec<u8>,
+    /// The lines of the commits' messages, and those of their patches that start with `+` or `-`.
+    patches: Vec<u8>,
+}
+
+impl Outgoing {
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.patches.split(|byte| *byte == b'\n')
+    }
+
+    /// All that the commits add, with their messages.
+    pub(crate) fn added(&self) -> Vec<u8> {
+        let added: Vec<_> = self
+            .lines()
+            .filter(|line| !line.starts_with(b"-"))
+            .map(|line| line.get(1..).unwrap_or_default())
+            .collect();
+        added.join(&b'\n')
+    }
+
+    /// The lines that the commits remove.
+    pub(crate) fn removed(&self) -> impl Iterator<Item = &[u8]> {
+        self.lines().filter_map(|line| line.strip_prefix(b"-"))
+    }
+
+    /// The ids in the Git LFS pointers that the commits add.
+    pub(crate) fn large_files(&self) -> BTreeSet<String> {
+        // A merge's lines have a column for each parent.
+        let lines =
+            self.lines().filter(|line| line.starts_with(b"+")).filter_map(|line| str::from_utf8(line).ok());
+        let ids = lines.filter_map(|line| line.trim_start_matches('+').strip_prefix("oid sha256:"));
+        ids.filter(|id| id.len() == 64 && is_object_id(id)).map(str::to_owned).collect()
+    }
+}
+
 impl Vm {
     async fn git(&self, script: &str, arguments: &[&str], input: &[u8], limit: usize) -> Result<Ran> {
-        self.attempt(&[FUNCTIONS, script].concat(), arguments, input, limit).await
+        let script = format!("REWARM_LFS_FILTER=$1; shift\n{FUNCTIONS}{script}");
+        self.attempt(&script, &[&[LFS_FILTER], arguments].concat(), input, limit).await
     }
 
     /// Moves to `branch`, and returns the tree. What the image's build left untracked is ignored from now on, so that
@@ -81,7 +117,10 @@ impl Vm {
         let listing = self
             .git("git ls-files -z --others --exclude-standard --directory", &[], &[], MAX_LISTING_BYTES)
             .await?;
-        let mut patterns = b"\n__pycache__/\nnode_modules/\n".to_vec();
+        let names =
+            carried.iter().map(|path| path.as_os_str().as_bytes()).filter(|name| !name.contains(&b'\n'));
+        let mut patterns: Vec<_> = names.flat_map(|name| [name, b"\n"].concat()).collect();
+        patterns.extend(b"\n\n__pycache__/\nnode_modules/\n");
         for path in paths(&listing.output("listing the checkout")?) {
             let name = path.as_os_str().as_bytes();
             if !name.contains(&b'\n') && !carried.iter().any(|carried| carried.starts_with(&path)) {
@@ -140,22 +179,52 @@ impl Vm {
         ))
     }
 
+    /// Those of [`Self::merged`] that the merge of `remote` has brought without their content.
+    pub(crate) async fn hollow(&self, remote: &str, start: &str) -> Result<Vec<String>> {
+        let listing = self
+            .git(r#"hollow_among "$1" "$2" <.git/rewarm-changed"#, &[remote, start], &[], MAX_NAMES_BYTES)
+            .await?;
+        lines(listing, "listing the merged files")
+    }
+
+    /// For those `paths` that are submodules, which have just been replaced.
+    pub(crate) async fn note_submodules(&self, paths: &[String]) -> Result<()> {
+        let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+        let noted = self.git(r#"for path; do note_submodule "$path"; done"#, &paths, &[], 0).await?;
+        noted.output("looking at the submodules").map(drop)
+    }
+
     pub(crate) async fn forget_merged(&self) -> Result<()> {
         self.attempt(": >.git/rewarm-changed", &[], &[], 0).await.map(drop)
     }
 
-    /// What `head` has and none of the `known` commits do: the commits, their patches with messages, and a pack.
-    pub(crate) async fn outgoing(
-        &self,
-        head: &str,
-        known: &[&str],
-    ) -> Result<(Vec<String>, Vec<u8>, Vec<u8>)> {
+    /// The submodules with work that only their own servers could take. `start` is the commit that the session began at.
+    pub(crate) async fn changed_submodules(&self, start: &str) -> Result<Vec<String>> {
+        let listing = self.git(r#"changed_submodules "$1" ''"#, &[start], &[], MAX_NAMES_BYTES).await?;
+        lines(listing, "looking at the submodules")
+    }
+
+    /// Those of `paths`, which are within the checkout, that exist and are not committed.
+    pub(crate) async fn untracked_among(&self, paths: &[&str]) -> Result<Vec<String>> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        lines(self.git(r#"untracked_among "$@""#, paths, &[], MAX_NAMES_BYTES).await?, "listing the files")
+    }
+
+    /// What `head` has and none of the `known` commits do.
+    pub(crate) async fn outgoing(&self, head: &str, known: &[&str]) -> Result<Outgoing> {
         let excluded: Vec<_> = known.iter().map(|commit| format!("^{commit}")).collect();
         let range: Vec<_> = [head].into_iter().chain(excluded.iter().map(String::as_str)).collect();
         let what = "packing the commits";
         let commits = self.git(r#"git rev-list "$@""#, &range, &[], 1 << 20).await?.output(what)?;
         let patches = self
-            .git(r#"git log -p -U0 "$@" | grep -a '^[+ ]' || true"#, &range, &[], MAX_PACK_BYTES)
+            .git(
+                r#"git log -p --cc --text --no-textconv -U0 "$@" | grep -a '^[-+ ]' || true"#,
+                &range,
+                &[],
+                MAX_PACK_BYTES,
+            )
             .await?
             .output(what)?;
         let pack = self
@@ -166,13 +235,17 @@ impl Vm {
             .filter(|line| is_object_id(line))
             .map(str::to_owned)
             .collect();
-        Ok((commits, patches, pack.output(what)?))
+        Ok(Outgoing { commits, patches, pack: pack.output(what)? })
     }
 }
 
 fn paths(listing: &[u8]) -> Vec<PathBuf> {
     let names = listing.split(|byte| *byte == 0).filter(|name| !name.is_empty());
     names.map(|name| Path::new(OsStr::from_bytes(name)).to_owned()).collect()
+}
+
+fn lines(ran: Ran, what: &'static str) -> Result<Vec<String>> {
+    Ok(String::from_utf8_lossy(&ran.output(what)?).lines().map(str::to_owned).collect())
 }
 
 fn committed(ran: Ran, what: &'static str) -> Result<Committed> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rewarm_imagebuilder::{CHECKOUT, Error as ImageError, Target};
+use rewarm_imagebuilder::{Builder, CHECKOUT, Error as ImageError, Settings, Target};
 use rewarm_machine::blocking;
 use rewarm_project::Repository;
 use tokio::sync::watch;
@@ -31,6 +31,8 @@ enum Stage {
     /// It is at the branch's head, and the services have been restarted.
     Writable(Arc<Vm>),
     Failed(String),
+    /// It failed for a reason that will pass.
+    HeldUp(String),
 }
 
 impl Hands {
@@ -38,10 +40,11 @@ impl Hands {
     pub(crate) fn prepare(work: &Arc<Work>, is_mid_turn: bool) -> Self {
         let (work, (sender, stage)) = (Arc::clone(work), watch::channel(Stage::Starting));
         let task = tokio::spawn(async move {
-            let prepared = work.prepare(&sender, is_mid_turn).await;
-            sender.send_replace(
-                prepared.map_or_else(|error| Stage::Failed(error.to_string()), Stage::Writable),
-            );
+            sender.send_replace(match work.prepare(&sender, is_mid_turn).await {
+                Ok(vm) => Stage::Writable(vm),
+                Err(error) if work.sessions.is_held_up_by(&error) => Stage::HeldUp(error.to_string()),
+                Err(error) => Stage::Failed(error.to_string()),
+            });
         });
         Self { stage, _task: AbortOnDropHandle::new(task) }
     }
@@ -51,7 +54,7 @@ impl Hands {
     }
 
     pub(crate) async fn writable(&self) -> Result<Arc<Vm>> {
-        self.wait(|stage| matches!(stage, Stage::Writable(_) | Stage::Failed(_))).await
+        self.wait(|stage| !matches!(stage, Stage::Starting | Stage::Readable(_))).await
     }
 
     /// The VM, if it is writable already.
@@ -63,6 +66,7 @@ impl Hands {
         match self.stage.clone().wait_for(is_far_enough).await.as_deref() {
             Ok(Stage::Readable(vm) | Stage::Writable(vm)) => Ok(Arc::clone(vm)),
             Ok(Stage::Failed(reason)) => Err(Error::Unprepared(reason.clone())),
+            Ok(Stage::HeldUp(reason)) => Err(Error::HeldUp(reason.clone())),
             _ => Err(Error::Unprepared("preparing the VM failed; the daemon's log says why".to_owned())),
         }
     }
@@ -92,8 +96,8 @@ impl Work {
                 self.start(stage).await?
             }
         };
-        let is_pushed = self.log.state().delivery.pushed.is_some();
-        if is_pushed && !is_mid_turn {
+        let delivery = self.log.state().delivery.clone();
+        if (delivery.pushed.is_some() || delivery.pushing.is_some()) && !is_mid_turn {
             self.catch_up(&vm).await?;
         }
         self.follow(&vm, Vec::new()).await?;
@@ -108,8 +112,8 @@ impl Work {
 
     /// Leases a VM of the image, and moves its checkout to the repository's head.
     async fn start(&self, stage: &watch::Sender<Stage>) -> Result<Arc<Vm>> {
-        let (images, settings, report) =
-            (self.sessions.runtime.images(), &self.environment.settings, self.log.reporter());
+        let (images, report) = (self.sessions.runtime.images(), self.log.reporter());
+        let settings = &Settings { builder: self.builder().await, ..self.environment.settings.clone() };
         let lease = async |image| {
             let hold = self.sessions.lease(&self.log, Target::Image(image), &self.environment).await?;
             Ok::<_, Error>(self.offer(hold, stage))
@@ -117,13 +121,14 @@ impl Work {
         let (image, repository, changes, vm) = match self.origin.image.clone() {
             Some(image) => {
                 let image = images.find(Target::Image(image), settings, &report).await?.lineage.image;
-                let built = images.get(&image.name)?.generation(image.generation)?.commit.clone();
+                let built = images.get(&image.name)?.generation(image.generation)?.clone();
                 // With a reference, a path's working tree stays out.
                 let fetch = self.fetch(self.origin.reference.clone().or_else(|| Some("HEAD".to_owned())));
                 let (vm, repository) = tokio::join!(lease(image.clone()), fetch);
                 let (vm, repository) = (vm?, whole(repository?)?);
-                let compared = Arc::clone(&repository);
-                (image, repository, blocking(move || compared.changes_since(&built)).await?, vm)
+                let rules = settings.builder.submodule_rules(&built.plan.approved);
+                let compared = Repository::clone(&repository).with_submodule_rules(rules);
+                (image, repository, blocking(move || compared.changes_since(&built.commit)).await?, vm)
             }
             None => {
                 let repository = whole(self.fetch(self.origin.reference.clone()).await?)?;
@@ -154,7 +159,7 @@ impl Work {
     }
 
     async fn give_secrets(&self, vm: &Vm) -> Result<()> {
-        let secrets = self.sessions.secrets_of(&self.origin.source).await?.values;
+        let secrets = self.sessions.secrets_for(&self.origin).await?.values;
         self.log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
         vm.hold.give_secrets(secrets);
         Ok(())
@@ -167,17 +172,57 @@ impl Work {
             // Delivering fetches again, and cannot overwrite anything in any case.
             Err(error) => return self.log.note(error.to_string()).await,
         };
-        if let Some(head) = self.remote_head(&repository).await?
-            && let Some(Committed::Conflict(notice)) = self.merge(vm, &repository, &head).await?
-        {
+        self.settle_push(&repository).await?;
+        let Some(head) = self.remote_head(&repository).await? else { return Ok(()) };
+        if let Some(Committed::Conflict(notice)) = self.merge(vm, &repository, &head).await? {
             self.news().notices.push(notice);
         }
-        self.follow_merges(vm).await
+        self.follow_merges(vm, &repository, &head).await
     }
 
-    pub(crate) async fn follow_merges(&self, vm: &Vm) -> Result<()> {
+    /// Gives the checkout the large files and the submodules that came with `remote`, which git in the guest cannot
+    /// fetch. If the host cannot either, the model is told.
+    async fn fill_merged(&self, vm: &Vm, repository: &Repository, remote: &str) -> Result<()> {
+        let start = self.log.state().start.as_ref().map(|start| start.commit.clone()).unwrap_or_default();
+        let hollow = vm.hollow(remote, &start).await?;
+        if hollow.is_empty() {
+            return Ok(());
+        }
+        let rules = self.builder().await.submodule_rules(vm.hold.approved());
+        let (repository, remote) = (repository.clone().with_submodule_rules(rules), remote.to_owned());
+        let paths: Vec<_> = hollow.iter().map(PathBuf::from).collect();
+        let fetch = move || {
+            let changes = repository.contents_at(&remote, &paths)?;
+            // This fetches it all before anything in the guest is replaced.
+            changes.write_tar(&mut std::io::sink()).map(|()| changes)
+        };
+        match blocking(fetch).await {
+            Ok(changes) => {
+                vm.hold.bring_in(changes, &self.log.reporter()).await?;
+                vm.note_submodules(&hollow).await?;
+            }
+            Err(error) => self
+                .news()
+                .notices
+                .push(format!("What others pushed is merged, but not all of its content is here: {error}")),
+        }
+        Ok(())
+    }
+
+    /// The rights of a build for this turn, with its user's own token.
+    async fn builder(&self) -> Builder {
+        let mut builder = self.environment.settings.builder.clone();
+        if let Builder::Confined(rights) = &mut builder {
+            rights.token = self.sessions.token(&self.asked.user, &self.origin.source).await.ok().flatten();
+        }
+        builder
+    }
+
+    /// Brings the VM in line with what merges, the last of `remote`, have changed.
+    pub(crate) async fn follow_merges(&self, vm: &Vm, repository: &Repository, remote: &str) -> Result<()> {
         let merged = vm.merged().await?;
         if !merged.is_empty() {
+            self.fill_merged(vm, repository, remote).await?;
             self.follow(vm, merged).await?;
             vm.forget_merged().await?;
         }
@@ -187,7 +232,7 @@ impl Work {
     /// Runs the recipe's steps and restarts the services, if files or secrets have changed. A step that fails is the
     /// model's to look into, since that may be the very task.
     async fn follow(&self, vm: &Vm, changed: Vec<PathBuf>) -> Result<()> {
-        let version = self.sessions.secrets_of(&self.origin.source).await?.version;
+        let version = self.sessions.secrets_for(&self.origin).await?.version;
         let has_secrets = self.log.state().conversation.secrets == version;
         if changed.is_empty() && has_secrets {
             return Ok(());

@@ -2,6 +2,7 @@
 
 mod checkout;
 mod hands;
+mod large_files;
 mod output;
 mod remote;
 mod revive;
@@ -9,9 +10,11 @@ mod vm;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(crate) use self::checkout::Committed;
+pub(crate) use self::checkout::{Committed, Outgoing};
 pub(crate) use self::hands::Hands;
+pub(crate) use self::large_files::Taken;
 pub(crate) use self::output::Output;
+pub(crate) use self::revive::LEASE_TIME;
 pub(crate) use self::vm::{Pipe, Vm};
 use crate::knowledge::Lesson;
 use crate::log::{Asked, Log, Origin};

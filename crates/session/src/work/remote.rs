@@ -1,13 +1,19 @@
 //! A session's git traffic. It all starts on the host, which has the credentials.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use rewarm_agent_runtime::to_the_end;
 use rewarm_imagebuilder::BuildRequest;
 use rewarm_machine::blocking;
 use rewarm_project::{Error as GitError, Push, Repository};
 
-use super::{Committed, Vm, Work};
-use crate::{Error, Result};
+use super::{Committed, Outgoing, Vm, Work};
+use crate::log::Pushing;
+use crate::{Entry, Error, Result};
+
+/// The waits between them double from a second.
+const MAX_RETRIES: u32 = 5;
 
 impl Work {
     pub(super) fn build_request(&self) -> BuildRequest {
@@ -39,25 +45,80 @@ impl Work {
         self.with_credentials(open).await.map(Arc::new)
     }
 
-    /// This is the only way in which anything of the guest's reaches the repository.
+    /// This and [`Self::push_large_files`] are the only ways in which anything of the guest's reaches the repository.
+    ///
+    /// The log has the push before it is made, so that [`Self::settle_push`] can find out what became of it. Once begun
+    /// it goes on, even if the turn is cancelled.
     pub(crate) async fn push(
-        &self,
+        self: &Arc<Self>,
         repository: Arc<Repository>,
         commit: String,
-        pack: Vec<u8>,
+        outgoing: Outgoing,
     ) -> Result<Push> {
-        let (source, branch) = (self.origin.source.clone(), self.log.id.branch());
-        let scratch = self.sessions.runtime.images().mirrors_dir();
-        self.with_credentials(move |token| {
-            repository.push((&source, token), (&commit, &pack), &branch, &scratch)
+        let work = Arc::clone(self);
+        to_the_end(async move {
+            let Outgoing { commits, pack, .. } = outgoing;
+            let pushing = Some(Pushing { commit: commit.clone(), commits: commits.clone() });
+            work.log.append(Entry::Note { text: format!("Pushing {commit:.12}"), pushing }).await?;
+            work.sessions.runtime.database().sync().await?;
+            let (source, branch, head) = (work.origin.source.clone(), work.log.id.branch(), commit.clone());
+            let scratch = work.sessions.runtime.images().mirrors_dir();
+            let push = move |token: Option<&str>| {
+                repository.push((&source, token), (&head, &pack), &branch, &scratch)
+            };
+            let pushed = work.with_credentials(push).await?;
+            if pushed == Push::Done {
+                work.log.append(Entry::Pushed { branch: work.log.id.branch(), commit, commits }).await?;
+            }
+            Ok(pushed)
         })
         .await
     }
 
-    /// Tries the operator's token, the user's, and then whatever git has on this host. Returns the first failure.
-    async fn with_credentials<T: Send + 'static>(
+    /// Logs a push whose end nobody saw, if the branch in `repository` has it.
+    pub(crate) async fn settle_push(&self, repository: &Arc<Repository>) -> Result<()> {
+        let Some(pushing) = self.log.state().delivery.pushing.clone() else { return Ok(()) };
+        let (repository, branch, commit) =
+            (Arc::clone(repository), self.log.id.branch(), pushing.commit.clone());
+        if blocking(move || repository.branch_has(&branch, &commit)).await? {
+            let branch = self.log.id.branch();
+            self.log
+                .append(Entry::Pushed { branch, commit: pushing.commit, commits: pushing.commits })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Repeats a request to the repository's server for about half a minute, while that is down or busy.
+    pub(crate) async fn patiently<T, Request: Future<Output = Result<T>>>(
         &self,
-        contact: impl Fn(Option<&str>) -> Result<T, GitError> + Send + 'static,
+        request: impl Fn() -> Request,
+    ) -> Result<T> {
+        for retry in 0..MAX_RETRIES {
+            match request().await {
+                Err(error) if error.is_forge_outage() => {
+                    let seconds = 1 << retry;
+                    self.log.note(format!("Trying again in {seconds} s: {error}")).await?;
+                    tokio::time::sleep(Duration::from_secs(seconds)).await;
+                }
+                result => return result,
+            }
+        }
+        request().await
+    }
+
+    pub(super) async fn with_credentials<T: Send + 'static>(
+        &self,
+        contact: impl Fn(Option<&str>) -> Result<T, GitError> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let contact = Arc::new(contact);
+        self.patiently(|| self.with_each_credential(Arc::clone(&contact))).await
+    }
+
+    /// Tries the operator's token, the user's, and then whatever git has on this host. Returns the first failure.
+    async fn with_each_credential<T: Send + 'static>(
+        &self,
+        contact: Arc<impl Fn(Option<&str>) -> Result<T, GitError> + Send + Sync + 'static>,
     ) -> Result<T> {
         let (source, mut tokens) = (&self.origin.source, Vec::new());
         for entry in self.environment.options.forges.values() {
@@ -81,7 +142,7 @@ impl Work {
             contact(None).map_err(|error| first_failure.unwrap_or(error))
         };
         match blocking(attempts).await {
-            Err(cause @ (GitError::Fetch { .. } | GitError::Push { .. })) => {
+            Err(cause @ (GitError::Fetch { .. } | GitError::Push { .. })) if !cause.may_pass() => {
                 Err(match self.sessions.forge_of(source, &self.environment.options).await? {
                     Some(forge) => Error::NoAccess {
                         cause: Box::new(cause),

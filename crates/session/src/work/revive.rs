@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rewarm_agent_runtime::{Error as RuntimeError, Hold, Terms};
+use rewarm_agent_runtime::{Error as RuntimeError, Hold, Resumed, Terms};
 use rewarm_imagebuilder::{Reporter, Target};
 
 use crate::log::Log;
@@ -15,10 +15,13 @@ const REBOOTED: &str = "The VM stopped, and was booted again from its disk. Its 
 const RESTORED: &str = "The VM is gone, and was replaced from the session's latest snapshot. Whatever was done in it after \
     that is lost.";
 
+/// A session's VM is in use for the whole of each turn, so its lease runs out only between them.
+pub(crate) const LEASE_TIME: Duration = Duration::from_hours(24);
+
 /// A running VM, and what was lost on the way to it.
 pub(crate) struct Revived {
     pub(super) hold: Hold,
-    pub(super) loss: Option<String>,
+    pub(crate) loss: Option<String>,
 }
 
 impl Sessions {
@@ -45,7 +48,7 @@ impl Sessions {
                         .resume(&id, false, environment.settings.clone(), Reporter::new(drop))
                         .await?;
                     log.append_all(
-                        [Entry::Note { text: loss.clone() }, Entry::Machine { vm: Some(vm) }]
+                        [Entry::Note { text: loss.clone(), pushing: None }, Entry::Machine { vm: Some(vm) }]
                             .map(|entry| (SystemTime::now(), entry))
                             .into(),
                     )
@@ -56,16 +59,26 @@ impl Sessions {
                     if let RuntimeError::Stranded(_, reason) = error {
                         log.note(format!("{vm} cannot be resumed here: {reason}")).await?;
                     }
-                    // The session's own snapshot keeps the memory.
-                    match self.runtime.resume(&id, true, environment.settings.clone(), log.reporter()).await {
-                        Ok(_) => {
+                    match self.runtime.resume(&id, false, environment.settings.clone(), log.reporter()).await
+                    {
+                        Ok(Resumed { kept, .. }) => {
+                            if let Some(snapshot) = kept {
+                                log.append(Entry::Saved { snapshot }).await?;
+                            }
                             log.append(Entry::Machine { vm: Some(vm) }).await?;
                             return Ok(Some(Revived {
                                 hold: self.runtime.hold(&id).await?.1,
                                 loss: Some(REBOOTED.to_owned()),
                             }));
                         }
-                        Err(error @ RuntimeError::Full { .. }) => return Err(error.into()),
+                        // Nothing is wrong with the VM, so it is not given up.
+                        Err(error)
+                            if matches!(error, RuntimeError::Full { .. })
+                                || error.is_outage()
+                                || self.runtime.host().is_full() =>
+                        {
+                            return Err(error.into());
+                        }
                         Err(error) => {
                             log.note(format!("{vm} does not boot, and is left for `rewarm vm rm`: {error}"))
                                 .await?
@@ -86,15 +99,13 @@ impl Sessions {
         Ok(Some(Revived { hold, loss: loss.map(str::to_owned) }))
     }
 
-    /// A session's VM is in use for the whole of each turn, so its lease runs out only between them.
     pub(super) async fn lease(
         &self,
         log: &Arc<Log>,
         target: Target,
         environment: &Environment,
     ) -> Result<Hold> {
-        let terms =
-            Terms { ttl: Duration::from_hours(24), idle: Some(environment.options.sessions.pause_after) };
+        let terms = Terms { ttl: LEASE_TIME, idle: Some(environment.options.sessions.pause_after) };
         let (agent, mut settings) = (log.state().origin().agent.clone(), environment.settings.clone());
         if let Some(agent) = agent.and_then(|name| environment.options.agents.get(&name)) {
             settings.policy.injection.credentials.extend_from_slice(&agent.credentials);

@@ -65,11 +65,21 @@ impl Vm {
         command
     }
 
-    /// Starts a command line with no input.
-    pub(crate) async fn start(&self, shell: &str, line: &str, options: Options) -> Result<Process> {
-        let machine = self.hold.machine();
-        let (input, process) =
-            machine.checked(machine.guest().start_with(self.command([shell, "-c", line]), options)).await?;
+    /// Starts a command line whose status says whether the work is right, so a failure anywhere in a pipeline counts.
+    pub(crate) async fn start_verifying(&self, line: &str, options: Options) -> Result<Process> {
+        let script =
+            r#"command -v bash >/dev/null && exec bash -o pipefail -c "$0"; exec sh -o pipefail -c "$0""#;
+        self.start(["sh", "-c", script, line], options).await
+    }
+
+    /// Starts a program with no input.
+    pub(crate) async fn start<'a>(
+        &self,
+        argv: impl IntoIterator<Item = &'a str>,
+        options: Options,
+    ) -> Result<Process> {
+        let (machine, command) = (self.hold.machine(), self.command(argv));
+        let (input, process) = machine.checked(machine.guest().start_with(command, options)).await?;
         input.close();
         Ok(process)
     }
@@ -99,7 +109,7 @@ impl Vm {
         limit: Duration,
         work: impl Future<Output = Result<T, rewarm_guest::Error>>,
     ) -> Result<T> {
-        let Ok(result) = tokio::time::timeout(limit, work).await else {
+        let Some(result) = self.hold.machine().host().within(limit, work).await else {
             self.hold.machine().stop().await;
             return Err(Error::Unresponsive);
         };

@@ -89,8 +89,8 @@ impl Store {
         collection: &Collection<'_>,
         mut kept: HashSet<ManifestId>,
     ) -> Result<HashSet<ManifestId>> {
-        for path in super::list_dir(&self.manifest_dir)? {
-            let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+        for id in self.manifests()? {
+            let path = self.manifest_dir.join(id.to_string());
             let delete = || {
                 self.evict(id)?;
                 fs::remove_file(&path).context("remove", &path)

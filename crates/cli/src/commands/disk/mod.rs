@@ -119,11 +119,10 @@ async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Opt
         );
         return Err(Failure::new(Code::Uncommitted, message).into());
     }
-    let removed =
-        match connection.call(async |client| client.delete(&format!("/v1/disks/{name}")).await).await {
-            Err(error) if is_unknown(&error) && !leftovers.is_empty() => None,
-            removed => Some(removed?),
-        };
+    let removed = match connection.remove(&format!("/v1/disks/{name}"), name).await {
+        Err(error) if is_unknown(&error) && !leftovers.is_empty() => None,
+        removed => removed?,
+    };
     leftovers.into_iter().try_for_each(|leftover| leftover.slot.delete()).map_err(Failure::from)?;
     Ok(removed)
 }

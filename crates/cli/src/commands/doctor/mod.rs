@@ -63,6 +63,14 @@ pub(super) fn examine(connection: &Connection, printer: Printer, with_vm: bool) 
     diagnosis.record("data directory", host::writable(&connection.data_dir));
     diagnosis.record("downloads", host::writable(&settings.archive.cache_dir));
     diagnosis.record("settings", settings_check);
+    let problems = tokio::runtime::Runtime::new()?.block_on(rewarm_server::check_data(&connection.data_dir));
+    if problems.is_empty() {
+        diagnosis.record("records", Ok("readable".to_owned()));
+    }
+    problems.into_iter().for_each(|problem| diagnosis.record("records", Err(problem)));
+    if rewarm_vmm::is_disk_full(&connection.data_dir) {
+        diagnosis.record("space", Err("the data directory's disk is full".to_owned()));
+    }
     if diagnosis.engine == Some(Engine::Kvm) {
         diagnosis.check_speed(&kernel_release, settings.limits.nested)?;
     }

@@ -102,12 +102,21 @@ pub(super) async fn dispatch(
             printer.print(&connection.post(&route(&id, "/close")?, &()).await?, nothing)?
         }
         SessionCommand::Fork { id, turn } => {
-            let fork: SessionInfo = connection.post(&route(&id, "/fork")?, &AtTurn { caller, turn }).await?;
+            let fork: SessionInfo =
+                connection.post(&route(&id, "/fork")?, &AtTurn { caller, turn, saved: None }).await?;
             printer.print(&fork, |fork| fork.id.to_string())?;
         }
-        SessionCommand::Rewind { id, turn } => {
-            printer
-                .print(&connection.post(&route(&id, "/rewind")?, &AtTurn { caller, turn }).await?, nothing)?;
+        SessionCommand::Rewind { id, turn, mut saved, undo } => {
+            if undo {
+                let session: SessionInfo = connection.get(&route(&id, "")?).await?;
+                let nothing_to_undo =
+                    || Failure::new(Code::WrongState, format!("{id} has no rewind to undo"));
+                saved = Some(session.before_rewind.ok_or_else(nothing_to_undo)?);
+            }
+            printer.print(
+                &connection.post(&route(&id, "/rewind")?, &AtTurn { caller, turn, saved }).await?,
+                nothing,
+            )?;
         }
         SessionCommand::Rm { ids } => {
             let mut removed: Vec<SessionInfo> = Vec::new();
@@ -259,6 +268,7 @@ fn describe(session: &SessionInfo) -> String {
         ("updated", relative(session.updated)),
         ("turns", session.turns.to_string()),
         ("with snapshots", turns.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")),
+        ("saved", session.saved.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         ("VM", text(session.vm)),
         ("branch", text(session.branch.as_ref())),
         ("pull request", text(session.pull_request.as_ref().map(|pull_request| &pull_request.url))),

@@ -120,7 +120,7 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
                 let (first, rest) = text.split_once('\n').unwrap_or((&text, ""));
                 self.line(DIM, &format!("* {first}\n{}", indented("    ", rest, RESULT_LINES)))
             }
-            Entry::Note { text } => self.line(DIM, &format!("* {text}")),
+            Entry::Note { text, pushing: None } => self.line(DIM, &format!("* {text}")),
             Entry::Compacted { .. } => self.line(DIM, "* The conversation was replaced with a summary"),
             Entry::Check(check) if check.status == 0 => {
                 self.line(GREEN, &format!("* Check {} passed", check.name))
@@ -149,7 +149,14 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
                 self.line(BOLD, &format!("* Forked from {from} at the end of turn {turn}"))
             }
             Entry::PullRequestEnded { end } => self.line(DIM, &format!("* The pull request was {end}")),
-            Entry::Closed => self.line(DIM, "* Closed"),
+            Entry::Closed { is_idle: true, .. } => {
+                self.line(DIM, "* Closed for being idle; a prompt reopens it")
+            }
+            Entry::Closed { not_run, .. } => match not_run.len() {
+                0 => self.line(DIM, "* Closed"),
+                1 => self.line(RED, "* Closed; the last prompt was not run"),
+                count => self.line(RED, &format!("* Closed; the last {count} prompts were not run")),
+            },
             _ => Ok(()),
         }
     }

@@ -1,6 +1,7 @@
 """The daemon that `served.rs` has started."""
 
 import os
+import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -82,6 +83,15 @@ def on_postgres(program, *arguments):
     return subprocess.check_output([program, MEMBERSHIP.read_text().split("'")[1], *arguments])
 
 
+def own_sql(statement):
+    """Runs a statement on the daemon's database, of either kind."""
+    if MEMBERSHIP.exists():
+        on_postgres("psql", "--command", statement)
+    else:
+        with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite", timeout=60) as database:
+            database.execute(statement)
+
+
 def write_config(text):
     CONFIG.with_suffix(".new").write_text((MEMBERSHIP.read_text() if MEMBERSHIP.exists() else "") + text)
     CONFIG.with_suffix(".new").replace(CONFIG)
@@ -90,7 +100,7 @@ def write_config(text):
 @pytest.fixture
 def configure():
     yield write_config
-    write_config("")
+    write_config("# The defaults.")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
-from conftest import APP, CONFIG, MODEL, ROOT, URL, eventually
+from conftest import APP, CONFIG, MODEL, ROOT, URL, eventually, own_sql
 from slack import Slack
 from standardwebhooks import Webhook
 
@@ -109,6 +109,16 @@ def test_a_generic_webhook_is_signed_fresh_json_within_the_limit_and_counts_once
     assert run["occurrences"] == 2 and "It is blank" in admin.prompts(run["session"])[0]["text"]
 
 
+def test_an_alert_does_not_join_a_run_that_has_failed(admin, configure):
+    ticket = json.dumps({"ticket": 13, "title": "Again"})
+    configure(MODEL + RULES.replace('image = "app"', 'image = "gone"'))
+    standard("support-triage", "c", ticket)
+    assert finished(admin, "support-triage")[0]["state"] == "failed"
+    configure(MODEL + RULES)
+    standard("support-triage", "d", ticket)
+    assert [run["state"] for run in finished(admin, "support-triage")[:2]] == ["done", "failed"]
+
+
 def test_people_go_first_and_a_days_runs_are_bounded(admin, configure):
     rule = "[automations.datadog-triage]\n"
     configure(MODEL + "leases.max_vms = 2\n" + RULES.replace(rule, rule + "max_runs_per_day = 1\n"))
@@ -139,10 +149,12 @@ def test_an_alert_in_slack_is_answered_in_its_thread(admin, configure):
     configure(MODEL + slack.settings + RULES)
     alert = {
         "channel": "C0ALERTS",
-        "bot_id": "B7",
+        "bot_id": "B0MONITOR",
         "subtype": "bot_message",
         "attachments": [{"title": "5xx on checkout", "text": "SAY It is the cache"}],
     }
+    slack.say("", **alert | {"bot_id": "B7"})
+    assert admin.outcomes()[0] == "ignored: B7 is not among the `apps` of slack-triage"
     ts = slack.say("", **alert)
     slack.say("", **alert)
     slack.say("Is anyone looking?", channel="C0ALERTS")
@@ -153,6 +165,11 @@ def test_an_alert_in_slack_is_answered_in_its_thread(admin, configure):
 def test_a_schedule_fires_and_a_run_that_cannot_begin_says_why(admin, configure):
     due = datetime.now(UTC) + timedelta(seconds=8)
     configure(MODEL + RULES.replace("0 3 29 2 *", f"{due:%S %M %H} * * *"))
+    # The run cannot be recorded when it is due.
+    time.sleep(3)
+    own_sql("ALTER TABLE runs RENAME TO away")
+    time.sleep(12)
+    own_sql("ALTER TABLE away RENAME TO runs")
     [run] = eventually(lambda: runs(admin, "security-scan")) and finished(admin, "security-scan")
     assert admin.prompts(run["session"])[0]["text"].startswith("Nightly security scan")
 

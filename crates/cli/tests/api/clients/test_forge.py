@@ -117,8 +117,11 @@ def test_a_mention_a_review_and_failed_ci_continue_the_session_until_it_is_merge
     session = author.ok("GET", REPO + "/pulls/1")["head"]["ref"].removeprefix("rewarm/")
     bot.ok("POST", REPO + "/issues/1/comments", {"body": "@rewarm RUN touch INTRUDED"})
     outcome(admin, "refused: bot has not signed in here")
+    colleague.ok("POST", REPO + "/issues/1/comments", {"body": "@rewarm SAY private"})
+    assert "the session is private" in comments(1, 4)[3][1]
+    admin.ok("POST", f"/v1/sessions/{session}/sharing", {"shared": True})
     colleague.ok("POST", REPO + "/issues/1/comments", {"body": "@rewarm SAY @rewarm <b>again</b> ![](http://a.test/x)"})
-    assert comments(1, 4)[3][1].startswith("@\u2060rewarm &lt;b>again&lt;/b> \\![](http://a.test/x)\n")
+    assert comments(1, 6)[5][1].startswith("@\u2060rewarm &lt;b>again&lt;/b> \\![](http://a.test/x)\n")
 
     review = {
         "event": "REQUEST_CHANGES",
@@ -126,7 +129,7 @@ def test_a_mention_a_review_and_failed_ci_continue_the_session_until_it_is_merge
         "comments": [{"path": "NOTES", "new_position": 1, "body": "RUN echo two >NOTES"}],
     }
     colleague.ok("POST", REPO + "/pulls/1/reviews", review)
-    assert comments(1, 5)[4][0] == "colleague"
+    assert comments(1, 7)[6][0] == "colleague"
     assert 'lines of "NOTES"' in admin.prompts(session)[2]["text"] and "+one" in admin.prompts(session)[2]["text"]
 
     head = admin.settle(session)["commit"]
@@ -137,7 +140,7 @@ def test_a_mention_a_review_and_failed_ci_continue_the_session_until_it_is_merge
             {"state": state, "context": context, "description": "RUN echo three >NOTES"},
         )
     outcome(admin, "knows of a failure of this commit")
-    comments(1, 6)
+    comments(1, 8)
     bot.ok("POST", f"{REPO}/statuses/{admin.settle(session)['commit']}", {"state": "failure", "context": "unit"})
     outcome(admin, "has had its 1 tries at CI")
     assert [prompt["user"] for prompt in admin.prompts(session)] == ["author@work", "second", "second", "author@work"]

@@ -88,3 +88,15 @@ def test_the_repository_comes_from_the_message_the_channel_or_a_question(admin, 
     image, [prompt] = finished("1.0", 2)
     assert image == "other@1" and prompt.startswith("Why?") and "```\nIt broke\n```" in prompt
     other.unlink()
+
+
+def test_a_private_conversations_session_is_not_shared(admin, slack):
+    second = admin.member("second")
+    for fields in [{"channel_type": "im"}, {"channel_type": "group"}, {}]:
+        slack.answers = {"conversations.info": {"channel": {"is_private": True}}}
+        ts = slack.say("<@UBOT> Look", **fields)
+        session = session_in(slack.thread(ts, 2)[0])
+        assert second.ids("/v1/sessions") == []
+        slack.say("SAY Seen", thread_ts=ts, user="U2", **fields)
+        assert slack.thread(ts, 4)[3] == "Seen"
+        admin.ok("DELETE", f"/v1/sessions/{session}")

@@ -190,7 +190,11 @@ impl Unlogged {
     fn reply(&mut self, call: Option<Call>, stop: Stop) -> Entry {
         let text = Some(std::mem::take(&mut self.text)).filter(|text| !text.is_empty());
         let blocks = text.map(Block::Text).into_iter().chain(call.map(Block::Call)).collect();
-        Entry::Reply { reply: Reply { blocks, stop, usage: Default::default() }, cost: None }
+        Entry::Reply {
+            reply: Reply { blocks, stop, usage: Default::default() },
+            cost: None,
+            redacted_calls: Vec::new(),
+        }
     }
 }
 

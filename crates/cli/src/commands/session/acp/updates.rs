@@ -88,7 +88,7 @@ impl Sink for Updates {
                 });
                 self.update("plan", json!({ "entries": Vec::from_iter(entries) }))
             }
-            Entry::Note { text } => {
+            Entry::Note { text, .. } => {
                 self.update("agent_thought_chunk", json!({ "content": content(&format!("{text}\n")) }))
             }
             Entry::Check(check) => self.say(&format!(
