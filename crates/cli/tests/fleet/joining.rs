@@ -15,7 +15,7 @@ fn one_command_moves_all_that_a_single_host_has_and_the_fleet_then_does_without_
     first.exec(&vm, MARK).ok();
     let (snapshot, token) =
         (first.vm(&["snapshot", &vm]), first.rewarm(&["token", "create", "--admin"]).ok());
-    first.sh("head -c 300001 /dev/urandom >disk; ./rewarm disk import disk data; echo hush-hush | ./rewarm secret set app KEY");
+    first.sh("head -c 300001 /dev/urandom >disk; ./rewarm disk import disk data; echo hush-hush-1 | ./rewarm secret set app KEY");
     let session = Session::played_by(&first, model).started(&["app", "Go"]);
     session.shell("echo one >NOTES");
     session.finish("Done.", "delivered");

@@ -16,6 +16,7 @@ use crate::api::{
 };
 use crate::http::{Api, Nothing, Paging, admin};
 use crate::metered::{self, Output};
+use crate::own_settings::Problem;
 use crate::state::State;
 use crate::stream::Peer;
 use crate::{Code, Failure, unreadable};
@@ -202,6 +203,12 @@ async fn diff(
 }
 
 async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Peer) -> Result<Swept, Failure> {
+    // The edit that has the mistake may have been meant to keep more. A fleet's bucket always goes by the daemon's own file.
+    if let Some(Problem::Mistake(failure)) =
+        call.settings_problem(config.as_deref().filter(|_| call.member.is_none()))
+    {
+        return Err(failure);
+    }
     let budget = cache_bytes.unwrap_or(call.config(config.as_deref())?.cache.max_size.0);
     let storage = Arc::clone(&call.storage);
     let sweep = move |meter: &_| {
