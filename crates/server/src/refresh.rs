@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use rewarm_catalog::{Name, Schedule};
 use rewarm_imagebuilder::{BuildRequest, Reporter, Settings, next_check};
 
-use crate::api::{AttemptOutcome, Context, Duty, EngineChoice, Refresh, Refreshed, ScheduleInfo};
+use crate::api::{Asker, AttemptOutcome, Context, Duty, EngineChoice, Refresh, Refreshed, ScheduleInfo};
 use crate::state::State;
 use crate::{Code, Failure};
 
@@ -166,6 +166,7 @@ impl State {
             engine: if caller.engine == EngineChoice::Auto { own.engine } else { caller.engine },
             config: caller.config.clone().or(own.config),
             credentials: caller.credentials.clone(),
+            asker: Asker::Nobody,
             ..own
         };
         if let Some(latest) = images.get(name).ok().and_then(|mut image| image.generations.pop()) {

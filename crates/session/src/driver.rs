@@ -108,7 +108,6 @@ impl Sessions {
             let mut ran = turn::run(self, log, prompt, ticket.clone()).await;
             while let Some(error) = ran.as_ref().err().filter(|error| self.is_held_up_by(error)) {
                 tracing::warn!("{} waits: {error}", log.id);
-
                 tokio::time::sleep(OUTAGE_PAUSE).await;
                 ticket.cancel.run_until_cancelled(host.wait_for_room()).await;
                 if let Some(fleet) = self.runtime.fleet() {

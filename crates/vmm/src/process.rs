@@ -45,6 +45,9 @@ struct Process {
 /// working directory is the VM's.
 pub fn vm_main() -> ! {
     _ = rustix::thread::set_name(c"rewarm-vm");
+    // The kernel hangs up on a stopped process whose parent dies, and a leased VM must outlive its daemon.
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     // SAFETY: nothing has opened a descriptor yet.
     match unsafe { jail::close_inherited() }.and_then(|()| run()) {
         Ok(()) => std::process::exit(0),

@@ -60,7 +60,12 @@ fn a_process_that_does_not_answer_a_new_daemon_is_waited_for_and_a_running_vm_ca
     let pid = sandbox.json(&["vm", "list"])[0]["pid"].clone();
     let signal_all = |how| sandbox.vm_processes().iter().for_each(|pid| signal(pid.parse().unwrap(), how));
     signal_all(SIGSTOP);
+    let daemon = format!("/proc/{}/cwd", sandbox.json(&["status"])["pid"]);
     sandbox.kill_daemon();
+    // The daemon's end makes the kernel send its stopped children SIGHUP and SIGCONT.
+    eventually("the daemon is gone", || fs::read_link(&daemon).is_err());
+    std::thread::sleep(Duration::from_millis(500));
+    signal_all(SIGSTOP);
     assert_eq!(sandbox.state_of(&id), "running");
     let resume = sandbox.rewarm_command(&["vm", "resume", &id]).spawn().unwrap();
     sandbox.vm(&["rm", &other]);

@@ -6,9 +6,10 @@ use crate::fixture::built;
 use crate::sandbox::{Ran, eventually};
 use crate::session::{Session, has};
 
-/// It moves the data directory to a small file system of its own.
+/// It moves the data directory to a small file system of its own. Guests' memory files stay outside: a tmpfs, unlike
+/// a disk, needs room to map a hole, and kills the process that gets none.
 const OPERATOR: &str = r#"data=$REWARM_DATA_DIR; mv "$data" kept; mkdir "$data"
-    mount -t tmpfs -o size=3g none "$data"; cp -a kept/. "$data"
+    mount -t tmpfs -o size=3g none "$data"; cp -a kept/. "$data"; mount --bind kept/cache "$data/cache"
     trap './rewarm shutdown --force' EXIT
     resize() { mount --options-mode ignore -o remount,size=$1 "$data"; }
     fill() {
@@ -22,6 +23,7 @@ const OPERATOR: &str = r#"data=$REWARM_DATA_DIR; mv "$data" kept; mkdir "$data"
     ./rewarm --json vm snapshot $vm | grep -c no_space
     sleep 3
     rm "$data/filler"; resize 3g
+    until ./rewarm session events $id | grep -q 'has room again'; do sleep 0.2; done
     ./rewarm vm exec $vm -- touch /run/stop
     ./rewarm session watch $id | grep -c 'has room again\|Turn 1: delivered'
 

@@ -13,7 +13,7 @@ use rewarm_session::Right;
 use super::audit::Objects;
 use super::rules::Use;
 use super::{Kind, Principal};
-use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SnapshotId, User};
+use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SessionInfo, SnapshotId, User};
 use crate::fleet::Relayed;
 use crate::fleet::routing::Unplaced;
 use crate::own_settings::Problem;
@@ -94,11 +94,24 @@ impl Call {
         let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
         match call.require_vm(call.vm(), true).await {
             Err(failure) if failure.is_unknown() => match call.sessions.using(call.vm()).await? {
-                Some(session) => call.require_session(session, true).await.map(|()| call),
+                Some(session) => {
+                    call.require_session(session, true).await?;
+                    call.require_agent(&call.sessions.show(session).await?).await.map(|()| call)
+                }
                 None => Err(failure),
             },
             checked => checked.map(|()| call),
         }
+    }
+
+    /// Refuses entry to a session's VM to a member who may not use its agent, since the host adds the agent's
+    /// credentials to whatever that VM sends.
+    pub(crate) async fn require_agent(&self, session: &SessionInfo) -> Result<(), Failure> {
+        let Some(name) = session.agent.as_deref().filter(|_| !self.who.is_admin) else { return Ok(()) };
+        if self.may(Use::Agent { name, source: &self.sessions.source(session.id).await? })? {
+            return Ok(());
+        }
+        self.who.require_admin(&format!("enter a VM of the agent `{name}` without being among its `users`"))
     }
 
     /// For a member who spoke elsewhere.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rewarm_agent_runtime::Hold;
 
 use crate::access::Call;
-use crate::access::rules::Use;
+
 use crate::api::{Command, NewPreview, Outcome, Preview, TerminalSize, VmInfo};
 use crate::command::{self, Visit, port, screen, whole};
 use crate::http::{Api, Nothing, member};
@@ -32,13 +32,7 @@ pub(super) fn add(api: &mut Api) {
 
 async fn hold(call: &Call) -> Result<(VmInfo, Hold), Failure> {
     let session = call.sessions.show(call.session()?).await?;
-    // The host adds an agent's credentials to whatever its VM sends.
-    if let Some(name) = session.agent.as_deref().filter(|_| !call.who.is_admin)
-        && !call.may(Use::Agent { name, source: &call.sessions.source(session.id).await? })?
-    {
-        call.who
-            .require_admin(&format!("enter a VM of the agent `{name}` without being among its `users`"))?;
-    }
+    call.require_agent(&session).await?;
     let vm = session.vm.ok_or_else(|| Failure::new(Code::WrongState, format!("{} has no VM", session.id)))?;
     Ok(call.runtime.hold(&vm.to_string()).await?)
 }

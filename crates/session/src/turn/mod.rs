@@ -6,6 +6,7 @@ mod agent;
 mod compaction;
 mod delivery;
 mod description;
+mod proposal;
 mod request;
 
 use std::collections::HashMap;
