@@ -15,12 +15,13 @@ use tokio::sync::OnceCell;
 use crate::{Error, Result};
 
 /// Never change one that is released: add the next.
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("../migrations/0001_start.sql"),
     include_str!("../migrations/0002_access.sql"),
     include_str!("../migrations/0003_clients.sql"),
     include_str!("../migrations/0004_roots.sql"),
     include_str!("../migrations/0005_retired_secrets.sql"),
+    include_str!("../migrations/0006_session_index.sql"),
 ];
 
 /// A commit survives the daemon's end at once, and the host's after [`Database::sync`].

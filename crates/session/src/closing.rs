@@ -68,10 +68,10 @@ impl Sessions {
             Err(Error::DamagedLog { .. }) => self.show(id).await?,
             ended => ended?,
         };
-        let all = self.list().await?;
+        let family = self.family_of(id).await?;
         let mut doomed = vec![info.clone()];
         while let Some(SessionInfo { id, vm, snapshots, saved, .. }) = doomed.pop() {
-            doomed.extend(all.iter().filter(|other| other.parent == Some(id)).cloned());
+            doomed.extend(family.iter().filter(|other| other.parent == Some(id)).cloned());
             let snapshots = match self.session(id).await {
                 Err(Error::DamagedLog { .. }) => snapshots.into_values().chain(saved).collect(),
                 session => session?.log.state().snapshots(),

@@ -12,6 +12,7 @@ mod error;
 mod front_matter;
 mod history;
 mod hooks;
+mod index;
 mod knowledge;
 mod log;
 mod logins;
@@ -30,6 +31,7 @@ pub use environment::{Confine, Environment, Requester, Task};
 pub use error::{Error, Result};
 pub use history::Point;
 pub use hooks::Hook;
+pub use index::{Listed, Listing, Order, Position};
 pub use log::{
     Activity, Author, Effect, Entry, Event, Follower, Outcome, PullRequestEnd, SessionInfo, SessionState,
     Update,

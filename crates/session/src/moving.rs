@@ -29,7 +29,7 @@ impl Sessions {
     /// Waits until no turn runs under a claim that is [leaving](Claim::set_leaving). The result keeps what lets the
     /// turns go on here, should the claim stay after all.
     pub async fn halt(self: &Arc<Self>, claim: &Claim) -> impl FnOnce() + Send + use<> {
-        let (sessions, halted) = (Arc::clone(self), self.loaded_under(claim).await);
+        let (sessions, halted) = (Arc::clone(self), self.loaded_under(claim));
         for session in &halted {
             drop(session.exclusive.lock().await);
         }

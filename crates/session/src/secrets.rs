@@ -140,12 +140,11 @@ impl Sessions {
     pub(crate) async fn forget_retired_secrets(&self) -> Result<()> {
         let query = sqlx::query_scalar("SELECT DISTINCT repository FROM retired_secrets");
         let repositories: Vec<String> = query.fetch_all(self.pool().await?).await?;
-        let sessions = if repositories.is_empty() { Vec::new() } else { self.list().await? };
+        let in_use = if repositories.is_empty() { Vec::new() } else { self.oldest_events_ms().await? };
         let identity = |repository: &str| Source::Url(repository.to_owned()).identity();
         for repository in repositories {
-            let of_it =
-                sessions.iter().filter(|session| identity(&session.repository) == identity(&repository));
-            let oldest = of_it.map(|session| unix_ms(session.created)).min().unwrap_or(i64::MAX);
+            let of_it = in_use.iter().filter(|(used, _)| identity(used) == identity(&repository));
+            let oldest = of_it.map(|(_, time_ms)| *time_ms).min().unwrap_or(i64::MAX);
             let query = sqlx::query("DELETE FROM retired_secrets WHERE repository = $1 AND retired_ms < $2");
             query.bind(repository).bind(oldest).execute(self.pool().await?).await?;
         }

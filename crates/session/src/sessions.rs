@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use rewarm_agent_runtime::{Runtime, to_the_end};
 use rewarm_catalog::Reference;
+use rewarm_fleet::Turns;
 use rewarm_model::{Model, ModelName, Usage};
 use rewarm_project::Source;
 use schemars::JsonSchema;
@@ -19,8 +20,8 @@ use tokio_util::task::TaskTracker;
 use crate::driver::{Session, Ticket};
 use crate::log::{Asked, Feeds, Log, Origin};
 use crate::{
-    Author, Budget, Entry, Environment, Error, MAX_PROMPT_BYTES, Requester, Result, SessionId, SessionInfo,
-    User, from_json,
+    Author, Budget, Entry, Environment, Error, Event, MAX_PROMPT_BYTES, Requester, Result, SessionId,
+    SessionInfo, User, from_json,
 };
 
 const MAX_QUEUED_PROMPTS: usize = 100;
@@ -35,7 +36,9 @@ pub struct Sessions {
     pub(crate) tasks: TaskTracker,
     /// Ends those tasks, and leaves their turns for the next daemon.
     pub(crate) stopping: CancellationToken,
-    loaded: Mutex<Loaded>,
+    loaded: std::sync::Mutex<Loaded>,
+    /// By session, held while its log is read into memory.
+    loading: Turns<SessionId>,
     pub(crate) feeds: Feeds,
     /// Held while a token is renewed, since that works only once.
     pub(crate) renewing: Mutex<()>,
@@ -152,8 +155,17 @@ pub struct Accepted {
 impl Sessions {
     /// Turns run under `tasks` until `stopping`.
     pub fn new(runtime: Arc<Runtime>, tasks: TaskTracker, stopping: CancellationToken) -> Arc<Self> {
-        let (loaded, feeds, renewing, http, spent) = Default::default();
-        Arc::new(Self { runtime, tasks, stopping, loaded, feeds, renewing, http, spent })
+        Arc::new(Self {
+            runtime,
+            tasks,
+            stopping,
+            loaded: std::sync::Mutex::default(),
+            loading: Turns::default(),
+            feeds: Feeds::default(),
+            renewing: Mutex::default(),
+            http: OnceCell::new(),
+            spent: std::sync::Mutex::default(),
+        })
     }
 
     /// Starts a session.
@@ -225,18 +237,6 @@ impl Sessions {
         let log = self.new_log(id).load(None).await?;
         let state = log.state();
         Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
-    }
-
-    /// The session whose VM this is.
-    pub async fn using(&self, vm: &str) -> Result<Option<SessionId>> {
-        let query =
-            sqlx::query_scalar("SELECT summary FROM sessions WHERE state <> 'closed' AND summary LIKE $1");
-        let found: Vec<String> =
-            query.bind(format!(r#"%"vm":"{vm}"%"#)).fetch_all(self.pool().await?).await?;
-        let mut sessions = found.iter().filter_map(|summary| from_json::<SessionInfo>(summary).ok());
-        Ok(sessions
-            .find(|session| session.vm.is_some_and(|own| own.to_string() == vm))
-            .map(|session| session.id))
     }
 
     /// For a new session, `first` starts with its creation.
@@ -326,10 +326,10 @@ impl Sessions {
 
     /// Keeps all secrets out of the log that the session has, or has had.
     pub(crate) async fn conceal(&self, log: &Log, origin: &Origin, environment: &Environment) -> Result<()> {
-        // A child's VM is a copy of its ancestor's.
-        let created = match self.show(*origin.ancestors.last().unwrap_or(&log.id)).await {
+        // A child's VM is a copy of its ancestor's, and a fork's of the session that its first event is from.
+        let created = match self.first_event(*origin.ancestors.last().unwrap_or(&log.id)).await {
             Err(Error::Unknown(_)) => SystemTime::now(),
-            root => root?.created,
+            first => first?.time,
         };
         let mut secrets = self.retired_since(&origin.source, created).await?;
         secrets.extend(self.secrets_of(&origin.source).await?.values);
@@ -363,7 +363,7 @@ impl Sessions {
     }
 
     /// A summary is derived from the log, which stands in for one that is damaged.
-    async fn summarized(&self, id: SessionId, summary: &str) -> Result<SessionInfo> {
+    pub(crate) async fn summarized(&self, id: SessionId, summary: &str) -> Result<SessionInfo> {
         match from_json(summary) {
             Ok(info) => Ok(info),
             Err(_) => Ok(self.new_log(id).load(None).await?.state().info(id)),
@@ -372,26 +372,15 @@ impl Sessions {
 
     /// The repository that a session works on.
     pub async fn source(&self, id: SessionId) -> Result<Source> {
-        let first = crate::log::read(self.pool().await?, id, 0, 1).await?;
-        match first.first().map(|body| from_json::<crate::Event>(body)).transpose()?.map(|event| event.entry)
-        {
-            Some(Entry::Created(origin)) => Ok(origin.source),
+        match self.first_event(id).await?.entry {
+            Entry::Created(origin) => Ok(origin.source),
             _ => Err(Error::Unknown(id.to_string())),
         }
     }
 
-    /// Every session that can be read, the one that changed last at the end.
-    pub async fn list(&self) -> Result<Vec<SessionInfo>> {
-        let query = sqlx::query_as("SELECT id, summary FROM sessions ORDER BY updated_ms");
-        let rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
-        let mut sessions = Vec::new();
-        for (id, summary) in rows.iter().filter_map(|(id, summary)| Some((id.parse().ok()?, summary))) {
-            match self.summarized(id, summary).await {
-                Err(error @ (Error::DamagedLog { .. } | Error::Unknown(_))) => tracing::warn!("{error}"),
-                info => sessions.push(info?),
-            }
-        }
-        Ok(sessions)
+    async fn first_event(&self, id: SessionId) -> Result<Event> {
+        let first = crate::log::read(self.pool().await?, id, 0, 1).await?;
+        from_json(first.first().ok_or_else(|| Error::Unknown(id.to_string()))?)
     }
 
     /// A picture or a video that a session keeps.
@@ -402,8 +391,8 @@ impl Sessions {
 
     /// A session stays in memory for as long as someone uses it.
     pub(crate) async fn session(&self, id: SessionId) -> Result<Arc<Session>> {
-        let mut loaded = self.loaded.lock().await;
-        let (session, log) = loaded.get(&id).cloned().unwrap_or_default();
+        let _loading = self.loading.take(id).await;
+        let (session, log) = self.loaded().get(&id).cloned().unwrap_or_default();
         if let Some(session) = session.upgrade().filter(|session| !session.log.has_moved()) {
             return Ok(session);
         }
@@ -411,24 +400,23 @@ impl Sessions {
             Some(log) => log,
             None => self.new_log(id).load(self.claim(id).await?).await?,
         };
-        Ok(remember(&mut loaded, log))
+        Ok(remember(&mut self.loaded(), log))
     }
 
-    pub(crate) async fn loaded_under(&self, claim: &rewarm_fleet::Claim) -> Vec<Arc<Session>> {
+    fn loaded(&self) -> std::sync::MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn loaded_under(&self, claim: &rewarm_fleet::Claim) -> Vec<Arc<Session>> {
         let is_under =
             |session: &Arc<Session>| session.log.claim.get().is_some_and(|own| own.unit() == claim.unit());
-        self.loaded
-            .lock()
-            .await
-            .values()
-            .filter_map(|(session, _)| session.upgrade())
-            .filter(is_under)
-            .collect()
+        self.loaded().values().filter_map(|(session, _)| session.upgrade()).filter(is_under).collect()
     }
 
     /// A session that exists once its first event is appended.
     pub(crate) async fn insert(&self, id: SessionId) -> Arc<Session> {
-        remember(&mut *self.loaded.lock().await, self.new_log(id))
+        let _loading = self.loading.take(id).await;
+        remember(&mut self.loaded(), self.new_log(id))
     }
 
     fn new_log(&self, id: SessionId) -> Arc<Log> {

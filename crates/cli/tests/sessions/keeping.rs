@@ -23,6 +23,10 @@ fn a_fork_has_edits_made_by_hand_and_a_rewind_can_be_undone() {
 
     sandbox.exec(&session.vm(), "echo during >BY_HAND").ok();
     let mid_turn = fork(&session);
+    let created = |session: &Session<'_>| {
+        humantime::parse_rfc3339(session.info()["created"].as_str().unwrap()).unwrap()
+    };
+    assert!(created(&mid_turn) > created(&session));
     session.finish("Two.", "delivered");
     assert_eq!(by_hand(&mid_turn), "during\n");
     mid_turn.prompt("Go on");

@@ -93,7 +93,7 @@ impl Call {
     pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
         let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
         match call.require_vm(call.vm(), true).await {
-            Err(failure) if failure.is_unknown() => match call.sessions.using(call.vm()).await? {
+            Err(failure) if failure.is_unknown() => match call.session_using_vm().await? {
                 Some(session) => {
                     call.require_session(session, true).await?;
                     call.require_agent(&call.sessions.show(session).await?).await.map(|()| call)
@@ -102,6 +102,11 @@ impl Call {
             },
             checked => checked.map(|()| call),
         }
+    }
+
+    async fn session_using_vm(&self) -> Result<Option<SessionId>, Failure> {
+        let Ok(vm) = self.vm().parse() else { return Ok(None) };
+        Ok(self.sessions.using(vm).await?)
     }
 
     /// Refuses entry to a session's VM to a member who may not use its agent, since the host adds the agent's

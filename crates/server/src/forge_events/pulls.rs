@@ -35,10 +35,8 @@ impl Event<'_> {
             return ignored("it is no failure");
         }
         let commit = either(&status["sha"], &run["head_sha"]);
-        let is_at_it = |session: &SessionInfo| {
-            session.commit.as_ref() == Some(&commit) && session.takes_prompts() && self.has(session)
-        };
-        let session = self.state.sessions.list().await?.into_iter().find(is_at_it);
+        let is_open_here = |session: &SessionInfo| session.takes_prompts() && self.has(session);
+        let session = self.state.sessions.at_commit(&commit).await?.into_iter().find(is_open_here);
         let Some((session, user)) =
             session.and_then(|session| session.users.first().cloned().map(|user| (session, user)))
         else {
@@ -82,9 +80,12 @@ pub(crate) async fn keep_reconciling(state: &Arc<State>) {
     loop {
         let mut forges = state.config(None).unwrap_or_default().forges;
         forges.retain(|_, forge| forge.webhook_secret_file.is_some());
-        let sessions =
-            if forges.is_empty() { Vec::new() } else { state.sessions.list().await.unwrap_or_default() };
-        for session in sessions.iter().filter(|session| session.pull_request_end.is_none()) {
+        let sessions = if forges.is_empty() {
+            Vec::new()
+        } else {
+            state.sessions.with_open_pull_requests().await.unwrap_or_default()
+        };
+        for session in &sessions {
             for options in forges.values() {
                 if let Err(error) = reconcile(state, options, session).await {
                     tracing::warn!("cannot look at the pull request of {}: {error}", session.id);

@@ -56,7 +56,7 @@ async fn overview(call: Call, _: Nothing) -> Result<Overview, Failure> {
         cost: 0.0,
     };
     let mut days: Vec<_> = (0..DAYS).rev().map(day).collect();
-    for session in call.sessions.list().await?.iter().filter(|session| session.parent.is_none()) {
+    for session in call.sessions.created_since(SystemTime::now() - Duration::from_hours(24 * DAYS)).await? {
         let began = date(session.created);
         if let Some(day) = days.iter_mut().find(|day| day.date == began) {
             day.sessions += 1;

@@ -1,11 +1,9 @@
 //! The routes for sessions.
 
-use std::collections::HashMap;
-
 use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, HeaderName};
-use rewarm_agent_runtime::unix_ms;
-use rewarm_session::{Point, Right};
+
+use rewarm_session::{Listed, Order, Point, Position, Right};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,7 +14,7 @@ use crate::api::{
     Accepted, AtTurn, BuildRequest, NewPrompt, NewSession, Page, Prompt, SessionInfo, Sharing, Subject,
 };
 use crate::api::{Caller, SessionId};
-use crate::http::{Api, BYTES, Body, Nothing, Paging, by_time, member};
+use crate::http::{Api, BYTES, Body, Nothing, Paging, member};
 use crate::{Code, Failure, threads};
 
 type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
@@ -70,30 +68,51 @@ struct Listing {
 }
 
 async fn list(call: Call, Listing { limit, cursor, newest }: Listing) -> Result<Page<SessionInfo>, Failure> {
-    let mut sessions = call.sessions.list().await?;
-    if let Some(user) = call.who.member() {
-        let mut roots = Vec::new();
-        for (root, ownership) in call.within_reach(Kind::Session, user).await? {
-            let Ok(id) = root.parse::<SessionId>() else { continue };
-            let may_join = async || match call.sessions.source(id).await {
-                Ok(source) => call.has_right(&source, Right::Write).await,
-                Err(_) => false,
-            };
-            if ownership.person == user.to_string() || may_join().await {
-                roots.push(id);
-            }
-        }
-        let parents: HashMap<_, _> =
-            sessions.iter().filter_map(|session| Some((session.id, session.parent?))).collect();
-        sessions.retain(|session| {
-            std::iter::successors(Some(session.id), |id| parents.get(id).copied())
-                .any(|id| roots.contains(&id))
-        });
-    }
-    let key = |SessionInfo { created, id, .. }: &SessionInfo| {
-        if newest { format!("{:019}{id}", i64::MAX - unix_ms(*created)) } else { by_time(*created, id) }
+    let limit = Paging { limit, cursor: None }.limit()?;
+    let mut listing = rewarm_session::Listing {
+        member: call.who.member(),
+        order: if newest { Order::NewestFirst } else { Order::OldestFirst },
+        after: cursor.as_deref().map(parse_cursor).transpose()?,
+        // One more shows whether there is a next page.
+        limit: limit + 1,
     };
-    Paging { limit, cursor }.page(sessions, key)
+    let mut page = Page::new(Vec::new(), None);
+    let mut next = None;
+    // Rights to repositories are not in the database, so filling a member's page can take several reads.
+    loop {
+        let rows = call.sessions.list(listing).await?;
+        let is_last_read = rows.len() < usize::from(listing.limit);
+        for Listed { position, session, is_anothers } in rows {
+            listing.after = Some(position);
+            let Some(session) = session else { continue };
+            if is_anothers && !may_join(&call, session.id).await {
+                continue;
+            } else if page.items.len() == usize::from(limit) {
+                page.next = next;
+                return Ok(page);
+            }
+            page.items.push(session);
+            next = Some(format!("{}_{}", position.started_ms, position.id));
+        }
+        if is_last_read {
+            return Ok(page);
+        }
+    }
+}
+
+fn parse_cursor(cursor: &str) -> Result<Position, Failure> {
+    let position = cursor
+        .split_once('_')
+        .and_then(|(time, id)| Some(Position { started_ms: time.parse().ok()?, id: id.parse().ok()? }));
+    position.ok_or_else(|| Failure::malformed("`cursor` is not the `next` of a page of sessions"))
+}
+
+/// Whether the caller may use the repository of a shared session.
+async fn may_join(call: &Call, id: SessionId) -> bool {
+    match call.sessions.source(id).await {
+        Ok(source) => call.has_right(&source, Right::Write).await,
+        Err(_) => false,
+    }
 }
 
 /// A token that names a user speaks for nobody else, and a member's budget can only lower the operator's.

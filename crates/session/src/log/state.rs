@@ -121,6 +121,8 @@ pub(crate) struct State {
     pub(crate) is_closed: bool,
     /// Closed for being idle, which a prompt or a rewind undoes.
     pub(crate) is_dormant: bool,
+    /// When this session was forked off another, whose events it starts with.
+    forked: Option<SystemTime>,
     /// The latest position at which each call had its result.
     pub(crate) settled: u64,
     users: Vec<User>,
@@ -266,6 +268,7 @@ impl State {
                 self.delivery.evidence.clear();
             }
             Entry::Forked { turn, snapshot, .. } => {
+                self.forked = Some(event.time);
                 (self.pending, self.saved, self.vm, self.delivery, self.usage, self.cost, self.causes) =
                     Default::default();
                 (self.checkpoints, self.snapshot) =
@@ -394,7 +397,7 @@ impl State {
             model: self.last_prompt().and_then(|asked| asked.model.clone()),
             agent: self.origin().agent.clone(),
             parent: self.origin().ancestors.first().copied(),
-            created: self.event(1).time,
+            created: self.forked.unwrap_or(self.event(1).time),
             updated: self.event(self.len()).time,
             turns: self.turn.number,
             queued: self.pending.len() - usize::from(self.is_in_turn),

@@ -13,6 +13,7 @@ use tokio::sync::{broadcast, mpsc};
 
 use super::follow::Signal;
 use super::{Activity, Entry, Event, State};
+use crate::index::update_columns;
 use crate::redact::Redactor;
 use crate::{Error, Result, SessionId, to_json};
 
@@ -188,17 +189,14 @@ impl Log {
             events.into_iter().for_each(|event| state.apply(event));
             (before, state.info(self.id), state.origin().ancestors.last().map(SessionId::to_string))
         };
-        let summary = sqlx::query(
+        let summary = to_json(&info);
+        let columns = update_columns(&info, self.state().event(1).time, &summary);
+        let row = sqlx::query(
             "INSERT INTO sessions (id, state, updated_ms, summary, context, root) VALUES ($1, $2, $3, $4, '{}', $5)
              ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4",
         );
-        let summary = summary
-            .bind(&id)
-            .bind(info.state.name())
-            .bind(unix_ms(info.updated))
-            .bind(to_json(&info))
-            .bind(root);
-        self.commit(pool, [summary].into_iter().chain(inserts).collect()).await.inspect_err(|_| {
+        let row = row.bind(&id).bind(info.state.name()).bind(unix_ms(info.updated)).bind(summary).bind(root);
+        self.commit(pool, [row, columns].into_iter().chain(inserts).collect()).await.inspect_err(|_| {
             let mut state = self.state();
             let undone = std::mem::take(&mut *state);
             (1..=before).for_each(|position| state.apply(undone.event(position).clone()));

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from conftest import APP, CONFIG, MEMBERSHIP, URL, Caller, on_postgres, refusal
+from conftest import APP, CONFIG, MEMBERSHIP, URL, Caller, on_postgres, own_sql, refusal
 from e2b import Sandbox
 from websockets.sync.client import connect
 
@@ -209,3 +209,29 @@ def test_the_memory_that_a_refused_resume_keeps_belongs_to_the_vms_owner(admin):
     assert other.get(f"/v1/snapshots/{kept}").status_code == 404
     member.ok("DELETE", f"/v1/snapshots/{kept}")
     member.ok("DELETE", f"/v1/vms/{vm}")
+
+
+def test_sessions_are_paged_in_either_order_even_if_an_earlier_release_wrote_them(admin):
+    first, second = admin.member("pager"), admin.member("neighbour")
+    made = [member.start_session() for member in [first, second, first, second, first]]
+    for session in made:
+        admin.settle(session)
+
+    def listed(caller, **query):
+        found = []
+        while True:
+            page = caller.ok("GET", "/v1/sessions", params={"limit": 2} | query)
+            found += [item["id"] for item in page["items"]]
+            if not page.get("next"):
+                return [session for session in found if session in made]
+            assert len(page["items"]) == 2
+            query["cursor"] = page["next"]
+
+    for _ in range(2):
+        assert listed(first) == [made[0], made[2], made[4]]
+        assert listed(second, newest="true") == [made[3], made[1]]
+        assert listed(admin) == made
+        own_sql("UPDATE sessions SET started_ms = NULL, vm = NULL, indexed_ms = -1")
+    assert refusal(first.get("/v1/sessions?cursor=nonsense")) == (400, "bad_request")
+    for session in made:
+        admin.ok("DELETE", f"/v1/sessions/{session}")
