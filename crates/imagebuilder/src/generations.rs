@@ -38,7 +38,7 @@ impl Images {
         let unheld = image.held.filter(|_| moves_hold).map(|_| number);
         image.held = unheld.or(image.held);
 
-        let mut needed = self.generations_in_use(name)?;
+        let mut needed = self.generations_in_use(name).await?;
         let keep = if retires_others { 1 } else { settings.rules.keep.get() };
         needed.extend(image.generations.iter().rev().take(keep).map(|each| each.number).chain(image.held));
         let dropped: Vec<_> =
@@ -76,10 +76,19 @@ impl Images {
         self.has_garbage.swap(false, Ordering::SeqCst)
     }
 
-    /// Those that leased VMs descend from, running or paused.
-    fn generations_in_use(&self, name: &Name) -> Result<HashSet<u32>> {
-        let records = self.host.directories()?.into_iter().map(|id| VmRecord::read(&self.host.directory(id)));
-        let images = records.filter_map(|record| Some(record.ok()??.lineage.image));
+    /// The generations that leased VMs descend from, whether they run or are paused, and on any host.
+    async fn generations_in_use(&self, name: &Name) -> Result<HashSet<u32>> {
+        let host = Arc::clone(&self.host);
+        let read_own = move || {
+            let ids = host.directories()?.into_iter();
+            Ok::<_, Error>(ids.filter_map(|id| VmRecord::read(&host.directory(id)).ok()?).collect())
+        };
+        let mut records: Vec<VmRecord> = blocking(read_own).await?;
+        if let Some(fleet) = self.host.fleet() {
+            let rows = fleet.vms().await.map_err(rewarm_machine::Error::from)?;
+            records.extend(rows.iter().filter_map(|row| VmRecord::decode(&row.record, &row.id).ok()));
+        }
+        let images = records.into_iter().map(|record| record.lineage.image);
         Ok(images.filter(|image| image.name == *name).filter_map(|image| image.generation).collect())
     }
 

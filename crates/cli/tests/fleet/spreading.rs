@@ -70,3 +70,15 @@ fn nothing_is_collected_while_the_settings_have_a_mistake() {
     host.rewarm(&["store", "gc"]).ok();
     assert!(fleet.objects().len() < before.len());
 }
+
+#[test]
+fn a_generation_is_kept_for_a_paused_vm_that_no_host_has() {
+    let (fleet, _) = Fleet::new();
+    let host = fleet.founder("images.keep = 1");
+    let vm = host.start();
+    host.vm(&["pause", &vm]);
+    eventually("its host lets go of it", || !host.data(&format!("vms/{vm}")).exists());
+    fleet.commit("two");
+    host.rewarm(&["image", "build", &fleet.repository]).ok();
+    assert_eq!(generations(&host), 2);
+}
