@@ -5,7 +5,7 @@
 use std::io::ErrorKind;
 use std::time::{Duration, SystemTime};
 
-use super::Principal;
+use super::{Principal, secret};
 use crate::api::{TokenId, VmId};
 use crate::state::State;
 use crate::{Code, Failure};
@@ -78,7 +78,7 @@ impl State {
             Ok(Ok(key)) => Ok(key),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => {
-                let key: [u8; 32] = rand::random();
+                let key = secret::random_key();
                 tokio::fs::write(&path, key).await.map(|()| key)
             }
         };

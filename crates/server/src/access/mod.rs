@@ -12,6 +12,7 @@ pub(crate) mod owners;
 mod quota;
 mod repositories;
 pub(crate) mod rules;
+pub(crate) mod secret;
 mod throttle;
 mod tokens;
 

@@ -1,19 +1,16 @@
-//! Tokens. Only their hashes are kept, and 160 random bits need no slower hash than BLAKE3.
+//! Tokens. Only their digests are kept.
 
 use std::time::SystemTime;
 
 use rewarm_agent_runtime::{from_unix_ms, unix_ms};
 
+use super::secret::{self, digest};
 use super::{Principal, lock};
 use crate::api::{IssuedToken, NewToken, TokenId, TokenInfo};
 use crate::state::State;
 use crate::{Code, Failure};
 
 type Row = (String, Option<String>, i64, i64);
-
-fn digest(token: &str) -> String {
-    blake3::hash(token.as_bytes()).to_string()
-}
 
 fn describe((id, person, is_admin, created_ms): Row) -> Result<TokenInfo, Failure> {
     let id = id.parse().map_err(|error| Failure::new(Code::Damaged, error))?;
@@ -27,7 +24,7 @@ impl State {
         NewToken { user, admin }: NewToken,
     ) -> Result<IssuedToken, Failure> {
         // E2B's SDKs check for this form.
-        let token = format!("e2b_{:.40}", blake3::Hash::from_bytes(rand::random()).to_hex().as_str());
+        let token = format!("e2b_{:.40}", secret::random());
         let info = TokenInfo {
             id: TokenId::random(),
             admin: admin || user.is_none(),

@@ -10,7 +10,7 @@ use rewarm_fleet::{Entry, Fleet, Standing, blocking};
 use rewarm_network::Authority;
 
 use super::{Member, Peers};
-use crate::access::GRANTS_KEY_FILE;
+use crate::access::{GRANTS_KEY_FILE, secret};
 use crate::api::Context;
 use crate::config::Config;
 use crate::own_settings::OwnSettings;
@@ -76,7 +76,7 @@ pub(super) async fn finish(fleet: &Arc<Fleet>, data_dir: &Path) -> Result<(), Fa
     let (fleet, data_dir) = (Arc::clone(fleet), data_dir.to_owned());
     blocking(move || {
         let own = fs::read(data_dir.join(GRANTS_KEY_FILE)).ok().filter(|key| key.len() == 32);
-        fleet.share_secret(GRANTS_KEY_FILE, own.unwrap_or_else(|| rand::random::<[u8; 32]>().into()))?;
+        fleet.share_secret(GRANTS_KEY_FILE, own.unwrap_or_else(|| secret::random_key().into()))?;
         let path = data_dir.join(AUTHORITY_FILE);
         let own = Authority::open(&path)
             .and_then(|_| fs::read(&path))

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::jar::{Jar, SetCookie};
 use crate::access::Principal;
+use crate::access::secret::{self, digest};
 use crate::api::TokenId;
 use crate::http::Body;
 use crate::state::State;
@@ -31,10 +32,6 @@ pub(crate) async fn sender(
     }
     let jar = Jar::new(state, headers);
     if jar.is_own_request(method) { signed_in(state, &jar).await } else { Ok(None) }
-}
-
-fn digest(secret: &str) -> String {
-    blake3::hash(secret.as_bytes()).to_string()
 }
 
 pub(super) async fn signed_in(state: &State, jar: &Jar<'_>) -> Result<Option<Principal>, Failure> {
@@ -57,7 +54,7 @@ pub(super) async fn admit(
     token: TokenId,
     owns_token: bool,
 ) -> Result<SetCookie, Failure> {
-    let secret = blake3::Hash::from_bytes(rand::random()).to_string();
+    let secret = secret::random();
     sqlx::query("INSERT INTO browsers (digest, token, owns_token, end_ms) VALUES ($1, $2, $3, $4)")
         .bind(digest(&secret))
         .bind(token.to_string())

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::browsers;
 use super::jar::{Jar, SetCookie};
+use crate::access::secret;
 use crate::api::{NewToken, User};
 use crate::http::Query;
 use crate::state::State;
@@ -75,8 +76,7 @@ pub(super) async fn begin(
     let (forge, callback) = app(&state, &name)?;
     page.retain(|each| each.is_ascii_alphanumeric() || "/._-".contains(each));
     page.truncate(200);
-    let attempt =
-        Attempt { forge: name, verifier: blake3::Hash::from_bytes(rand::random()).to_string(), page };
+    let attempt = Attempt { forge: name, verifier: secret::random(), page };
     let url = forge.forge()?.consent_url(
         forge.client_id.as_deref().unwrap_or_default(),
         &callback,
