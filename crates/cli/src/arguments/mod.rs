@@ -131,6 +131,11 @@ pub(crate) enum Command {
     },
     /// Print the API's OpenAPI document
     Openapi,
+    /// Print a script that lets a shell complete commands and options
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Offer VMs to an MCP client, over standard input and output
     Mcp,
     /// Let an editor drive sessions by the Agent Client Protocol, over standard input and output

@@ -21,9 +21,10 @@ mod tokens;
 mod vm;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use rewarm_server::{Client, Code, Failure};
 
-use crate::arguments::{BenchCommand, Command, Global};
+use crate::arguments::{Arguments, BenchCommand, Command, Global};
 use crate::daemon::{self, Connection};
 use crate::output::Printer;
 use crate::progress::ProgressDisplay;
@@ -32,7 +33,10 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     let data_dir = crate::context::data_dir(&global)?;
     let printer = Printer { json: global.json };
     // These are about this host, whichever server the environment names.
-    let is_local = matches!(command, Command::Serve(_) | Command::Doctor { .. } | Command::Openapi);
+    let is_local = matches!(
+        command,
+        Command::Serve(_) | Command::Doctor { .. } | Command::Openapi | Command::Completions { .. }
+    );
     let server = global.server.as_deref().filter(|server| !server.is_empty() && !is_local);
     let connection = Connection {
         client: server.map_or_else(|| Ok(Client::new(&data_dir, daemon::build())), remote_client)?,
@@ -51,6 +55,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Openapi => {
             Printer { json: true }.print(&rewarm_server::openapi(), |_| String::new()).map(|()| 0)
         }
+        Command::Completions { shell } => print_completions(printer, shell),
         Command::Mcp => as_client(mcp::serve(connection)),
         Command::Acp(options) => as_client(session::acp::serve(connection, options)),
         Command::Run(run) => as_client(access::run(connection, printer, run)),
@@ -71,6 +76,12 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Status => as_client(status::daemon(connection, printer)),
         Command::Shutdown { force } => as_client(status::shutdown(connection, printer, force)),
     }
+}
+
+fn print_completions(printer: Printer, shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "rewarm", &mut script);
+    printer.print(&String::from_utf8(script)?, String::clone).map(|()| 0)
 }
 
 /// The token is no argument, which other users could read.

@@ -113,3 +113,14 @@ fn a_disk_of_16_tib_is_taken_and_a_larger_one_is_refused() {
     assert_eq!(sandbox.json(&["store", "stats"])["names"][0]["logical_bytes"], 16_u64 << 40);
     sandbox.refuses("disk import over over", "bad_file", &["16 TiB"]);
 }
+
+#[test]
+fn bash_completes_a_subcommand() {
+    let sandbox = empty();
+    sandbox.write(
+        "complete",
+        "source <(./rewarm completions bash); COMP_WORDS=(rewarm disk exp); COMP_CWORD=2
+        _rewarm rewarm exp disk; echo ${COMPREPLY[@]}",
+    );
+    assert_eq!(sandbox.sh("bash complete"), "export\n");
+}
