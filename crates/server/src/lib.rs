@@ -14,6 +14,8 @@ mod clock;
 mod collecting;
 mod command;
 mod config;
+#[cfg(test)]
+mod config_reference;
 mod daemon;
 mod e2b;
 mod expiry;
