@@ -10,7 +10,10 @@ ON_KVM = rebuilding:: restoring::the_ restoring::clones snapshots::a_rollback sn
 	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto \
 	doctor::a_tiny
 
-.PHONY: build run test test-full lint fuzz bench setup
+# The suites that start no VM, but for one test of `disks`.
+NO_VM = blockserver blockstore crash debian diskfile disks github guest members model network project remote
+
+.PHONY: build run check test test-full lint fuzz bench setup
 .NOTPARALLEL:
 
 build: setup
@@ -25,6 +28,10 @@ setup:
 
 lint: setup
 	scripts/lint
+
+check: lint
+	scripts/peers
+	cargo test --locked --workspace --lib --bins $(NO_VM:%=--test %) -- --skip guest::linux_boots
 
 # The suite runs on qemu first, which leaves its base cached for the lab.
 test: lint
@@ -60,6 +67,7 @@ bench: setup
 	fi
 	scripts/peers
 	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/listing.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/clients.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(BENCH) --work $(RELEASE)/bench fleet
 	$(BENCH) --work $(RELEASE)/bench serving
