@@ -2,7 +2,6 @@
 
 use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, HeaderName};
-
 use rewarm_session::{Listed, Order, Point, Position, Right};
 use schemars::JsonSchema;
 use serde::Deserialize;
