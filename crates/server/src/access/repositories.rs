@@ -109,7 +109,8 @@ impl Call {
         let Some(user) = self.who.member() else { return Ok(()) };
         let BuildRequest { source, name, reference, recipe } = &*request;
         let Source::Url(url) = source else { return self.who.require_admin("name a path on the host") };
-        if recipe.is_some() || source.is_local() {
+        // git takes a bare path for a URL.
+        if recipe.is_some() || source.is_local() || url.starts_with(['/', '.']) {
             return self.who.require_admin("name a path on the host");
         } else if name.is_some() || reference.is_some() || source.without_credentials() != *source {
             return self.who.require_admin("give an image's name, ref or credentials");
@@ -121,7 +122,8 @@ impl Call {
         if images.built_for(request)?.is_some() {
             return Ok(());
         }
-        let mut spellings = images.list()?.into_iter().map(|image| image.source);
+        let mut spellings =
+            images.list()?.into_iter().map(|image| image.source).filter(|known| !known.is_local());
         if let Some(known) = spellings.find(|known| known.identity() == source.identity()) {
             request.source = known;
             if images.built_for(request)?.is_some() {

@@ -122,6 +122,8 @@ def test_only_an_admin_names_a_path_or_an_address(admin):
         ("/v1/logins", {"user": "curious", "forge": URL, "token": "any"}),
     ]:
         assert refusal(member.post(path, json=body)) == (403, "forbidden"), body
+    # A URL's case is ignored, so this would otherwise match the image only where its path has no capitals.
+    assert "a path on the host" in member.post("/v1/builds", json={"source": {"url": app}}).json()["message"]
 
 
 def test_a_repository_is_checked_when_a_lease_or_a_session_is_made_joined_or_prompted(admin, owner, configure):
