@@ -68,9 +68,11 @@ impl Place {
             Self::Local { data_dir, .. } => match socket::connect(data_dir).await {
                 Ok(stream) => Ok(Box::new(stream)),
                 Err(error) => Err(match error.kind() {
-                    ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::WouldBlock => {
-                        self.silent(error)
-                    }
+                    // A reset comes from a daemon that died before it accepted the connection.
+                    ErrorKind::NotFound
+                    | ErrorKind::ConnectionRefused
+                    | ErrorKind::ConnectionReset
+                    | ErrorKind::WouldBlock => self.silent(error),
                     _ => {
                         Failure::new(Code::Internal, format!("{}: {error}", socket::path(data_dir).display()))
                     }
