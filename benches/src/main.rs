@@ -6,7 +6,7 @@ mod fleet;
 mod hardware;
 mod rebuilds;
 mod samples;
-#[path = "../../crates/model/tests/scripted/mod.rs"]
+#[path = "../../agent-runtime/model/tests/scripted/mod.rs"]
 mod scripted;
 mod serving;
 mod sessions;

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use rewarm_server::api::{Context, Event, Progress, Refresh, Refreshed};
-use rewarm_server::{Client, Incoming};
+use rewarm_daemon::api::{Context, Event, Progress, Refresh, Refreshed};
+use rewarm_daemon::{Client, Incoming};
 
 use crate::samples::{Samples, milliseconds_since, print_ratio, print_table};
 use crate::subject::Subject;

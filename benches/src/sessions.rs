@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rewarm_server::api::{Accepted, Event, Outcome, SessionInfo, SessionState, Status, TurnOutcome, VmInfo};
-use rewarm_server::{Client, Incoming};
+use rewarm_daemon::api::{Accepted, Event, Outcome, SessionInfo, SessionState, Status, TurnOutcome, VmInfo};
+use rewarm_daemon::{Client, Incoming};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

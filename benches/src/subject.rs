@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rewarm_server::api::{self, Context, Event, Outcome, Run, Target};
-use rewarm_server::{Client, Incoming};
+use rewarm_daemon::api::{self, Context, Event, Outcome, Run, Target};
+use rewarm_daemon::{Client, Incoming};
 use serde_json::Value;
 
 use crate::samples::{Samples, print_ratio, print_table};

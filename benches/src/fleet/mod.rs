@@ -1,11 +1,11 @@
 //! A fleet on one machine. Each figure has a database and a bucket of its own.
 
 mod hosts;
-#[path = "../../../crates/fleet/tests/members/postgres.rs"]
+#[path = "../../../fleet/tests/members/postgres.rs"]
 mod postgres;
-#[path = "../../../crates/cli/tests/fleet/relay.rs"]
+#[path = "../../../cli/tests/fleet/relay.rs"]
 mod relay;
-#[path = "../../../crates/blockstore/tests/remote/seaweedfs.rs"]
+#[path = "../../../blockstore/blockstore/tests/remote/seaweedfs.rs"]
 mod seaweedfs;
 mod sessions;
 

@@ -1,0 +1,450 @@
+//! What a session's events add up to.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::SystemTime;
+
+use rewarm_forge::PullRequest;
+use rewarm_machine::{SnapshotId, VmId};
+use rewarm_model::{ModelName, Usage};
+use rewarm_records::Reference;
+use rewarm_records::schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, PullRequestEnd, Pushing, Start,
+};
+use crate::{BRANCH_PREFIX, SessionId, User};
+
+const MAX_TITLE_CHARS: usize = 72;
+
+/// What a session is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionState {
+    /// It has a prompt to work on.
+    Working,
+    /// It waits for a prompt.
+    Idle,
+    /// It has given up its VM, and takes no more prompts unless it `reopens`.
+    Closed,
+}
+
+impl SessionState {
+    /// As it is in JSON and in the database.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Working => "working",
+            Self::Idle => "idle",
+            Self::Closed => "closed",
+        }
+    }
+}
+
+/// A session as users see it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SessionInfo {
+    /// Its id.
+    pub id: SessionId,
+    /// What it is doing.
+    pub state: SessionState,
+    /// Whether it was closed for being idle, so that a prompt reopens it.
+    #[serde(default)]
+    pub reopens: bool,
+    /// The start of its first prompt.
+    pub title: String,
+    /// Its repository.
+    pub repository: String,
+    /// The generation that it started from, once it has.
+    pub image: Option<Reference>,
+    /// Who has prompted it, the first first.
+    pub users: Vec<User>,
+    /// The model of the latest prompt.
+    pub model: Option<ModelName>,
+    /// The agent that works in its VM, if it has one in place of a model.
+    #[serde(default)]
+    pub agent: Option<String>,
+    /// For a child session, its parent.
+    pub parent: Option<SessionId>,
+    /// When it was created.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub created: SystemTime,
+    /// When it last changed.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub updated: SystemTime,
+    /// How many turns have begun.
+    pub turns: u32,
+    /// How many prompts wait for theirs.
+    pub queued: usize,
+    /// How the latest turn to end ended.
+    pub outcome: Option<Outcome>,
+    /// Its answer, its question, or why it failed.
+    pub message: Option<String>,
+    /// Its VM.
+    pub vm: Option<VmId>,
+    /// The snapshot of each turn that still has one.
+    pub snapshots: BTreeMap<String, SnapshotId>,
+    /// Snapshots from between turns that it can be rewound to, oldest first.
+    #[serde(default)]
+    pub saved: Vec<SnapshotId>,
+    /// The one of those from just before the latest rewind.
+    #[serde(default)]
+    pub before_rewind: Option<SnapshotId>,
+    /// Its branch, once that is pushed.
+    pub branch: Option<String>,
+    /// What it last pushed.
+    pub commit: Option<String>,
+    /// Its pull request.
+    pub pull_request: Option<PullRequest>,
+    /// How that ended, once it has.
+    #[serde(default)]
+    pub pull_request_end: Option<PullRequestEnd>,
+    /// The pictures and videos that it keeps.
+    pub artifacts: Vec<String>,
+    /// The tokens of all its turns.
+    pub usage: Usage,
+    /// What those cost, where the model has prices.
+    pub cost: Option<f64>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    events: Vec<Event>,
+    pub(crate) conversation: Conversation,
+    /// The positions of the prompts whose turns have not ended.
+    pub(crate) pending: VecDeque<u64>,
+    /// The latest turn. It is over unless `is_in_turn`.
+    pub(crate) turn: Turn,
+    pub(crate) is_in_turn: bool,
+    pub(crate) is_closed: bool,
+    /// Closed for being idle, which a prompt or a rewind undoes.
+    pub(crate) is_dormant: bool,
+    /// When this session was forked off another, whose events it starts with.
+    forked: Option<SystemTime>,
+    /// The latest position at which each call had its result.
+    pub(crate) settled: u64,
+    users: Vec<User>,
+    /// The position of each prompt that has a cause.
+    pub(crate) causes: BTreeMap<String, u64>,
+    pub(crate) first_prompt: Option<u64>,
+    last_prompt: Option<u64>,
+    ending: Option<(Outcome, String)>,
+    pub(crate) vm: Option<VmId>,
+    pub(crate) start: Option<Start>,
+    /// By turn: the position of its end, and its snapshot.
+    pub(crate) checkpoints: BTreeMap<u32, (u64, SnapshotId)>,
+    /// Snapshots that belong to no turn, oldest first.
+    pub(crate) saved: Vec<Saved>,
+    pub(crate) before_rewind: Option<SnapshotId>,
+    /// What a new VM would be restored from.
+    pub(crate) snapshot: Option<SnapshotId>,
+    pub(crate) delivery: Delivery,
+    artifacts: Vec<String>,
+    pub(crate) usage: Usage,
+    pub(crate) cost: Option<f64>,
+}
+
+/// A snapshot that belongs to no turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Saved {
+    pub(crate) snapshot: SnapshotId,
+    /// The turn before it and its own position, unless it is from the middle of a turn.
+    pub(crate) after_turn: Option<(u32, u64)>,
+}
+
+/// What a turn has done so far.
+#[derive(Clone, Default)]
+pub(crate) struct Turn {
+    pub(crate) number: u32,
+    pub(crate) steps: u32,
+    pub(crate) cost: f64,
+    pub(crate) children: usize,
+    pub(crate) title: Option<String>,
+    pub(crate) question: Option<String>,
+    /// The text of its latest reply.
+    pub(crate) said: String,
+    /// The files that `write` and `edit` have changed.
+    pub(crate) written: BTreeSet<String>,
+    has_begun_push: bool,
+    /// Whether it has pushed, or has brought the pull request up to date.
+    pub(crate) has_delivered: bool,
+}
+
+/// What has left the host, which no rewind takes back.
+#[derive(Clone, Default)]
+pub(crate) struct Delivery {
+    pub(crate) pushed: Option<String>,
+    /// A push that was begun, and is not known to have landed.
+    pub(crate) pushing: Option<Pushing>,
+    pub(crate) own_commits: Vec<String>,
+    /// With the commit that it describes.
+    pub(crate) pull_request: Option<(PullRequest, String)>,
+    pub(crate) end: Option<PullRequestEnd>,
+    /// The latest result of each check.
+    pub(crate) checks: BTreeMap<String, Check>,
+    /// The artifacts that have not been attached yet.
+    pub(crate) evidence: Vec<String>,
+}
+
+impl State {
+    pub(crate) fn apply(&mut self, event: Event) {
+        self.conversation.apply(&event);
+        match &event.entry {
+            Entry::Prompt(asked) => {
+                self.pending.push_back(event.seq);
+                self.is_dormant = false;
+                self.causes.extend(asked.cause.clone().map(|cause| (cause, event.seq)));
+                asked.pictures.iter().for_each(|name| self.list_artifact(name));
+                (self.first_prompt, self.last_prompt) =
+                    (self.first_prompt.or(Some(event.seq)), Some(event.seq));
+                if !self.users.contains(&asked.user) {
+                    self.users.push(asked.user.clone());
+                }
+            }
+            Entry::TurnStarted { turn, .. } => {
+                (self.turn, self.is_in_turn) = (Turn { number: *turn, ..Turn::default() }, true)
+            }
+            Entry::Reply { reply, cost, .. } => {
+                self.turn.said = reply.text();
+                self.spend(1, reply.usage, *cost);
+            }
+            Entry::Compacted { usage, cost, .. } => self.spend(1, *usage, *cost),
+            Entry::ToolStarted { children, .. } => self.turn.children += children.len(),
+            Entry::ToolResult { images, effect, .. } => {
+                images.iter().for_each(|name| self.list_artifact(name));
+                match effect {
+                    Some(Effect::Wrote { path, .. }) => drop(self.turn.written.insert(path.clone())),
+                    Some(Effect::Titled { title }) => self.turn.title = Some(title.clone()),
+                    Some(Effect::Asked { question }) => self.turn.question = Some(question.clone()),
+                    Some(Effect::Delegated { steps, usage, cost }) => self.spend(*steps, *usage, *cost),
+                    _ => {}
+                }
+            }
+            Entry::Machine { vm } => self.vm = *vm,
+            Entry::Ready(start) => self.start = Some(start.clone()),
+            Entry::Check(check) => drop(self.delivery.checks.insert(check.name.clone(), check.clone())),
+            Entry::Note { pushing: Some(pushing), .. } => {
+                self.delivery.pushing = Some(pushing.clone());
+                self.turn.has_begun_push = true;
+            }
+            Entry::Pushed { commit, commits, .. } => {
+                let is_of_earlier_turn = self.delivery.pushing.take().is_some() && !self.turn.has_begun_push;
+                self.turn.has_delivered |= !is_of_earlier_turn;
+                self.delivery.pushed = Some(commit.clone());
+                self.delivery.own_commits.extend_from_slice(commits);
+            }
+            Entry::PullRequest { pull_request, commit } => {
+                self.turn.has_delivered = true;
+                self.delivery.pull_request = Some((pull_request.clone(), commit.clone()));
+                self.delivery.evidence.clear();
+            }
+            Entry::PullRequestEnded { end } => self.delivery.end = Some(*end),
+            Entry::Evidence { name } => {
+                self.delivery.evidence.push(name.clone());
+                self.list_artifact(name);
+            }
+            Entry::TurnEnded { turn, prompt, outcome, message, snapshot } => {
+                self.pending.retain(|pending| pending != prompt);
+                (self.is_in_turn, self.ending) = (false, Some((*outcome, message.clone())));
+                self.checkpoints.extend(snapshot.map(|snapshot| (*turn, (event.seq, snapshot))));
+                self.snapshot = snapshot.or(self.snapshot);
+            }
+            Entry::Saved { snapshot } => {
+                let after_turn = (!self.is_in_turn).then(|| (self.last_turn(), event.seq));
+                self.saved.push(Saved { snapshot: *snapshot, after_turn });
+                self.snapshot = Some(*snapshot);
+            }
+            Entry::Thinned { snapshots } => {
+                self.checkpoints.retain(|_, (_, snapshot)| !snapshots.contains(snapshot));
+                self.saved.retain(|saved| !snapshots.contains(&saved.snapshot));
+            }
+            Entry::Rewound { position, snapshot, .. } => {
+                self.before_rewind = self.snapshot.filter(|present| self.saved_point(*present).is_some());
+                self.is_dormant = false;
+                (self.conversation, self.vm, self.snapshot) =
+                    (self.conversation_at(*position), None, Some(*snapshot));
+                self.delivery.evidence.clear();
+            }
+            Entry::Forked { turn, snapshot, .. } => {
+                self.forked = Some(event.time);
+                (self.pending, self.saved, self.vm, self.delivery, self.usage, self.cost, self.causes) =
+                    Default::default();
+                (self.checkpoints, self.snapshot) =
+                    ([(*turn, (event.seq, *snapshot))].into(), Some(*snapshot));
+                self.before_rewind = None;
+                (self.is_closed, self.is_dormant, self.is_in_turn) = (false, false, false);
+            }
+            Entry::Closed { is_idle: true, .. } => self.is_dormant = self.pending.is_empty(),
+            Entry::Closed { .. } => {
+                (self.is_closed, self.is_dormant) = (true, false);
+                self.pending.truncate(self.is_in_turn.into());
+            }
+            Entry::Created(_)
+            | Entry::Told { .. }
+            | Entry::Note { .. }
+            | Entry::SecretsGiven { .. }
+            | Entry::AgentSession { .. } => {}
+        }
+        if self.conversation.open_calls.is_empty() {
+            self.settled = event.seq;
+        }
+        self.events.push(event);
+    }
+
+    fn list_artifact(&mut self, name: &String) {
+        if !self.artifacts.contains(name) {
+            self.artifacts.push(name.clone());
+        }
+    }
+
+    fn spend(&mut self, steps: u32, usage: Usage, cost: Option<f64>) {
+        self.turn.steps += steps;
+        self.turn.cost += cost.unwrap_or(0.0);
+        self.usage += usage;
+        self.cost = cost.map(|cost| cost + self.cost.unwrap_or(0.0)).or(self.cost);
+    }
+
+    /// Leaves out what earlier rewinds undid.
+    fn conversation_at(&self, mut position: u64) -> Conversation {
+        let mut line = Vec::new();
+        while position > 0 {
+            let event = self.event(position);
+            line.push(event);
+            position =
+                if let Entry::Rewound { position, .. } = event.entry { position } else { position - 1 };
+        }
+        let mut conversation = Conversation::default();
+        line.into_iter().rev().for_each(|event| conversation.apply(event));
+        conversation
+    }
+
+    /// The conversation's latest turn, or 0.
+    pub(crate) fn last_turn(&self) -> u32 {
+        self.conversation.turns.last().copied().unwrap_or(0)
+    }
+
+    /// The prompts whose turns have not begun.
+    pub(crate) fn queued(&self) -> Vec<u64> {
+        self.pending.iter().skip(self.is_in_turn.into()).copied().collect()
+    }
+
+    /// The turn and the position that a rewind to the saved `snapshot` goes back to.
+    pub(crate) fn saved_point(&self, snapshot: SnapshotId) -> Option<(u32, u64)> {
+        self.saved.iter().find(|saved| saved.snapshot == snapshot)?.after_turn
+    }
+
+    /// The latest turn that has a snapshot and is not the conversation's last, or 0.
+    pub(crate) fn turn_before_the_present(&self) -> u32 {
+        let mut earlier = self.conversation.turns.iter().rev().skip(1).copied();
+        earlier.find(|turn| self.checkpoints.contains_key(turn)).unwrap_or(0)
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.events.len() as u64
+    }
+
+    pub(crate) fn event(&self, position: u64) -> &Event {
+        &self.events[usize::try_from(position - 1).expect("positions index memory")]
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        match &self.event(1).entry {
+            Entry::Created(origin) => origin,
+            _ => unreachable!("a log starts with its creation"),
+        }
+    }
+
+    pub(crate) fn prompt(&self, position: u64) -> &Asked {
+        match &self.event(position).entry {
+            Entry::Prompt(asked) => asked,
+            _ => unreachable!("only the positions of prompts are kept as such"),
+        }
+    }
+
+    pub(crate) fn last_prompt(&self) -> Option<&Asked> {
+        self.last_prompt.map(|position| self.prompt(position))
+    }
+
+    pub(crate) fn first_user(&self) -> Option<&User> {
+        self.users.first()
+    }
+
+    /// All that the session keeps.
+    pub(crate) fn snapshots(&self) -> Vec<SnapshotId> {
+        self.checkpoints
+            .values()
+            .map(|(_, snapshot)| *snapshot)
+            .chain(self.saved.iter().map(|saved| saved.snapshot))
+            .collect()
+    }
+
+    pub(crate) fn info(&self, id: SessionId) -> SessionInfo {
+        let state = match (self.pending.is_empty(), self.is_closed || self.is_dormant) {
+            (false, _) => SessionState::Working,
+            (true, true) => SessionState::Closed,
+            (true, false) => SessionState::Idle,
+        };
+        SessionInfo {
+            id,
+            state,
+            reopens: self.is_dormant,
+            title: self.first_prompt.map(|position| self.prompt(position).title()).unwrap_or_default(),
+            repository: self.origin().source.to_string(),
+            image: self.start.as_ref().map(|start| start.image.clone()),
+            users: self.users.clone(),
+            model: self.last_prompt().and_then(|asked| asked.model.clone()),
+            agent: self.origin().agent.clone(),
+            parent: self.origin().ancestors.first().copied(),
+            created: self.forked.unwrap_or(self.event(1).time),
+            updated: self.event(self.len()).time,
+            turns: self.turn.number,
+            queued: self.pending.len() - usize::from(self.is_in_turn),
+            outcome: self.ending.as_ref().map(|(outcome, _)| *outcome),
+            message: self.ending.as_ref().map(|(_, message)| message.clone()),
+            vm: self.vm,
+            snapshots: self
+                .checkpoints
+                .iter()
+                .map(|(turn, (_, snapshot))| (turn.to_string(), *snapshot))
+                .collect(),
+            saved: self
+                .saved
+                .iter()
+                .filter(|saved| saved.after_turn.is_some())
+                .map(|saved| saved.snapshot)
+                .collect(),
+            before_rewind: self.before_rewind,
+            branch: self.delivery.pushed.as_ref().map(|_| id.branch()),
+            commit: self.delivery.pushed.clone(),
+            pull_request: self.delivery.pull_request.as_ref().map(|(pull_request, _)| pull_request.clone()),
+            pull_request_end: self.delivery.end,
+            artifacts: self.artifacts.clone(),
+            usage: self.usage,
+            cost: self.cost,
+        }
+    }
+}
+
+impl SessionInfo {
+    /// Whether a prompt would get a turn.
+    pub fn takes_prompts(&self) -> bool {
+        self.state != SessionState::Closed || self.reopens
+    }
+}
+
+impl SessionId {
+    /// The only branch that the session pushes to.
+    pub fn branch(self) -> String {
+        format!("{BRANCH_PREFIX}{self}")
+    }
+}
+
+impl Asked {
+    pub(crate) fn title(&self) -> String {
+        let line = self.text.trim().lines().next().unwrap_or_default().replace(char::is_control, " ");
+        let is_long = line.chars().count() > MAX_TITLE_CHARS;
+        if is_long { format!("{line:.0$}...", MAX_TITLE_CHARS - 3) } else { line }
+    }
+}

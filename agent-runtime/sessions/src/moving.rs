@@ -1,0 +1,82 @@
+//! Sessions in a fleet. A host loads one only with its claim, which its children and their VMs share.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rewarm_fleet::Claim;
+use rewarm_leases::Loss;
+
+use crate::log::State;
+use crate::{Effect, Entry, Error, Result, SessionId, Sessions};
+
+const MAX_NAMED_FILES: usize = 20;
+
+impl Sessions {
+    /// What a host must claim to work on a session: its oldest ancestor.
+    pub async fn unit(&self, id: SessionId) -> Result<String> {
+        let query =
+            sqlx::query_scalar("SELECT COALESCE(root, id) FROM sessions WHERE id = $1").bind(id.to_string());
+        query.fetch_optional(self.pool().await?).await?.ok_or_else(|| Error::Unknown(id.to_string()))
+    }
+
+    pub(crate) async fn claim(&self, id: SessionId) -> Result<Option<Claim>> {
+        match self.runtime.fleet() {
+            Some(fleet) => Ok(Some(fleet.claim(&self.unit(id).await?).await?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Waits until no turn runs under a claim that is [leaving](Claim::set_leaving). The result keeps what lets the
+    /// turns go on here, should the claim stay after all.
+    pub async fn halt(self: &Arc<Self>, claim: &Claim) -> impl FnOnce() + Send + use<> {
+        let (sessions, halted) = (Arc::clone(self), self.loaded_under(claim));
+        for session in &halted {
+            drop(session.exclusive.lock().await);
+        }
+        move || halted.iter().for_each(|session| sessions.drive(session))
+    }
+}
+
+/// Says what a session has lost with its host. `None` if the VM has nothing to go on from.
+pub(crate) fn describe_loss(state: &State, Loss { uploaded }: Loss) -> Option<String> {
+    let is_its_snapshot = |entry: &Entry| match entry {
+        Entry::TurnEnded { snapshot: Some(snapshot), .. } | Entry::Saved { snapshot } => {
+            state.snapshot == Some(*snapshot)
+        }
+        Entry::Rewound { .. } | Entry::Forked { .. } => true,
+        _ => false,
+    };
+    let events = || (1..=state.len()).map(|position| state.event(position));
+    // A VM that was never uploaded is as the session's latest snapshot left it.
+    let time =
+        uploaded.or_else(|| events().rfind(|event| is_its_snapshot(&event.entry)).map(|event| event.time))?;
+    Some(format!(
+        "The session's host was lost. The VM goes on from its last upload, at {}. {}",
+        humantime::format_rfc3339_seconds(time),
+        lost_since(state, time)
+    ))
+}
+
+/// The calls from after `time`, whose effects are gone.
+pub(crate) fn lost_since(state: &State, time: SystemTime) -> String {
+    let (mut calls, mut files) = (0, Vec::new());
+    for event in (1..=state.len()).map(|position| state.event(position)).filter(|event| event.time > time) {
+        match &event.entry {
+            Entry::ToolStarted { .. } => calls += 1,
+            Entry::ToolResult { effect: Some(Effect::Wrote { path, .. }), .. }
+                if !files.contains(&&**path) =>
+            {
+                files.push(&**path)
+            }
+            _ => {}
+        }
+    }
+    files.truncate(MAX_NAMED_FILES);
+    if calls == 0 {
+        return "No tool call was made since then.".to_owned();
+    }
+    let plural = if calls == 1 { "" } else { "s" };
+    let edits =
+        if files.is_empty() { String::new() } else { format!(", with the edits to {}", files.join(", ")) };
+    format!("What {calls} tool call{plural} did in it since then is lost{edits}.")
+}

@@ -1,0 +1,451 @@
+//! The sessions of one data directory: making them, prompting them and finding them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, Weak};
+use std::time::SystemTime;
+
+use rewarm_fleet::Turns;
+use rewarm_leases::{Runtime, to_the_end};
+use rewarm_model::{Model, ModelName, Usage};
+use rewarm_project::Source;
+use rewarm_records::Reference;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyPool;
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::driver::{Session, Ticket};
+use crate::log::{Asked, Feeds, Log, Origin};
+use crate::{
+    Author, Budget, Entry, Environment, Error, Event, MAX_PROMPT_BYTES, Requester, Result, SessionId,
+    SessionInfo, User, from_json,
+};
+
+const MAX_QUEUED_PROMPTS: usize = 100;
+
+/// A log can outlive its session for a moment, while an append finishes.
+type Loaded = HashMap<SessionId, (Weak<Session>, Weak<Log>)>;
+
+/// The sessions, logins, secrets and memories of one data directory.
+pub struct Sessions {
+    pub(crate) runtime: Arc<Runtime>,
+    /// Each session that is working has a task here.
+    pub(crate) tasks: TaskTracker,
+    /// Ends those tasks, and leaves their turns for the next daemon.
+    pub(crate) stopping: CancellationToken,
+    loaded: std::sync::Mutex<Loaded>,
+    /// By session, held while its log is read into memory.
+    loading: Turns<SessionId>,
+    pub(crate) feeds: Feeds,
+    /// Held while a token is renewed, since that works only once.
+    pub(crate) renewing: Mutex<()>,
+    http: OnceCell<reqwest::Client>,
+    spent: std::sync::Mutex<BTreeMap<ModelName, Spent>>,
+}
+
+/// What the requests to one model have taken since this process began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    /// Their tokens.
+    pub usage: Usage,
+    /// Their cost, where the model has prices.
+    pub cost: f64,
+}
+
+/// What a new session works on.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// An image's repository.
+    Image(Reference),
+    /// A repository, whose image is built if need be.
+    Repository {
+        /// Where it is.
+        source: Source,
+        /// A recipe to use in place of its own.
+        #[serde(default)]
+        recipe: Option<PathBuf>,
+    },
+}
+
+/// A new session, but for its first prompt.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outline {
+    /// For a client that has had to name it already. By default it is random.
+    #[serde(default)]
+    pub id: Option<SessionId>,
+    /// What it works on.
+    pub subject: Subject,
+    /// The branch, tag or commit to start from; by default, where its image was built.
+    #[serde(default)]
+    pub reference: Option<String>,
+    /// An agent under `[agents]` in `config.toml`, to work in the VM in place of a model.
+    #[serde(default)]
+    pub agent: Option<String>,
+    /// For a session that an outsider's text will steer. It gets no secret, memory, added credential or MCP server of the
+    /// operator's.
+    #[serde(default)]
+    pub untrusted: bool,
+}
+
+impl From<Subject> for Outline {
+    fn from(subject: Subject) -> Self {
+        Self { id: None, subject, reference: None, agent: None, untrusted: false }
+    }
+}
+
+/// What someone asks of a session.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Prompt {
+    /// Who asks. A token that names a user overrides this.
+    #[serde(default = "User::admin")]
+    pub user: User,
+    /// Who to credit if they are not signed in to the repository's forge.
+    #[serde(default)]
+    pub author: Option<Author>,
+    /// What they ask.
+    pub text: String,
+    /// By default the session's last, or else the operator's choice.
+    #[serde(default)]
+    pub model: Option<ModelName>,
+    /// By default the operator's.
+    #[serde(default)]
+    pub budget: Budget,
+    /// Up to four PNGs or JPEGs, in Base64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<String>,
+    /// What set it off. A session takes one prompt for each.
+    #[serde(skip)]
+    pub cause: Option<String>,
+}
+
+impl Prompt {
+    /// With every default.
+    pub fn new(user: User, text: String) -> Self {
+        Self {
+            user,
+            author: None,
+            text,
+            model: None,
+            budget: Budget::default(),
+            pictures: Vec::new(),
+            cause: None,
+        }
+    }
+
+    /// Sets its [cause](Self::cause).
+    pub fn caused_by(self, cause: String) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
+}
+
+/// A prompt that is in its session's queue.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Accepted {
+    /// The session.
+    #[serde(flatten)]
+    pub session: SessionInfo,
+    /// The prompt's position in the log.
+    pub prompt: u64,
+}
+
+impl Sessions {
+    /// Turns run under `tasks` until `stopping`.
+    pub fn new(runtime: Arc<Runtime>, tasks: TaskTracker, stopping: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            runtime,
+            tasks,
+            stopping,
+            loaded: std::sync::Mutex::default(),
+            loading: Turns::default(),
+            feeds: Feeds::default(),
+            renewing: Mutex::default(),
+            http: OnceCell::new(),
+            spent: std::sync::Mutex::default(),
+        })
+    }
+
+    /// Starts a session.
+    pub async fn create(
+        self: &Arc<Self>,
+        outline: Outline,
+        prompt: Prompt,
+        environment: Environment,
+    ) -> Result<Accepted> {
+        let Outline { id, subject, reference, agent, untrusted } = outline;
+        if let Some(id) = id
+            && !matches!(self.show(id).await, Err(Error::Unknown(_)))
+        {
+            return Err(Error::Invalid(format!("the id {id} is taken")));
+        }
+        let (source, image, reference, recipe) = match subject {
+            Subject::Repository { source, recipe } => (source, None, reference, recipe),
+            Subject::Image(wanted) => {
+                let image = self.runtime.images().get(&wanted.name)?;
+                let reference = reference.or(image.generation(wanted.generation)?.reference.clone());
+                (image.source, Some(wanted), reference, None)
+            }
+        };
+        let origin = Origin {
+            source: source.without_credentials(),
+            image,
+            reference,
+            recipe,
+            ancestors: Vec::new(),
+            agent,
+            untrusted,
+        };
+        if origin.source != source {
+            return Err(Error::Invalid(
+                "a session keeps no credential from a URL; use `rewarm login` instead".to_owned(),
+            ));
+        }
+        let session = self.insert(id.unwrap_or_else(SessionId::random)).await;
+        self.enqueue(session, vec![Entry::Created(origin)], prompt, Arc::new(environment)).await
+    }
+
+    /// Adds a prompt to a session's queue.
+    pub async fn prompt(
+        self: &Arc<Self>,
+        id: SessionId,
+        prompt: Prompt,
+        environment: Environment,
+    ) -> Result<Accepted> {
+        let (session, environment) = (self.session(id).await?, Arc::new(environment));
+        let earlier = prompt.cause.as_ref().and_then(|cause| session.log.state().causes.get(cause).copied());
+        if let Some(prompt) = earlier {
+            return Ok(Accepted { session: session.log.state().info(id), prompt });
+        } else if session.log.state().pending.len() >= MAX_QUEUED_PROMPTS {
+            return Err(Error::Invalid(format!(
+                "{id} has {MAX_QUEUED_PROMPTS} prompts in its queue, the limit"
+            )));
+        }
+        self.offer(&session, &environment).await?;
+        self.enqueue(session, Vec::new(), prompt, environment).await
+    }
+
+    /// The [causes](Prompt::cause) of a session's prompts.
+    pub async fn causes(&self, id: SessionId) -> Result<Vec<String>> {
+        Ok(self.new_log(id).load(None).await?.state().causes.keys().cloned().collect())
+    }
+
+    /// What a session's first turn might spend.
+    pub async fn first_budget(&self, id: SessionId) -> Result<Budget> {
+        let log = self.new_log(id).load(None).await?;
+        let state = log.state();
+        Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
+    }
+
+    /// For a new session, `first` starts with its creation.
+    pub(crate) async fn enqueue(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        first: Vec<Entry>,
+        Prompt { user, author, text, model, budget, pictures, cause }: Prompt,
+        environment: Arc<Environment>,
+    ) -> Result<Accepted> {
+        if text.trim().is_empty() {
+            return Err(Error::Invalid("the prompt is empty".to_owned()));
+        } else if text.len() > MAX_PROMPT_BYTES {
+            return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
+        }
+        let (origin, last_model) = match first.first() {
+            Some(Entry::Created(origin)) => (origin.clone(), None),
+            _ => {
+                let state = session.log.state();
+                (state.origin().clone(), state.last_prompt().and_then(|asked| asked.model.clone()))
+            }
+        };
+        if origin.agent.is_some() && !pictures.is_empty() {
+            return Err(Error::Invalid("an agent in the VM takes no pictures".to_owned()));
+        }
+        let (pictures, files): (Vec<_>, Vec<_>) = crate::pictures::decode(&pictures)?.into_iter().unzip();
+        let is_admin = environment.requester.is_admin;
+        let environment =
+            Arc::new(environment.confined_to(Requester { user: user.clone(), is_admin }, &origin));
+        let (source, defaults) = (&origin.source, &environment.options.sessions);
+        let name = match &origin.agent {
+            Some(_) if budget.cost.is_some() => {
+                return Err(Error::Invalid(
+                    "an agent's cost is not known here; limit its steps or time".to_owned(),
+                ));
+            }
+            Some(agent) => environment.options.agent(agent).map(|_| None)?,
+            None => Some(model.or(last_model).or(defaults.model.clone()).ok_or(Error::NoModel)?),
+        };
+        let (model, budget) = match &name {
+            Some(name) => (Some(self.model(name, &environment).await?), budget.or(defaults.budget)),
+            None => (None, budget.or(Budget { cost: None, ..defaults.budget })),
+        };
+        if budget.cost.is_some_and(|cost| cost.is_nan() || cost <= 0.0) {
+            return Err(Error::Invalid("a budget for cost is more than zero".to_owned()));
+        } else if let Some((name, model)) = name.as_ref().zip(model.as_ref())
+            && budget.cost.is_some()
+            && model.traits().cost(Default::default()).is_none()
+        {
+            return Err(Error::NoPrices(name.clone()));
+        }
+        let author = self.author(&user, source).await?.or(author);
+        let author =
+            author.unwrap_or_else(|| Author { name: user.to_string(), email: format!("{user}@localhost") });
+        self.conceal(&session.log, &origin, &environment).await?;
+        let asked = Asked {
+            user,
+            is_admin,
+            author,
+            text,
+            model: name,
+            server: model.as_ref().map(Model::origin),
+            budget,
+            pictures: pictures.clone(),
+            cause,
+        };
+        let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (SystemTime::now(), entry));
+        let (entries, sessions) = (entries.collect(), Arc::clone(self));
+        to_the_end(async move {
+            let (prompt, id) = (session.log.append_all(entries).await?, session.log.id);
+            let info = session.log.state().info(id);
+            let query = sqlx::query("UPDATE sessions SET context = $2 WHERE id = $1").bind(id.to_string());
+            let keep = async {
+                query.bind(&environment.context).execute(sessions.pool().await?).await?;
+                for (name, bytes) in pictures.iter().zip(files) {
+                    session.log.keep_artifact(name, bytes).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            let kept = keep.await;
+            sessions.admit(&session, prompt, Ticket::new(environment, model));
+            kept?;
+            Ok(Accepted { session: info, prompt })
+        })
+        .await
+    }
+
+    /// Keeps all secrets out of the log that the session has, or has had.
+    pub(crate) async fn conceal(&self, log: &Log, origin: &Origin, environment: &Environment) -> Result<()> {
+        // A child's VM is a copy of its ancestor's, and a fork's of the session that its first event is from.
+        let created = match self.first_event(*origin.ancestors.last().unwrap_or(&log.id)).await {
+            Err(Error::Unknown(_)) => SystemTime::now(),
+            first => first?.time,
+        };
+        let mut secrets = self.retired_since(&origin.source, created).await?;
+        secrets.extend(self.secrets_of(&origin.source).await?.values);
+        log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
+        log.conceal(environment.keys.secrets());
+        Ok(())
+    }
+
+    pub(crate) async fn model(&self, name: &ModelName, environment: &Environment) -> Result<Model> {
+        let traits = environment.options.models.get(name).cloned().unwrap_or_default();
+        Ok(Model::new(name.clone(), traits, &environment.keys, self.http().await?.clone())?)
+    }
+
+    /// What each model has taken.
+    pub fn spent(&self) -> BTreeMap<ModelName, Spent> {
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn spend(&self, model: &ModelName, usage: Usage, cost: Option<f64>) {
+        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let spent = spent.entry(model.clone()).or_default();
+        spent.usage += usage;
+        spent.cost += cost.unwrap_or(0.0);
+    }
+
+    /// One session. Its log is not read for this.
+    pub async fn show(&self, id: SessionId) -> Result<SessionInfo> {
+        let query = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(id.to_string());
+        let summary: Option<String> = query.fetch_optional(self.pool().await?).await?;
+        self.summarized(id, &summary.ok_or_else(|| Error::Unknown(id.to_string()))?).await
+    }
+
+    /// A summary is derived from the log, which stands in for one that is damaged.
+    pub(crate) async fn summarized(&self, id: SessionId, summary: &str) -> Result<SessionInfo> {
+        match from_json(summary) {
+            Ok(info) => Ok(info),
+            Err(_) => Ok(self.new_log(id).load(None).await?.state().info(id)),
+        }
+    }
+
+    /// The repository that a session works on.
+    pub async fn source(&self, id: SessionId) -> Result<Source> {
+        match self.first_event(id).await?.entry {
+            Entry::Created(origin) => Ok(origin.source),
+            _ => Err(Error::Unknown(id.to_string())),
+        }
+    }
+
+    async fn first_event(&self, id: SessionId) -> Result<Event> {
+        let first = crate::log::read(self.pool().await?, id, 0, 1).await?;
+        from_json(first.first().ok_or_else(|| Error::Unknown(id.to_string()))?)
+    }
+
+    /// A picture or a video that a session keeps.
+    pub async fn artifact(&self, id: SessionId, name: &str) -> Result<Vec<u8>> {
+        self.show(id).await?;
+        self.new_log(id).artifact(name).await
+    }
+
+    /// A session stays in memory for as long as someone uses it.
+    pub(crate) async fn session(&self, id: SessionId) -> Result<Arc<Session>> {
+        let _loading = self.loading.take(id).await;
+        let (session, log) = self.loaded().get(&id).cloned().unwrap_or_default();
+        if let Some(session) = session.upgrade().filter(|session| !session.log.has_moved()) {
+            return Ok(session);
+        }
+        let log = match log.upgrade().filter(|log| !log.has_moved()) {
+            Some(log) => log,
+            None => self.new_log(id).load(self.claim(id).await?).await?,
+        };
+        Ok(remember(&mut self.loaded(), log))
+    }
+
+    fn loaded(&self) -> std::sync::MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn loaded_under(&self, claim: &rewarm_fleet::Claim) -> Vec<Arc<Session>> {
+        let is_under =
+            |session: &Arc<Session>| session.log.claim.get().is_some_and(|own| own.unit() == claim.unit());
+        self.loaded().values().filter_map(|(session, _)| session.upgrade()).filter(is_under).collect()
+    }
+
+    /// A session that exists once its first event is appended.
+    pub(crate) async fn insert(&self, id: SessionId) -> Arc<Session> {
+        let _loading = self.loading.take(id).await;
+        remember(&mut self.loaded(), self.new_log(id))
+    }
+
+    fn new_log(&self, id: SessionId) -> Arc<Log> {
+        Log::new(id, Arc::clone(&self.runtime), self.feeds.of(id))
+    }
+
+    pub(crate) async fn pool(&self) -> Result<&AnyPool> {
+        Ok(self.runtime.database().pool().await?)
+    }
+
+    /// A client that follows no redirect, which would take a key along.
+    pub async fn http(&self) -> Result<&reqwest::Client> {
+        let build = || {
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but is much quicker to build"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let builder =
+                reqwest::Client::builder().user_agent(concat!("rewarm/", env!("CARGO_PKG_VERSION")));
+            builder.redirect(reqwest::redirect::Policy::none()).build().map_err(Error::Tls)
+        };
+        self.http.get_or_try_init(|| rewarm_machine::blocking(build)).await
+    }
+}
+
+fn remember(loaded: &mut Loaded, log: Arc<Log>) -> Arc<Session> {
+    let session = Session::new(log);
+    loaded.retain(|_, (_, log)| log.strong_count() > 0);
+    loaded.insert(session.log.id, (Arc::downgrade(&session), Arc::downgrade(&session.log)));
+    session
+}

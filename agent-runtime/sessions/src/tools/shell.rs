@@ -1,0 +1,180 @@
+//! Commands and background jobs. Each has a name in the guest, by which a later daemon finds it again.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rewarm_fleet::Claim;
+use rewarm_guest::Process;
+use rewarm_guest::protocol::{CommandId, Options};
+use rewarm_images::{Progress, Reporter};
+use rewarm_machine::VmId;
+use rewarm_model::Call;
+use serde::Deserialize;
+
+use super::{Done, Tools, interrupted, invalid, parse};
+use crate::redact::MAX_SECRET_BYTES;
+use crate::work::{Output, Vm, Work};
+use crate::{Effect, Result, Sessions};
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
+const MAX_TIMEOUT_SECONDS: u64 = 3600;
+const SIGKILL: i32 = 9;
+const TIMED_OUT: u8 = 124;
+/// How much of a job's latest output is returned.
+const JOB_TAIL_BYTES: usize = 8 << 10;
+
+#[derive(Deserialize)]
+struct Shell {
+    command: String,
+    timeout_seconds: Option<u64>,
+    background: Option<bool>,
+    verifies: Option<bool>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Job {
+    id: CommandId,
+    wait_seconds: Option<u64>,
+    kill: Option<bool>,
+}
+
+impl Shell {
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(
+            self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).clamp(1, MAX_TIMEOUT_SECONDS),
+        )
+    }
+}
+
+/// A command that is killed when this is dropped, unless that is because the daemon is stopping or the session moving.
+struct Followed<'a>(Process, &'a Work);
+
+impl Drop for Followed<'_> {
+    fn drop(&mut self) {
+        if self.1.sessions.stopping.is_cancelled() || self.1.log.claim.get().is_some_and(Claim::is_leaving) {
+            self.0.release();
+        }
+    }
+}
+
+impl Tools {
+    pub(super) async fn shell(&self, call: &Call) -> Result<Done> {
+        let shell: Shell = parse(call)?;
+        if shell.command.contains('\0') {
+            return Err(invalid("a command cannot hold a NUL"));
+        }
+        let (vm, name) = (self.hands.writable().await?, CommandId::random());
+        self.begin(call, Some(name), Vec::new()).await?;
+        let options = Options { name: Some(name), ..Options::default() };
+        if shell.background == Some(true) {
+            vm.ask(
+                vm.hold.machine().guest().start_detached(vm.command(["bash", "-c", &shell.command]), options),
+            )
+            .await?;
+            return Ok(started(name));
+        }
+        let options = Options { timeout_ms: shell.timeout().as_millis().try_into().ok(), ..options };
+        let process = match shell.verifies {
+            Some(true) => vm.start_verifying(&shell.command, options).await?,
+            _ => vm.start(["bash", "-c", &shell.command], options).await?,
+        };
+        self.follow(&vm, shell, process).await
+    }
+
+    pub(super) async fn rejoin_shell(&self, call: &Call, name: CommandId) -> Result<Done> {
+        let (shell, vm) = (parse(call)?, self.hands.writable().await?);
+        let (attached, input, process) =
+            vm.ask(vm.hold.machine().guest().attach(name, 0)).await?.ok_or_else(interrupted)?;
+        input.close();
+        if attached.detached { Ok(started(name)) } else { self.follow(&vm, shell, process).await }
+    }
+
+    async fn follow(&self, vm: &Vm, shell: Shell, process: Process) -> Result<Done> {
+        let mut followed = Followed(process, &self.work);
+        let output = vm.collect(&mut followed.0, shell.timeout()).await?;
+        drop(followed);
+        let ending = match output.status {
+            Some(TIMED_OUT) => {
+                format!("exit status {TIMED_OUT}, as after its timeout of {} s", shell.timeout().as_secs())
+            }
+            Some(status) => format!("exit status {status}"),
+            None => "stopped, since it printed too much".to_owned(),
+        };
+        let text =
+            format!("{}\n{}[{ending}]", output.shown(vm, &self.work.log).await?.trim_end(), denials(vm));
+        let verified = Effect::Verified { command: shell.command, status: output.status.unwrap_or(u8::MAX) };
+        Ok(Done {
+            effect: (shell.verifies == Some(true)).then_some(verified),
+            ..Done::saying(text.trim_start_matches('\n'))
+        })
+    }
+
+    pub(super) async fn job(&self, Job { id, wait_seconds, kill }: Job) -> Result<Done> {
+        let (vm, unknown) = (self.hands.writable().await?, || invalid(format!("there is no job {id}")));
+        let guest = vm.hold.machine().guest();
+        let status = vm
+            .ask(guest.kill(id, if kill == Some(true) { SIGKILL } else { 0 }))
+            .await?
+            .ok_or_else(unknown)?;
+        // The start of what is read may lie within a secret, and is then dropped.
+        let offset = status
+            .output_bytes
+            .saturating_sub((JOB_TAIL_BYTES + MAX_SECRET_BYTES) as u64)
+            .max(status.kept_from);
+        let (_, _, mut process) = vm.ask(guest.attach(id, offset)).await?.ok_or_else(unknown)?;
+        let (mut output, due) = (Output::default(), status.output_bytes.saturating_sub(offset));
+        let backlog = async {
+            while !output.is_over()
+                && ((output.total_bytes as u64) < due || status.status.is_some() || kill == Some(true))
+            {
+                output.take(process.next().await?);
+            }
+            Ok(())
+        };
+        vm.ask(backlog).await?;
+        let more = async {
+            while !output.is_over() {
+                output.take(process.next().await?);
+            }
+            Ok(())
+        };
+        if let Ok(result) = tokio::time::timeout(
+            Duration::from_secs(wait_seconds.unwrap_or(0).min(MAX_TIMEOUT_SECONDS)),
+            more,
+        )
+        .await
+        {
+            vm.hold.machine().checked(result).await?;
+        }
+        process.release();
+        let shown = output.shown(&vm, &self.work.log).await?;
+        let shown = &shown[shown.ceil_char_boundary(if offset > 0 { MAX_SECRET_BYTES } else { 0 })..];
+        let ending =
+            output.status.map_or("still running".to_owned(), |status| format!("exit status {status}"));
+        Ok(Done::saying(format!("{}\n[{ending}]", shown.trim_end()).trim_start()))
+    }
+}
+
+/// Ends a command with all its processes, if the VM is there to do that.
+pub(crate) async fn kill(sessions: &Sessions, vm: VmId, command: CommandId) {
+    if let Ok((_, hold)) = sessions.runtime.hold(&vm.to_string()).await {
+        let vm = Vm::new(hold, None);
+        _ = vm.ask(vm.hold.machine().guest().kill(command, SIGKILL)).await;
+    }
+}
+
+fn started(name: CommandId) -> Done {
+    Done::saying(format!("Started as job {name}."))
+}
+
+/// A line for each connection that the network policy has newly refused.
+fn denials(vm: &Vm) -> String {
+    let lines = Arc::new(Mutex::new(String::new()));
+    let written = Arc::clone(&lines);
+    vm.hold.report_denials(&Reporter::new(move |progress| {
+        if let Progress::Note(denial) = progress {
+            *written.lock().unwrap_or_else(PoisonError::into_inner) += &format!("[{denial}]\n");
+        }
+    }));
+    lines.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}

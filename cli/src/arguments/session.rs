@@ -1,0 +1,182 @@
+//! `rewarm session ...`, `login`, `secret ...` and `memory ...`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use rewarm_daemon::api::{ModelName, User};
+
+use super::duration;
+
+#[derive(Subcommand)]
+pub(crate) enum SessionCommand {
+    /// Start a coding session and print its id
+    New {
+        /// An image, or a repository: a path that starts with . or /, or a git URL
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
+        #[command(flatten)]
+        prompt: PromptOptions,
+        /// The branch, tag or commit to start from [default: the repository's head]
+        #[arg(long = "ref", value_name = "REF")]
+        reference: Option<String>,
+        /// A recipe to use in place of the repository's rewarm.toml
+        #[arg(long, value_name = "FILE")]
+        recipe: Option<PathBuf>,
+        /// Run this agent from [agents] in config.toml inside the VM, in place of a model
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// Let every member who may push to the repository join it
+        #[arg(long)]
+        shared: bool,
+    },
+    /// Add a prompt to a session's queue
+    Prompt {
+        id: String,
+        #[command(flatten)]
+        prompt: PromptOptions,
+    },
+    /// Show a session
+    Show { id: String },
+    /// Print a session's transcript, live until it has no prompt left
+    Watch(Following),
+    /// Print a session's events, one JSON object a line
+    Events(Following),
+    /// Print all that a session has changed, committed or not
+    Diff { id: String },
+    /// Write one of a session's pictures or videos to a file
+    Artifact {
+        id: String,
+        /// As `session show` lists it
+        name: String,
+        /// Where to write it [default: its name]
+        file: Option<PathBuf>,
+    },
+    /// Let every member who may push to its repository join a session
+    Share {
+        id: String,
+        /// Make it private again
+        #[arg(long)]
+        undo: bool,
+    },
+    /// End the turn that is under way
+    Cancel { id: String },
+    /// Copy a session's conversation, files and memory into a new one, and print its id
+    Fork {
+        id: String,
+        /// The turn whose end to copy [default: the latest]
+        turn: Option<u32>,
+    },
+    /// Take a session's conversation, files and memory back to the end of a turn
+    Rewind {
+        id: String,
+        /// Any turn with a snapshot, a later one too [default: the one before the latest]
+        turn: Option<u32>,
+        /// Go to one of the saved snapshots that `session show` lists
+        #[arg(long, value_name = "SNAPSHOT", conflicts_with = "turn")]
+        saved: Option<rewarm_daemon::api::SnapshotId>,
+        /// Go back to how things were before the latest rewind
+        #[arg(long, conflicts_with_all = ["turn", "saved"])]
+        undo: bool,
+    },
+    /// End a session and give up its VM; it can still be read and forked
+    Close { id: String },
+    /// Delete sessions with their VMs and snapshots; their branches stay
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// List sessions
+    List {
+        /// Include child sessions
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct PromptOptions {
+    /// What to do, or - to read that from standard input
+    #[arg(value_name = "PROMPT")]
+    pub(crate) text: String,
+    /// Show the turn, and return when it ends, with status 1 if it did not succeed
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// anthropic/NAME or openai/NAME
+    #[arg(long, env = "REWARM_MODEL")]
+    pub(crate) model: Option<ModelName>,
+    #[command(flatten)]
+    pub(crate) who: Who,
+    /// Requests to the model in this turn [default: 200]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) max_steps: Option<u32>,
+    /// Time for this turn [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) max_time: Option<Duration>,
+    /// The cost of this turn, by the model's prices in config.toml
+    #[arg(long, value_name = "AMOUNT")]
+    pub(crate) max_cost: Option<f64>,
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct Who {
+    /// Who you are, where several people share a daemon [default: your account's name]
+    #[arg(long, env = "REWARM_USER", value_name = "NAME")]
+    pub(crate) user: Option<User>,
+}
+
+#[derive(Args)]
+pub(crate) struct Following {
+    pub(crate) id: String,
+    /// Start after the event at this position
+    #[arg(long, value_name = "SEQ", default_value_t = 0)]
+    pub(crate) after: u64,
+    /// Go on until the session is closed
+    #[arg(long, short)]
+    pub(crate) follow: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct LoginOptions {
+    /// github, a name under [forges] in config.toml, or the URL of a GitHub or Gitea server
+    pub(crate) forge: String,
+    #[command(flatten)]
+    pub(crate) who: Who,
+    /// Delete the token instead
+    #[arg(long)]
+    pub(crate) forget: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SecretCommand {
+    /// Give a variable to a repository's sessions; its value is read from standard input
+    Set {
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
+        name: String,
+    },
+    /// List secrets, without their values
+    List,
+    /// Remove a secret; snapshots that hold it still do
+    Rm {
+        #[arg(value_name = "IMAGE|REPO")]
+        target: String,
+        name: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum MemoryCommand {
+    /// List memories, and show each proposal that waits
+    List,
+    /// Carry out proposals
+    Approve {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Drop proposals
+    Reject {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}

@@ -1,0 +1,105 @@
+//! `rewarm run`, and the `vm` commands that reach into a VM.
+
+mod copy;
+mod forward;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use rewarm_daemon::api::{self, CommandId, CommandInfo, TerminalSize};
+use rewarm_daemon::{Code, Failure};
+
+use super::vm::route;
+use crate::arguments::access::{AccessCommand, CommandOptions, Run};
+use crate::daemon::Connection;
+use crate::output::{Printer, listing, relative};
+use crate::{context, copy_out, terminal};
+
+/// For a shell whose client has no terminal.
+const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
+
+pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> Result<u8> {
+    if let Some(path) = run.copy_out.iter().find(|path| copy_out::destination(Path::new(path)).is_none()) {
+        bail!(Failure::new(
+            Code::BadRequest,
+            format!("--copy-out {path} does not end in a file's or folder's name")
+        ));
+    }
+    let request = api::Run {
+        context: run.network.within(&connection.context),
+        target: context::target(connection.is_remote, &run.target, run.recipe.as_deref())?,
+        command: api::Command { copy_out: run.copy_out, ..request(run.command.options, run.command.argv) },
+    };
+    terminal::attach(connection, printer, "/v1/runs", &request).await
+}
+
+pub(super) async fn dispatch(
+    connection: &Connection,
+    printer: Printer,
+    command: AccessCommand,
+) -> Result<u8> {
+    match command {
+        AccessCommand::Exec { id, detach: false, command } => {
+            let request = request(command.options, command.argv);
+            return terminal::attach(connection, printer, &format!("{}/exec", route(&id)?), &request).await;
+        }
+        AccessCommand::Exec { id, detach: true, command } => {
+            let (route, request) =
+                (format!("{}/commands", route(&id)?), request(command.options, command.argv));
+            let started = connection.call(async |client| client.post(&route, &request).await).await?;
+            printer.print(&started, |command: &CommandInfo| command.id.to_string())?;
+        }
+        AccessCommand::Shell { id, options, argv } => {
+            let terminal = Some(terminal::size().unwrap_or(DEFAULT_SIZE));
+            let mut request = api::Command { terminal, ..request(options, argv) };
+            let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
+            request.env.entry("TERM".to_owned()).or_insert(kind);
+            return terminal::attach(connection, printer, &format!("{}/exec", route(&id)?), &request).await;
+        }
+        AccessCommand::Attach { id, command, offset } => {
+            let route = format!("{}/attach", command_route(&id, &command)?);
+            return terminal::attach(connection, printer, &route, &api::Attach { offset }).await;
+        }
+        AccessCommand::Ps { id } => {
+            let commands: Vec<CommandInfo> = connection.list(&format!("{}/commands", route(&id)?)).await?;
+            printer.print(&commands, |commands| {
+                listing(
+                    ["ID", "STATE", "USER", "STARTED", "OUTPUT BYTES", "COMMAND"],
+                    commands.iter().map(row),
+                )
+            })?;
+        }
+        AccessCommand::Kill { id, command, signal } => {
+            let (route, request) = (format!("{}/kill", command_route(&id, &command)?), api::Kill { signal });
+            let signalled = connection.call(async |client| client.post(&route, &request).await).await?;
+            printer.print(&signalled, |_: &CommandInfo| String::new())?;
+        }
+        AccessCommand::Cp { source, destination, user } => {
+            copy::copy(connection, printer, &source, &destination, user).await?;
+        }
+        AccessCommand::Forward { id, ports } => forward::forward(connection, printer, &id, ports).await?,
+    }
+    Ok(0)
+}
+
+fn request(options: CommandOptions, argv: Vec<String>) -> api::Command {
+    let CommandOptions { env, user, workdir, timeout } = options;
+    api::Command { argv, env: env.into_iter().collect(), user, workdir, timeout, ..api::Command::default() }
+}
+
+/// Parsing the ids keeps anything else out of the URL.
+fn command_route(id: &str, command: &str) -> Result<String, Failure> {
+    let command: CommandId = command.parse().map_err(|error| Failure::new(Code::UnknownCommand, error))?;
+    Ok(format!("{}/commands/{command}", route(id)?))
+}
+
+fn row(command: &CommandInfo) -> [String; 6] {
+    [
+        command.id.to_string(),
+        command.status.map_or_else(|| "running".to_owned(), |status| format!("exited {status}")),
+        command.user.clone(),
+        relative(command.started),
+        command.output_bytes.to_string(),
+        if command.line.is_empty() { "(a shell)".to_owned() } else { command.line.clone() },
+    ]
+}

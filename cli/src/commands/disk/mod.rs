@@ -1,0 +1,156 @@
+//! `rewarm disk ...`.
+
+mod export;
+mod files;
+mod serve;
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rewarm_blockstore::{Error, ManifestId, Reader, Resolved};
+use rewarm_daemon::api::{
+    Apply, Diff, DiffFormat, Diffed, Disk, DiskFormat, Import, ImportOptions, Name, Naming, Reference,
+};
+use rewarm_daemon::{Code, Failure};
+use rewarm_storage::Slots;
+
+use self::files::{Destination, upload};
+use crate::arguments::{DiffFormatArgument, DiskCommand, ImageFormat};
+use crate::daemon::{Connection, Pipes};
+use crate::output::{Printer, bytes, listing, relative};
+use crate::progress::say;
+
+/// How often a disk is resolved before giving up on a cache that keeps being deleted.
+const OPEN_ATTEMPTS: usize = 8;
+
+pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: DiskCommand) -> Result<u8> {
+    match command {
+        DiskCommand::Import { file, name, force, format, allow_backing_outside } => {
+            let format = format.map(|format| match format {
+                ImageFormat::Raw => DiskFormat::Raw,
+                ImageFormat::Qcow2 => DiskFormat::Qcow2,
+            });
+            let ((file, input), options) =
+                (upload(&file, connection.is_remote)?, ImportOptions { format, allow_backing_outside });
+            let request = Import { file, naming: Naming { name, force }, options };
+            let disk =
+                connection.exchange("/v1/store/import", &request, Pipes { input, output: None }).await?;
+            print_new(printer, &disk)?;
+        }
+        DiskCommand::Apply { file, name, base, force } => {
+            let (file, input) = upload(&file, connection.is_remote)?;
+            let request = Apply {
+                file,
+                naming: Naming { name, force },
+                base,
+                credentials: connection.context.credentials.clone(),
+            };
+            let disk =
+                connection.exchange("/v1/store/apply", &request, Pipes { input, output: None }).await?;
+            print_new(printer, &disk)?;
+        }
+        DiskCommand::Diff { base, target, file, format } => {
+            let format = match format {
+                DiffFormatArgument::Rewarm => DiffFormat::Rewarm,
+                DiffFormatArgument::Bdiff => DiffFormat::Bdiff,
+            };
+            let request = Diff { base, target, format, credentials: connection.context.credentials.clone() };
+            files::until_signalled(diff(connection, printer, &request, &file)).await?;
+        }
+        DiskCommand::Export { name, file } => {
+            files::until_signalled(export::export(connection, printer, &name, &file)).await?;
+        }
+        DiskCommand::List => printer.print(&connection.list("/v1/disks").await?, |disks: &Vec<Disk>| {
+            let row = |disk: &Disk| {
+                let manifest = format!("{:.12}", disk.manifest);
+                [
+                    disk.name.to_string(),
+                    bytes(disk.size_bytes),
+                    relative(disk.created),
+                    bytes(disk.added_bytes),
+                    manifest,
+                ]
+            };
+            listing(["NAME", "SIZE", "CREATED", "ADDED", "MANIFEST"], disks.iter().map(row))
+        })?,
+        DiskCommand::Rm { names, force } => {
+            let mut removed = Vec::new();
+            for name in names {
+                removed.extend(remove(connection, &name, force).await?);
+            }
+            printer.print(&removed, |_| String::new())?;
+        }
+        DiskCommand::Serve(arguments) => serve::serve(connection, printer, arguments).await?,
+    }
+    Ok(0)
+}
+
+fn print_new(printer: Printer, disk: &Disk) -> Result<()> {
+    say(&format!("Stored {}, adding {} to the store", bytes(disk.size_bytes), bytes(disk.added_bytes)));
+    printer.print(disk, |disk| disk.name.to_string())
+}
+
+async fn diff(connection: &Connection, printer: Printer, request: &Diff, path: &Path) -> Result<()> {
+    let destination = Destination::open(path, printer)?;
+    let mut output = |data: &[u8]| destination.file().write_all(data).with_context(|| files::writing(path));
+    let diffed: Diffed = connection
+        .exchange("/v1/store/diff", request, Pipes { input: None, output: Some(&mut output) })
+        .await?;
+    destination.finish()?;
+    let Diffed { changed_bytes, zeroed_bytes, file_bytes } = diffed;
+    say(&format!(
+        "{} changed and {} zeroed, in a diff of {}",
+        bytes(changed_bytes),
+        bytes(zeroed_bytes),
+        bytes(file_bytes)
+    ));
+    printer.print(&diffed, |_| String::new())
+}
+
+/// `None` if all that was left of the disk was changes to it.
+async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Option<Disk>> {
+    let leftovers = connection.local_data_dir().map(|data_dir| Slots::existing_leftovers(&data_dir, name));
+    let leftovers = leftovers.transpose().map_err(Failure::from)?.unwrap_or_default();
+    if !leftovers.is_empty() && !force {
+        let message = format!(
+            "a crashed `disk serve` left changes to `{name}`; store them with `rewarm disk serve {name} --resume \
+             --commit NEW`, or drop them too with --force"
+        );
+        return Err(Failure::new(Code::Uncommitted, message).into());
+    }
+    let removed = match connection.remove(&format!("/v1/disks/{name}"), name).await {
+        Err(error) if is_unknown(&error) && !leftovers.is_empty() => None,
+        removed => removed?,
+    };
+    leftovers.into_iter().try_for_each(|leftover| leftover.slot.delete()).map_err(Failure::from)?;
+    Ok(removed)
+}
+
+fn is_unknown(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::UnknownDisk)
+}
+
+async fn find(connection: &Connection, name: &Reference) -> Result<Disk> {
+    connection.get(&format!("/v1/disks/{name}")).await
+}
+
+async fn resolve(connection: &Connection, manifest: ManifestId) -> Result<Resolved> {
+    let route = format!("/v1/store/manifests/{manifest}/resolve");
+    connection.call(async |client| client.post(&route, &()).await).await
+}
+
+/// Opens a manifest in this process. From then on reading it needs no daemon.
+async fn open(connection: &Connection, manifest: ManifestId) -> Result<Reader> {
+    let mut attempts = 0..OPEN_ATTEMPTS;
+    loop {
+        match Reader::open(&resolve(connection, manifest).await?) {
+            Err(Error::Evicted { .. }) if attempts.next().is_some() => {}
+            reader => {
+                return Ok(reader
+                    .map_err(Failure::from)?
+                    .with_credentials(&connection.context.credentials.clone()));
+            }
+        }
+    }
+}

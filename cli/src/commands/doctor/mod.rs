@@ -1,0 +1,133 @@
+//! `rewarm doctor`: what this host has, what it lacks, and how to mend that.
+
+mod host;
+mod speed;
+mod trial;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use rewarm_daemon::{Code, Failure, MachineSettings};
+use rewarm_vmm::Engine;
+use serde::Serialize;
+
+use crate::daemon::Connection;
+use crate::output::{Printer, table};
+use crate::percentiles::Percentiles;
+
+#[derive(Default, Serialize)]
+struct Diagnosis {
+    ok: bool,
+    /// The engine that would be used.
+    engine: Option<Engine>,
+    checks: Vec<Check>,
+    /// As Debian and Ubuntu name them.
+    missing_packages: Vec<&'static str>,
+    install: Option<String>,
+    /// Of the tiny guest, with `--vm`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restore: Option<Percentiles>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    /// False only if it keeps rewarm from working.
+    ok: bool,
+    /// True for something that this host lacks, and that rewarm works without.
+    note: bool,
+    detail: String,
+}
+
+pub(super) fn examine(connection: &Connection, printer: Printer, with_vm: bool) -> Result<u8> {
+    let host = nix::sys::utsname::uname()?;
+    let (system, machine) = (host.sysname().display(), host.machine().display());
+    if host.sysname() != "Linux" || host.machine() != "x86_64" {
+        bail!(Failure::new(
+            Code::BadRequest,
+            format!("rewarm runs on x86-64 Linux only, and this host is {machine} {system}")
+        ));
+    }
+    let kernel_release = host.release().to_string_lossy();
+
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.describe_host(&kernel_release);
+    let (settings, settings_check) =
+        match rewarm_daemon::check_config(&connection.data_dir, &connection.context) {
+            Ok(settings) => (settings, Ok("valid".to_owned())),
+            Err(failure) => (MachineSettings::by_default(&connection.context), Err(failure.message)),
+        };
+    let platform = diagnosis.check_engine(connection.context.engine, &settings);
+    diagnosis.check_landlock(settings.allow_no_landlock);
+    diagnosis.check_tools();
+    diagnosis.record("data directory", host::writable(&connection.data_dir));
+    diagnosis.record("downloads", host::writable(&settings.archive.cache_dir));
+    diagnosis.record("settings", settings_check);
+    let problems = tokio::runtime::Runtime::new()?.block_on(rewarm_daemon::check_data(&connection.data_dir));
+    if problems.is_empty() {
+        diagnosis.record("records", Ok("readable".to_owned()));
+    }
+    problems.into_iter().for_each(|problem| diagnosis.record("records", Err(problem)));
+    if rewarm_vmm::is_disk_full(&connection.data_dir) {
+        diagnosis.record("space", Err("the data directory's disk is full".to_owned()));
+    }
+    if diagnosis.engine == Some(Engine::Kvm) {
+        diagnosis.check_speed(&kernel_release, settings.limits.nested)?;
+    }
+    if let Some(platform) = platform.filter(|_| with_vm && diagnosis.all_hold()) {
+        trial::run(&mut diagnosis, &connection.data_dir, platform, settings)?;
+    }
+
+    diagnosis.ok = diagnosis.all_hold();
+    if !diagnosis.missing_packages.is_empty() {
+        diagnosis.install =
+            Some(install_line(&diagnosis.missing_packages, Path::new("/etc/fedora-release").exists()));
+    }
+    printer.print(&diagnosis, |diagnosis| describe(diagnosis, with_vm))?;
+    Ok(u8::from(!diagnosis.ok))
+}
+
+impl Diagnosis {
+    fn record(&mut self, name: &'static str, result: Result<String, String>) {
+        let ok = result.is_ok();
+        self.checks.push(Check { name, ok, note: false, detail: result.unwrap_or_else(|problem| problem) });
+    }
+
+    fn note(&mut self, name: &'static str, detail: impl Into<String>) {
+        self.checks.push(Check { name, ok: true, note: true, detail: detail.into() });
+    }
+
+    fn all_hold(&self) -> bool {
+        self.checks.iter().all(|check| check.ok)
+    }
+}
+
+fn install_line(packages: &[&str], fedora: bool) -> String {
+    let packages = packages.join(" ");
+    if fedora {
+        format!("sudo dnf install {packages}")
+    } else {
+        format!("sudo apt-get install --no-install-recommends {packages}")
+    }
+}
+
+fn describe(diagnosis: &Diagnosis, with_vm: bool) -> String {
+    let row = |check: &Check| {
+        let verdict = match check {
+            Check { ok: false, .. } => "FAIL",
+            Check { note: true, .. } => "note",
+            Check { .. } => "ok",
+        };
+        [verdict.to_owned(), check.name.to_owned(), check.detail.clone()]
+    };
+    let advice = match (&diagnosis.install, diagnosis.ok, with_vm) {
+        (Some(line), ..) => &format!("Install what is missing:\n  {line}"),
+        (None, true, false) => {
+            "Ready. `rewarm doctor --vm` proves it with a guest. Then try: rewarm run ./some-repo -- python3 -m pytest -q"
+        }
+        (None, true, true) => "This host runs VMs. With any bug that you report, paste the lines above.",
+        (None, false, false) => "Mend what failed above, then run `rewarm doctor` again.",
+        (None, false, true) => "Mend what failed above, or paste all of these lines into a bug report.",
+    };
+    format!("{}\n{advice}", table(diagnosis.checks.iter().map(row)))
+}

@@ -1,0 +1,184 @@
+//! `rewarm image ...`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rewarm_daemon::api::{
+    Build, BuildLog, BuildRequest, BuildTerms, Built, GenerationInfo, ImageInfo, ScheduleInfo, WarmUp, Warmed,
+};
+
+use super::refresh;
+use crate::arguments::{ImageCommand, What};
+use crate::context;
+use crate::daemon::Connection;
+use crate::output::{Printer, bytes, fields, listing, printable, relative};
+use crate::progress::say;
+
+pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: ImageCommand) -> Result<u8> {
+    match command {
+        ImageCommand::Build { repo, what, clean, keep_failed } => {
+            let built =
+                build(connection, request(connection, &repo, what)?, BuildTerms { clean, keep_failed })
+                    .await?;
+            printer.print(&built, |built| numbered(&built.image))?;
+        }
+        ImageCommand::Schedule { repo: Some(repo), what, every } => {
+            return refresh::schedule(connection, printer, request(connection, &repo, what)?, every).await;
+        }
+        ImageCommand::Schedule { repo: None, .. } => refresh::list_schedules(connection, printer).await?,
+        ImageCommand::Unschedule { names } => {
+            for name in &names {
+                connection
+                    .call(async |client| client.delete::<()>(&format!("/v1/schedules/{name}")).await)
+                    .await?;
+            }
+            printer.print(&names, |_| String::new())?;
+        }
+        ImageCommand::Refresh { names, quiet } => {
+            return refresh::pass(connection, printer, names, quiet).await;
+        }
+        ImageCommand::Rollback { image } => {
+            let held: ImageInfo = connection.post(&format!("/v1/images/{image}/rollback"), &()).await?;
+            say(&format!(
+                "it stays current, and is not refreshed, until `rewarm image release {}`",
+                held.name
+            ));
+            printer.print(&held, numbered)?;
+        }
+        ImageCommand::Release { name } => {
+            printer.print(&connection.post(&format!("/v1/images/{name}/release"), &()).await?, numbered)?;
+        }
+        ImageCommand::List { max_age } => return list(connection, printer, max_age).await,
+        ImageCommand::Show { image } => {
+            printer.print(&connection.get(&format!("/v1/images/{image}")).await?, describe)?
+        }
+        ImageCommand::Logs { image } => {
+            printer
+                .print(&connection.get(&format!("/v1/images/{image}/logs")).await?, |log: &BuildLog| {
+                    log.log.clone()
+                })?;
+        }
+        ImageCommand::Warm { target } => {
+            let request = WarmUp {
+                context: connection.context.clone(),
+                target: context::target(connection.is_remote, &target, None)?,
+            };
+            let warmed: Warmed = connection.follow("/v1/warm-ups", &request).await?;
+            if !warmed.ready {
+                say("this host has no room to spare");
+            }
+            printer.print(&warmed, |_| String::new())?;
+        }
+        ImageCommand::Rm { names } => {
+            let mut removed: Vec<ImageInfo> = Vec::new();
+            for name in names {
+                removed.extend(connection.remove::<ImageInfo>(&format!("/v1/images/{name}"), &name).await?);
+            }
+            printer.print(&removed, |_| String::new())?;
+        }
+    }
+    Ok(0)
+}
+
+fn request(
+    connection: &Connection,
+    repo: &str,
+    What { name, reference, recipe }: What,
+) -> Result<BuildRequest> {
+    let request = context::repository(connection.is_remote, repo, recipe.as_deref())?
+        .ok_or_else(|| context::not_a_repository(repo))?;
+    Ok(BuildRequest { name, reference, ..request })
+}
+
+pub(super) async fn build(
+    connection: &Connection,
+    request: BuildRequest,
+    terms: BuildTerms,
+) -> Result<Built> {
+    let done: Built = connection
+        .follow("/v1/builds", &Build { context: connection.context.clone(), request, terms })
+        .await?;
+    let GenerationInfo { build_ms, added_bytes, .. } = done.image.generation;
+    if done.built {
+        let seconds = Duration::from_millis(build_ms).as_secs_f64();
+        say(&format!("Built in {seconds:.1} s, adding {} to the store", bytes(added_bytes)));
+    } else {
+        say("Nothing has changed; --clean builds it anyway");
+    }
+    Ok(done)
+}
+
+fn numbered(image: &ImageInfo) -> String {
+    format!("{}@{}", image.name, image.generation.generation)
+}
+
+async fn list(connection: &Connection, printer: Printer, max_age: Option<Duration>) -> Result<u8> {
+    let images: Vec<ImageInfo> = connection.list("/v1/images").await?;
+    printer.print(&images, |images| {
+        let row = |image: &ImageInfo| {
+            let [generation, built, commit, engine, added] = summary(&image.generation);
+            let generation = if image.held { format!("{generation}, held") } else { generation };
+            let last = refresh::last_result(image.last.as_ref());
+            [image.name.to_string(), generation, built, commit, last, engine, added, image.source.clone()]
+        };
+        listing(
+            ["NAME", "GENERATION", "BUILT", "COMMIT", "LAST RESULT", "ENGINE", "ADDED", "SOURCE"],
+            images.iter().map(row),
+        )
+    })?;
+    let is_stale =
+        |image: &&ImageInfo| max_age.is_some_and(|limit| image.fresh.elapsed().is_ok_and(|age| age > limit));
+    let mut stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
+    // Listing images does not depend on the settings file, which may have a mistake.
+    let schedules: Vec<ScheduleInfo> = connection.list("/v1/schedules").await.unwrap_or_default();
+    for ScheduleInfo { name, last, .. } in schedules {
+        if images.iter().all(|image| image.name != name) {
+            say(&format!(
+                "{name} is scheduled and has no image yet; last result: {}",
+                refresh::last_result(last.as_ref())
+            ));
+            stale.extend(max_age.map(|_| name.to_string()));
+        }
+    }
+    if !stale.is_empty() {
+        say(&format!("older than --max-age: {}", stale.join(", ")));
+    }
+    Ok(u8::from(!stale.is_empty()))
+}
+
+fn describe(image: &ImageInfo) -> String {
+    let shown = &image.generation;
+    let head = fields([
+        ("image", numbered(image) + if image.held { ", held by a rollback" } else { "" }),
+        ("source", image.source.clone()),
+        ("commit", shown.commit.clone()),
+        ("built", format!("{}, in {} s", relative(shown.created), shown.build_ms / 1000)),
+        ("last result", refresh::last_result(image.last.as_ref())),
+        ("engine", shown.engine.to_string()),
+        ("kernel", shown.kernel.clone()),
+        (
+            "machine",
+            format!(
+                "{} vCPUs, {} of memory, {} of disk",
+                shown.cpus,
+                bytes(shown.memory_bytes),
+                bytes(shown.disk_bytes)
+            ),
+        ),
+    ]);
+    let generations =
+        listing(["GENERATION", "BUILT", "COMMIT", "ENGINE", "ADDED"], image.generations.iter().map(summary));
+    let error = image.last.as_ref().and_then(|last| last.error.as_deref());
+    let error = error.map(|error| format!("{}\n\n", printable(error))).unwrap_or_default();
+    format!("{head}\n{error}{generations}\nRecipe ({}):\n{}", image.recipe_origin, image.recipe)
+}
+
+fn summary(generation: &GenerationInfo) -> [String; 5] {
+    [
+        generation.generation.to_string(),
+        relative(generation.created),
+        format!("{:.12}", generation.commit),
+        generation.engine.to_string(),
+        bytes(generation.added_bytes),
+    ]
+}

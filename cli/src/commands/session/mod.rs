@@ -1,0 +1,285 @@
+//! `rewarm session ...`.
+
+pub(super) mod acp;
+mod transcript;
+mod watch;
+
+use std::io::{Read, Write, stderr, stdout};
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use rewarm_daemon::api::{
+    Accepted, AtTurn, Budget, Caller, MAX_PROMPT_BYTES, NewPrompt, NewSession, Outline, Prompt, SessionEvent,
+    SessionId, SessionInfo, SessionState, Sharing, TurnOutcome,
+};
+use rewarm_daemon::{Code, Failure};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use self::transcript::Transcript;
+use self::watch::{Sink, Until, follow};
+use crate::arguments::{Following, PromptOptions, SessionCommand};
+use crate::daemon::Connection;
+use crate::output::{Printer, listing, printable, relative, table};
+use crate::{context, identity};
+
+pub(super) async fn dispatch(
+    connection: &Connection,
+    printer: Printer,
+    command: SessionCommand,
+) -> Result<u8> {
+    let caller = connection.caller();
+    let nothing = |_: &SessionInfo| String::new();
+    match command {
+        SessionCommand::New { target, prompt, reference, recipe, agent, shared } => {
+            let (subject, waits) =
+                (context::subject(connection.is_remote, &target, recipe.as_deref())?, prompt.wait);
+            let folder =
+                Some(Path::new(&target)).filter(|_| !connection.is_remote && target.starts_with(['.', '/']));
+            let first = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, folder)? };
+            let outline = Outline { reference, agent, ..subject.into() };
+            let accepted: Accepted =
+                connection.post("/v1/sessions", &NewSession { outline, shared, first }).await?;
+            if !(waits && printer.json) {
+                printer.print(&accepted, |accepted| accepted.session.id.to_string())?;
+            }
+            return if waits { wait(connection, printer, &caller, accepted).await } else { Ok(0) };
+        }
+        SessionCommand::Prompt { id, prompt } => {
+            let (waits, request) =
+                (prompt.wait, NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, None)? });
+            let accepted: Accepted = connection.post(&route(&id, "/prompts")?, &request).await?;
+            if waits {
+                return wait(connection, printer, &caller, accepted).await;
+            }
+            printer.print(&accepted, |_| String::new())?;
+        }
+        SessionCommand::Show { id } => printer.print(&connection.get(&route(&id, "")?).await?, describe)?,
+        SessionCommand::Watch(following) if !printer.json => {
+            let until = if following.follow { Until::Closed } else { Until::AtRest };
+            follow(
+                connection,
+                &caller,
+                parse(&following.id)?,
+                following.after,
+                until,
+                &mut Transcript::new(stdout()),
+            )
+            .await?;
+        }
+        SessionCommand::Watch(following) => events(connection, printer, &caller, following, true).await?,
+        SessionCommand::Events(following) => events(connection, printer, &caller, following, false).await?,
+        SessionCommand::Diff { id } => {
+            let route = route(&id, "/diff")?;
+            let diff = connection.call(async |client| client.post_for_bytes(&route, &caller).await).await?;
+            if printer.json {
+                printer.print(&json!({ "diff": String::from_utf8_lossy(&diff) }), |_| String::new())?;
+            } else {
+                crate::output::write(&diff)?;
+            }
+        }
+        SessionCommand::Artifact { id, name, file } => {
+            if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
+                return Err(Failure::new(Code::NotFound, format!("there is no artifact `{name}`")).into());
+            }
+            let route = route(&id, &format!("/artifacts/{name}"))?;
+            let (bytes, file) = (
+                connection.call(async |client| client.get_bytes(&route).await).await?,
+                file.unwrap_or(name.into()),
+            );
+            std::fs::write(&file, bytes).with_context(|| file.display().to_string())?;
+            printer.print(&json!({ "file": file.to_string_lossy() }), |_| String::new())?;
+        }
+        SessionCommand::Cancel { id } => {
+            printer.print(&connection.post(&route(&id, "/cancel")?, &()).await?, nothing)?
+        }
+        SessionCommand::Share { id, undo } => {
+            let sharing: Sharing =
+                connection.post(&route(&id, "/sharing")?, &Sharing { shared: !undo }).await?;
+            printer.print(&sharing, |_| String::new())?;
+        }
+        SessionCommand::Close { id } => {
+            printer.print(&connection.post(&route(&id, "/close")?, &()).await?, nothing)?
+        }
+        SessionCommand::Fork { id, turn } => {
+            let fork: SessionInfo =
+                connection.post(&route(&id, "/fork")?, &AtTurn { caller, turn, saved: None }).await?;
+            printer.print(&fork, |fork| fork.id.to_string())?;
+        }
+        SessionCommand::Rewind { id, turn, mut saved, undo } => {
+            if undo {
+                let session: SessionInfo = connection.get(&route(&id, "")?).await?;
+                let nothing_to_undo =
+                    || Failure::new(Code::WrongState, format!("{id} has no rewind to undo"));
+                saved = Some(session.before_rewind.ok_or_else(nothing_to_undo)?);
+            }
+            printer.print(
+                &connection.post(&route(&id, "/rewind")?, &AtTurn { caller, turn, saved }).await?,
+                nothing,
+            )?;
+        }
+        SessionCommand::Rm { ids } => {
+            let mut removed: Vec<SessionInfo> = Vec::new();
+            for route in ids.iter().map(|id| route(id, "")).collect::<Result<Vec<_>, _>>()? {
+                removed.push(connection.call(async |client| client.delete(&route).await).await?);
+            }
+            printer.print(&removed, |_| String::new())?;
+        }
+        SessionCommand::List { all } => {
+            let mut sessions: Vec<SessionInfo> = connection.list("/v1/sessions").await?;
+            sessions.retain(|session| all || session.parent.is_none());
+            sessions.sort_by_key(|session| session.updated);
+            let row = |session: &SessionInfo| {
+                let user = session.users.first().map(ToString::to_string).unwrap_or_default();
+                [
+                    session.id.to_string(),
+                    standing(session),
+                    user,
+                    relative(session.updated),
+                    printable(&session.title),
+                ]
+            };
+            printer.print(&sessions, |sessions| {
+                listing(["ID", "STATE", "USER", "UPDATED", "TITLE"], sessions.iter().map(row))
+            })?;
+        }
+    }
+    Ok(0)
+}
+
+fn parse(id: &str) -> Result<SessionId, Failure> {
+    id.parse().map_err(|error| Failure::new(Code::UnknownSession, error))
+}
+
+/// Parsing the id keeps anything else out of the URL.
+fn route(id: &str, rest: &str) -> Result<String, Failure> {
+    Ok(format!("/v1/sessions/{}{rest}", parse(id)?))
+}
+
+fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> {
+    let PromptOptions { mut text, model, who, max_steps, max_time, max_cost, .. } = options;
+    if text == "-" {
+        let mut bytes = Vec::new();
+        std::io::stdin()
+            .take(MAX_PROMPT_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .context("reading the prompt")?;
+        if bytes.len() > MAX_PROMPT_BYTES {
+            return Err(Failure::new(Code::BadRequest, "the prompt is longer than 1 MiB, the limit").into());
+        }
+        text = context::text_of(bytes, "the prompt")?.replace("\r\n", "\n");
+    }
+    let author = who.user.is_none().then(|| identity::git_author(folder)).flatten();
+    let budget = Budget { steps: max_steps, time: max_time, cost: max_cost };
+    Ok(Prompt { author, model, budget, ..Prompt::new(identity::user(who)?, text) })
+}
+
+/// Shows a prompt's turn on standard error. Returns the session after it, and whether the turn succeeded.
+pub(super) async fn attend(
+    connection: &Connection,
+    caller: &Caller,
+    accepted: Accepted,
+) -> Result<(SessionInfo, bool)> {
+    let Accepted { session, prompt } = accepted;
+    let outcome =
+        follow(connection, caller, session.id, prompt, Until::TurnOf(prompt), &mut Transcript::new(stderr()))
+            .await?;
+    if outcome.is_none() {
+        crate::progress::say("the session was closed before this prompt's turn");
+    }
+    let went_well =
+        matches!(outcome, Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question));
+    Ok((connection.get(&format!("/v1/sessions/{}", session.id)).await?, went_well))
+}
+
+async fn wait(connection: &Connection, printer: Printer, caller: &Caller, accepted: Accepted) -> Result<u8> {
+    let (info, went_well) = attend(connection, caller, accepted).await?;
+    printer.print(&info, |_| String::new())?;
+    Ok(u8::from(!went_well))
+}
+
+/// Prints events as they come or, as one JSON value, at the end.
+struct Lines {
+    events: Vec<Box<RawValue>>,
+    is_one_value: bool,
+}
+
+impl Sink for Lines {
+    fn event(&mut self, json: Box<RawValue>, _: Option<SessionEvent>) -> std::io::Result<()> {
+        self.events.push(json);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        if self.is_one_value {
+            return Ok(());
+        }
+        stdout()
+            .write_all(self.events.drain(..).map(|json| format!("{json}\n")).collect::<String>().as_bytes())
+    }
+}
+
+async fn events(
+    connection: &Connection,
+    printer: Printer,
+    caller: &Caller,
+    following: Following,
+    waits: bool,
+) -> Result<()> {
+    let (Following { id, after, follow: follows }, mut lines) =
+        (following, Lines { events: Vec::new(), is_one_value: printer.json });
+    let until = if follows {
+        Until::Closed
+    } else if waits {
+        Until::AtRest
+    } else {
+        Until::Now
+    };
+    follow(connection, caller, parse(&id)?, after, until, &mut lines).await?;
+    printer.print(&lines.events, |_| String::new())
+}
+
+fn standing(session: &SessionInfo) -> String {
+    match (session.state, session.outcome) {
+        (SessionState::Idle, Some(outcome)) => format!("idle, {}", transcript::word_for(outcome)),
+        (state, _) if session.queued > 0 => format!("{}, {} queued", state.name(), session.queued),
+        (state, _) => state.name().to_owned(),
+    }
+}
+
+fn describe(session: &SessionInfo) -> String {
+    fn text(value: Option<impl ToString>) -> String {
+        value.map(|value| value.to_string()).unwrap_or_default()
+    }
+    let (usage, users) = (session.usage, session.users.iter().map(ToString::to_string).collect::<Vec<_>>());
+    let mut turns: Vec<u32> = session.snapshots.keys().flat_map(|turn| turn.parse()).collect();
+    turns.sort_unstable();
+    let input = usage.total_tokens() - usage.output_tokens;
+    let rows = [
+        ("id", session.id.to_string()),
+        ("title", session.title.clone()),
+        ("state", standing(session)),
+        ("repository", session.repository.clone()),
+        ("image", text(session.image.as_ref())),
+        ("users", users.join(", ")),
+        ("model", text(session.model.as_ref())),
+        ("agent", text(session.agent.as_ref())),
+        ("parent", text(session.parent)),
+        ("updated", relative(session.updated)),
+        ("turns", session.turns.to_string()),
+        ("with snapshots", turns.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")),
+        ("saved", session.saved.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        ("VM", text(session.vm)),
+        ("branch", text(session.branch.as_ref())),
+        ("pull request", text(session.pull_request.as_ref().map(|pull_request| &pull_request.url))),
+        ("artifacts", session.artifacts.join(", ")),
+        (
+            "tokens",
+            format!("{input} in, {} of them cached; {} out", usage.cache_read_tokens, usage.output_tokens),
+        ),
+        ("cost", text(session.cost.map(|cost| format!("{cost:.4}")))),
+    ];
+    let rows =
+        rows.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.to_owned(), value]);
+    printable(&(table(rows) + &text(session.message.as_ref().map(|message| format!("\n{message}")))))
+}

@@ -1,0 +1,254 @@
+//! Reaching the daemon, and starting one when none runs.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context as _, Result};
+use rewarm_daemon::api::{Caller, Context, Control, Event, Keys, MAX_INPUT_BYTES, Page};
+use rewarm_daemon::{Client, Code, Failure, Incoming, StreamWriter};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, mpsc};
+
+use crate::progress::{ProgressDisplay, say};
+
+/// Long enough for an exiting daemon to finish.
+const START_LIMIT: Duration = Duration::from_secs(30);
+
+/// One command's link to the daemon.
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    /// Whether the daemon is the one that `--server` names. This host's files and keys are nothing to that.
+    pub(crate) is_remote: bool,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) context: Context,
+    pub(crate) progress: ProgressDisplay,
+}
+
+/// How new this program is: its version, then its file's age. Later builds sort after earlier ones.
+pub(crate) fn build() -> String {
+    let modified = std::fs::metadata("/proc/self/exe").and_then(|metadata| metadata.modified());
+    let seconds = modified.ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let version =
+        [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+    format!(
+        "{}-{:012}",
+        version.map(|part| format!("{part:0>5}")).join("."),
+        seconds.unwrap_or_default().as_secs()
+    )
+}
+
+/// The attempts at one call.
+pub(crate) struct Attempts {
+    /// Where to start a daemon if none answers.
+    data_dir: Option<PathBuf>,
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Attempts {
+    pub(crate) fn new(data_dir: Option<PathBuf>) -> Self {
+        Self { data_dir, deadline: Instant::now() + START_LIMIT, pause: Duration::ZERO }
+    }
+
+    /// Returns once another is worth making. The daemon began no work on a request that failed in these ways.
+    pub(crate) async fn after(&mut self, failure: Failure) -> Result<()> {
+        let data_dir = self.data_dir.as_ref().filter(|_| failure.code == Code::NoDaemon);
+        if (data_dir.is_none() && ![Code::TooManyRequests, Code::Moving].contains(&failure.code))
+            || Instant::now() > self.deadline
+        {
+            return Err(failure.into());
+        }
+        tokio::time::sleep(self.pause).await;
+        self.pause = (self.pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(250));
+        data_dir.map_or(Ok(()), |data_dir| start(data_dir))
+    }
+}
+
+impl Connection {
+    /// Makes a call, starting a daemon first if none answers.
+    pub(crate) async fn call<T>(&self, call: impl AsyncFn(&Client) -> Result<T, Failure>) -> Result<T> {
+        let mut attempts = Attempts::new(self.local_data_dir());
+        loop {
+            match call(&self.client).await {
+                Ok(result) => return Ok(result),
+                Err(failure) => attempts.after(failure).await?,
+            }
+        }
+    }
+
+    pub(crate) fn local_data_dir(&self) -> Option<PathBuf> {
+        (!self.is_remote).then(|| self.data_dir.clone())
+    }
+
+    pub(crate) fn require_local(&self, what: &str) -> Result<(), Failure> {
+        let refusal = || {
+            Failure::new(
+                Code::BadRequest,
+                format!("{what} works only on the daemon's own host, without --server"),
+            )
+        };
+        if self.is_remote { Err(refusal()) } else { Ok(()) }
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { context: self.context.clone(), keys: (!self.is_remote).then(Keys::from_env) }
+    }
+
+    /// Every page of a list.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
+        let (mut all, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let Page { items, next, unreadable } = self.get(&format!("{route}?limit=1000{cursor}")).await?;
+            unreadable.iter().for_each(|problem| say(&format!("warning: {problem}")));
+            all.extend::<Vec<T>>(items);
+            let Some(next) = next else { return Ok(all) };
+            cursor = format!("&cursor={next}");
+        }
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        self.call(async |client| client.get(route).await).await
+    }
+
+    /// Removes the VM, the image or the disk `name` at `route`. `None` if its record was too damaged to show.
+    pub(crate) async fn remove<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        name: impl Display,
+    ) -> Result<Option<T>> {
+        let removed = self.call(async |client| client.delete(route).await).await;
+        let is_damaged = |error: &anyhow::Error| {
+            error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::Damaged)
+        };
+        if removed.as_ref().is_err_and(is_damaged) {
+            let route = format!("/v1/store/unreadable/{name}");
+            if self.call(async |client| client.delete::<()>(&route).await).await.is_ok() {
+                return Ok(None);
+            }
+        }
+        removed.map(Some)
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.call(async |client| client.post(route, body).await).await
+    }
+
+    /// Opens a stream and shows its progress until the result comes.
+    pub(crate) async fn follow<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+    ) -> Result<T> {
+        self.exchange(route, request, Pipes { input: None, output: None }).await
+    }
+
+    /// [`Self::follow`], for a stream that takes or gives a file.
+    pub(crate) async fn exchange<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+        Pipes { input, mut output }: Pipes<'_>,
+    ) -> Result<T> {
+        let (mut writer, mut reader) = self.call(async |client| client.stream(route, request).await).await?;
+        let wanted = Notify::new();
+        let receive = async {
+            loop {
+                match reader.next().await? {
+                    Incoming::Event(Event::Progress(progress)) => self.progress.show(progress),
+                    Incoming::Event(Event::Advanced { done_bytes, total_bytes }) => {
+                        self.progress.advance((done_bytes, total_bytes));
+                    }
+                    Incoming::Event(Event::Done(result)) => {
+                        self.progress.finish();
+                        return Ok(result);
+                    }
+                    Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
+                    Incoming::Event(Event::InputWanted) => wanted.notify_one(),
+                    Incoming::Event(
+                        Event::Copied(_)
+                        | Event::Logged(_)
+                        | Event::Replying(_)
+                        | Event::Present(_)
+                        | Event::Screen(_),
+                    ) => {}
+                    Incoming::Data(_, bytes) => output.iter_mut().try_for_each(|output| output(&bytes))?,
+                }
+            }
+        };
+        let send = async {
+            if let Some(input) = input {
+                send_file(input, &mut writer, &wanted).await.context("cannot read the input")?;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = receive => result,
+            failure = send => failure,
+        }
+    }
+}
+
+/// What travels on a stream beside its events.
+pub(crate) struct Pipes<'a> {
+    pub(crate) input: Option<File>,
+    pub(crate) output: Option<&'a mut Sink<'a>>,
+}
+
+type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
+
+/// The file is read on a thread of its own, which may wait for ever on a pipe.
+async fn send_file(file: File, writer: &mut StreamWriter, wanted: &Notify) -> io::Result<()> {
+    let (queue, mut chunks) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        loop {
+            let mut chunk = Vec::with_capacity(MAX_INPUT_BYTES);
+            let read = (&file).take(MAX_INPUT_BYTES as u64).read_to_end(&mut chunk);
+            if matches!(read, Ok(0)) || queue.blocking_send(read.map(|_| chunk)).is_err() {
+                return;
+            }
+        }
+    });
+    while let Some(chunk) = chunks.recv().await {
+        let chunk = chunk?;
+        wanted.notified().await;
+        writer.input(chunk).await;
+    }
+    writer.control(Control::CloseInput).await;
+    Ok(())
+}
+
+/// Returns once the new daemon listens, or has found that another holds the data directory. Until then
+/// its standard error comes here, so the reason for a failure is shown and not just logged.
+fn start(data_dir: &Path) -> Result<()> {
+    let mut result = rewarm_vmm::memory_file("rewarm-daemon-failure")?;
+    let mut daemon = Command::new(std::env::current_exe().context("finding this program")?)
+        .args(["serve", "--json", "--on-demand", "--data-dir"])
+        .arg(data_dir)
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(result.try_clone()?)
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("starting the daemon")?;
+    let mut complaint = String::new();
+    daemon.stderr.take().context("the daemon's errors")?.read_to_string(&mut complaint)?;
+    if complaint.trim_end().is_empty() {
+        return Ok(());
+    }
+    // A daemon that could not even report its failure as JSON has still said something.
+    result.rewind()?;
+    let failure = serde_json::from_reader(result).map(|Failed { error }| error);
+    let Failure { code, message } =
+        failure.unwrap_or_else(|_| Failure::new(Code::Internal, complaint.trim_end()));
+    Err(Failure::new(code, format!("the daemon did not start: {message}")).into())
+}
+
+#[derive(Deserialize)]
+struct Failed {
+    error: Failure,
+}

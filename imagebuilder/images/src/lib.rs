@@ -1,0 +1,39 @@
+//! A repository and its recipe in, a published image out.
+//!
+//! [`Images`] builds, names and restores images. A [`Workspace`] is a machine that holds a checkout
+//! and knows its recipe: a build makes one from a base, and a restore gives one back.
+#![forbid(unsafe_code)]
+
+mod boot;
+mod build;
+mod error;
+mod generations;
+mod images;
+mod logs;
+mod oci;
+mod permit;
+mod project;
+mod refresh;
+mod renew;
+mod report;
+mod restore;
+mod rules;
+mod secrets;
+mod services;
+mod settings;
+mod sync;
+mod workspace;
+
+pub use boot::initramfs;
+pub use error::{Error, Kept, Result};
+pub use images::{DEFAULT_IMAGE, Images};
+pub use permit::{Builder, Confinement};
+pub use project::BuildRequest;
+pub use refresh::{check_interval, next_check};
+pub use renew::{BuildTerms, Renewed};
+pub use report::{Progress, Reporter};
+pub use restore::{Found, Restored, Target};
+use rewarm_records::{Generation, Image, Name, Plan, Reference};
+pub use rules::ImageRules;
+pub use settings::{RepositorySettings, Settings};
+pub use workspace::{CHECKOUT, Workspace};

@@ -1,0 +1,212 @@
+//! Renewing images that nobody is waiting for: one at a time, or by a schedule.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rewarm_machine::blocking;
+use rewarm_records::{Attempt, Outcome, Schedule, Upkeep};
+use tokio::sync::watch;
+
+use crate::renew::Occasion;
+use crate::{BuildRequest, Builder, Error, Images, Name, Reporter, Result, Settings};
+
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_hours(365 * 24);
+
+/// After failures the interval doubles this often at most.
+const MAX_DOUBLINGS: u32 = 4;
+
+/// How long the stages of a name that never got an image are kept, for its next try.
+const ORPHAN_LIFE: Duration = Duration::from_hours(24);
+
+/// Counts the refreshes that are building.
+#[derive(Default)]
+pub(crate) struct Turns(watch::Sender<usize>);
+
+pub(crate) struct Turn<'a>(&'a Turns);
+
+impl Turns {
+    pub(crate) async fn take(&self, limit: NonZero<usize>) -> Turn<'_> {
+        let mut changes = self.0.subscribe();
+        let enter = |count: &mut usize| {
+            let has_room = *count < limit.get();
+            *count += usize::from(has_room);
+            has_room
+        };
+        while !self.0.send_if_modified(enter) {
+            _ = changes.changed().await;
+        }
+        Turn(self)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|count| *count -= 1);
+    }
+}
+
+/// Refuses an interval that is past the limits.
+pub fn check_interval(every: Duration) -> Result<()> {
+    let refusal = || Error::Setting("a schedule's interval is from 1 second to 365 days".to_owned());
+    (MIN_INTERVAL..=MAX_INTERVAL).contains(&every).then_some(()).ok_or_else(refusal)
+}
+
+/// When a scheduled image is next checked. It follows from what is stored, so a restart changes nothing.
+///
+/// Up to a tenth of the interval is taken off, by chance, so that images that began together drift apart.
+pub fn next_check(name: &Name, every: Duration, last: Option<&Attempt>) -> SystemTime {
+    let now = SystemTime::now();
+    // A record from the future means that the clock was set back.
+    let Some(last) = last.filter(|last| last.time <= now) else { return SystemTime::UNIX_EPOCH };
+    let chance = blake3::hash(format!("{name} {:?}", last.time).as_bytes()).as_bytes()[0];
+    let interval = every.min(MAX_INTERVAL) * (1 << last.failures.saturating_sub(1).min(MAX_DOUBLINGS));
+    last.time + interval - interval / 2550 * chance.into()
+}
+
+impl Images {
+    /// What builds of `name` remember.
+    pub fn upkeep(&self, name: &Name) -> Result<Upkeep> {
+        Ok(self.catalog.upkeep(name)?)
+    }
+
+    /// The schedules that [`Self::schedule`] has made.
+    pub fn schedules(&self) -> Result<Vec<(Name, Schedule)>> {
+        let records = self.catalog.upkeeps()?.into_iter();
+        Ok(records.filter_map(|(name, record)| Some((name, record.ok()?.schedule?))).collect())
+    }
+
+    /// Has an image checked `every` so often, with these settings. Its repository and recipe must be readable now.
+    pub async fn schedule(
+        &self,
+        request: BuildRequest,
+        every: Duration,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<(Name, Schedule)> {
+        check_interval(every)?;
+        // No credential is stored, so the check is made without those in the URL too.
+        let request = BuildRequest { source: request.source.without_credentials(), ..request };
+        self.open_project(&request, settings, report).await?;
+        let (name, context) = (self.name_for(&request)?, settings.context.clone());
+        let BuildRequest { source, reference, recipe, .. } = request;
+        let (catalog, schedule) = (Arc::clone(&self.catalog), Schedule { source, reference, recipe, every });
+        let kept = Some(schedule.clone());
+        let change = move |record: &mut Upkeep| {
+            // Whoever schedules it anew has seen to its failures.
+            record.last.iter_mut().for_each(|last| last.failures = 0);
+            (record.schedule, record.context) = (kept, context);
+        };
+        Ok(blocking(move || catalog.change_upkeep(&name, change).map(|()| (name, schedule))).await?)
+    }
+
+    /// The image stays, and so does a build that has begun.
+    pub async fn unschedule(&self, name: &Name) -> Result<()> {
+        self.upkeep(name)?.schedule.ok_or_else(|| Error::NotScheduled(name.clone()))?;
+        let (catalog, name) = (Arc::clone(&self.catalog), name.clone());
+        Ok(blocking(move || catalog.change_upkeep(&name, |record| record.schedule = None)).await?)
+    }
+
+    /// Renews an image as its `schedule` says or, with none, as its latest generation was asked for. Returns how that
+    /// ended, which is also recorded. `settings` may be the reason why there are none.
+    pub async fn refresh(
+        &self,
+        name: &Name,
+        schedule: Option<Schedule>,
+        settings: Result<&Settings, String>,
+        report: &Reporter,
+    ) -> Result<Attempt> {
+        let asked = SystemTime::now();
+        let lock = self.lock(name, report).await?;
+        // One that failed while this waited for it would only fail again.
+        if let Some(last) = self.upkeep(name)?.last.filter(|last| last.time > asked && last.failures > 0) {
+            return Ok(last);
+        }
+        let image = self.catalog.find_image(name)?;
+        let is_first = image.is_none();
+        let is_held = image.as_ref().is_some_and(|image| image.held.is_some());
+        let (source, reference, recipe) = match schedule {
+            Some(Schedule { source, reference, recipe, .. }) => (source, reference, recipe),
+            None => {
+                let mut image = self.get(name)?;
+                let latest = image.generations.pop().map(|latest| (latest.reference, latest.recipe_file));
+                let (reference, recipe) = latest.unwrap_or_default();
+                (image.source, reference, recipe)
+            }
+        };
+        let request = BuildRequest { source, name: Some(name.clone()), reference, recipe };
+        let failure = match settings {
+            _ if is_held => self.record(name, Ok(Outcome::Held), None).await.err(),
+            Err(problem) => self.record(name, Err(&Error::Setting(problem)), None).await.err(),
+            Ok(settings) => {
+                // Only an operator can have scheduled a name that has no image yet.
+                let builder = if is_first { Builder::Operator } else { settings.builder.clone() };
+                let settings = &Settings { builder, ..settings.clone() };
+                let open = async {
+                    self.name_for(&request)?;
+                    self.open_project(&request, settings, report).await
+                };
+                match open.await {
+                    Ok(project) => {
+                        self.renew((name, &lock), Ok(&project), Occasion::Refresh, settings, report).await
+                    }
+                    Err(error) => {
+                        self.renew((name, &lock), Err(error), Occasion::Refresh, settings, report).await
+                    }
+                }
+                .err()
+            }
+        };
+        // A full disk may have kept even the failure from being recorded.
+        let recorded = self.upkeep(name)?.last.filter(|last| last.time >= asked);
+        recorded.ok_or_else(|| failure.unwrap_or(Error::Moved))
+    }
+
+    /// Forgets the stages and logs of names whose first build failed long ago, unless they are `wanted`.
+    pub fn forget_orphans(&self, wanted: impl Fn(&Name) -> bool) -> Result<()> {
+        for (name, record) in self.catalog.upkeeps()? {
+            let Ok(record) = record else { continue };
+            let times =
+                record.stages().map(|stage| stage.created).chain(record.last.as_ref().map(|last| last.time));
+            let is_old = times.max().is_none_or(|time| time.elapsed().is_ok_and(|age| age > ORPHAN_LIFE));
+            if is_old && !wanted(&name) && self.catalog.find(&name)?.is_none() {
+                self.forget(&name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_come_a_little_early_by_chance_and_ever_later_after_failures() {
+        let (every, time) = (Duration::from_mins(30), SystemTime::UNIX_EPOCH + Duration::from_hours(1));
+        let wait = |name: &str, failures| {
+            let last = Attempt { time, outcome: Outcome::Failed, error: None, failures, fresh: None };
+            next_check(&name.parse().unwrap(), every, Some(&last)).duration_since(time).unwrap()
+        };
+        for (failures, factor) in [(0, 1), (1, 1), (2, 2), (3, 4), (5, 16), (u32::MAX, 16)] {
+            assert!(
+                (every * factor * 9 / 10..=every * factor).contains(&wait("app", failures)),
+                "{failures}"
+            );
+        }
+        let waits: std::collections::HashSet<_> =
+            (0..30).map(|index| wait(&format!("app{index}"), 0)).collect();
+        assert!(waits.len() > 20);
+    }
+
+    #[tokio::test]
+    async fn no_more_turns_are_given_than_the_limit() {
+        let (turns, limit) = (Turns::default(), NonZero::new(2).unwrap());
+        let (first, _second) = (turns.take(limit).await, turns.take(limit).await);
+        let mut third = std::pin::pin!(turns.take(limit));
+        assert!(futures_util::FutureExt::now_or_never(&mut third).is_none());
+        drop(first);
+        third.await;
+    }
+}

@@ -1,0 +1,241 @@
+//! Bringing one image up to date: whether that takes a build, and which kind.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rewarm_machine::blocking;
+use rewarm_project::Changes;
+use rewarm_records::{Attempt, NameLock, Outcome};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::build::{Base, Build, Cleaning, Made};
+use crate::generations::Publication;
+use crate::project::Project;
+use crate::secrets::Secrets;
+use crate::{BuildRequest, Error, Generation, Image, Images, Name, Reporter, Result, Settings};
+
+/// How to build.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BuildTerms {
+    /// Starts from the base and runs `setup`, even if nothing has changed.
+    pub clean: bool,
+    /// Makes the failure of a recipe's command an [`Error::Kept`].
+    pub keep_failed: bool,
+}
+
+/// Who wants an image renewed.
+#[derive(Clone, Copy)]
+pub(crate) enum Occasion {
+    Asked(BuildTerms),
+    /// A restore that has no generation to use, and has said why. If that was the held one, the new one is held instead.
+    Needed {
+        moves_hold: bool,
+    },
+    /// Nobody is waiting for it, so it waits for its turn.
+    Refresh,
+}
+
+/// An image that is up to date.
+pub struct Renewed {
+    /// The image.
+    pub image: Image,
+    /// Its latest generation.
+    pub number: u32,
+    /// Whether that is new.
+    pub is_built: bool,
+}
+
+enum Method {
+    Nothing,
+    Incremental(Box<(Generation, Changes)>),
+    FromBase(Cleaning),
+}
+
+impl Images {
+    /// Publishes a new generation, unless the latest is up to date.
+    pub async fn build(
+        &self,
+        request: BuildRequest,
+        terms: BuildTerms,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Renewed> {
+        let mut project = self.open_project(&request, settings, report).await?;
+        if terms.clean {
+            project.permit.start_afresh();
+        }
+        let (name, lock) = self.claim(&request, settings, report).await?;
+        self.renew((&name, &lock), Ok(&project), Occasion::Asked(terms), settings, report).await
+    }
+
+    /// Records how that ended, even if it was with no `project`.
+    pub(crate) async fn renew(
+        &self,
+        (name, lock): (&Name, &Arc<NameLock>),
+        project: Result<&Project>,
+        occasion: Occasion,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Renewed> {
+        let result =
+            async { Box::pin(self.try_renew((name, lock), project?, occasion, settings, report)).await }
+                .await;
+        let outcome =
+            result.as_ref().map(|done| if done.is_built { Outcome::Built } else { Outcome::Unchanged });
+        let recorded = self.record(name, outcome, Some(settings)).await;
+        result.and_then(|renewed| recorded.map(|()| renewed))
+    }
+
+    pub(crate) async fn record(
+        &self,
+        name: &Name,
+        result: Result<Outcome, &Error>,
+        settings: Option<&Settings>,
+    ) -> Result<()> {
+        let (catalog, name, time) = (Arc::clone(&self.catalog), name.clone(), SystemTime::now());
+        let (outcome, error) = (result.unwrap_or(Outcome::Failed), result.err().map(ToString::to_string));
+        let context = settings.map(|settings| settings.context.clone());
+        let change = move |record: &mut rewarm_records::Upkeep| {
+            let (failures, fresh) =
+                record.last.as_ref().map_or((0, None), |last| (last.failures, last.fresh));
+            let (failures, fresh) = match outcome {
+                Outcome::Built | Outcome::Unchanged => (0, Some(time)),
+                Outcome::Held => (0, fresh),
+                Outcome::Failed => (failures.saturating_add(1), fresh),
+            };
+            record.last = Some(Attempt { time, outcome, error, failures, fresh });
+            // Settings that failed do not replace those that worked.
+            if let Some(context) = context.filter(|_| failures == 0 || record.context.is_null()) {
+                record.context = context;
+            }
+        };
+        Ok(blocking(move || catalog.change_upkeep(&name, change)).await?)
+    }
+
+    async fn try_renew(
+        &self,
+        (name, lock): (&Name, &Arc<NameLock>),
+        project: &Project,
+        occasion: Occasion,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Renewed> {
+        let image = self.catalog.find_image(name)?;
+        let latest = image.as_ref().and_then(|image| image.generations.last());
+        project.permit.require_size(&project.recipe.recipe.machine)?;
+        let secrets = settings.build_secrets(&project.source)?;
+        let has_rotated = self.catalog.upkeep(name)?.secrets_digest != secrets.digest();
+        let base = Base::locate(project, (&self.host, &self.catalog), settings).await?;
+        let (method, reason) = choose(latest, (project, &base), has_rotated, occasion, settings).await?;
+        if let (Method::Nothing, Some(number), Some(image)) =
+            (&method, latest.map(|each| each.number), &image)
+        {
+            return Ok(Renewed { image: image.clone(), number, is_built: false });
+        }
+
+        let _turn = match occasion {
+            Occasion::Refresh => Some(self.turns.take(settings.rules.max_builds).await),
+            _ => None,
+        };
+        let report = &report.logging_to(self.create_log(name)?, secrets.clone());
+        if let Some(reason) = reason.filter(|_| !matches!(occasion, Occasion::Needed { .. })) {
+            report.step(format!("Building from the base: {reason}"));
+        }
+        project.recipe.warnings.iter().for_each(|warning| report.note(warning));
+        let keeps = matches!(occasion, Occasion::Asked(BuildTerms { keep_failed: true, .. }));
+        let build = self.make(name, (project, &secrets), (&base, method), keeps, settings, report);
+        let publish = async {
+            let publication = Publication {
+                made: self.while_there_is_room(&settings.rules, build).await?,
+                secrets_digest: secrets.digest(),
+                retires_others: has_rotated,
+                moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
+            };
+            self.host.fleet().inspect(|_| report.step("Sending it to the fleet"));
+            self.publish((name, lock), &project.source, publication, settings, report).await
+        };
+        let renewed = publish.await;
+        if let Err(error) = &renewed {
+            report.log(&format!("error: {error}"));
+            self.keep_log(name, None).await;
+        }
+        renewed
+    }
+
+    async fn make(
+        &self,
+        name: &Name,
+        inputs: (&Project, &Secrets),
+        (base, method): (&Base, Method),
+        keeps: bool,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<Made> {
+        let cleaning = match &method {
+            Method::FromBase(cleaning) => *cleaning,
+            Method::Incremental(start) => Cleaning::No { last: Some(start.0.set_up) },
+            Method::Nothing => Cleaning::No { last: None },
+        };
+        if let Method::Incremental(start) = method {
+            let (previous, changes) = *start;
+            match Build::new(self, name, inputs, settings, report).on_generation(&previous, changes).await {
+                // What earlier commits left behind may be the cause, and so may a damaged generation.
+                Err(error)
+                    if !matches!(error, Error::Timeout { .. } | Error::Leak { .. } | Error::Project(_)) =>
+                {
+                    let error = error.redacted(inputs.1).to_string();
+                    report.log(&format!("error: {error}"));
+                    let summary = error.split([';', '\n']).next().unwrap_or_default();
+                    report.note(format!(
+                        "on top of {name}@{}, {summary}; trying from the base",
+                        previous.number
+                    ));
+                }
+                result => return result,
+            }
+        }
+        let mut build = Build::new(self, name, inputs, settings, report);
+        match build.on_base(base, cleaning).await.map_err(|error| error.redacted(inputs.1)) {
+            Err(error) if keeps => Err(build.keep(error).await),
+            result => result,
+        }
+    }
+}
+
+/// Also says why a build is not incremental, if there is a generation that it might have started from.
+async fn choose(
+    latest: Option<&Generation>,
+    (project, base): (&Project, &Base),
+    has_rotated: bool,
+    occasion: Occasion,
+    settings: &Settings,
+) -> Result<(Method, Option<String>)> {
+    let from_base = |cleaning, reason: &str| Ok((Method::FromBase(cleaning), Some(reason.to_owned())));
+    if matches!(occasion, Occasion::Asked(BuildTerms { clean: true, .. })) {
+        return Ok((Method::FromBase(Cleaning::Asked), None));
+    }
+    let not_clean = Cleaning::No { last: latest.map(|latest| latest.set_up) };
+    let Some(latest) = latest.filter(|_| !matches!(occasion, Occasion::Needed { .. })) else {
+        return Ok((Method::FromBase(not_clean), None));
+    };
+    let Project { repository, reference, recipe_file, .. } = project;
+    if has_rotated {
+        return from_base(Cleaning::Due, "a build secret changed");
+    } else if settings.rules.is_due_for_cleaning(latest.set_up) {
+        return from_base(Cleaning::Due, "a clean build is due");
+    } else if let Some(obstacle) = project.obstacle(latest, settings) {
+        return from_base(not_clean, &obstacle);
+    } else if let Some(change) = base.change_from(&latest.base_digest) {
+        return from_base(not_clean, change);
+    } else if (&*latest.commit, latest.branch.as_deref()) == (repository.commit(), repository.branch())
+        && (&latest.reference, &latest.recipe_file) == (reference, recipe_file)
+    {
+        return Ok((Method::Nothing, None));
+    }
+    match project.commits_since(latest.commit.clone()).await? {
+        Some(changes) => Ok((Method::Incremental(Box::new((latest.clone(), changes))), None)),
+        None => from_base(not_clean, "its commit is no longer in the repository"),
+    }
+}

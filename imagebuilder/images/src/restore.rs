@@ -1,0 +1,166 @@
+//! From a request's target to a workspace that is ready for its first command.
+
+use rewarm_blockstore::{Flushes, ManifestId, Pin};
+use rewarm_fleet::Fetch;
+use rewarm_machine::{Launch, Snapshot, SnapshotId};
+use rewarm_network::Policy;
+use rewarm_project::Changes;
+use rewarm_records::Lineage;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::boot::Booter;
+use crate::settings::fit_guest;
+use crate::workspace::launch;
+use crate::{BuildRequest, Error, Images, Plan, Reference, Reporter, Result, Settings, Workspace};
+
+/// What to restore.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// An image as it was built.
+    Image(Reference),
+    /// A repository as it is now. Its image is built first if there is none, or if the recipe changed.
+    Repository(BuildRequest),
+    /// A snapshot of a VM.
+    Snapshot(SnapshotId),
+    /// The disk of a snapshot, booted afresh. This works wherever the snapshot was taken.
+    Reboot(SnapshotId),
+}
+
+/// A private copy of a target, and what it takes to go on with it later.
+pub struct Restored {
+    /// The machine.
+    pub workspace: Workspace,
+    /// Its image.
+    pub lineage: Lineage,
+    /// What it was restored from.
+    pub origin: Snapshot,
+    /// How it runs.
+    pub launch: Launch,
+}
+
+/// A snapshot that is ready to restore, and what it lacks of the request's target.
+pub struct Found {
+    /// Its image.
+    pub lineage: Lineage,
+    /// The machine.
+    pub snapshot: Snapshot,
+    /// For [`Workspace::sync`].
+    pub changes: Option<Changes>,
+    pub(crate) reboots: bool,
+    pub(crate) runs_hooks: bool,
+    /// The commit of an image that may be built again if this host refuses it.
+    pub(crate) rebuild_from: Option<String>,
+}
+
+impl Found {
+    pub(crate) fn new(lineage: Lineage, snapshot: Snapshot) -> Self {
+        Self { lineage, snapshot, changes: None, reboots: false, runs_hooks: true, rebuild_from: None }
+    }
+
+    /// How a machine of it would run.
+    pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
+        let Lineage { source, plan, .. } = &self.lineage;
+        Ok(launch(settings, settings.policy_for(source, &plan.parse()?, &plan.approved), flushes))
+    }
+}
+
+impl Images {
+    /// Finds the snapshot for `target`, after a build if that is needed.
+    pub async fn find(&self, target: Target, settings: &Settings, report: &Reporter) -> Result<Found> {
+        match target {
+            Target::Image(image) => self.find_image(image, settings, report).await,
+            Target::Repository(request) => {
+                let repository = self.open_repository(&request, settings, report).await?;
+                self.find_repository(request, repository, settings, report).await
+            }
+            Target::Snapshot(id) | Target::Reboot(id) => {
+                let (record, reboots) = (self.catalog.snapshot(id)?, matches!(target, Target::Reboot(_)));
+                Ok(Found { reboots, ..Found::new(record.lineage, record.snapshot) })
+            }
+        }
+    }
+
+    /// Restores a private copy of what was `found`, and runs its hooks. It has none of the changes yet.
+    ///
+    /// An image that this host refuses is built again, from the same commit so that the changes still apply.
+    pub async fn start(
+        &self,
+        found: &Found,
+        settings: &Settings,
+        flushes: Flushes,
+        report: &Reporter,
+    ) -> Result<Restored> {
+        let reason = match self.start_as_found(found, settings, flushes, report).await {
+            Err(Error::Machine(rewarm_machine::Error::Incompatible(reason)))
+                if found.rebuild_from.is_some() =>
+            {
+                reason
+            }
+            result => return result,
+        };
+        self.refusals().insert(found.snapshot.state, reason);
+        let current = found.lineage.image.name.clone().into();
+        let rebuilt = Box::pin(self.find_image(current, settings, report)).await?;
+        if found.changes.is_some() && rebuilt.rebuild_from != found.rebuild_from {
+            return Err(Error::Moved);
+        }
+        Box::pin(self.start_as_found(&rebuilt, settings, flushes, report)).await
+    }
+
+    async fn start_as_found(
+        &self,
+        found: &Found,
+        settings: &Settings,
+        flushes: Flushes,
+        report: &Reporter,
+    ) -> Result<Restored> {
+        let (lineage, mut origin, launch) =
+            (found.lineage.clone(), found.snapshot.clone(), found.launch(settings, flushes)?);
+        let _pins;
+        if found.reboots {
+            (origin, _pins) =
+                self.reboot(&origin, origin.disk, &lineage.plan, &launch.policy, settings, report).await?;
+        }
+        let machine = self.host.restore(&origin, launch.clone()).await?;
+        fit_guest(&machine, &launch.policy, report).await?;
+        let workspace = Workspace::of(machine, &lineage.plan)?;
+        if found.runs_hooks {
+            workspace.run_restore_hooks(report).await?;
+        }
+        Ok(Restored { workspace, lineage, origin, launch })
+    }
+
+    /// Boots `disk` in a machine of the size of `like`, starts its services, and stores that as a snapshot,
+    /// which the pins keep. A service that fails is only reported, since the point is to get at the files.
+    pub async fn reboot(
+        &self,
+        like: &Snapshot,
+        disk: ManifestId,
+        plan: &Plan,
+        policy: &Policy,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<(Snapshot, Vec<Pin>)> {
+        report.step("Booting from the disk");
+        let _pins = match self.host.fleet() {
+            Some(fleet) => {
+                fleet.supply(like.parts(), Fetch::Nothing).await.map_err(rewarm_machine::Error::from)?
+            }
+            None => Vec::new(),
+        };
+        let booter = Booter::new(&self.host, settings, plan.parse()?.base.docker, report).await?;
+        let machine = booter.boot(like.machine, disk, like.disk_bytes, policy.clone()).await?;
+        machine.set_up().await?;
+        let workspace = Workspace::of(machine, plan)?;
+        for service in &workspace.recipe.services {
+            match workspace.start_service(service, report).await {
+                Err(error @ Error::Service { .. }) => report.note(error.to_string()),
+                result => result?,
+            }
+        }
+        let stored = workspace.machine.into_snapshot(None).await?;
+        Ok((stored.snapshot, stored.pins))
+    }
+}

@@ -1,0 +1,80 @@
+//! Files to and from a guest, as tar streams through the agent's own tools. The daemon never looks inside.
+
+use rewarm_guest::Process;
+use rewarm_guest::protocol::{Stream, Tool};
+use rewarm_images::{Reporter, Workspace};
+use rewarm_machine::Machine;
+
+use super::relay::feed;
+use super::{for_guest, printable};
+use crate::api::{Channel, Command, Event, Files};
+use crate::stream::{Peer, Sender};
+use crate::{Code, Failure};
+
+/// How much of the end of a tool's standard error is shown.
+const MAX_COMPLAINT_BYTES: usize = 4096;
+
+pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) -> Result<(), Failure> {
+    let (machine, Files { path, name, user }) = (workspace.machine(), files);
+    let action = format!("copy to {path} in the VM");
+    let argv = Tool::Receive.argv().map(str::to_owned).into_iter().chain([path]).chain(name).collect();
+    let receive = for_guest(workspace, &Command { argv, user, ..Command::default() });
+    let (input, process) = machine.checked(machine.guest().start(receive)).await?;
+    let feeding = async {
+        feed(input, &mut peer.input, &peer.sender).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = finish(machine, process, &peer.sender, &peer.report, &action) => result,
+        never = feeding => never,
+    }
+}
+
+pub(crate) async fn download(workspace: &Workspace, files: Files, peer: Peer) -> Result<(), Failure> {
+    copy_out(workspace, &Command { user: files.user, ..Command::default() }, &files.path, &peer).await
+}
+
+/// Sends `path` as `request`'s user sees it from that command's directory.
+pub(super) async fn copy_out(
+    workspace: &Workspace,
+    request: &Command,
+    path: &str,
+    peer: &Peer,
+) -> Result<(), Failure> {
+    let machine = workspace.machine();
+    let argv = Tool::Pack.argv().into_iter().chain([path]).map(str::to_owned).collect();
+    let pack = for_guest(workspace, &Command { argv, ..request.clone() });
+    let (_, process) = machine.checked(machine.guest().start(pack)).await?;
+    finish(machine, process, &peer.sender, &peer.report, &format!("copy {path} out of the VM")).await?;
+    peer.sender.event(Event::Copied(path.to_owned())).await;
+    Ok(())
+}
+
+/// Sends a tool's output as an archive. Its last complaint is the cause of a failure, and others are notes.
+async fn finish(
+    machine: &Machine,
+    mut process: Process,
+    sender: &Sender,
+    report: &Reporter,
+    action: &str,
+) -> Result<(), Failure> {
+    let mut complaints = Vec::new();
+    let status = loop {
+        match machine.checked(process.next().await).await? {
+            rewarm_guest::Event::Output(Stream::Stdout, bytes) => sender.data(Channel::Archive, &bytes).await,
+            rewarm_guest::Event::Output(Stream::Stderr, bytes) => {
+                complaints.extend(bytes);
+                complaints.drain(..complaints.len().saturating_sub(MAX_COMPLAINT_BYTES));
+            }
+            rewarm_guest::Event::Exited(status) => break status,
+        }
+    };
+    let complaints = String::from_utf8_lossy(&complaints);
+    let mut lines = complaints.lines().filter_map(|line| line.strip_prefix("rewarm: ")).map(printable);
+    if status == 0 {
+        lines.for_each(|line| report.note(line));
+        return Ok(());
+    }
+    let cause = lines.next_back().unwrap_or_else(|| format!("the copy ended with status {status}"));
+    Err(Failure::new(Code::CopyFailed, format!("cannot {action}: {cause}")))
+}

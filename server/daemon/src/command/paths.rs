@@ -1,0 +1,186 @@
+//! Single operations on a guest's files, through the agent's own tool.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use futures_util::{Stream, StreamExt};
+use rewarm_guest::frame::{self, Decoder};
+use rewarm_guest::protocol::{self, Change, FileFault, FileReply, FileRequest, MAX_LISTED_FILES, Tool};
+use rewarm_guest::{Event, Input, Process};
+use rewarm_leases::Hold;
+use tokio_util::sync::CancellationToken;
+
+use super::{ask, for_guest, printable};
+use crate::api::{Command, FileEntry};
+use crate::{Code, Failure};
+
+const MAX_LISTING_BYTES: usize = 32 << 20;
+const MAX_COMPLAINT_BYTES: usize = 4096;
+
+/// A guest's files, as one user sees them.
+pub(crate) struct Paths {
+    hold: Arc<Hold>,
+    tool: protocol::Command,
+}
+
+/// The tool at work. Dropping this ends it.
+pub(crate) struct Replies {
+    hold: Arc<Hold>,
+    process: Process,
+    decoder: Decoder,
+    /// Output that the decoder has not been given.
+    rest: Bytes,
+    received_bytes: usize,
+    complaint: Vec<u8>,
+}
+
+impl Paths {
+    pub(crate) fn new(hold: Hold, user: Option<String>, workdir: Option<String>) -> Self {
+        let argv = Tool::Files.argv().map(str::to_owned).into();
+        Self {
+            tool: for_guest(&hold, &Command { argv, user, workdir, ..Command::default() }),
+            hold: Arc::new(hold),
+        }
+    }
+
+    /// For a request that answers with one entry.
+    pub(crate) async fn entry(&self, request: FileRequest) -> Result<FileEntry, Failure> {
+        self.start(request).await?.1.entry().await
+    }
+
+    /// For one that answers with any number.
+    pub(crate) async fn entries(&self, request: FileRequest) -> Result<Vec<FileEntry>, Failure> {
+        let (mut replies, mut entries) = (self.start(request).await?.1, Vec::new());
+        while let Some(FileReply::Entry(entry)) = replies.patiently().await? {
+            entries.push(entry);
+            if entries.len() > MAX_LISTED_FILES || replies.received_bytes > MAX_LISTING_BYTES {
+                return Err(Failure::new(Code::BadRequest, "the listing is larger than 32 MiB, the limit"));
+            }
+        }
+        Ok(entries)
+    }
+
+    /// A failure after the first byte breaks the body off, as does `ended`.
+    pub(crate) async fn read(&self, path: String, ended: CancellationToken) -> Result<Body, Failure> {
+        let (_, mut replies) = self.start(FileRequest::Read { path }).await?;
+        replies.entry().await?;
+        Ok(Body::from_stream(futures_util::stream::try_unfold(
+            (replies, ended),
+            |(mut replies, ended)| async move {
+                let bytes =
+                    ended.run_until_cancelled(replies.bytes()).await.ok_or_else(Failure::unauthorized)??;
+                Ok::<_, Failure>(bytes.map(|bytes| (bytes, (replies, ended))))
+            },
+        )))
+    }
+
+    pub(crate) async fn write(
+        &self,
+        path: String,
+        content: impl Stream<Item = Result<Bytes, Failure>>,
+    ) -> Result<FileEntry, Failure> {
+        let (mut input, mut replies) = self.start(FileRequest::Write { path }).await?;
+        let feed = async move {
+            let mut content = std::pin::pin!(content);
+            while let Some(bytes) = content.next().await {
+                input.write(&bytes?).await;
+            }
+            input.close();
+            Ok(())
+        };
+        let answer = async { replies.next().await.and_then(expect_entry) };
+        tokio::try_join!(feed, answer).map(|((), entry)| entry)
+    }
+
+    /// Returns once changes are being noted.
+    pub(crate) async fn watch(&self, path: String, recursive: bool) -> Result<Replies, Failure> {
+        let (_, mut replies) = self.start(FileRequest::Watch { path, recursive }).await?;
+        replies.entry().await.map(|_| replies)
+    }
+
+    async fn start(&self, request: FileRequest) -> Result<(Input, Replies), Failure> {
+        let machine = self.hold.machine();
+        let (mut input, process) = machine.checked(machine.guest().start(self.tool.clone())).await?;
+        input.write(&frame::encode(&request)).await;
+        let (decoder, rest, received_bytes, complaint) = Default::default();
+        Ok((
+            input,
+            Replies { hold: Arc::clone(&self.hold), process, decoder, rest, received_bytes, complaint },
+        ))
+    }
+}
+
+impl Replies {
+    /// `None` once the watched folder is gone. Safe to cancel.
+    pub(crate) async fn change(&mut self) -> Result<Option<(Change, String)>, Failure> {
+        Ok(match self.next().await? {
+            Some(FileReply::Changed(change, path)) => Some((change, path)),
+            _ => None,
+        })
+    }
+
+    async fn entry(&mut self) -> Result<FileEntry, Failure> {
+        self.patiently().await.and_then(expect_entry)
+    }
+
+    async fn patiently(&mut self) -> Result<Option<FileReply>, Failure> {
+        let hold = Arc::clone(&self.hold);
+        ask(hold.machine(), async { Ok(self.next().await) }).await?
+    }
+
+    async fn next(&mut self) -> Result<Option<FileReply>, Failure> {
+        while let Some(mut bytes) = self.bytes().await? {
+            // A file's own bytes may follow the frame.
+            let end =
+                bytes.iter().position(|&byte| byte == frame::DELIMITER).map_or(bytes.len(), |at| at + 1);
+            self.rest = bytes.split_off(end);
+            self.decoder.push(&bytes);
+            match self.decoder.pop().transpose().map_err(|error| Failure::new(Code::VmFailed, error))? {
+                Some(FileReply::Failed(fault, said)) => return Err(failure(fault, &said)),
+                Some(reply) => return Ok(Some(reply)),
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn bytes(&mut self) -> Result<Option<Bytes>, Failure> {
+        while self.rest.is_empty() {
+            match self.hold.machine().checked(self.process.next().await).await? {
+                Event::Output(protocol::Stream::Stdout, bytes) => {
+                    self.received_bytes = self.received_bytes.saturating_add(bytes.len());
+                    self.rest = bytes.into();
+                }
+                Event::Output(protocol::Stream::Stderr, bytes) => {
+                    self.complaint.extend(bytes);
+                    self.complaint.truncate(MAX_COMPLAINT_BYTES);
+                }
+                Event::Exited(0) => return Ok(None),
+                Event::Exited(status) => {
+                    let said = String::from_utf8_lossy(&self.complaint);
+                    let said = format!("{} (status {status})", said.trim().trim_start_matches("rewarm: "));
+                    return Err(failure(FileFault::Unsuitable, &said));
+                }
+            }
+        }
+        Ok(Some(std::mem::take(&mut self.rest)))
+    }
+}
+
+fn expect_entry(reply: Option<FileReply>) -> Result<FileEntry, Failure> {
+    match reply {
+        Some(FileReply::Entry(entry)) => Ok(entry),
+        _ => Err(Failure::new(Code::VmFailed, "the guest did not describe the file")),
+    }
+}
+
+fn failure(fault: FileFault, said: &str) -> Failure {
+    let code = match fault {
+        FileFault::NotFound => Code::NotFound,
+        FileFault::Exists => Code::NameTaken,
+        FileFault::Denied => Code::Forbidden,
+        FileFault::Full => Code::NoSpace,
+        FileFault::Unsuitable => Code::BadRequest,
+    };
+    Failure::new(code, format!("{:.MAX_COMPLAINT_BYTES$}", printable(said)))
+}

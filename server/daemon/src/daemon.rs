@@ -1,0 +1,186 @@
+//! The daemon's life: taking the data directory, serving it, and letting go.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use axum::Extension;
+use axum::middleware::{self, Next};
+use rewarm_leases::{Runtime, to_the_end};
+use rewarm_machine::Host;
+use rewarm_records::Catalog;
+use rewarm_storage::Storage;
+use tokio::net::UnixListener;
+use tokio_util::task::TaskTracker;
+
+use crate::fleet::{self, duties};
+use crate::http::gate::Arrival;
+use crate::http::{Listener, finishing_body};
+use crate::own_settings::OwnSettings;
+use crate::state::{Options, State};
+use crate::{Code, Failure, chores, routes, socket};
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A daemon that holds its data directory and listens.
+pub struct Daemon {
+    state: Arc<State>,
+    listener: UnixListener,
+    tcp: Option<Listener>,
+    lock: File,
+}
+
+impl Daemon {
+    /// Takes the data directory. `None` if another daemon has it.
+    pub async fn start(options: Options) -> Result<Option<Self>, Failure> {
+        let data_dir = options.data_dir.clone();
+        let Some(lock) = take(&data_dir)? else { return Ok(None) };
+        let tcp = match &options.listen {
+            Some(listen) => Some(Listener::bind(listen).await?),
+            None => None,
+        };
+        let own_settings = OwnSettings::open(&data_dir, options.context.config.as_deref());
+        let (member, programs) =
+            (fleet::entering::member(&options, &own_settings).await?, options.programs.clone());
+        let host = match &member {
+            Some(member) => Host::of_member(&data_dir, programs, Arc::clone(&member.fleet)),
+            None => Host::open(&data_dir, programs)?,
+        };
+        let catalog = Catalog::open_in(&data_dir, host.fleet().cloned())?;
+        let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
+        let runtime = Runtime::open(host, catalog).await?;
+        let url = tcp.as_ref().map(|tcp| tcp.url.clone());
+        let state = Arc::new(State::new(options, own_settings, runtime, storage, url, member));
+        state.refresh_rules();
+        duties::begin(&state).await?;
+        let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
+        state.member.iter().for_each(|member| tracing::info!("in the fleet as {}", member.fleet.host()));
+
+        tracing::info!("listening on {}", socket::path(&data_dir).display());
+        state.url.iter().for_each(|url| tracing::info!("listening on {url}"));
+        tracing::info!("the settings are those of {}", state.own_settings.path().display());
+        Ok(Some(Self { state, listener, tcp, lock }))
+    }
+
+    /// Serves until a signal, a shutdown request or idleness. `signalled` waits for the next signal.
+    ///
+    /// Returns the data directory's lock. Clients take its release to mean that the store is closed, so
+    /// keep it until the process ends.
+    pub async fn serve(self, mut signalled: impl AsyncFnMut()) -> File {
+        let Self { state, listener, tcp, lock } = self;
+        let requests = TaskTracker::new();
+        let router = routes::router(&state);
+        let _duties = duties::start(&state, &router, &requests);
+        if let Some(tcp) = tcp {
+            requests.spawn(tcp.serve(Arc::clone(&state), router.clone(), requests.clone()));
+        }
+        let finish_body = |request, next: Next| finishing_body(request, |request| next.run(request));
+        let router = router.layer(Extension(Arrival::Socket)).layer(middleware::from_fn(finish_body));
+        let accept = |listener| {
+            let stopped = state.stopping.clone().cancelled_owned();
+            requests
+                .spawn(axum::serve(listener, router.clone()).with_graceful_shutdown(stopped).into_future());
+        };
+        accept(listener);
+
+        let housekeeping = async {
+            while !socket::is_unlinked(&lock) {
+                // It may never have run for long enough to collect by the clock.
+                if state.is_idle() {
+                    state.collect_or_warn().await;
+                    if state.is_idle() {
+                        break;
+                    }
+                }
+                tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
+                state.refresh_rules();
+                state.runtime.enforce_leases();
+                let data_dir = &state.options.data_dir;
+                if !socket::path(data_dir).exists() && !socket::is_unlinked(&lock) {
+                    socket::listen(data_dir)
+                        .map_or_else(|error| tracing::warn!("cannot listen again: {error}"), accept);
+                }
+            }
+        };
+        let interrupt = async {
+            signalled().await;
+            tokio::select! {
+                () = wind_down(&state) => {}
+                () = signalled() => {}
+            }
+        };
+        tokio::select! {
+            () = interrupt => {}
+            () = state.stopping.cancelled() => {}
+            () = housekeeping => {}
+            () = chores::run(&state) => {}
+        }
+
+        tracing::info!("stopping");
+        state.stopping.cancel();
+        _ = std::fs::remove_file(socket::path(&state.options.data_dir));
+        let drained = async {
+            for tracker in [&requests, &state.streams] {
+                tracker.close();
+                tracker.wait().await;
+            }
+        };
+        // Neither a client that stopped reading nor a stuck download may keep the daemon.
+        _ = tokio::time::timeout(EXIT_LIMIT, drained).await;
+        if state.options.pause_on_exit
+            && state.is_draining.load(Ordering::SeqCst)
+            && let Err(error) = state.runtime.pause_all().await
+        {
+            tracing::error!("a leased VM cannot be paused: {error}");
+        }
+        if let Ok(Err(error)) = tokio::time::timeout(EXIT_LIMIT, duties::leave(&state)).await {
+            tracing::warn!("the fleet is not told of the exit: {error}");
+        }
+        _ = tokio::time::timeout(EXIT_LIMIT, state.runtime.close()).await;
+        lock
+    }
+}
+
+/// Remote clients cannot start another daemon, so they get time to finish while readiness sends new ones elsewhere.
+async fn wind_down(state: &Arc<State>) {
+    state.is_draining.store(true, Ordering::SeqCst);
+    if state.member.is_some() {
+        let (state, deadline) = (Arc::clone(state), Instant::now() + state.api_rules().drain_timeout);
+        let hand_over = async move {
+            state.report_now().await?;
+            if state.options.pause_on_exit { state.move_all(deadline).await.map(drop) } else { Ok(()) }
+        };
+        _ = to_the_end(hand_over).await.inspect_err(|failure| tracing::error!("{failure}"));
+    }
+    if state.url.is_some() {
+        tracing::info!("waiting for work in progress; another signal ends it");
+        _ = state.drain(state.api_rules().drain_timeout).await;
+    }
+}
+
+/// Locks the data directory, and makes its folders. `None` if a daemon has it.
+pub(crate) fn take(data_dir: &Path) -> Result<Option<File>, Failure> {
+    let lock = socket::open_lock(data_dir).map_err(unusable(data_dir))?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(unusable(data_dir)(error)),
+    }
+    // Where mirrors were stored in a release, VM processes can read them.
+    let (exposed, mirrors) = (data_dir.join("cache/mirrors"), data_dir.join("mirrors"));
+    _ = std::fs::rename(&exposed, mirrors).or_else(|_| std::fs::remove_dir_all(exposed));
+    // The data directory itself may be one that others can read.
+    for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs", "mirrors"] {
+        socket::private_directory(&data_dir.join(name)).map_err(unusable(data_dir))?;
+    }
+    Ok(Some(lock))
+}
+
+fn unusable(data_dir: &Path) -> impl FnOnce(std::io::Error) -> Failure {
+    move |error| {
+        Failure::new(Code::Internal, format!("cannot use the data directory {}: {error}", data_dir.display()))
+    }
+}

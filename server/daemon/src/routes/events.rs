@@ -1,0 +1,136 @@
+//! The routes that read a session's log: in pages, over a WebSocket, and as server-sent events.
+
+use std::convert::Infallible;
+
+use axum::http::{HeaderMap, Method};
+use axum::response::IntoResponse;
+use axum::response::sse::{self, KeepAlive, Sse};
+use futures_util::{StreamExt, stream};
+use rewarm_sessions::{Follower, Update};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::access::Call;
+use crate::api::{Event, Page, RawEvent, SessionInfo, SessionState, User, Watch};
+use crate::http::{Api, Paging, Query, header, member};
+use crate::stream::Peer;
+use crate::{Code, Failure, to_json};
+
+pub(super) fn add(api: &mut Api) {
+    let summary = "List a session's events. The cursor is the position of the last one that the client has";
+    api.get(member("/v1/sessions/{session}/events", "listEvents", summary), list);
+    api.stream(member("/v1/sessions/{session}/watch", "watch", "Follow a session's events"), watch);
+    let route =
+        member("/v1/sessions/{session}/feed", "getFeed", "Follow a session's events until it is closed");
+    api.other::<Start, _>((Method::GET, route), (Value::Null, Api::raw_result("text/event-stream")), feed);
+}
+
+fn position(cursor: Option<&str>) -> Result<u64, Failure> {
+    cursor
+        .unwrap_or("0")
+        .parse()
+        .map_err(|_| Failure::new(Code::BadRequest, "the cursor is not an event's position"))
+}
+
+async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>, Failure> {
+    let (after, limit) = (position(paging.cursor.as_deref())?, paging.limit()?);
+    let events = call.sessions.events(call.session()?, after).await?;
+    let items: Vec<_> = events.into_iter().take(limit.into()).map(RawEvent).collect();
+    let next = (items.len() == usize::from(limit)).then(|| (after + u64::from(limit)).to_string());
+    Ok(Page::new(items, next))
+}
+
+/// A follower loses a session that is made private, or whose repository they lose.
+async fn next(call: &Call, follower: &mut Follower) -> Result<Update, Failure> {
+    let update = follower.next().await?;
+    if !call.who.is_admin {
+        call.require_session(call.session()?, true).await?;
+    }
+    Ok(update)
+}
+
+async fn watch(
+    call: Call,
+    Watch { caller, after, follow, presence }: Watch,
+    peer: Peer,
+) -> Result<SessionInfo, Failure> {
+    let id = call.session()?;
+    let follower = call.sessions.follow(id, after);
+    if call.sessions.show(id).await?.state == SessionState::Working
+        && let Ok(environment) = call.environment_for(caller).await
+    {
+        call.sessions.go_on(id, environment).await?;
+    }
+    let tell_presence = async {
+        if presence {
+            let mut seat = call.presence.join(id, call.who.user.clone().unwrap_or_else(User::admin));
+            loop {
+                peer.sender.event(Event::Present(seat.changed().await)).await;
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = pass_on(&call, follower, follow, &peer) => ended,
+        never = tell_presence => never,
+    }
+}
+
+async fn pass_on(
+    call: &Call,
+    mut follower: Follower,
+    follow: bool,
+    peer: &Peer,
+) -> Result<SessionInfo, Failure> {
+    loop {
+        match next(call, &mut follower).await? {
+            Update::Events(events) => peer.sender.event(Event::Logged(events)).await,
+            Update::Activity(activity) => peer.sender.event(Event::Replying(activity)).await,
+            Update::AtRest => {
+                let info = call.sessions.show(call.session()?).await?;
+                if !follow || info.state == SessionState::Closed {
+                    return Ok(info);
+                }
+            }
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Start {
+    /// The position of the last event that the client has. A `Last-Event-ID` header overrides it.
+    cursor: Option<String>,
+}
+
+async fn feed(
+    call: Call,
+    Query(Start { cursor }): Query<Start>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Failure> {
+    let (id, after) = (call.session()?, position(header(&headers, "last-event-id").or(cursor.as_deref()))?);
+    call.sessions.show(id).await?;
+    let (ended, follower) = (call.who.ended.clone().cancelled_owned(), call.sessions.follow(id, after));
+    let batches =
+        stream::unfold((call, follower, after), move |(call, mut follower, mut after)| async move {
+            let mut batch = Vec::new();
+            match next(&call, &mut follower).await.ok()? {
+                Update::Events(events) => {
+                    for event in events {
+                        after += 1;
+                        batch.push(sse::Event::default().id(after.to_string()).data(event.get()));
+                    }
+                }
+                Update::Activity(activity) => {
+                    batch.push(sse::Event::default().event("replying").data(to_json(&activity)))
+                }
+                Update::AtRest if call.sessions.show(id).await.ok()?.state == SessionState::Closed => {
+                    return None;
+                }
+                Update::AtRest => {}
+            }
+            Some((stream::iter(batch), (call, follower, after)))
+        });
+    Ok(Sse::new(batches.flatten().take_until(ended).map(Ok::<_, Infallible>))
+        .keep_alive(KeepAlive::default()))
+}

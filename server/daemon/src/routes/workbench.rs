@@ -1,0 +1,112 @@
+//! The routes by which those in a session use its VM: a terminal, previews and VS Code.
+
+use std::time::{Duration, Instant};
+
+use rewarm_leases::Hold;
+
+use crate::access::Call;
+
+use crate::api::{Command, NewPreview, Outcome, Preview, TerminalSize, VmInfo};
+use crate::command::{self, Visit, port, screen, whole};
+use crate::http::{Api, Nothing, member};
+use crate::stream::Peer;
+use crate::{Code, Failure, preview};
+
+const EDITOR_PORT: u16 = 49_984;
+const EDITOR_PATIENCE: Duration = Duration::from_mins(3);
+
+pub(super) fn add(api: &mut Api) {
+    api.stream(
+        member("/v1/sessions/{session}/terminal", "terminal", "Open a shell in a session's VM"),
+        terminal,
+    );
+    api.post(
+        member("/v1/sessions/{session}/previews", "previewSession", "Make a link to a port of its VM"),
+        link,
+    );
+    api.post(
+        member("/v1/sessions/{session}/editor", "openEditor", "Start code-server in its VM, and link to it"),
+        editor,
+    );
+}
+
+async fn hold(call: &Call) -> Result<(VmInfo, Hold), Failure> {
+    let session = call.sessions.show(call.session()?).await?;
+    call.require_agent(&session).await?;
+    let vm = session.vm.ok_or_else(|| Failure::new(Code::WrongState, format!("{} has no VM", session.id)))?;
+    Ok(call.runtime.hold(&vm.to_string()).await?)
+}
+
+fn script(text: &str) -> Command {
+    Command { argv: ["sh", "-c", text].map(str::to_owned).into(), ..Command::default() }
+}
+
+async fn run(
+    call: &Call,
+    (vm, hold): &(VmInfo, Hold),
+    command: Command,
+    peer: Peer,
+) -> Result<Outcome, Failure> {
+    let visit =
+        Visit { vm: vm.clone(), workspace: hold, requested: Instant::now(), stopping: &call.stopping };
+    command::run(visit, None, command, peer).await
+}
+
+async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome, Failure> {
+    let held = hold(&call).await?;
+    let shell = script("export TERM=xterm-256color; command -v bash >/dev/null && exec bash; exec sh");
+    let shown = screen::show(size, peer, |size, peer| {
+        run(&call, &held, Command { terminal: Some(size), ..shell }, peer)
+    });
+    // Whoever loses the session loses its shell.
+    let lost = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            call.require_session(call.session()?, true).await?;
+        }
+    };
+    tokio::select! {
+        ended = shown => ended,
+        ended = lost => ended,
+    }
+}
+
+async fn link(call: Call, request: NewPreview) -> Result<Preview, Failure> {
+    preview::link(&call, hold(&call).await?.0.id, request).await
+}
+
+async fn editor(call: Call, _: Nothing) -> Result<Preview, Failure> {
+    let held = hold(&call).await?;
+    let link = preview::link(&call, held.0.id, NewPreview { port: EDITOR_PORT, ttl: None }).await?;
+    let is_up = async || {
+        Ok::<_, Failure>(port::open(hold(&call).await?.1, EDITOR_PORT, call.who.ended.clone()).await.is_ok())
+    };
+    let start = async {
+        if is_up().await? {
+            return Ok(());
+        }
+        if whole::run(String::new(), |peer| run(&call, &held, script("command -v code-server"), peer))
+            .await?
+            .outcome
+            .status
+            != 0
+        {
+            return Err(Failure::new(
+                Code::NotFound,
+                "this image has no `code-server`; install it in the recipe's `setup`",
+            ));
+        }
+        // The preview's grant is what lets people in.
+        let options = "--auth none --disable-telemetry --disable-update-check --disable-workspace-trust";
+        let line = format!("unset PORT; exec code-server {options} --bind-addr 127.0.0.1:{EDITOR_PORT} .");
+        command::start_detached(&held.1, script(&line)).await?;
+        while !is_up().await? {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        Ok(())
+    };
+    let late = |_| Failure::new(Code::Timeout, "`code-server` did not listen within 3 minutes");
+    call.attend(async { tokio::time::timeout(EDITOR_PATIENCE, start).await.map_err(late)? })
+        .await
+        .map(|()| link)
+}
