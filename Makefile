@@ -5,13 +5,11 @@ BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
 PYTHON = /var/tmp/rewarm-test-peers/python/bin/python -B
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-# The lab is slow, so `make test` runs there only the tests that are about the engine.
-ON_KVM = rebuilding:: restoring::the_ restoring::clones snapshots::a_rollback snapshots::a_snapshot_amid snapshots::forks \
-	snapshots::on_kvm pausing::shutdown jail::every faults::a_malformed commands::megabytes network::the_host daemon::auto \
-	doctor::a_tiny
+# The lab is slow, so `make test` runs there only the modules named `engine`.
+ON_KVM = ::engine::
 
 # The suites that start no VM, but for one test of `disks`.
-NO_VM = blockserver blockstore crash debian diskfile disks github guest members model network project remote
+NO_VM = blockserver blockstore crash debian diskfile disks github guest members model network project remote rules
 
 .PHONY: build run check test test-full lint fuzz bench setup
 .NOTPARALLEL:
@@ -48,6 +46,8 @@ test-full: test
 	scripts/on-kvm sessions
 	scripts/on-kvm api e2bs_
 	cargo test --locked --workspace --test fleet
+	scripts/released
+	cargo test --locked --workspace --test upgrade
 	scripts/on-kvm fleet --test-threads 1 moving::a_drain spreading::a_store
 	REWARM_TEST_DATABASE=postgres cargo test --locked --workspace --test sessions --test api
 	cargo test --locked --workspace --test full

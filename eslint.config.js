@@ -5,7 +5,7 @@ import typescript from "typescript-eslint";
 export default [
   { ignores: ["target", "**/dist", "**/schema.ts"] },
   { languageOptions: { globals: globals.node } },
-  { files: ["server/daemon/web/**", "clients/chrome/**"], languageOptions: { globals: { ...globals.browser, chrome: "readonly" } } },
+  { files: ["server/web/app/**", "clients/chrome/**"], languageOptions: { globals: { ...globals.browser, chrome: "readonly" } } },
   js.configs.recommended,
   ...typescript.configs.strict,
 ];

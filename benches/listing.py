@@ -38,10 +38,10 @@ def add_sessions(daemon: Daemon, count: int) -> None:
                 "usage": tokens,
             }
             database.execute(
-                "INSERT INTO sessions (id, state, updated_ms, summary, context) VALUES (?, 'closed', ?, ?, '{}')",
-                (session, seconds * 1000, json.dumps(summary)),
+                "INSERT INTO sessions (id, state, started_ms, updated_ms, summary, owner, context)"
+                " VALUES (?1,  'closed', ?2, ?2, ?3, ?4, '{}')",
+                (session, seconds * 1000, json.dumps(summary), owner),
             )
-            database.execute("INSERT INTO owners VALUES (?, 'session', ?, 0)", (session, owner))
 
 
 def time_page(daemon: Daemon, token: str) -> float:
@@ -69,8 +69,6 @@ def main() -> None:
         for count, daemon in daemons.items():
             daemon.configure("api.requests_per_second = 100000")
             add_sessions(daemon, count)
-            # The first list indexes the rows, as it does after an upgrade.
-            print(f"indexing {count} sessions: {time_page(daemon, daemon.token):.2f} s")
             callers[f"an admin, {count} sessions"] = (daemon, daemon.rewarm("token", "create", "--admin")["token"])
             callers[f"a member, {count} sessions"] = (daemon, daemon.token)
         samples: dict[str, list[float]] = {name: [] for name in callers}

@@ -1,4 +1,4 @@
-//! Builds the guest agent and the VM process as static binaries, for `rewarm` to carry inside it.
+//! Builds the guest init and the VM process as static binaries, for `rewarm` to carry inside it.
 //!
 //! They need other linker flags than the rest, so a second cargo builds them. One `cargo install` then
 //! delivers all three, always of one version.
@@ -49,7 +49,7 @@ fn main() {
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo runs");
-    assert!(status.success(), "the guest agent or the VM process did not build");
+    assert!(status.success(), "the guest init or the VM process did not build");
 
     for program in ["rewarm-guest", "rewarm-vm"] {
         let built = target_dir.join(TARGET).join("embedded").join(program);

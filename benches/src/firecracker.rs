@@ -3,7 +3,7 @@
 //! It does less than rewarm does: it gets no network device, and it writes to one raw disk in place
 //! of a private copy.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,6 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rewarm_blockstore::Store;
 use rewarm_debian::Archive;
 use rewarm_guest::protocol::{Call, Command, Identity, MODULES, VSOCK_PORT};
 use rewarm_guest::{Event, Guest};
@@ -53,11 +52,11 @@ impl Snapshot {
     }
 
     async fn take(&self, subject: &Subject, image: Image) -> Result<()> {
-        let agent = subject.rewarm(&["run", image.name, "--", "cat", "/proc/1/exe"])?;
+        let guest_init = subject.rewarm(&["run", image.name, "--", "cat", "/proc/1/exe"])?;
         let arguments = subject.shell(image, "cat /proc/cmdline")?;
         let kernel = Archive::new(rewarm_debian::default_cache_dir()).kernel(&|_| {})?;
         let modules = [MODULES, &["vmw_vsock_virtio_transport"]].concat();
-        fs::write(self.directory.join("initramfs"), kernel.initramfs(&agent, &modules, &[])?)?;
+        fs::write(self.directory.join("initramfs"), kernel.initramfs(&guest_init, &modules, &[])?)?;
         self.export_disk(subject, image)?;
 
         let mut vm = self.spawn().await?;
@@ -75,7 +74,7 @@ impl Snapshot {
         vm.call("PUT /entropy", json!({})).await?;
         vm.call("PUT /actions", json!({ "action_type": "InstanceStart" })).await?;
 
-        let guest = vm.agent().await?;
+        let guest = vm.guest_init().await?;
         let service = Command::new(["sh", "-c", &format!("{REDIS} --bind '' --unixsocket /run/redis")]);
         guest.call(Call::StartService { name: "redis".to_owned(), command: service }).await?;
         run(&guest, ["sh", "-c", "until redis-cli -s /run/redis ping; do sleep 0.1; done"]).await?;
@@ -91,11 +90,9 @@ impl Snapshot {
     }
 
     fn export_disk(&self, subject: &Subject, image: Image) -> Result<()> {
-        subject.rewarm(&["shutdown"])?;
-        let record = fs::read(subject.data_dir().join(format!("names/{}.json", image.name)))?;
-        let disk = serde_json::from_slice::<Value>(&record)?["generations"][0]["snapshot"]["disk"].take();
-        let file = File::create(self.directory.join("disk"))?;
-        Ok(Store::open(&subject.data_dir())?.export(serde_json::from_value(disk)?, &file)?)
+        let file = self.directory.join("disk");
+        subject.rewarm(&["disk", "export", image.name, &file.to_string_lossy()])?;
+        subject.rewarm(&["shutdown"]).map(drop)
     }
 
     /// Returns once the first command's output is back, with the same phases as ours.
@@ -103,7 +100,7 @@ impl Snapshot {
         let start = Instant::now();
         let vm = self.load(false).await?;
         let running = milliseconds_since(start);
-        let guest = vm.agent().await?;
+        let guest = vm.guest_init().await?;
         let answer = async { guest.opened().await.map(|()| milliseconds_since(start)) };
         let (output, answered) = tokio::join!(run(&guest, FIRST_COMMAND), answer);
         ensure!(output? == FIRST_OUTPUT, "the command printed something else");
@@ -117,7 +114,7 @@ impl Snapshot {
         let files = ["diff-state", "diff-memory"].map(|name| self.directory.join(name));
         files.iter().for_each(|file| _ = fs::remove_file(file));
         let mut vm = self.load(true).await?;
-        run(&vm.agent().await?, ["sh", "-c", script]).await?;
+        run(&vm.guest_init().await?, ["sh", "-c", script]).await?;
         nix::unistd::sync();
         let start = Instant::now();
         vm.call("PATCH /vm", json!({ "state": "Paused" })).await?;
@@ -178,8 +175,8 @@ impl Vm {
         Ok(())
     }
 
-    /// Connects to the agent and wakes it as rewarm would. A connection is refused until it listens.
-    async fn agent(&self) -> Result<Guest> {
+    /// Connects to the guest init and wakes it as rewarm would. A connection is refused until it listens.
+    async fn guest_init(&self) -> Result<Guest> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let mut stream = UnixStream::connect(self.directory.join("vsock")).await?;
@@ -193,7 +190,7 @@ impl Vm {
                 }));
                 return Ok(guest);
             }
-            ensure!(Instant::now() < deadline, "the agent did not answer on vsock");
+            ensure!(Instant::now() < deadline, "the guest init did not answer on vsock");
             tokio::time::sleep(RETRY).await;
         }
     }

@@ -6,8 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use rewarm_daemon::api::{Context, Event, Progress, Refresh, Refreshed};
-use rewarm_daemon::{Client, Incoming};
+use rewarm_api::{Client, Context, Event, Incoming, Progress, Refresh, routes};
 
 use crate::samples::{Samples, milliseconds_since, print_ratio, print_table};
 use crate::subject::Subject;
@@ -62,7 +61,7 @@ impl Bench {
         let context = Context { engine: serde_json::from_value(self.0.engine.into())?, ..Context::default() };
         let (start, client) = (Instant::now(), Client::new(&self.0.data_dir(), String::new()));
         let (_writer, mut reader) =
-            client.stream::<Vec<Refreshed>>("/v1/refreshes", &Refresh { context, names: Vec::new() }).await?;
+            client.stream(&routes::REFRESH, &Refresh { context, names: Vec::new() }).await?;
         let (mut in_recipe, mut own) = (None, 0.0);
         loop {
             match reader.next().await? {

@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rewarm_daemon::api::{Accepted, Event, Outcome, SessionInfo, SessionState, Status, TurnOutcome, VmInfo};
-use rewarm_daemon::{Client, Incoming};
+use rewarm_api::kind::Streamed;
+use rewarm_api::{
+    Client, Event, Incoming, Nothing, Outcome, Route, SessionId, SessionInfo, SessionState, TurnOutcome,
+    routes,
+};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -50,15 +54,19 @@ impl Bench<'_> {
     async fn fill_pool(&self, size: usize) -> Result<()> {
         std::fs::write(self.subject.data_dir().join("config.toml"), format!("pool.{} = {size}", SMALL.name))?;
         let deadline = Instant::now() + Duration::from_secs(300);
-        while self.client.get::<Status>("/v1/status").await?.warm_vms != size {
+        while self.client.get(&routes::GET_STATUS, &Nothing {}).await?.warm_vms != size {
             ensure!(Instant::now() < deadline, "the pool does not fill");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
     }
 
-    async fn stream<T: DeserializeOwned>(&self, route: &str, request: Value) -> Result<T> {
-        let (_writer, mut reader) = self.client.stream(route, &request).await?;
+    async fn stream<Body: Serialize + DeserializeOwned, T: DeserializeOwned>(
+        &self,
+        route: &Route<impl Streamed, (), Body, T>,
+        request: Value,
+    ) -> Result<T> {
+        let (_writer, mut reader) = self.client.stream(route, &serde_json::from_value(request)?).await?;
         loop {
             match reader.next().await? {
                 Incoming::Event(Event::Done(result)) => return Ok(result),
@@ -68,8 +76,11 @@ impl Bench<'_> {
         }
     }
 
-    /// Returns the session's route.
-    async fn start(&self) -> Result<String> {
+    async fn remove(&self, id: SessionId) -> Result<()> {
+        Ok(self.client.delete(&routes::REMOVE_SESSION.at(id), &Nothing {}).await.map(drop)?)
+    }
+
+    async fn start(&self) -> Result<SessionId> {
         let request = json!({
             "subject": { "image": SMALL.name },
             "context": self.context(),
@@ -79,21 +90,18 @@ impl Bench<'_> {
             "model": "anthropic/scripted",
             "budget": { "steps": 10_000 },
         });
-        Ok(format!(
-            "/v1/sessions/{}",
-            self.client.post::<Accepted>("/v1/sessions", &request).await?.session.id
-        ))
+        Ok(self.client.post(&routes::CREATE_SESSION, &serde_json::from_value(request)?).await?.session.id)
     }
 
-    async fn wait(&self, route: &str) -> Result<SessionInfo> {
-        self.stream(&format!("{route}/watch"), json!({ "after": 1_000_000 })).await
+    async fn wait(&self, id: SessionId) -> Result<SessionInfo> {
+        self.stream(&routes::WATCH.at(id), json!({ "after": 1_000_000 })).await
     }
 
-    async fn finish(&self, route: &str, request: Request) -> Result<()> {
+    async fn finish(&self, id: SessionId, request: Request) -> Result<()> {
         request.say("Done.");
-        let info = self.wait(route).await?;
+        let info = self.wait(id).await?;
         ensure!(info.outcome == Some(TurnOutcome::Answered), "{info:?}");
-        Ok(self.client.delete::<Value>(route).await.map(drop)?)
+        self.remove(id).await
     }
 
     async fn first_requests(&self, pool: usize, count: usize) -> Result<Samples> {
@@ -104,9 +112,9 @@ impl Bench<'_> {
         for _ in 0..count {
             self.fill_pool(pool).await?;
             let start = Instant::now();
-            let (route, request) = (self.start().await?, self.model.next());
+            let (id, request) = (self.start().await?, self.model.next());
             samples.push((request.arrived - start).as_secs_f64() * 1000.0);
-            self.finish(&route, request).await?;
+            self.finish(id, request).await?;
         }
         Ok(samples)
     }
@@ -121,11 +129,11 @@ impl Bench<'_> {
                     Instant::now(),
                     json!({ "target": { "image": SMALL.name }, "ttl": "1h", "context": self.context() }),
                 );
-                vms.extend(samples.record(start, self.stream::<VmInfo>("/v1/leases", request).await));
+                vms.extend(samples.record(start, self.stream(&routes::LEASE, request).await));
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             for vm in vms {
-                self.client.delete::<Value>(&format!("/v1/vms/{}", vm.id)).await?;
+                self.client.delete(&routes::REMOVE_VM.at(vm.id), &Nothing {}).await?;
             }
         }
         self.fill_pool(0).await.map(|()| samples)
@@ -135,47 +143,52 @@ impl Bench<'_> {
     async fn tool_calls(&self, count: usize) -> Result<[Samples; 2]> {
         let (mut calls, mut commands) =
             (Samples::new("a call of `shell` with `true`"), Samples::new("... that command alone"));
-        let route = self.start().await?;
+        let id = self.start().await?;
         self.model.next().call("shell", json!({ "command": "true" }));
         let mut request = self.model.next();
-        let vm = self.client.get::<SessionInfo>(&route).await?.vm.context("the session has no VM")?;
+        let vm = self
+            .client
+            .get(&routes::GET_SESSION.at(id), &Nothing {})
+            .await?
+            .vm
+            .context("the session has no VM")?;
         for _ in 0..count {
             let start = Instant::now();
             request.call("shell", json!({ "command": "true" }));
             request = self.model.next();
             calls.push((request.arrived - start).as_secs_f64() * 1000.0);
             let alone: Outcome =
-                self.stream(&format!("/v1/vms/{vm}/exec"), json!({ "argv": ["bash", "-c", "true"] })).await?;
+                self.stream(&routes::EXEC.at(vm), json!({ "argv": ["bash", "-c", "true"] })).await?;
             commands.push(alone.phases.wake_ms + alone.phases.command_ms);
         }
-        self.finish(&route, request).await.map(|()| [calls, commands])
+        self.finish(id, request).await.map(|()| [calls, commands])
     }
 
     /// Whole commands on a session of over 10,000 events, which the daemon does not have in memory.
     async fn long_session(&self) -> Result<[Samples; 3]> {
-        let (route, plan) = (
+        let (id, plan) = (
             self.start().await?,
             json!({ "steps": [{ "text": "Look at each file in turn, and note what it does" }] }).to_string(),
         );
         (0..20).for_each(|_| self.model.next().reply("", &[("plan", &*plan); 500], false));
         self.model.next().say("Done.");
-        let id = self.wait(&route).await?.id.to_string();
+        self.wait(id).await?;
         let mut rows = ["show", "events", "watch"]
             .map(|verb| (verb, Samples::new(format!("`session {verb}` of 10,000 events"))));
         for (verb, samples) in &mut rows {
             for _ in 0..10 {
-                samples.time(async { self.subject.rewarm(&["session", verb, &id]) }).await;
+                samples.time(async { self.subject.rewarm(&["session", verb, &id.to_string()]) }).await;
             }
         }
-        self.client.delete::<Value>(&route).await?;
+        self.remove(id).await?;
         Ok(rows.map(|(_, samples)| samples))
     }
 
     /// Each writes a file, and has it committed and pushed.
     async fn many_at_once(&self, count: usize) -> Result<()> {
-        let (start, mut routes) = (Instant::now(), Vec::new());
+        let (start, mut sessions) = (Instant::now(), Vec::new());
         for _ in 0..count {
-            routes.push(self.start().await?);
+            sessions.push(self.start().await?);
         }
         for _ in 0..2 * count {
             match self.model.next() {
@@ -186,8 +199,8 @@ impl Bench<'_> {
             }
         }
         let mut delivered = 0;
-        for route in &routes {
-            let info = self.wait(route).await?;
+        for &id in &sessions {
+            let info = self.wait(id).await?;
             delivered +=
                 usize::from(info.state == SessionState::Idle && info.outcome == Some(TurnOutcome::Delivered));
         }
@@ -195,8 +208,8 @@ impl Bench<'_> {
             "\n{delivered} of {count} sessions at once delivered their work, in {:.0} s",
             milliseconds_since(start) / 1000.0
         );
-        for route in &routes {
-            self.client.delete::<Value>(route).await?;
+        for &id in &sessions {
+            self.remove(id).await?;
         }
         Ok(())
     }

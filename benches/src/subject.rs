@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rewarm_daemon::api::{self, Context, Event, Outcome, Run, Target};
-use rewarm_daemon::{Client, Incoming};
+use rewarm_api::{Client, Context, Event, Incoming, Outcome, Run, Target, routes};
 use serde_json::Value;
 
 use crate::samples::{Samples, print_ratio, print_table};
@@ -47,7 +46,7 @@ pub(crate) struct Phases(pub(crate) [Samples; 3]);
 impl Phases {
     pub(crate) fn new() -> Self {
         Self(
-            ["until the vCPUs run", "until the agent answers", "until the command ends"]
+            ["until the vCPUs run", "until the guest init answers", "until the command ends"]
                 .map(|name| Samples::new(format!("... {name}"))),
         )
     }
@@ -131,13 +130,13 @@ impl Subject {
         let run = Run {
             context: Context { engine: serde_json::from_value(self.engine.into())?, ..Context::default() },
             target: Target::Image(image.name.parse()?),
-            command: api::Command {
+            command: rewarm_api::Command {
                 argv: argv.iter().map(|&word| word.to_owned()).collect(),
                 ..Default::default()
             },
         };
         let (_writer, mut reader) =
-            Client::new(&self.data_dir(), String::new()).stream("/v1/runs", &run).await?;
+            Client::new(&self.data_dir(), String::new()).stream(&routes::RUN, &run).await?;
         let mut output = Vec::new();
         loop {
             match reader.next().await? {

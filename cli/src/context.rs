@@ -4,9 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context as _, Result, bail};
-use rewarm_daemon::api::{BuildRequest, Context, Credentials, EngineChoice, Subject, Target};
-use rewarm_daemon::{Code, Failure};
-use rewarm_project::Source;
+use rewarm_api::{BuildRequest, Code, Context, Credentials, EngineChoice, Failure, Subject, Target};
+use rewarm_types::Source;
 
 use crate::arguments::{EngineArgument, Global};
 
@@ -76,7 +75,7 @@ fn registry_logins() -> Option<PathBuf> {
 }
 
 /// A path as the daemon will open it.
-fn host_path(is_remote: bool, path: &Path) -> Result<PathBuf> {
+pub(crate) fn host_path(is_remote: bool, path: &Path) -> Result<PathBuf> {
     if is_remote && path.is_relative() {
         let message = format!(
             "with --server, a path is one on the server and starts with /, unlike {}",

@@ -8,8 +8,13 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context as _, Result};
-use rewarm_daemon::api::{Caller, Context, Control, Event, Keys, MAX_INPUT_BYTES, Page};
-use rewarm_daemon::{Client, Code, Failure, Incoming, StreamWriter};
+use rewarm_api::kind::{Delete, Get, Posted, Streamed};
+use rewarm_api::{
+    Caller, Client, Code, Context, Control, Event, Failure, Incoming, Keys, MAX_INPUT_BYTES, MAX_PAGE_ITEMS,
+    Nothing, Page, Paging, Route, StreamWriter, routes,
+};
+use rewarm_daemon::failure;
+use rewarm_images::Reporter;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
@@ -95,63 +100,104 @@ impl Connection {
         if self.is_remote { Err(refusal()) } else { Ok(()) }
     }
 
+    /// Does a daemon's work in this process, with the threads that a daemon has, and shows its progress.
+    pub(crate) async fn without_daemon<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Reporter) -> rewarm_daemon::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, mut steps) = mpsc::unbounded_channel();
+        let report = Reporter::new(move |progress| _ = sender.send(progress));
+        let working = tokio::task::spawn_blocking(move || {
+            Ok(tokio::runtime::Runtime::new()?.block_on(work(report)).map_err(failure)?)
+        });
+        while let Some(progress) = steps.recv().await {
+            self.progress.show(progress);
+        }
+        self.progress.finish();
+        working.await?
+    }
+
     pub(crate) fn caller(&self) -> Caller {
         Caller { context: self.context.clone(), keys: (!self.is_remote).then(Keys::from_env) }
     }
 
     /// Every page of a list.
-    pub(crate) async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
-        let (mut all, mut cursor) = (Vec::new(), String::new());
+    pub(crate) async fn list<Query: Serialize + From<Paging>, T: DeserializeOwned>(
+        &self,
+        route: &Route<Get, (), Query, Page<T>>,
+    ) -> Result<Vec<T>> {
+        let (mut all, mut cursor) = (Vec::new(), None);
         loop {
-            let Page { items, next, unreadable } = self.get(&format!("{route}?limit=1000{cursor}")).await?;
+            let paging = Paging { limit: Some(MAX_PAGE_ITEMS), cursor };
+            let Page { items, next, unreadable } = self.query(route, &paging.into()).await?;
             unreadable.iter().for_each(|problem| say(&format!("warning: {problem}")));
-            all.extend::<Vec<T>>(items);
-            let Some(next) = next else { return Ok(all) };
-            cursor = format!("&cursor={next}");
+            all.extend(items);
+            if next.is_none() {
+                return Ok(all);
+            }
+            cursor = next;
         }
     }
 
-    pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
-        self.call(async |client| client.get(route).await).await
+    pub(crate) async fn get<T: DeserializeOwned>(&self, route: &Route<Get, (), Nothing, T>) -> Result<T> {
+        self.query(route, &Nothing {}).await
+    }
+
+    pub(crate) async fn query<Query: Serialize, T: DeserializeOwned>(
+        &self,
+        route: &Route<Get, (), Query, T>,
+        query: &Query,
+    ) -> Result<T> {
+        self.call(async |client| client.get(route, query).await).await
+    }
+
+    pub(crate) async fn delete<T: DeserializeOwned>(
+        &self,
+        route: &Route<Delete, (), Nothing, T>,
+    ) -> Result<T> {
+        self.call(async |client| client.delete(route, &Nothing {}).await).await
     }
 
     /// Removes the VM, the image or the disk `name` at `route`. `None` if its record was too damaged to show.
     pub(crate) async fn remove<T: DeserializeOwned>(
         &self,
-        route: &str,
+        route: &Route<Delete, (), Nothing, T>,
         name: impl Display,
     ) -> Result<Option<T>> {
-        let removed = self.call(async |client| client.delete(route).await).await;
+        let removed = self.delete(route).await;
         let is_damaged = |error: &anyhow::Error| {
             error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::Damaged)
         };
-        if removed.as_ref().is_err_and(is_damaged) {
-            let route = format!("/v1/store/unreadable/{name}");
-            if self.call(async |client| client.delete::<()>(&route).await).await.is_ok() {
-                return Ok(None);
-            }
+        if removed.as_ref().is_err_and(is_damaged)
+            && self.delete(&routes::REMOVE_UNREADABLE.at(name.to_string())).await.is_ok()
+        {
+            return Ok(None);
         }
         removed.map(Some)
     }
 
-    pub(crate) async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+    pub(crate) async fn post<Body: Serialize, T: DeserializeOwned>(
+        &self,
+        route: &Route<impl Posted, (), Body, T>,
+        body: &Body,
+    ) -> Result<T> {
         self.call(async |client| client.post(route, body).await).await
     }
 
     /// Opens a stream and shows its progress until the result comes.
-    pub(crate) async fn follow<T: DeserializeOwned>(
+    pub(crate) async fn follow<Request: Serialize, T: DeserializeOwned>(
         &self,
-        route: &str,
-        request: &impl Serialize,
+        route: &Route<impl Streamed, (), Request, T>,
+        request: &Request,
     ) -> Result<T> {
         self.exchange(route, request, Pipes { input: None, output: None }).await
     }
 
     /// [`Self::follow`], for a stream that takes or gives a file.
-    pub(crate) async fn exchange<T: DeserializeOwned>(
+    pub(crate) async fn exchange<Request: Serialize, T: DeserializeOwned>(
         &self,
-        route: &str,
-        request: &impl Serialize,
+        route: &Route<impl Streamed, (), Request, T>,
+        request: &Request,
         Pipes { input, mut output }: Pipes<'_>,
     ) -> Result<T> {
         let (mut writer, mut reader) = self.call(async |client| client.stream(route, request).await).await?;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use nix::unistd::getuid;
-use rewarm_daemon::api::{Author, User};
+use rewarm_api::{Author, User};
 
 use crate::arguments::Who;
 

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write, stderr, stdout};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Failure};
 use serde::Serialize;
 use serde_json::json;
 

@@ -11,7 +11,7 @@ use rewarm_machine::Programs;
 
 use crate::context::nearest_existing;
 
-static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-guest"));
+static GUEST_INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-guest"));
 static VM_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rewarm-vm"));
 
 /// The VM program as a file with no name, which nobody can delete or replace.
@@ -36,7 +36,7 @@ impl Embedded {
 
     /// They can be run for as long as this lives.
     pub(crate) fn programs(&self) -> Programs {
-        Programs { vm: path_of(&self.0), agent: AGENT }
+        Programs { vm: path_of(&self.0), guest_init: GUEST_INIT }
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write, stderr};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rewarm_daemon::api::Progress;
+use rewarm_api::Progress;
 
 use crate::output::bytes;
 

@@ -1,28 +1,31 @@
 //! Which host has each unit of work.
 //!
 //! A claim lasts while anything in this process holds it, and until another host finds this one lost. Nothing rests on
-//! noticing that in time: a write [checks](Claim::fence) the claim in its own transaction.
+//! noticing that in time: a write checks the claim's [fence](Claim::fence) in its own transaction.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use sqlx::{AnyConnection, AnyPool};
+use rewarm_machine::{Locks, lock, to_the_end};
+use rewarm_records::{Change, ClaimRow, Fence, Unit};
+use rewarm_types::HostId;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Fleet, Result, Turns, joined, lock, to_the_end};
+use crate::{Error, Fleet, Membership, Result};
 
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a wait for a claim goes without news before it asks again.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// This host's right to a unit. All its holders in this process share it.
 #[derive(Clone)]
 pub struct Claim(Arc<Held>);
 
 struct Held {
-    unit: String,
-    token: i64,
-    lost: CancellationToken,
+    unit: Unit,
+    /// A single host needs none.
+    fence: Option<Fence>,
     is_leaving: watch::Sender<bool>,
     dropped: Arc<Notify>,
 }
@@ -34,63 +37,85 @@ impl Drop for Held {
 }
 
 /// Who has a unit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// This host.
-    Live(String),
-    /// This host had it, and is lost.
-    Lost(String),
+    /// The host that asks.
+    Here,
+    /// This other host.
+    Live(HostId),
+    /// This other host had it, and is lost.
+    Lost(HostId),
     /// Nobody. This host had it last, if any is remembered.
-    Free(Option<String>),
+    Free(Option<HostId>),
 }
 
-impl Holder {
-    /// From a claim's row.
-    pub(crate) fn of(host: Option<String>, is_free: bool, is_lost: bool) -> Self {
-        match host {
-            Some(host) if !is_free && is_lost => Self::Lost(host),
-            Some(host) if !is_free => Self::Live(host),
-            last => Self::Free(last),
-        }
-    }
-}
-
+/// The claims of a host among others.
 pub(crate) struct Claims {
-    /// By unit, each with its token.
-    own: Mutex<HashMap<String, (i64, Weak<Held>)>>,
-    turns: Turns<String>,
-    dropped: Arc<Notify>,
+    /// Each with its token.
+    own: Mutex<HashMap<Unit, (i64, Weak<Held>)>>,
+    /// By unit, while the database is asked for it.
+    asking: Locks<Unit>,
+    pub(crate) dropped: Arc<Notify>,
 }
 
 impl Claims {
     /// It starts with those of the last daemon, which are released unless they are [taken up](Fleet::held) in time.
-    pub(crate) async fn of(pool: &AnyPool, host: &str) -> Result<Self> {
-        let query = sqlx::query_as("SELECT unit, token FROM claims WHERE host = $1 AND token IS NOT NULL");
-        let rows: Vec<(String, i64)> = query.bind(host).fetch_all(pool).await?;
-        let own = rows.into_iter().map(|(unit, token)| (unit, (token, Weak::new()))).collect();
-        Ok(Self { own: Mutex::new(own), turns: Turns::default(), dropped: Arc::default() })
+    pub(crate) fn new(tokens: Vec<(Unit, i64)>) -> Self {
+        let own = tokens.into_iter().map(|(unit, token)| (unit, (token, Weak::new()))).collect();
+        Self { own: Mutex::new(own), asking: Locks::default(), dropped: Arc::default() }
     }
 
-    fn hold(&self, unit: &str, token: i64) -> Arc<Held> {
-        Arc::new(Held {
-            unit: unit.to_owned(),
-            token,
-            lost: CancellationToken::new(),
-            is_leaving: watch::Sender::default(),
-            dropped: Arc::clone(&self.dropped),
-        })
+    fn grant(&self, unit: &Unit, token: i64) -> Claim {
+        let fence = Fence { unit: unit.clone(), token, lost: CancellationToken::new() };
+        Claim::new(unit, Some(fence), Arc::clone(&self.dropped))
+    }
+
+    fn held(&self, unit: &Unit) -> Option<Claim> {
+        let mut own = lock(&self.own);
+        let (token, weak) = own.get_mut(unit)?;
+        let claim = weak.upgrade().map_or_else(|| self.grant(unit, *token), Claim);
+        *weak = Arc::downgrade(&claim.0);
+        Some(claim).filter(|claim| !claim.is_lost())
+    }
+
+    /// The tokens of the claims that this host believes it has.
+    pub(crate) fn tokens(&self) -> HashSet<i64> {
+        lock(&self.own).values().map(|(token, _)| *token).collect()
+    }
+
+    /// Marks the claims with these tokens as lost, and returns their units.
+    pub(crate) fn lose(&self, tokens: &HashSet<i64>) -> Vec<Unit> {
+        let lost: Vec<_> = lock(&self.own).extract_if(|_, (token, _)| tokens.contains(token)).collect();
+        for held in lost.iter().filter_map(|(_, (_, held))| held.upgrade()) {
+            held.fence.iter().for_each(|fence| fence.lost.cancel());
+        }
+        lost.into_iter().map(|(unit, _)| unit).collect()
     }
 }
 
 impl Claim {
+    fn new(unit: &Unit, fence: Option<Fence>, dropped: Arc<Notify>) -> Self {
+        Self(Arc::new(Held { unit: unit.clone(), fence, is_leaving: watch::Sender::default(), dropped }))
+    }
+
     /// What it is for.
-    pub fn unit(&self) -> &str {
+    pub fn unit(&self) -> &Unit {
         &self.0.unit
     }
 
-    /// Cancelled once it is known to be lost.
-    pub fn lost(&self) -> &CancellationToken {
-        &self.0.lost
+    /// What a write under this claim must show.
+    pub fn fence(&self) -> Option<&Fence> {
+        self.0.fence.as_ref()
+    }
+
+    /// Whether there are other hosts that could take the unit.
+    pub fn can_move(&self) -> bool {
+        self.0.fence.is_some()
+    }
+
+    /// Whether it is known to be another host's now.
+    pub fn is_lost(&self) -> bool {
+        self.fence().is_some_and(|fence| fence.lost.is_cancelled())
     }
 
     /// Says that this host is handing the unit over, or no longer is. Its holders start nothing meanwhile.
@@ -105,163 +130,116 @@ impl Claim {
 
     /// Waits until it is lost or leaving.
     pub async fn ending(&self) {
-        self.0
-            .lost
-            .run_until_cancelled(self.0.is_leaving.subscribe().wait_for(|is_leaving| *is_leaving))
-            .await;
+        self.wait_until_leaving_is(true).await;
     }
 
-    /// Fails unless the claim holds, and keeps it from being taken until `transaction` ends.
-    pub async fn fence(&self, transaction: &mut AnyConnection) -> Result<()> {
-        let query = sqlx::query("SELECT 1 FROM claims WHERE token = $1 FOR SHARE").bind(self.0.token);
-        if self.0.lost.is_cancelled() || query.fetch_optional(transaction).await?.is_none() {
-            self.0.lost.cancel();
-            return Err(Error::Moved(self.0.unit.clone()));
-        }
-        Ok(())
+    /// Waits until a claim that is leaving has gone, or stays after all.
+    pub async fn settled(&self) {
+        self.wait_until_leaving_is(false).await;
+    }
+
+    async fn wait_until_leaving_is(&self, wanted: bool) {
+        let lost = self.fence().map(|fence| fence.lost.clone()).unwrap_or_default();
+        let mut is_leaving = self.0.is_leaving.subscribe();
+        lost.run_until_cancelled(is_leaving.wait_for(|is_leaving| *is_leaving == wanted)).await;
     }
 }
 
 impl Fleet {
-    /// The claim on `unit`, if this host has it as far as it knows.
-    pub fn held(&self, unit: &str) -> Option<Claim> {
-        let mut own = lock(&self.claims.own);
-        let (token, weak) = own.get_mut(unit)?;
-        let held = weak.upgrade().unwrap_or_else(|| self.claims.hold(unit, *token));
-        *weak = Arc::downgrade(&held);
-        (!held.lost.is_cancelled()).then_some(Claim(held))
+    /// The claim on `unit`, if this host has it as far as it knows. It asks nobody.
+    pub fn held(&self, unit: &Unit) -> Option<Claim> {
+        match &self.membership {
+            Some(membership) => membership.claims.held(unit),
+            None => Some(Claim::new(unit, None, Arc::default())),
+        }
     }
 
     /// Takes a unit that is free, or whose host is lost. Otherwise it fails with [`Error::Elsewhere`].
-    pub async fn claim(self: &Arc<Self>, unit: &str) -> Result<Claim> {
+    pub async fn claim(&self, unit: &Unit) -> Result<Claim> {
         if let Some(claim) = self.held(unit) {
             return Ok(claim);
         }
-        let (fleet, unit) = (Arc::clone(self), unit.to_owned());
-        to_the_end(async move {
-            let _turn = fleet.claims.turns.take(unit.clone()).await;
-            loop {
-                if let Some(claim) = fleet.held(&unit) {
-                    return Ok(claim);
-                }
-                let query = sqlx::query_scalar(
-                    "INSERT INTO claims (unit, host, token, changed_ms, owes_turn)
-                     VALUES ($1, $2, nextval('claim_tokens'), now_ms(), EXISTS (SELECT FROM sessions WHERE id = $1 AND state = 'working'))
-                     ON CONFLICT (unit) DO UPDATE
-                     SET host = $2, token = excluded.token, changed_ms = excluded.changed_ms, owes_turn = excluded.owes_turn
-                     WHERE claims.token IS NULL OR claims.host = $2 OR is_lost(claims.host, $2) RETURNING token",
-                );
-                if let Some(token) = query.bind(&unit).bind(&fleet.host).fetch_all(fleet.pool()?).await?.pop() {
-                    let held = fleet.claims.hold(&unit, token);
-                    lock(&fleet.claims.own).insert(unit, (token, Arc::downgrade(&held)));
-                    return Ok(Claim(held));
-                } else if let Holder::Live(host) = fleet.holder(&unit).await? {
-                    return Err(Error::Elsewhere { unit, host });
-                }
-            }
-        })
-        .await
+        let (membership, unit) =
+            (self.membership.clone().expect("a single host has every unit"), unit.clone());
+        to_the_end(async move { membership.ask_for(unit).await }).await
     }
 
     /// Waits for a unit that serves as a lock between hosts. `waiting` is called first if another has it.
-    pub async fn wait_for(self: &Arc<Self>, unit: &str, waiting: impl FnOnce()) -> Result<Claim> {
+    pub async fn wait_for(&self, unit: &Unit, waiting: impl FnOnce()) -> Result<Claim> {
+        let mut changes = self.records.subscribe();
         let mut waiting = Some(waiting);
         loop {
             match self.claim(unit).await {
                 Err(Error::Elsewhere { .. }) => waiting.take().into_iter().for_each(|waiting| waiting()),
                 claimed => return claimed,
             }
-            tokio::time::sleep(RETRY_INTERVAL).await;
+            let may_be_free = |change: &Change| {
+                matches!(change, Change::Claim(freed) if freed == unit) || *change == Change::HostLost
+            };
+            _ = tokio::time::timeout(RECHECK_INTERVAL, changes.wait_for(may_be_free)).await;
+        }
+    }
+
+    /// Who has each of `units`, in their order.
+    pub async fn holders(&self, units: &[Unit]) -> Result<Vec<Holder>> {
+        match &self.membership {
+            Some(membership) if !units.is_empty() => membership.holders(units).await,
+            _ => Ok(vec![Holder::Here; units.len()]),
         }
     }
 
     /// Who has a unit.
-    pub async fn holder(&self, unit: &str) -> Result<Holder> {
-        let query =
-            sqlx::query_as("SELECT host, token IS NULL, is_lost(host, $2) FROM claims WHERE unit = $1");
-        let row = query.bind(unit).bind(&self.host).fetch_optional(self.pool()?).await?;
-        let (host, is_free, is_lost) = row.unwrap_or_default();
-        Ok(Holder::of(host, is_free, is_lost))
+    pub async fn holder(&self, unit: &Unit) -> Result<Holder> {
+        Ok(self.holders(std::slice::from_ref(unit)).await?[0])
+    }
+}
+
+impl Membership {
+    async fn ask_for(&self, unit: Unit) -> Result<Claim> {
+        let _asking = self.claims.asking.take(unit.clone()).await;
+        loop {
+            if let Some(claim) = self.claims.held(&unit) {
+                return Ok(claim);
+            } else if let Some(token) = self.records.claim(&unit, self.host).await? {
+                let claim = self.claims.grant(&unit, token);
+                lock(&self.claims.own).insert(unit, (token, Arc::downgrade(&claim.0)));
+                return Ok(claim);
+            } else if let [Holder::Live(host)] = self.holders(std::slice::from_ref(&unit)).await?[..] {
+                return Err(Error::Elsewhere { unit, host });
+            }
+        }
+    }
+
+    async fn holders(&self, units: &[Unit]) -> Result<Vec<Holder>> {
+        let holder = |ClaimRow { unit, host, is_free, is_lost }| match host {
+            _ if is_free => (unit, Holder::Free(Some(host))),
+            _ if host == self.host => (unit, Holder::Here),
+            _ if is_lost => (unit, Holder::Lost(host)),
+            _ => (unit, Holder::Live(host)),
+        };
+        let known: HashMap<_, _> =
+            self.records.claims(units, self.host).await?.into_iter().map(holder).collect();
+        Ok(units.iter().map(|unit| known.get(unit).copied().unwrap_or(Holder::Free(None))).collect())
     }
 
     /// Frees a unit now. Whoever still holds the claim finds it lost.
     pub async fn give_up(&self, claim: &Claim) -> Result<()> {
-        claim.0.lost.cancel();
-        lock(&self.claims.own).retain(|_, (token, _)| *token != claim.0.token);
-        self.release([claim.0.token]).await
+        let Some(fence) = claim.fence() else { return Ok(()) };
+        fence.lost.cancel();
+        self.claims.lose(&HashSet::from([fence.token]));
+        Ok(self.records.release_claims(&[fence.token]).await?)
     }
 
-    /// Frees the units that nothing holds any more, without waiting for the next heartbeat.
+    /// Frees the units that nothing in this process holds any more.
     pub async fn release_dropped(&self) -> Result<()> {
-        let dropped: Vec<_> =
-            lock(&self.claims.own).extract_if(|_, (_, held)| held.strong_count() == 0).collect();
-        self.release(dropped.into_iter().map(|(_, (token, _))| token)).await
-    }
-
-    /// The sessions in the middle of a turn that no live host goes on with, but for children, which their parents see to.
-    pub async fn orphaned_sessions(&self) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM sessions LEFT JOIN claims ON unit = id
-             WHERE state = 'working' AND root IS NULL AND (token IS NULL OR owes_turn OR is_lost(host, $1))",
-        );
-        Ok(query.bind(&self.host).fetch_all(self.pool()?).await?)
-    }
-
-    /// Says that this host has seen to a session that was [orphaned](Self::orphaned_sessions).
-    pub async fn mark_rescued(&self, session: &str) -> Result<()> {
-        let query = sqlx::query("UPDATE claims SET owes_turn = FALSE WHERE unit = $1 AND host = $2");
-        query.bind(session).bind(&self.host).execute(self.pool()?).await?;
-        Ok(())
+        let is_dropped = |_: &Unit, (_, held): &mut (i64, Weak<Held>)| held.strong_count() == 0;
+        let tokens: Vec<_> =
+            lock(&self.claims.own).extract_if(is_dropped).map(|(_, (token, _))| token).collect();
+        Ok(self.records.release_claims(&tokens).await?)
     }
 
     /// The units that this host has, as far as it knows.
-    pub fn units(&self) -> Vec<String> {
+    pub fn units(&self) -> Vec<Unit> {
         lock(&self.claims.own).keys().cloned().collect()
-    }
-
-    async fn release(&self, tokens: impl IntoIterator<Item = i64>) -> Result<()> {
-        let tokens = joined(tokens);
-        if !tokens.is_empty() {
-            let query = sqlx::query(
-                "UPDATE claims SET token = NULL, changed_ms = now_ms() WHERE token = ANY (string_to_array($1, ',')::BIGINT[])",
-            );
-            query.bind(tokens).execute(self.pool()?).await?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn keep_claims_true(&self, interval: Duration) {
-        let (mut strays, mut ticks) = (HashSet::new(), tokio::time::interval(interval));
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            let is_due = tokio::select! {
-                _ = ticks.tick() => true,
-                () = self.claims.dropped.notified() => false,
-            };
-            let work = async {
-                self.release_dropped().await?;
-                if is_due { self.compare(&mut strays).await } else { Ok(()) }
-            };
-            // The heartbeat reports an outage, and what is not released now is a stray later.
-            _ = tokio::time::timeout(crate::link::PATIENCE, work).await;
-        }
-    }
-
-    /// Finds the claims that are lost. A row that has no claim here twice in a row is released: its answer was lost.
-    async fn compare(&self, strays: &mut HashSet<i64>) -> Result<()> {
-        let believed: HashSet<i64> = lock(&self.claims.own).values().map(|(token, _)| *token).collect();
-        let query = sqlx::query_scalar("SELECT token FROM claims WHERE host = $1 AND token IS NOT NULL");
-        let mut rows: HashSet<i64> =
-            query.bind(&self.host).fetch_all(self.pool()?).await?.into_iter().collect();
-        lock(&self.claims.own).retain(|unit, (token, held)| {
-            let is_lost = !rows.remove(token) && believed.contains(token);
-            if let Some(held) = held.upgrade().filter(|_| is_lost) {
-                tracing::warn!("another host has taken {unit}");
-                held.lost.cancel();
-            }
-            !is_lost
-        });
-        let earlier = std::mem::replace(strays, rows);
-        self.release(earlier.intersection(strays).copied().collect::<Vec<_>>()).await
     }
 }

@@ -3,40 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_blockstore::remote::{ObjectId, Parts};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_machine::{blocking, to_the_end};
+use rewarm_types::fleet::BucketSweep;
 
-use crate::charts::{ATTEMPTS, ids};
-use crate::member::milliseconds;
-use crate::{Error, Fleet, Result, blocking, to_the_end};
+use crate::writing::ATTEMPTS;
+use crate::{Error, Membership, Payload, Result};
 
-/// What a collection of the bucket did.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct BucketSweep {
-    /// The objects that were deleted.
-    pub deleted_objects: u64,
-    /// Their size.
-    pub freed_bytes: u64,
-    /// What nothing needs, and is kept a while for the database's backups.
-    pub waiting_bytes: u64,
-    /// What is needed.
-    pub live_bytes: u64,
-}
-
-impl Fleet {
-    /// Lets go of the objects that this host's store no longer counts on. Returns false, having done nothing, during
-    /// a transfer.
-    pub async fn release_objects(self: &Arc<Self>) -> Result<bool> {
-        let Ok(alone) = Arc::clone(&self.holding).try_write_owned() else { return Ok(false) };
-        let fleet = Arc::clone(self);
+impl Membership {
+    /// Unpins the objects that this host's store no longer counts on. Returns false, having done nothing, during a
+    /// transfer.
+    pub async fn unpin_unneeded(self: &Arc<Self>) -> Result<bool> {
+        let Ok(alone) = Arc::clone(&self.pinning).try_write_owned() else { return Ok(false) };
+        let membership = Arc::clone(self);
         to_the_end(async move {
-            let (_alone, lister) = (alone, Arc::clone(&fleet));
+            let _alone = alone;
+            let lister = Arc::clone(&membership);
             let needed = blocking(move || lister.bucket.needed_by(&lister.store)).await?;
-            let query = sqlx::query(
-                "DELETE FROM holds WHERE host = $1 AND object NOT IN (SELECT unnest(string_to_array($2, ',')::BIGINT[]))",
-            );
-            query.bind(&fleet.host).bind(ids(&needed)).execute(fleet.pool()?).await?;
+            membership.records.keep_pins(membership.host, &needed).await?;
             Ok(true)
         })
         .await
@@ -44,84 +27,60 @@ impl Fleet {
 
     /// Deletes this host's copies of packs that are in the bucket, until its packs fit `budget_bytes`.
     pub async fn trim(self: &Arc<Self>, budget_bytes: u64) -> Result<u64> {
-        let fleet = Arc::clone(self);
-        Ok(blocking(move || fleet.bucket.trim(&fleet.store, budget_bytes)).await?)
+        let membership = Arc::clone(self);
+        Ok(blocking(move || membership.bucket.trim(&membership.store, budget_bytes)).await?)
     }
 
     /// Deletes the objects that nothing has needed for `delay`. Any number of hosts may do so, beside any other work.
-    ///
-    /// One statement finds those with neither a hold nor a chart. A new hold comes only from a chart or with a new
-    /// object, and a new chart only from holds, so they stay that way. A foreign key stops a hold that was under way.
     pub async fn collect(self: &Arc<Self>, delay: Duration) -> Result<BucketSweep> {
-        for statement in [
-            "DELETE FROM charts WHERE NOT EXISTS (SELECT FROM uses WHERE uses.key = charts.key)",
-            "WITH dead AS (
-                 DELETE FROM objects WHERE id IN (
-                     SELECT id FROM objects EXCEPT SELECT object FROM holds EXCEPT SELECT unnest(objects) FROM charts
-                 ) RETURNING id, bytes
-             ) INSERT INTO doomed SELECT id, bytes, now_ms() FROM dead",
-        ] {
-            let mut attempts = 1..;
-            while let Err(error) = sqlx::query(statement).execute(self.pool()?).await.map_err(Error::from) {
-                if !error.is_race() || attempts.next() >= Some(ATTEMPTS) {
-                    return Err(error);
-                }
+        let mut attempts = 1..;
+        while let Err(error) = self.records.doom_unneeded_objects().await {
+            if !error.is_race() || attempts.next() >= Some(ATTEMPTS) {
+                return Err(error.into());
             }
         }
         let mut sweep = BucketSweep::default();
         loop {
-            let query =
-                sqlx::query_as("SELECT id, bytes FROM doomed WHERE since_ms <= now_ms() - $1 LIMIT 1000");
-            let rows: Vec<(i64, i64)> = query.bind(milliseconds(delay)).fetch_all(self.pool()?).await?;
-            if rows.is_empty() {
-                break;
+            let (objects, sizes): (Vec<_>, Vec<_>) =
+                self.records.doomed_objects(delay).await?.into_iter().unzip();
+            if objects.is_empty() {
+                let (waiting_bytes, live_bytes) = self.records.bucket_bytes().await?;
+                return Ok(BucketSweep { waiting_bytes, live_bytes, ..sweep });
             }
-            let (fleet, objects) =
-                (Arc::clone(self), Vec::from_iter(rows.iter().map(|(id, _)| ObjectId(id.cast_unsigned()))));
-            let deleted = blocking(move || fleet.bucket.delete(&objects).map(|()| ids(&objects))).await?;
-            let query = sqlx::query("DELETE FROM doomed WHERE id = ANY (string_to_array($1, ',')::BIGINT[])");
-            query.bind(deleted).execute(self.pool()?).await?;
-            sweep.deleted_objects += rows.len() as u64;
-            sweep.freed_bytes += rows.iter().map(|(_, bytes)| bytes.unsigned_abs()).sum::<u64>();
+            let membership = Arc::clone(self);
+            let deleted = blocking(move || membership.bucket.delete(&objects).map(|()| objects)).await?;
+            self.records.forget_objects(&deleted).await?;
+            sweep.deleted_objects += deleted.len() as u64;
+            sweep.freed_bytes += sizes.iter().sum::<u64>();
         }
-        let query = sqlx::query_as(
-            "SELECT (SELECT COALESCE(SUM(bytes), 0) FROM doomed)::BIGINT, (SELECT COALESCE(SUM(bytes), 0) FROM objects)::BIGINT",
-        );
-        let (waiting, live): (i64, i64) = query.fetch_one(self.pool()?).await?;
-        Ok(BucketSweep { waiting_bytes: waiting.unsigned_abs(), live_bytes: live.unsigned_abs(), ..sweep })
     }
 
-    /// Tells the fleet of the objects that were found damaged here, and sends anew those that this host has whole.
-    pub async fn mend(self: &Arc<Self>) -> Result<()> {
-        let (pool, fleet) = (self.pool()?, Arc::clone(self));
-        let suspects = blocking(move || fleet.bucket.take_suspects(&fleet.store)).await?;
+    /// Tells the fleet of the objects that readers here have found damaged. It asks nobody if there are none.
+    pub async fn report_damage(self: &Arc<Self>) -> Result<()> {
+        self.records.check_answers()?;
+        let membership = Arc::clone(self);
+        let suspects = blocking(move || membership.bucket.take_suspects(&membership.store)).await?;
         if !suspects.is_empty() {
-            let query = sqlx::query(
-                "UPDATE objects SET is_damaged = TRUE WHERE id = ANY (string_to_array($1, ',')::BIGINT[])",
-            );
-            query.bind(ids(&suspects)).execute(pool).await?;
+            self.records.mark_damaged(&suspects, true).await?;
         }
-        let query = sqlx::query_as(
-            "SELECT id, parts FROM objects LEFT JOIN charts ON chart = id
-             WHERE is_damaged AND (parts IS NOT NULL OR EXISTS (SELECT FROM holds WHERE host = $1 AND object = id))",
-        );
-        let damaged: Vec<(i64, Option<String>)> = query.bind(&self.host).fetch_all(pool).await?;
-        for (id, parts) in damaged {
-            let (_holding, fleet, object) =
-                (self.holding.read().await, Arc::clone(self), ObjectId(id.cast_unsigned()));
-            if let Some(parts) = parts.and_then(|parts| serde_json::from_str::<Parts>(&parts).ok()) {
-                let charted = match self.send(&parts.clone().into()).await {
-                    Err(Error::Uncharted) => continue,
+        Ok(())
+    }
+
+    /// Uploads anew the damaged objects that this host has whole.
+    pub async fn mend(self: &Arc<Self>) -> Result<()> {
+        for (object, parts) in self.records.damaged_objects(self.host).await? {
+            let _pinning = self.pinning.read().await;
+            let membership = Arc::clone(self);
+            if let Some(payload) = parts.map(Payload::Plain) {
+                let charted = match self.upload(&payload).await {
+                    Err(Error::NotInBucket) => continue,
                     charted => charted?,
                 };
-                let mut transaction = pool.begin().await?;
-                self.add_chart(&mut transaction, &parts, &charted).await?;
+                let mut transaction = self.records.begin(None).await?;
+                self.add_chart(&mut transaction, &payload, &charted).await?;
                 transaction.commit().await?;
-            } else if blocking(move || fleet.bucket.send_again(&fleet.store, object)).await? {
-                sqlx::query("UPDATE objects SET is_damaged = FALSE WHERE id = $1")
-                    .bind(id)
-                    .execute(pool)
-                    .await?;
+            } else if blocking(move || membership.bucket.send_again(&membership.store, object)).await? {
+                self.records.mark_damaged(&[object], false).await?;
             } else {
                 continue;
             }

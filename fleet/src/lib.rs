@@ -1,48 +1,80 @@
-//! What the hosts of a fleet share: rows in PostgreSQL, and blocks in a bucket.
+//! What the hosts of a fleet share: rows in PostgreSQL, and blocks in a bucket. A single host is a fleet of one.
 //!
-//! There is no protocol between hosts for any of it. The database says who has each [`Claim`] and which objects are
-//! needed, and every write that needs a claim checks it in its own transaction.
+//! The crates above call a [`Fleet`] in the same way on both. On a single host every [`Claim`] is granted at once, and
+//! nothing is uploaded. There is no protocol between hosts for any of it: the database says who has each claim and which
+//! objects are needed, and every write that needs a claim checks it in its own transaction.
 #![forbid(unsafe_code)]
 
-mod charts;
+mod bucket;
+mod catalog;
 mod claims;
 mod collection;
 mod error;
-mod hosts;
-mod link;
-mod member;
-mod records;
-mod turns;
-mod vms;
+mod heartbeat;
+mod identity;
+mod membership;
+mod writing;
 
-pub use charts::{Cargo, Fetch};
-pub use claims::{Claim, Holder};
-pub use collection::BucketSweep;
-pub use error::{Error, Result, is_outage};
-pub use hosts::{Duty, Peer, Report};
-pub use link::{Link, migrator};
-pub use member::{Entry, Fleet, Standing};
-pub use records::Change;
-pub use turns::Turns;
-pub use vms::{SavedVm, VmRow};
+use std::sync::Arc;
 
-/// Runs blocking work off the async threads. A panic in it becomes the caller's.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+use rewarm_blockstore::Store;
+use rewarm_records::Records;
+use rewarm_types::HostId;
+use tokio::runtime::Handle;
+
+pub use self::bucket::{Fetch, Payload};
+pub use self::catalog::{Catalog, NameLock};
+pub use self::claims::{Claim, Holder};
+pub use self::error::{Error, Result};
+pub use self::identity::Standing;
+pub use self::membership::{Entry, Membership};
+
+/// This host's view of its fleet. It needs a runtime with threads of its own.
+pub struct Fleet {
+    records: Arc<Records>,
+    store: Arc<Store>,
+    membership: Option<Arc<Membership>>,
+    runtime: Handle,
 }
 
-/// Runs `work` as a task of its own, so that a client that goes away cannot leave it half done.
-pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
-    tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
+impl Fleet {
+    /// A single host.
+    pub fn of_one(records: Arc<Records>, store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self { records, store, membership: None, runtime: Handle::current() })
+    }
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+    /// A host among others.
+    pub fn of_many(membership: Arc<Membership>) -> Arc<Self> {
+        Arc::new(Self {
+            records: Arc::clone(&membership.records),
+            store: Arc::clone(&membership.store),
+            membership: Some(membership),
+            runtime: Handle::current(),
+        })
+    }
 
-/// The pool binds no arrays, so a statement takes this apart with `string_to_array`.
-fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+    /// The database.
+    pub fn records(&self) -> &Arc<Records> {
+        &self.records
+    }
+
+    /// This host's store.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// What only a host among others has: its heartbeat, its peers and the bucket.
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.membership.as_ref()
+    }
+
+    /// This host's id. A single host has none.
+    pub fn host(&self) -> Option<HostId> {
+        self.membership.as_ref().map(|membership| membership.host)
+    }
+
+    /// Waits for `work`, on a thread that may block.
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
 }

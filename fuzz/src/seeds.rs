@@ -133,7 +133,7 @@ pub(crate) fn remote() -> Seeds {
 pub(crate) fn guest() -> Seeds {
     let ip = b"\x45\0\0\x30\0\0\0\0\x40\x06\0\0\x0a\xd5\x4d\x02\xc0\x00\x02\x01";
     let syn = b"\x80\0\0\x50\0\0\0\x01\0\0\0\0\x70\x02\xff\xff\0\0\0\0\x02\x04\x05\xb4\x01\x03\x03\x07";
-    let name = CommandId::random();
+    let name = CommandId(7);
     let listed = Response::Commands(vec![CommandStatus {
         name,
         line: "sleep 1".to_owned(),

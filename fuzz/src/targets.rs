@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rewarm_blockstore::{Overlay, Store};
 use rewarm_guest::frame::{self, Decoder};
 use rewarm_guest::protocol::{GuestMessage, HostMessage};
-use rewarm_project::Source;
+use rewarm_types::Source;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

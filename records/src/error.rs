@@ -1,24 +1,22 @@
-//! What can go wrong with a name.
+//! What can go wrong with a record, or with the database.
 
+use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rewarm_machine::SnapshotId;
+use rewarm_types::{Name, Reference, SnapshotId, VmId};
 
-use crate::{Name, Reference, versioned};
+use crate::{Unit, versioned};
 
-/// The result of an operation on the catalog.
+/// The result of an operation on the records.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation on the catalog failed.
+/// Why an operation on the records failed.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
 pub enum Error {
-    #[error(
-        "`{0}` is not a name, which is up to 64 letters, digits, `.`, `_` and `-` and starts with a letter or \
-         a digit; `@N` adds an image's generation"
-    )]
-    BadName(String),
+    #[error(transparent)]
+    BadName(#[from] rewarm_types::BadName),
     #[error("there is no image `{0}`")]
     UnknownImage(Reference),
     #[error("there is no disk `{0}`")]
@@ -29,27 +27,148 @@ pub enum Error {
     NotAnImage(Name),
     #[error("`{0}` is an image, not a disk")]
     NotADisk(Name),
-    #[error("{}: {cause}{}", .path.display(), way_back(.path, .cause))]
-    Record { path: PathBuf, cause: versioned::Error },
+    #[error("{id}: {cause}{}", id.way_out(cause))]
+    Record { id: RecordId, cause: versioned::Error },
+    #[error("a row in the database cannot be read: {0}")]
+    Row(String),
+    #[error("{0} has moved to another host")]
+    Moved(Unit),
+    #[error("{}: {}", blame(.0), .0)]
+    Database(sqlx::Error),
+    #[error("PostgreSQL at {place} does not answer: {cause}")]
+    Outage { place: String, cause: String },
+    #[error(
+        "the database, state/rewarm.sqlite in the data directory, is damaged: {0}. `rewarm restore` puts back the \
+         copy that the daemon keeps, and `rewarm restore FOLDER` a backup"
+    )]
+    DamagedDatabase(String),
+    #[error("a newer rewarm wrote the database; upgrade this one")]
+    NewerDatabase,
+    #[error(
+        "the fleet's tables need an upgrade, and a daemon of an earlier version still runs on {0}; stop every one, \
+         and then start this version"
+    )]
+    EarlierHosts(String),
+    #[error("`database_url` is postgres://USER@HOST[:PORT]/DATABASE")]
+    BadUrl,
     #[error("{}: {cause}", .path.display())]
     File { path: PathBuf, cause: io::Error },
-    #[error(transparent)]
-    Store(#[from] rewarm_blockstore::Error),
-    #[error(transparent)]
-    Fleet(#[from] rewarm_fleet::Error),
 }
 
-/// How to get past a damaged record.
-fn way_back(path: &Path, cause: &versioned::Error) -> String {
-    let name = path.file_stem().unwrap_or_default().display();
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    let removal = match &*folder {
-        _ if matches!(cause, versioned::Error::Newer(_)) => return String::new(),
-        "names" => format!("remove it with `rewarm image rm {name}` or `rewarm disk rm {name}`"),
-        "snapshots" => format!("remove it with `rewarm snapshot rm {name}`"),
-        "upkeep" => "delete it, which forgets the image's schedule".to_owned(),
-        "" => return String::new(),
-        vm => format!("remove the VM with `rewarm vm rm {vm}`"),
-    };
-    format!("; put back a copy of the file, or {removal}")
+/// Which versioned record an error is about.
+#[derive(Clone, Debug)]
+pub enum RecordId {
+    /// That of a disk or an image.
+    Name(Name),
+    /// An image's schedule, and what its builds remember.
+    Upkeep(Name),
+    /// A snapshot's.
+    Snapshot(SnapshotId),
+    /// A leased VM's.
+    Vm(VmId),
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(formatter, "`{name}`"),
+            Self::Upkeep(name) => write!(formatter, "the schedule of `{name}`"),
+            Self::Snapshot(id) => id.fmt(formatter),
+            Self::Vm(id) => id.fmt(formatter),
+        }
+    }
+}
+
+impl RecordId {
+    /// For `map_err`.
+    pub fn unreadable(self) -> impl FnOnce(versioned::Error) -> Error {
+        |cause| Error::Record { id: self, cause }
+    }
+
+    /// Tells the user how to get past a damaged record.
+    fn way_out(&self, cause: &versioned::Error) -> String {
+        match self {
+            _ if matches!(cause, versioned::Error::Newer(_)) => String::new(),
+            Self::Name(name) => {
+                format!("; remove it with `rewarm image rm {name}` or `rewarm disk rm {name}`")
+            }
+            Self::Upkeep(name) => format!("; remove it with the image, by `rewarm image rm {name}`"),
+            Self::Snapshot(id) => format!("; remove it with `rewarm snapshot rm {id}`"),
+            Self::Vm(id) => format!("; remove the VM with `rewarm vm rm {id}`"),
+        }
+    }
+}
+
+fn blame(error: &sqlx::Error) -> &'static str {
+    match error {
+        sqlx::Error::PoolTimedOut => "the database, which in a fleet is PostgreSQL",
+        _ if is_outage(error) => "PostgreSQL does not answer",
+        _ => "the database",
+    }
+}
+
+pub(crate) fn is_outage(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut => true,
+        // A lost connection, too many, a shutdown, a transaction that was left idle, or a server that is now a standby.
+        sqlx::Error::Database(error) => error.code().is_some_and(|code| {
+            code.len() == 5
+                && ["08", "53300", "57P", "25P03", "25006"].iter().any(|start| code.starts_with(start))
+        }),
+        _ => false,
+    }
+}
+
+const SQLITE_CORRUPT: u32 = 11;
+const SQLITE_FULL: u32 = 13;
+const SQLITE_NOTADB: u32 = 26;
+/// The index of the write-ahead log could not be made, as happens on a full disk.
+const SQLITE_IOERR_SHMSIZE: u32 = 4874;
+const POSTGRES_DEADLOCK: &str = "40P01";
+
+/// PostgreSQL's codes have five characters, and SQLite's at most four. The low byte of those is the primary code.
+fn sqlite_code(error: &sqlx::Error) -> Option<u32> {
+    error.as_database_error()?.code().filter(|code| code.len() < 5)?.parse().ok()
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match (sqlite_code(&error).map(|code| code & 0xff), error.as_database_error()) {
+            (Some(SQLITE_CORRUPT | SQLITE_NOTADB), Some(said)) => {
+                Self::DamagedDatabase(said.message().to_owned())
+            }
+            _ => Self::Database(error),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+
+    /// Whether a versioned record is damaged. One from a newer rewarm is not.
+    pub fn is_damaged_record(&self) -> bool {
+        matches!(self, Self::Record { cause: versioned::Error::Damaged(_), .. })
+    }
+
+    /// Whether SQLite had no room.
+    pub fn is_full(&self) -> bool {
+        match self {
+            Self::Database(error) => matches!(sqlite_code(error), Some(SQLITE_FULL | SQLITE_IOERR_SHMSIZE)),
+            Self::File { cause, .. } => cause.kind() == io::ErrorKind::StorageFull,
+            _ => false,
+        }
+    }
+
+    /// Whether the database could not be reached, so that the same may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Outage { .. }) || matches!(self, Self::Database(error) if is_outage(error))
+    }
+
+    /// Whether this write lost a race with a collection of the bucket, or the other way round. Trying again settles it.
+    pub fn is_race(&self) -> bool {
+        matches!(self, Self::Database(sqlx::Error::Database(error))
+            if error.is_foreign_key_violation() || error.code().as_deref() == Some(POSTGRES_DEADLOCK))
+    }
 }

@@ -1,22 +1,29 @@
-//! The records in a data directory, one file each. Disks and images share the names under `names/`. Snapshots
-//! and leases go by their ids.
+//! The one home of every record: names, snapshots, leased VMs, sessions, memories, tokens and the rest.
+//!
+//! [`Records`] is a single host's SQLite or a fleet's PostgreSQL, and the same queries run on both. No other crate has
+//! any SQL. Each write that others wait for is announced as a [`Change`].
 #![forbid(unsafe_code)]
 
-mod catalog;
+mod changes;
+mod database;
 mod error;
-mod name;
-mod record;
-pub mod schema;
-mod shared;
-mod snapshot;
-mod upkeep;
-pub mod versioned;
-mod vm;
+mod fleet;
+mod formats;
+mod sql;
+mod tables;
+mod upgrade;
 
-pub use catalog::{Catalog, NameLock};
-pub use error::{Error, Result};
-pub use name::{Name, Reference};
-pub use record::{Approved, BaseDefaults, Disk, Generation, Image, Plan, Record};
-pub use snapshot::{Lineage, SnapshotRecord};
-pub use upkeep::{Attempt, Outcome, Schedule, Stage, Upkeep};
-pub use vm::VmRecord;
+pub use self::changes::{Change, Changes};
+pub use self::database::{Copied, DatabaseFiles, Records, Transaction, parse_url, rename_durably};
+pub use self::error::{Error, RecordId, Result};
+pub use self::fleet::{Beat, ClaimRow, Fence, Heartbeat, KeyRow, Listener, Peer, Report, Unit, chart_key};
+pub use self::formats::{
+    Approved, BaseDefaults, Disk, Generation, Image, Lineage, Plan, Record, Schedule, SnapshotRecord, Stage,
+    Upkeep, VmRecord, versioned,
+};
+pub use self::sql::{Listing, Order, Position, unix_ms};
+pub use self::tables::{
+    Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind, Ownership, QueuedRun, Revised, RunCause,
+    SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionRow, SnapshotFilter, SnapshotRow, Summary, Terms,
+    Thread, VmRow,
+};

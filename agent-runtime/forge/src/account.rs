@@ -1,8 +1,8 @@
 //! A person's token on a forge.
 
 use reqwest::{Method, RequestBuilder};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::access::Profile;
+use serde::Deserialize;
 
 use crate::{Error, Forge, Kind, Project, Result};
 
@@ -12,20 +12,6 @@ pub struct Account {
     pub(crate) forge: Forge,
     token: String,
     http: reqwest::Client,
-}
-
-/// Who a token belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Profile {
-    /// Their account's number, which outlasts a change of its name.
-    #[serde(default)]
-    pub id: u64,
-    /// Their account's name.
-    pub login: String,
-    /// Their name for commits.
-    pub name: String,
-    /// An address by which the forge credits them with a commit.
-    pub email: String,
 }
 
 /// What a person may do with a repository. Each includes those before it.

@@ -8,11 +8,11 @@ mod oauth;
 mod pulls;
 mod reviews;
 
-pub use account::{Account, Profile, Right};
+pub use account::{Account, Right};
 pub use forge::{Forge, Kind, Project};
 pub use markdown::{fenced, inert, visible};
 pub use oauth::{App, DeviceCode, Grant, Return};
-pub use pulls::{Proposal, PullRequest, is_own_comment};
+pub use pulls::{Proposal, is_own_comment};
 pub use reviews::{LineComment, Standing};
 
 /// The result of this crate's calls.

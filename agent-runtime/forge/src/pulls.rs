@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::multipart::{Form, Part};
 use reqwest::{Method, RequestBuilder};
-use schemars::JsonSchema;
+use rewarm_types::session::PullRequest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -33,29 +33,12 @@ pub struct Proposal<'a> {
     pub body: &'a str,
 }
 
-/// An open pull request.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct PullRequest {
-    /// Its number.
-    pub number: u64,
-    /// Its page.
-    pub url: String,
-    /// The account that opened it.
-    pub author: String,
-}
-
 #[derive(Deserialize)]
 struct Listed {
     number: u64,
     html_url: String,
     user: Value,
     head: Value,
-}
-
-impl From<Listed> for PullRequest {
-    fn from(Listed { number, html_url, user, .. }: Listed) -> Self {
-        Self { number, url: html_url, author: user["login"].as_str().unwrap_or_default().to_owned() }
-    }
 }
 
 impl Account {
@@ -138,5 +121,11 @@ impl Account {
         route: &str,
     ) -> RequestBuilder {
         self.request(method, &format!("repos/{owner}/{name}/{route}"))
+    }
+}
+
+impl From<Listed> for PullRequest {
+    fn from(Listed { number, html_url, user, .. }: Listed) -> Self {
+        Self { number, url: html_url, author: user["login"].as_str().unwrap_or_default().to_owned() }
     }
 }

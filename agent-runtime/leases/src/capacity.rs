@@ -1,16 +1,19 @@
 //! How many VMs run at once, and the queue for a place among them.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rewarm_machine::lock;
+use rewarm_records::{Change, Records};
 use serde::Deserialize;
 
 use crate::{Error, Result, Runtime};
 
 /// An idle VM holds little of its own, since its clean memory is shared.
 const HOST_BYTES_PER_VM: u64 = 128 << 20;
-const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// A guest that ends by itself frees its place without a word, so a request in the queue looks again this often.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The `[leases]` of `config.toml`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -50,23 +53,25 @@ pub(crate) struct Capacity {
 pub(crate) struct Places {
     starting: Arc<AtomicUsize>,
     count: usize,
+    records: Arc<Records>,
 }
 
 impl Drop for Places {
     fn drop(&mut self) {
         self.starting.fetch_sub(self.count, Ordering::SeqCst);
+        self.records.announce(Change::Vms);
     }
 }
 
 impl Runtime {
     /// Applies from now on. No VM that runs is ended for it.
     pub fn set_rules(&self, rules: Rules) {
-        *self.capacity.rules.lock().unwrap_or_else(PoisonError::into_inner) = rules;
+        *lock(&self.capacity.rules) = rules;
     }
 
     /// Those that apply.
     pub fn rules(&self) -> Rules {
-        *self.capacity.rules.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.capacity.rules)
     }
 
     /// Waits for room, which warm VMs give up.
@@ -77,18 +82,21 @@ impl Runtime {
         }
         let wait = async {
             let _first = self.capacity.queue.lock().await;
+            let mut changes = self.records().subscribe();
             loop {
                 if let Some(places) = self.take_places(count) {
                     return places;
                 }
                 if !self.discard_warm(1, |_| true) {
-                    tokio::time::sleep(RECHECK_INTERVAL).await;
+                    _ = tokio::time::timeout(
+                        RECHECK_INTERVAL,
+                        changes.wait_for(|change| *change == Change::Vms),
+                    )
+                    .await;
                 }
             }
         };
-        tokio::time::timeout(queue_timeout, wait)
-            .await
-            .map_err(|_| Error::Full { max_vms, waited: queue_timeout })
+        self.clock().timeout(queue_timeout, wait).await.ok_or(Error::Full { max_vms, waited: queue_timeout })
     }
 
     /// Room that nobody is waiting for.
@@ -115,7 +123,7 @@ impl Runtime {
         let taken = starting.load(Ordering::SeqCst) + self.vms().iter().filter(|vm| vm.is_running()).count();
         (taken + count <= self.rules().max_vms).then(|| {
             starting.fetch_add(count, Ordering::SeqCst);
-            Places { starting, count }
+            Places { starting, count, records: Arc::clone(self.records()) }
         })
     }
 }

@@ -1,9 +1,8 @@
 //! What can go wrong with a lease.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use rewarm_machine::{SnapshotId, VmId};
+use rewarm_types::{SnapshotId, VmId};
 
 /// The result of an operation on a lease.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,7 +15,7 @@ pub enum Error {
     Image(#[from] rewarm_images::Error),
     /// No VM has this id.
     #[error("there is no VM `{0}`")]
-    Unknown(String),
+    Unknown(VmId),
     /// The VM's guest has ended, or its host was restarted. Its files are kept until it is removed.
     #[error("{0} has stopped; `rewarm vm resume {0}` boots it from its disk")]
     Stopped(VmId),
@@ -41,57 +40,16 @@ pub enum Error {
     #[error("one fork call makes from 1 to {} VMs", crate::MAX_FORKS)]
     ForkCount,
     /// No place came free in time.
-    #[error("this host is full: it runs at most {max_vms} VMs, and no room came free in {}", humantime::format_duration(*.waited))]
+    #[error("this host is full: its `max_vms` is {max_vms}, and no room came free in {}", humantime::format_duration(*.waited))]
     Full {
         /// The limit.
         max_vms: usize,
         /// How long the request was queued.
         waited: Duration,
     },
-    /// The database failed.
-    #[error("{}: {}", blame(.0), .0)]
-    Database(sqlx::Error),
-    /// SQLite cannot read its file.
-    #[error(
-        "the database, state/rewarm.sqlite in the data directory, is damaged: {0}. Run `rewarm shutdown`, and put back a copy of it. To go on without its sessions, tokens and secrets, move state/rewarm.sqlite* away; images, snapshots and VMs are not in it"
-    )]
-    DamagedDatabase(String),
     /// The VM's process is there, and has not answered since the daemon started.
     #[error("the process of {0} does not answer; it is attached again once it does")]
     Silent(VmId),
-    /// The database has migrations that this version lacks.
-    #[error("a newer rewarm wrote {}; upgrade this one", .0.display())]
-    NewerDatabase(PathBuf),
-}
-
-fn blame(error: &sqlx::Error) -> &'static str {
-    match error {
-        sqlx::Error::PoolTimedOut => "the database, which in a fleet is PostgreSQL",
-        _ if rewarm_fleet::is_outage(error) => "PostgreSQL does not answer",
-        _ => "the database",
-    }
-}
-
-// SQLite's primary result codes.
-const SQLITE_CORRUPT: u32 = 11;
-const SQLITE_FULL: u32 = 13;
-const SQLITE_NOTADB: u32 = 26;
-
-/// PostgreSQL's codes have five characters, and SQLite's at most four. The low byte of those is the primary code.
-fn sqlite_code(error: &sqlx::Error) -> Option<u32> {
-    let code = error.as_database_error()?.code().filter(|code| code.len() < 5)?;
-    Some(code.parse::<u32>().ok()? & 0xff)
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        match (sqlite_code(&error), error.as_database_error()) {
-            (Some(SQLITE_CORRUPT | SQLITE_NOTADB), Some(said)) => {
-                Self::DamagedDatabase(said.message().to_owned())
-            }
-            _ => Self::Database(error),
-        }
-    }
 }
 
 impl From<rewarm_records::Error> for Error {
@@ -108,7 +66,7 @@ impl From<rewarm_machine::Error> for Error {
 
 impl From<rewarm_fleet::Error> for Error {
     fn from(error: rewarm_fleet::Error) -> Self {
-        rewarm_machine::Error::from(error).into()
+        Self::Image(error.into())
     }
 }
 
@@ -128,32 +86,23 @@ impl Error {
         }
     }
 
-    /// What a fleet had to do with it, if anything.
-    pub fn of_fleet(&self) -> Option<&rewarm_fleet::Error> {
-        use rewarm_images::Error::{Catalog, Machine};
-        match self {
-            Self::Image(
-                Machine(rewarm_machine::Error::Fleet(error)) | Catalog(rewarm_records::Error::Fleet(error)),
-            ) => Some(error),
-            _ => None,
-        }
+    /// The error of the records behind it, if any.
+    pub fn of_records(&self) -> Option<&rewarm_records::Error> {
+        if let Self::Image(rewarm_images::Error::Records(error)) = self { Some(error) } else { None }
+    }
+
+    /// Whether another host has the work.
+    pub fn is_elsewhere(&self) -> bool {
+        matches!(self, Self::Image(rewarm_images::Error::Fleet(rewarm_fleet::Error::Elsewhere { .. })))
     }
 
     /// Whether the record of a VM or a snapshot is damaged.
     pub fn is_damaged_record(&self) -> bool {
-        use rewarm_records::Error::Record;
-        use rewarm_records::versioned::Error::Damaged;
-        matches!(self, Self::Image(rewarm_images::Error::Catalog(Record { cause: Damaged(_), .. })))
-    }
-
-    /// Whether SQLite had no room.
-    pub fn is_database_full(&self) -> bool {
-        matches!(self, Self::Database(error) if sqlite_code(error) == Some(SQLITE_FULL))
+        self.of_records().is_some_and(rewarm_records::Error::is_damaged_record)
     }
 
     /// Whether the database could not be reached, so that the same may work later.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Database(error) if rewarm_fleet::is_outage(error))
-            || self.of_fleet().is_some_and(rewarm_fleet::Error::is_outage)
+        self.of_records().is_some_and(rewarm_records::Error::is_outage)
     }
 }

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use rewarm_blockstore::Flushes;
 use rewarm_guest::Event;
-use rewarm_images::{Found, Reporter, Settings, Target, Workspace};
-use rewarm_records::Name;
+use rewarm_images::{Found, Reporter, Settings, Workspace};
+use rewarm_machine::to_the_end;
+use rewarm_records::{Change, Terms, Unit};
+use rewarm_types::Name;
+use rewarm_types::image::Target;
+use rewarm_types::vm::VmInfo;
 
-use crate::lease::Terms;
-use crate::runtime::new_record;
-use crate::{Result, Runtime, VmInfo, to_the_end};
+use crate::{Result, Runtime};
 
 /// How long a VM that was warmed up for someone waits for them.
 const WARM_UP_LIFE: Duration = Duration::from_mins(5);
-const LIMBERING_LIMIT: Duration = Duration::from_secs(2);
+const FIRST_SHELL_LIMIT: Duration = Duration::from_secs(2);
 
 /// What marks a VM as unused.
 #[derive(Clone)]
@@ -45,8 +47,10 @@ impl Runtime {
     ) -> Result<bool> {
         let found = self.images().find(target, settings, report).await?;
         let _warming = self.warming.lock().await;
-        let warm =
-            Warm { kind: kind_of(&found, settings)?, wanted_until: Some(Instant::now() + WARM_UP_LIFE) };
+        let warm = Warm {
+            kind: kind_of(&found, settings)?,
+            wanted_until: Some(self.clock().instant() + WARM_UP_LIFE),
+        };
         for vm in self.vms().iter().filter(|vm| vm.is_running()) {
             if let Some(present) = vm.status().warm.as_mut().filter(|present| present.kind == warm.kind) {
                 *present = warm;
@@ -68,11 +72,11 @@ impl Runtime {
             {
                 Ok(found) => wanted.push((kind_of(&found, settings)?, *size, found, settings)),
                 // It may not be built yet.
-                Err(rewarm_images::Error::Catalog(rewarm_records::Error::UnknownImage(_))) => {}
+                Err(rewarm_images::Error::Records(rewarm_records::Error::UnknownImage(_))) => {}
                 Err(error) => failure = failure.and(Err(error.into())),
             }
         }
-        let is_spare = |warm: &Warm| warm.wanted_until.is_none_or(|until| until < Instant::now());
+        let is_spare = |warm: &Warm| warm.wanted_until.is_none_or(|until| until < self.clock().instant());
         self.discard_warm(usize::MAX, |warm| {
             is_spare(warm) && wanted.iter().all(|(kind, ..)| *kind != warm.kind)
         });
@@ -107,8 +111,9 @@ impl Runtime {
         let restored = self
             .timed("restore", self.images().start(found, settings, Flushes::Honour, &Reporter::new(drop)))
             .await?;
-        limber_up(&restored.workspace).await;
-        let ((workspace, record), runtime) = (new_record(restored), Arc::clone(self));
+        run_first_shell(&restored.workspace).await;
+        let (workspace, record) = self.new_record(restored);
+        let runtime = Arc::clone(self);
         to_the_end(async move {
             let _place = place;
             runtime.adopt(workspace, record, Terms::default(), Some(warm)).await.map(|_| true)
@@ -123,28 +128,31 @@ impl Runtime {
         terms: Terms,
         settings: &Settings,
     ) -> Result<Option<VmInfo>> {
-        let (kind, lease) = (kind_of(found, settings)?, terms.starting_now());
+        let (kind, now) = (kind_of(found, settings)?, self.clock().now());
         let taken = self.vms().into_iter().filter(|vm| vm.is_running()).find(|vm| {
             let mut status = vm.status();
             let is_taken = status.warm.take_if(|warm| warm.kind == kind).is_some();
             if is_taken {
-                (status.lease, status.last_used) = (lease, Instant::now());
+                status.record.created = now;
+                status.lease = terms.starting_at(now);
+                status.last_used = self.clock().instant();
             }
             is_taken
         });
         let (Some(vm), runtime) = (taken, Arc::clone(self)) else { return Ok(None) };
         to_the_end(async move {
-            let (turn, record) = (Arc::clone(&vm).turn().await?, vm.status().record.clone());
+            let guard = Arc::clone(&vm).guard().await?;
             let save = async {
-                runtime.database().save_lease(vm.id, lease, false).await?;
-                runtime.enlist(vm.id, &record).await
+                let claim = runtime.fleet().claim(&Unit::Vm(vm.id)).await?;
+                runtime.rewrite_row(&guard, &claim).await.map(|_| claim)
             };
             match save.await {
-                Ok(claim) => vm.status().claim = claim,
-                Err(error) => return runtime.delete(turn).await.and(Err(error)),
+                Ok(claim) => vm.status().claim = Some(claim),
+                Err(error) => return runtime.delete(guard).await.and(Err(error)),
             }
+            runtime.records().announce(Change::Vms);
             // Until this is done, a power loss would have the VM deleted as a warm one.
-            tokio::spawn(async move { runtime.database().sync().await });
+            tokio::spawn(async move { runtime.records().sync().await });
             Ok(Some(vm.info()))
         })
         .await
@@ -160,13 +168,11 @@ impl Runtime {
             if status.warm.take_if(|warm| has_stopped || (discarded < limit && unwanted(warm))).is_some() {
                 drop(status);
                 discarded += 1;
-                self.table().remove(&vm.id);
-                let (host, database) = (Arc::clone(self.host()), Arc::clone(&self.database));
+                self.take_out(vm.id);
+                let host = Arc::clone(self.host());
                 self.discarding.spawn(async move {
                     vm.stop().await;
                     host.delete(vm.id).await;
-                    // The next daemon drops a row that is left.
-                    _ = database.forget_lease(vm.id).await;
                 });
             }
         }
@@ -176,7 +182,7 @@ impl Runtime {
 
 /// A guest's first shell pays for its page faults and, under emulation, for translating its code. Here nobody waits
 /// for that. An image that has no such shell is as good without.
-async fn limber_up(workspace: &Workspace) {
+async fn run_first_shell(workspace: &Workspace) {
     let run = async {
         let (input, mut process) =
             workspace.machine().guest().start(workspace.command(["bash", "-l", "-c", "true"])).ok()?;
@@ -184,7 +190,7 @@ async fn limber_up(workspace: &Workspace) {
         while let Event::Output(..) = process.next().await.ok()? {}
         Some(())
     };
-    _ = tokio::time::timeout(LIMBERING_LIMIT, run).await;
+    _ = tokio::time::timeout(FIRST_SHELL_LIMIT, run).await;
 }
 
 fn kind_of(found: &Found, settings: &Settings) -> Result<String> {

@@ -1,16 +1,18 @@
 //! Finding the VMs of an earlier daemon again.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rewarm_fleet::Claim;
 use rewarm_images::Workspace;
-use rewarm_machine::VmId;
 use rewarm_network::Policy;
-use rewarm_records::VmRecord;
+use rewarm_records::{Change, VmRecord, VmRow};
+use rewarm_types::VmId;
+use rewarm_types::vm::VmState;
 
-use crate::lease::Lease;
 use crate::vm::{Status, Vm};
 use crate::{Error, Result, Runtime};
 
@@ -27,17 +29,43 @@ enum Contact {
 }
 
 impl Runtime {
+    /// Goes through the VMs that have a directory here.
+    pub(crate) async fn recover_all(self: &Arc<Self>) -> Result<()> {
+        let ids = self.host().directories()?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let mut rows: HashMap<_, _> =
+            self.records().vms_among(&ids).await?.into_iter().map(|row| (row.id, row)).collect();
+        self.records().vouch_for_roots().await?;
+        let mut recoveries = Vec::new();
+        for id in ids {
+            let claimed = rows.remove(&id).and_then(|row| Some((self.fleet().held(&row.unit)?, row)));
+            match claimed {
+                Some((claim, row)) => recoveries.push(self.recover(row, claim)),
+                // It was warm or served a `run`, its lease was never acknowledged, or it has gone on elsewhere.
+                None => self.host().delete(id).await,
+            }
+        }
+        for error in join_all(recoveries).await.into_iter().filter_map(Result::err) {
+            tracing::warn!("leaving a VM alone: {error}");
+        }
+        Ok(())
+    }
+
     /// Puts a leased VM in the table, with its process if it has one.
-    pub(crate) async fn recover(
-        self: &Arc<Self>,
-        id: VmId,
-        record: VmRecord,
-        lease: Lease,
-        claim: Option<Claim>,
-    ) {
+    pub(crate) async fn recover(self: &Arc<Self>, row: VmRow, claim: Claim) -> Result<Arc<Vm>> {
+        let (id, record) = (row.id, self.localized(row.record?));
+        self.host().make_directory(id).await?;
         let contact = self.contact(id, &record).await;
         let is_paused = record.paused.is_some();
-        let mut status = Status { claim, ..Status::new(record, lease, None) };
+        let saved_as = match (is_paused, row.is_stopped) {
+            (true, _) => VmState::Paused,
+            (false, true) => VmState::Stopped,
+            (false, false) => VmState::Running,
+        };
+        let status = Status::new(record, row.lease, self.clock().instant());
+        let mut status = Status { claim: Some(claim), saved_as: Some(saved_as), ..status };
         match contact {
             // The last daemon ended between storing the VM and ending it, or before it had used a resumed one.
             Contact::Attached(workspace) if is_paused => workspace.machine().stop().await,
@@ -55,8 +83,9 @@ impl Runtime {
         let is_silent = status.is_silent;
         let vm = self.insert(id, true, status);
         if is_silent {
-            tokio::spawn(Arc::clone(self).attach_once_it_answers(vm));
+            tokio::spawn(Arc::clone(self).attach_once_it_answers(Arc::clone(&vm)));
         }
+        Ok(vm)
     }
 
     async fn contact(&self, id: VmId, record: &VmRecord) -> Contact {
@@ -78,8 +107,8 @@ impl Runtime {
     async fn attach_once_it_answers(self: Arc<Self>, vm: Arc<Vm>) {
         while !self.is_closed.load(Ordering::SeqCst) {
             tokio::time::sleep(RETRY_INTERVAL).await;
-            let Ok(turn) = Arc::clone(&vm).turn().await else { return };
-            let workspace = match self.contact(vm.id, &turn.record()).await {
+            let Ok(guard) = Arc::clone(&vm).guard().await else { return };
+            let workspace = match self.contact(vm.id, &guard.record()).await {
                 Contact::Attached(workspace) => Some(workspace),
                 Contact::Silent(_) => continue,
                 Contact::Gone => None,
@@ -88,38 +117,37 @@ impl Runtime {
             let mut status = vm.status();
             status.workspace = workspace;
             status.is_silent = false;
+            self.records().announce(Change::Vms);
             return;
         }
     }
 
-    /// Why a VM that has a directory and is not in the table cannot be used, if its record is the cause.
-    pub(crate) fn unreadable_record(&self, id: VmId) -> Option<Error> {
-        VmRecord::read(&self.host().directory(id)).err().map(Error::from)
+    /// Waits for a process that has yet to answer.
+    pub(crate) async fn wait_until_attached(&self, vm: &Vm) -> Result<()> {
+        if !vm.status().is_silent {
+            return Ok(());
+        }
+        let mut changes = self.records().subscribe();
+        let wait = async {
+            while vm.status().is_silent {
+                changes.wait_for(|change| *change == Change::Vms).await;
+            }
+        };
+        self.clock().timeout(PATIENCE, wait).await.ok_or(Error::Silent(vm.id))
     }
 
-    /// Ends a VM whose record cannot be read, and deletes its files.
+    /// Ends a VM whose record cannot be read, and deletes its row and its files.
     pub async fn remove_unreadable(self: &Arc<Self>, id: VmId) -> Result<()> {
-        if self.table().contains_key(&id) {
-            return self.remove(&id.to_string()).await.map(drop);
+        if self.find(id).is_some() {
+            return self.remove(id).await.map(drop);
         }
+        let claim = self.fleet().claim(&self.row(id).await?.unit).await?;
         // A process that does not answer ends by itself once it finds its directory gone.
         if let Ok(machine) = self.host().attach(id, Policy::offline()).await {
             machine.stop().await;
         }
+        self.fleet().remove_vm(id, &claim).await?;
         self.host().delete(id).await;
-        _ = self.database.forget_lease(id).await;
         Ok(())
-    }
-}
-
-impl Vm {
-    /// Waits for a process that has yet to answer.
-    pub(crate) async fn wait_until_attached(&self) -> Result<()> {
-        let wait = async {
-            while self.status().is_silent {
-                tokio::time::sleep(RETRY_INTERVAL).await;
-            }
-        };
-        tokio::time::timeout(PATIENCE, wait).await.map_err(|_| Error::Silent(self.id))
     }
 }

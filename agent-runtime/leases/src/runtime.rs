@@ -1,30 +1,32 @@
-//! The table of VMs.
+//! The table of this host's VMs: starting them, using them and removing them.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rewarm_blockstore::Flushes;
-use rewarm_fleet::Turns;
-use rewarm_images::{Found, Images, Reporter, Restored, Settings, Target, Workspace};
-use rewarm_machine::{Host, VmId};
-use rewarm_records::{Catalog, Lineage, VmRecord};
+use rewarm_fleet::{Catalog, Claim, Fleet};
+use rewarm_images::{Found, Images, Reporter, Restored, Settings, Workspace};
+use rewarm_machine::{Clock, Host, Launch, Locks, blocking, lock, to_the_end};
+use rewarm_records::{Change, Lease, Records, SavedVm, Terms, Unit, VmRecord};
+use rewarm_types::VmId;
+use rewarm_types::image::Target;
+use rewarm_types::vm::{VmInfo, VmState};
 use tokio_util::task::TaskTracker;
 
 use crate::capacity::Capacity;
-
+use crate::deadlines::check_terms;
 use crate::measure::Observer;
+use crate::moving::IfLost;
 use crate::pool::Warm;
-use crate::vm::{Status, Turn, Vm};
-use crate::{Database, Error, Measure, Result, Terms, VmInfo, VmState, to_the_end};
+use crate::vm::{Status, Vm, VmGuard};
+use crate::{Error, Measure, Result};
 
 /// The images, snapshots and VMs of one data directory.
 pub struct Runtime {
     host: Arc<Host>,
-    pub(crate) catalog: Arc<Catalog>,
+    catalog: Arc<Catalog>,
     images: Images,
-    pub(crate) database: Arc<Database>,
     vms: Mutex<BTreeMap<VmId, Arc<Vm>>>,
     pub(crate) capacity: Capacity,
     /// Held during a warm-up, so that many calls make one VM.
@@ -33,18 +35,18 @@ pub struct Runtime {
     pub(crate) discarding: TaskTracker,
     pub(crate) observer: OnceLock<Observer>,
     /// Held from before a VM has its files or its row until it is in the table.
-    pub(crate) arriving: Turns<VmId>,
+    pub(crate) arriving: Locks<VmId>,
     pub(crate) is_closed: AtomicBool,
 }
 
 /// The use of a running VM. A VM that is not leased ends when this is dropped.
-pub struct Hold {
+pub struct InUse {
     runtime: Arc<Runtime>,
     vm: Arc<Vm>,
     workspace: Arc<Workspace>,
 }
 
-impl std::ops::Deref for Hold {
+impl std::ops::Deref for InUse {
     type Target = Workspace;
 
     fn deref(&self) -> &Workspace {
@@ -52,11 +54,11 @@ impl std::ops::Deref for Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for InUse {
     fn drop(&mut self) {
-        self.vm.status().last_used = Instant::now();
+        self.vm.status().last_used = self.runtime.clock().instant();
         if !self.vm.is_leased {
-            self.runtime.table().remove(&self.vm.id);
+            self.runtime.take_out(self.vm.id);
         }
     }
 }
@@ -64,57 +66,19 @@ impl Drop for Hold {
 impl Runtime {
     /// Finds the leased VMs of an earlier daemon again, and deletes what its other VMs left.
     pub async fn open(host: Arc<Host>, catalog: Arc<Catalog>) -> Result<Arc<Self>> {
-        let images = Images::new(Arc::clone(&host), Arc::clone(&catalog));
-        let database =
-            Arc::new(Database::new(host.data_dir(), host.fleet().map(|fleet| Arc::clone(fleet.link()))));
-        let ids = host.directories()?;
-        // A VM's work is in its own files, so it is never lost for want of its terms.
-        let leases = database.leases(host.fleet().map(|_| &*ids)).await;
-        let mut leases = leases.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
-        let (vms, capacity, warming, discarding, observer, arriving, is_closed) = Default::default();
         let runtime = Arc::new(Self {
+            images: Images::new(Arc::clone(&host), Arc::clone(&catalog)),
             host,
             catalog,
-            images,
-            database,
-            vms,
-            capacity,
-            warming,
-            discarding,
-            observer,
-            arriving,
-            is_closed,
+            vms: Mutex::default(),
+            capacity: Capacity::default(),
+            warming: tokio::sync::Mutex::default(),
+            discarding: TaskTracker::new(),
+            observer: OnceLock::new(),
+            arriving: Locks::default(),
+            is_closed: AtomicBool::new(false),
         });
-        let mut recoveries = Vec::new();
-        for id in ids {
-            match (VmRecord::read(&runtime.host.directory(id)), leases.get(&id).copied()) {
-                (Ok(None), _) | (_, Some((_, true))) => runtime.host.delete(id).await,
-                (Ok(Some(record)), lease) => {
-                    leases.remove(&id);
-                    let lease = lease.map_or_else(|| Terms::default().starting_now(), |(lease, _)| lease);
-                    let Some(fleet) = runtime.fleet() else {
-                        recoveries.push(runtime.recover(id, record, lease, None));
-                        continue;
-                    };
-                    match fleet.vm(&id.to_string()).await?.and_then(|row| fleet.held(&row.unit)) {
-                        // It has gone on elsewhere, or was never acknowledged.
-                        None => runtime.host.delete(id).await,
-                        claim => recoveries.push(runtime.recover(id, record, lease, claim)),
-                    }
-                }
-                (Err(error), _) => {
-                    leases.remove(&id);
-                    tracing::warn!("leaving {id} alone: {error}");
-                }
-            }
-        }
-        futures_util::future::join_all(recoveries).await;
-        // In a fleet only the rows of warm VMs are surely this host's.
-        leases.retain(|_, (_, is_warm)| *is_warm || runtime.fleet().is_none());
-        for id in leases.into_keys() {
-            _ = runtime.database.forget_lease(id).await;
-        }
-        Ok(runtime)
+        runtime.recover_all().await.map(|()| runtime)
     }
 
     /// The store and the engines.
@@ -132,9 +96,19 @@ impl Runtime {
         &self.images
     }
 
+    /// The fleet, which may be this host alone.
+    pub fn fleet(&self) -> &Arc<Fleet> {
+        self.catalog.fleet()
+    }
+
     /// The database.
-    pub fn database(&self) -> &Database {
-        &self.database
+    pub fn records(&self) -> &Arc<Records> {
+        self.fleet().records()
+    }
+
+    /// The clock.
+    pub fn clock(&self) -> &Arc<dyn Clock> {
+        self.host.clock()
     }
 
     /// Restores a VM for one request. A crash would discard it, so its flushes are ignored.
@@ -143,14 +117,15 @@ impl Runtime {
         target: Target,
         settings: &Settings,
         report: &Reporter,
-    ) -> Result<(VmInfo, Hold)> {
+    ) -> Result<(VmInfo, InUse)> {
         let found = self.timed("find", self.images.find(target, settings, report)).await?;
         let _place = self.timed("queue", self.places(1)).await?;
         let (workspace, record) = self.start(found, settings, Flushes::Ignore, report).await?;
         let workspace = Arc::new(workspace);
-        let status = Status::new(record, Terms::default().starting_now(), Some(Arc::clone(&workspace)));
+        let status =
+            Status { workspace: Some(Arc::clone(&workspace)), ..self.new_status(record, Terms::default()) };
         let vm = self.insert(workspace.machine().id(), false, status);
-        Ok((vm.info(), Hold { runtime: Arc::clone(self), vm, workspace }))
+        Ok((vm.info(), InUse { runtime: Arc::clone(self), vm, workspace }))
     }
 
     /// Leases a VM: a warm one if there is one and `target` has no changes to bring in, or else a new one.
@@ -161,7 +136,7 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<VmInfo> {
-        let terms = terms.checked()?;
+        check_terms(terms)?;
         let may_be_warm = matches!(target, Target::Image(_) | Target::Repository(_));
         let found = self.timed("find", self.images.find(target, settings, report)).await?;
         if may_be_warm && found.changes.as_ref().is_none_or(|changes| changes.is_empty()) {
@@ -183,8 +158,8 @@ impl Runtime {
         report: &Reporter,
     ) -> Result<VmInfo> {
         let place = self.timed("queue", self.places(1)).await?;
-        let ((workspace, record), runtime) =
-            (self.start(found, settings, Flushes::Honour, report).await?, Arc::clone(self));
+        let (workspace, record) = self.start(found, settings, Flushes::Honour, report).await?;
+        let runtime = Arc::clone(self);
         to_the_end(async move {
             let _place = place;
             runtime.adopt(workspace, record, terms, None).await
@@ -203,7 +178,16 @@ impl Runtime {
         if let Some(changes) = found.changes {
             self.timed("sync", restored.workspace.sync(changes, report)).await?;
         }
-        Ok(new_record(restored))
+        Ok(self.new_record(restored))
+    }
+
+    pub(crate) fn new_record(&self, restored: Restored) -> (Workspace, VmRecord) {
+        let Restored { workspace, lineage, origin, launch: Launch { policy, limits, .. } } = restored;
+        (workspace, VmRecord { created: self.clock().now(), paused: None, lineage, origin, policy, limits })
+    }
+
+    fn new_status(&self, record: VmRecord, terms: Terms) -> Status {
+        Status::new(record, terms.starting_at(self.clock().now()), self.clock().instant())
     }
 
     /// Makes a new machine a leased VM, or a warm one.
@@ -214,86 +198,122 @@ impl Runtime {
         terms: Terms,
         warm: Option<Warm>,
     ) -> Result<VmInfo> {
-        let (machine, id, lease) = (workspace.machine(), workspace.machine().id(), terms.starting_now());
+        let (machine, id) = (workspace.machine(), workspace.machine().id());
         let _arriving = self.arriving.take(id).await;
-        // A VM that is detached and has no record ends when the next daemon deletes its directory.
+        let mut status = Status { warm, ..self.new_status(record, terms) };
+        // A VM that is detached and has no row ends when the next daemon deletes its directory.
         let save = async {
-            self.database.save_lease(id, lease, warm.is_some()).await?;
             machine.detach().await?;
-            let (kept, directory) = (record.clone(), self.host.directory(id));
-            rewarm_machine::blocking(move || kept.write(&directory)).await?;
-            if warm.is_some() { Ok(None) } else { self.enlist(id, &record).await }
-        };
-        let claim = match tokio::join!(self.timed("wake", machine.ready()), save) {
-            (Ok(()), Ok(claim)) => claim,
-            (ready, saved) => {
-                machine.stop().await;
-                self.host.delete(id).await;
-                if let Some((fleet, claim)) = self.fleet().zip(saved.as_ref().ok().and_then(Option::as_ref)) {
-                    _ = fleet.remove_vm(&id.to_string(), claim).await;
-                }
-                return Err(ready
-                    .err()
-                    .map_or_else(|| saved.err().expect("one of them failed"), Error::from));
+            if status.warm.is_none() {
+                let claim = status.claim.insert(self.fleet().claim(&Unit::Vm(id)).await?);
+                self.write_row(id, claim, &status.record, status.lease, VmState::Running).await?;
+                self.records().sync().await?;
             }
+            Ok::<_, Error>(())
         };
-        let status = Status::new(record, lease, Some(Arc::new(workspace)));
-        Ok(self.insert(id, true, Status { warm, claim, shared_as: Some(VmState::Running), ..status }).info())
+        let (ready, saved) = tokio::join!(self.timed("wake", machine.ready()), save);
+        if let Err(error) = ready.map_err(Error::from).and(saved) {
+            machine.stop().await;
+            if let Some(claim) = &status.claim {
+                _ = self.fleet().remove_vm(id, claim).await;
+            }
+            self.host.delete(id).await;
+            return Err(error);
+        }
+        let status =
+            Status { workspace: Some(Arc::new(workspace)), saved_as: Some(VmState::Running), ..status };
+        Ok(self.insert(id, true, status).info())
+    }
+
+    /// Writes a VM's row, once the bucket has the record's origin. It is durable after the next [`Records::sync`].
+    pub(crate) async fn write_row(
+        &self,
+        id: VmId,
+        claim: &Claim,
+        record: &VmRecord,
+        lease: Lease,
+        state: VmState,
+    ) -> Result<()> {
+        let is_stopped = state == VmState::Stopped;
+        let vm = SavedVm { record, lease, unit: claim.unit(), is_stopped, time: self.clock().now() };
+        Ok(self.fleet().save_vm(id, vm, claim).await?)
+    }
+
+    /// Changes a leased VM's record, durably, and then its entry here together with its workspace.
+    pub(crate) async fn save(
+        &self,
+        guard: &VmGuard,
+        record: VmRecord,
+        workspace: Option<Arc<Workspace>>,
+    ) -> Result<()> {
+        let state = if record.paused.is_some() { VmState::Paused } else { VmState::Running };
+        let (claim, lease, earlier) = {
+            let mut status = guard.vm.status();
+            status.saved_as = None;
+            (
+                status.claim.clone().ok_or(Error::NotLeased(guard.vm.id))?,
+                status.lease,
+                status.record.origin.clone(),
+            )
+        };
+        if earlier != record.origin {
+            let host = Arc::clone(&self.host);
+            let pins = blocking(move || earlier.pin(host.store())).await.unwrap_or_default();
+            guard.vm.status().unsaved_pins.extend(pins);
+        }
+        let saved = async {
+            self.write_row(guard.vm.id, &claim, &record, lease, state).await?;
+            Ok::<_, Error>(self.records().sync().await?)
+        };
+        saved.await.inspect_err(|_| self.records().announce(Change::Vms))?;
+        let mut status = guard.vm.status();
+        status.record = record;
+        status.workspace = workspace;
+        status.saved_as = Some(state);
+        status.unsaved_pins.clear();
+        status.loss = None;
+        status.last_used = self.clock().instant();
+        self.records().announce(Change::Vms);
+        Ok(())
     }
 
     pub(crate) fn insert(&self, id: VmId, is_leased: bool, status: Status) -> Arc<Vm> {
-        let vm = Vm::new(id, &self.host, is_leased, status);
+        let vm = Vm::new(id, self.fleet().host(), is_leased, status);
         self.table().insert(id, Arc::clone(&vm));
+        if is_leased {
+            self.records().announce(Change::Vms);
+        }
         vm
     }
 
-    /// Every VM on this host but the warm ones, oldest first.
-    pub fn list(&self) -> Vec<VmInfo> {
-        let mut list: Vec<_> = self.vms().iter().filter(|vm| vm.is_visible()).map(|vm| vm.info()).collect();
-        list.sort_by_key(|info| info.created);
-        list
-    }
-
-    /// One VM, on any host.
-    pub fn info(&self, id: &str) -> Result<VmInfo> {
-        match (self.find(id), self.fleet()) {
-            (Err(_), Some(fleet)) => Ok(fleet.wait(self.locate(id))?.info()),
-            (found, _) => Ok(found?.info()),
-        }
-    }
-
-    /// The image that a VM descends from.
-    pub fn lineage(&self, id: &str) -> Result<Lineage> {
-        match (self.find(id), self.fleet()) {
-            (Err(_), Some(fleet)) => Ok(fleet.wait(self.locate(id))?.record.lineage),
-            (found, _) => Ok(found?.status().record.lineage.clone()),
-        }
+    pub(crate) fn take_out(&self, id: VmId) {
+        self.table().remove(&id);
+        self.records().announce(Change::Vms);
     }
 
     /// Uses a VM. One that is paused is resumed, and leased anew for as long as before.
-    pub async fn hold(self: &Arc<Self>, id: &str) -> Result<(VmInfo, Hold)> {
-        let vm = self.obtain(id, false).await?;
+    pub async fn use_vm(self: &Arc<Self>, id: VmId) -> Result<(VmInfo, InUse)> {
+        let vm = self.obtain(id, IfLost::Refuse).await?;
         let running = {
             let status = vm.status();
             status.workspace.clone().filter(|_| !status.is_pausing)
         };
+        let resume = |runtime: Arc<Self>, guard: VmGuard| async move {
+            runtime.running(&guard).await.map(|workspace| (Arc::clone(&guard.vm), workspace))
+        };
         let (vm, workspace) = match running {
             Some(workspace) => (vm, workspace),
-            None => {
-                self.in_turn(id, |runtime, turn| async move {
-                    runtime.running(&turn).await.map(|workspace| (Arc::clone(&turn.vm), workspace))
-                })
-                .await?
-            }
+            None => self.with_guard(id, resume).await?,
         };
-        Ok((vm.info(), Hold { runtime: Arc::clone(self), vm, workspace }))
+        Ok((vm.info(), InUse { runtime: Arc::clone(self), vm, workspace }))
     }
 
     /// A VM's console log and, while it runs, each service's name and the end of its log.
-    pub async fn logs(&self, id: &str) -> Result<(String, Vec<(String, String)>)> {
-        let Ok(vm) = self.find(id) else { return self.locate(id).await.map(|_| Default::default()) };
+    pub async fn logs(&self, id: VmId) -> Result<(String, Vec<(String, String)>)> {
+        let Some(vm) = self.find(id) else { return self.info(id).await.map(|_| Default::default()) };
+        let directory = self.host.directory(id);
         let console =
-            rewarm_vmm::Vm::log(&self.host.directory(vm.id)).map_err(rewarm_machine::Error::from)?;
+            blocking(move || rewarm_vmm::Vm::log(&directory)).await.map_err(rewarm_machine::Error::from)?;
         let workspace = vm.status().workspace.clone();
         match workspace {
             Some(workspace) => Ok((console, workspace.service_logs().await?)),
@@ -302,40 +322,36 @@ impl Runtime {
     }
 
     /// Ends a VM and deletes its files. Its snapshots and its forks stay.
-    pub async fn remove(self: &Arc<Self>, id: &str) -> Result<VmInfo> {
-        let (runtime, id) = (Arc::clone(self), id.to_owned());
+    pub async fn remove(self: &Arc<Self>, id: VmId) -> Result<VmInfo> {
+        let runtime = Arc::clone(self);
         to_the_end(async move {
             // A VM is not ended for a removal that the database is known to refuse.
-            runtime.fleet().map(|fleet| fleet.link().pool()).transpose()?;
+            runtime.records().check_answers()?;
             // Ending it first cuts short a capture that is waiting for the guest.
-            runtime.obtain(&id, true).await?.stop().await;
-            let turn = runtime.turn_of(&id).await?;
-            let vm = Arc::clone(&turn.vm);
-            runtime.delete(turn).await?;
+            runtime.obtain(id, IfLost::Take).await?.stop().await;
+            let guard = runtime.guard_of(id).await?;
+            let vm = Arc::clone(&guard.vm);
+            runtime.delete(guard).await?;
             Ok(VmInfo { state: VmState::Stopped, pid: None, ..vm.info() })
         })
         .await
     }
 
-    pub(crate) async fn delete(&self, turn: Turn) -> Result<()> {
-        let (id, is_leased, claim) = (turn.vm.id, turn.vm.is_leased, turn.vm.status().claim.clone());
-        if let Some((fleet, claim)) = self.fleet().zip(claim) {
-            fleet.remove_vm(&id.to_string(), &claim).await?;
+    pub(crate) async fn delete(&self, guard: VmGuard) -> Result<()> {
+        let claim = guard.vm.status().claim.clone();
+        if let Some(claim) = claim {
+            self.fleet().remove_vm(guard.vm.id, &claim).await?;
         }
-        self.drop_here(turn).await;
-        if is_leased {
-            // The next daemon drops a row that is left.
-            _ = self.database.forget_lease(id).await;
-        }
+        self.drop_here(guard).await;
         Ok(())
     }
 
     /// Ends a VM's process and deletes its files.
-    pub(crate) async fn drop_here(&self, turn: Turn) {
-        turn.vm.stop().await;
-        self.host.delete(turn.vm.id).await;
-        self.table().remove(&turn.vm.id);
-        turn.mark_removed();
+    pub(crate) async fn drop_here(&self, guard: VmGuard) {
+        guard.vm.stop().await;
+        self.host.delete(guard.vm.id).await;
+        self.take_out(guard.vm.id);
+        guard.mark_removed();
     }
 
     /// Ends every VM's process, without storing its memory. Leased ones keep their disks.
@@ -349,32 +365,32 @@ impl Runtime {
         self.discarding.close();
         self.discarding.wait().await;
         for vm in self.vms() {
-            drop(vm.turn().await);
+            drop(vm.guard().await);
         }
         self.is_closed.store(true, Ordering::SeqCst);
         self.table().clear();
         self.host.wait_for_machines().await;
     }
 
-    /// Does `work` with a leased VM's turn. Once it has the turn it goes on, even if the caller goes away.
-    pub(crate) async fn in_turn<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
+    /// Does `work` with a leased VM's guard. Once it has the guard it goes on, even if the caller goes away.
+    pub(crate) async fn with_guard<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
-        id: &str,
-        work: impl FnOnce(Arc<Self>, Turn) -> Work,
+        id: VmId,
+        work: impl FnOnce(Arc<Self>, VmGuard) -> Work,
     ) -> Result<T> {
-        let vm = self.obtain(id, false).await?;
+        let vm = self.obtain(id, IfLost::Refuse).await?;
         if !vm.is_leased {
-            return Err(Error::NotLeased(vm.id));
+            return Err(Error::NotLeased(id));
         }
-        vm.wait_until_attached().await?;
-        to_the_end(work(Arc::clone(self), self.turn_of(id).await?)).await
+        self.wait_until_attached(&vm).await?;
+        to_the_end(work(Arc::clone(self), self.guard_of(id).await?)).await
     }
 
-    /// A paused VM may be let go of during the wait, and is then claimed again.
-    async fn turn_of(self: &Arc<Self>, id: &str) -> Result<Turn> {
+    /// In a fleet, a paused VM may be let go of during the wait. It is then claimed again.
+    async fn guard_of(self: &Arc<Self>, id: VmId) -> Result<VmGuard> {
         loop {
-            if let Ok(turn) = self.obtain(id, false).await?.turn().await {
-                return Ok(turn);
+            if let Ok(guard) = self.obtain(id, IfLost::Refuse).await?.guard().await {
+                return Ok(guard);
             }
         }
     }
@@ -390,22 +406,13 @@ impl Runtime {
         self.table().values().cloned().collect()
     }
 
-    pub(crate) fn find(&self, id: &str) -> Result<Arc<Vm>> {
-        let unknown = || Error::Unknown(id.to_owned());
-        let id = id.parse().map_err(|_| unknown())?;
+    /// A VM that this host has, unless it is a warm one.
+    pub(crate) fn find(&self, id: VmId) -> Option<Arc<Vm>> {
         let found = self.table().get(&id).cloned();
-        match found {
-            Some(vm) => Some(vm).filter(|vm| vm.is_visible()).ok_or_else(unknown),
-            None => Err(self.unreadable_record(id).unwrap_or_else(unknown)),
-        }
+        found.filter(|vm| vm.is_visible())
     }
 
     pub(crate) fn table(&self) -> MutexGuard<'_, BTreeMap<VmId, Arc<Vm>>> {
-        self.vms.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.vms)
     }
-}
-
-pub(crate) fn new_record(Restored { workspace, lineage, origin, launch }: Restored) -> (Workspace, VmRecord) {
-    let (created, policy, limits) = (SystemTime::now(), launch.policy, launch.limits);
-    (workspace, VmRecord { created, paused: None, lineage, origin, policy, limits })
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use rewarm_types::model::{Block, Call, Reply, Stop, Usage};
 use serde_json::{Value, json};
 
 use crate::client::Decoder;
 use crate::error::Failure;
 use crate::message::Message;
-use crate::{Block, Call, Image, Part, Reply, Request, Stop, Usage};
+use crate::{Image, Part, Request};
 
 pub(crate) const VERSION: &str = "2023-06-01";
 

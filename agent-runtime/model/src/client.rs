@@ -5,13 +5,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
+use rewarm_types::model::{Keys, ModelName, Provider, Reply};
 use serde_json::Value;
 use sse_stream::SseStream;
 use tokio::time::timeout;
 
 use crate::error::Failure;
-use crate::name::Provider;
-use crate::{Error, Keys, ModelName, Reply, Request, Result, Traits, anthropic, openai};
+use crate::{Error, Request, Result, Traits, anthropic, openai};
 
 const MAX_ATTEMPTS: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(500);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ModelName;
+use rewarm_types::model::ModelName;
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,8 +11,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
 pub enum Error {
-    #[error("`{0}` is not a model; write anthropic/NAME or openai/NAME")]
-    BadName(String),
     #[error("{model} needs a key; set {variable}")]
     NoKey { model: ModelName, variable: &'static str },
     #[error("{variable} is not {what}")]

@@ -8,12 +8,11 @@ mod anthropic;
 mod client;
 mod error;
 mod message;
-mod name;
+
 mod openai;
 mod traits;
 
 pub use client::{Activity, Model};
 pub use error::{Error, Result};
-pub use message::{Block, Call, History, Image, Part, Reply, Request, Stop, Tool, Usage};
-pub use name::{Keys, ModelName};
+pub use message::{History, Image, Part, Request, Tool};
 pub use traits::Traits;

@@ -1,11 +1,12 @@
 //! OpenAI's Chat Completions, as the servers that imitate it speak it too. They cache a prefix unasked.
 
+use rewarm_types::model::{Block, Call, Reply, Stop, Usage, text_of};
 use serde_json::{Value, json};
 
 use crate::client::Decoder;
 use crate::error::Failure;
-use crate::message::{Message, text_of};
-use crate::{Block, Call, Image, Part, Reply, Request, Stop, Usage};
+use crate::message::Message;
+use crate::{Image, Part, Request};
 
 pub(crate) fn body(model: &str, output_tokens: u32, request: Request<'_>) -> Value {
     let mut messages = vec![json!({ "role": "system", "content": request.system })];

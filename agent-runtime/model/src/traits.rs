@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use rewarm_types::model::Usage;
 use serde::Deserialize;
-
-use crate::Usage;
 
 /// One `[models."PROVIDER/NAME"]` of `config.toml`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
-use rewarm_leases::{Error as RuntimeError, VmState, to_the_end, unix_ms};
-use rewarm_machine::VmId;
+use rewarm_leases::Error as RuntimeError;
+use rewarm_machine::to_the_end;
+use rewarm_types::session::{Entry, PullRequestEnd, SessionInfo, SessionState};
+use rewarm_types::vm::VmState;
+use rewarm_types::{SessionId, VmId};
 
 use crate::log::Log;
 use crate::work::LEASE_TIME;
-use crate::{Entry, Error, PullRequestEnd, Result, SessionId, SessionInfo, SessionState, Sessions};
+use crate::{Error, Result, Sessions};
 
 impl Sessions {
     /// Cancels a session's work, and gives up its VM after a last snapshot.
@@ -28,17 +31,6 @@ impl Sessions {
         Ok(())
     }
 
-    /// The sessions in `state` that have not changed since `time`.
-    pub async fn unchanged_since(&self, state: SessionState, time: SystemTime) -> Result<Vec<SessionId>> {
-        if !self.runtime.database().exists() {
-            return Ok(Vec::new());
-        }
-        let query = sqlx::query_scalar("SELECT id FROM sessions WHERE state = $1 AND updated_ms < $2");
-        let ids: Vec<String> =
-            query.bind(state.name()).bind(unix_ms(time)).fetch_all(self.pool().await?).await?;
-        Ok(ids.iter().flat_map(|id| id.parse()).collect())
-    }
-
     /// Closes a session until its next prompt, unless it or its VM has been used since `time`.
     pub async fn close_if_idle(self: &Arc<Self>, id: SessionId, time: SystemTime) -> Result<()> {
         let (sessions, session) = (Arc::clone(self), self.session(id).await?);
@@ -46,12 +38,15 @@ impl Sessions {
             let Ok(_exclusive) = session.exclusive.try_lock() else { return Ok(()) };
             let info = session.log.state().info(id);
             // A terminal or a preview leaves nothing in the log, and renews the lease.
-            let vm = info.vm.and_then(|vm| sessions.runtime.info(&vm.to_string()).ok());
+            let vm = match info.vm {
+                Some(vm) => sessions.runtime.info(vm).await.ok(),
+                None => None,
+            };
             let is_in_use = vm.is_some_and(|vm| {
                 vm.state == VmState::Running || vm.deadline.is_some_and(|end| end >= time + LEASE_TIME)
             });
             if info.state == SessionState::Idle && info.updated < time && !is_in_use {
-                sessions.put_vm_away(&session.log).await?;
+                sessions.save_and_give_up_vm(&session.log).await?;
                 session.log.append(Entry::Closed { not_run: Vec::new(), is_idle: true }).await?;
                 tracing::info!(
                     "closed {id} until its next prompt: it was idle for longer than `close_after`"
@@ -69,19 +64,20 @@ impl Sessions {
             ended => ended?,
         };
         let family = self.family_of(id).await?;
-        let mut doomed = vec![info.clone()];
-        while let Some(SessionInfo { id, vm, snapshots, saved, .. }) = doomed.pop() {
-            doomed.extend(family.iter().filter(|other| other.parent == Some(id)).cloned());
+        let (mut doomed, mut unvisited) = (Vec::new(), vec![info.clone()]);
+        while let Some(session) = unvisited.pop() {
+            unvisited.extend(family.iter().filter(|other| other.parent == Some(session.id)).cloned());
+            doomed.push(session);
+        }
+        // Children go first, since each is reached through its ancestors.
+        for SessionInfo { id, vm, snapshots, saved, .. } in doomed.into_iter().rev() {
             let snapshots = match self.session(id).await {
                 Err(Error::DamagedLog { .. }) => snapshots.into_values().chain(saved).collect(),
                 session => session?.log.state().snapshots(),
             };
             self.remove_vm(vm).await?;
             self.remove_snapshots(snapshots).await?;
-            sqlx::query("DELETE FROM sessions WHERE id = $1")
-                .bind(id.to_string())
-                .execute(self.pool().await?)
-                .await?;
+            self.records().remove_session(id).await?;
         }
         self.forget_retired_secrets().await?;
         Ok(info)
@@ -89,7 +85,7 @@ impl Sessions {
 
     /// Deletes the sessions that someone closed before `time`, and logs each. Those closed for being idle stay.
     pub async fn remove_closed_before(self: &Arc<Self>, time: SystemTime) -> Result<()> {
-        for id in self.unchanged_since(SessionState::Closed, time).await? {
+        for id in self.records().sessions_unchanged_since(SessionState::Closed, time).await? {
             let removal = async {
                 if self.show(id).await?.reopens { Ok(None) } else { self.remove(id).await.map(Some) }
             };
@@ -122,7 +118,7 @@ impl Sessions {
             tokio::try_join!(sessions.cancel(id), sessions.remove_vm(stuck))?;
             let _exclusive = session.exclusive.lock().await;
             if saves {
-                sessions.put_vm_away(log).await?
+                sessions.save_and_give_up_vm(log).await?
             } else {
                 sessions.give_up_vm(log).await?
             }
@@ -131,7 +127,7 @@ impl Sessions {
     }
 
     /// Gives up the VM after a last snapshot. One that has stopped stays, since its disk is in no snapshot.
-    async fn put_vm_away(&self, log: &Arc<Log>) -> Result<()> {
+    async fn save_and_give_up_vm(&self, log: &Arc<Log>) -> Result<()> {
         match self.snapshot_of_vm(log).await {
             Ok(Some(snapshot)) => drop(log.append(Entry::Saved { snapshot }).await?),
             Ok(None) => {}
@@ -152,7 +148,7 @@ impl Sessions {
 
     pub(crate) async fn remove_vm(&self, vm: Option<VmId>) -> Result<()> {
         let Some(vm) = vm else { return Ok(()) };
-        match self.runtime.remove(&vm.to_string()).await {
+        match self.runtime.remove(vm).await {
             Ok(_) | Err(RuntimeError::Unknown(_)) => Ok(()),
             Err(error) if error.is_damaged_record() => Ok(self.runtime.remove_unreadable(vm).await?),
             Err(error) => Err(error.into()),

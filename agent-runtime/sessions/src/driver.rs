@@ -5,10 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rewarm_model::Model;
+use rewarm_records::Unit;
+use rewarm_types::SessionId;
+use rewarm_types::session::{Entry, SessionInfo};
 use tokio_util::sync::CancellationToken;
 
 use crate::log::{Log, State};
-use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions, turn};
+use crate::{Environment, Error, Result, Sessions, turn};
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -110,9 +113,7 @@ impl Sessions {
                 tracing::warn!("{} waits: {error}", log.id);
                 tokio::time::sleep(OUTAGE_PAUSE).await;
                 ticket.cancel.run_until_cancelled(host.wait_for_room()).await;
-                if let Some(fleet) = self.runtime.fleet() {
-                    fleet.link().answers().await;
-                }
+                self.records().answers().await;
                 ran = log.settle().await.map(drop);
             }
             ran
@@ -127,19 +128,14 @@ impl Sessions {
 
     /// The [context](Environment::context) of a session's latest prompt.
     pub async fn context(&self, id: SessionId) -> Result<String> {
-        let query = sqlx::query_scalar("SELECT context FROM sessions WHERE id = $1").bind(id.to_string());
-        query.fetch_optional(self.pool().await?).await?.ok_or_else(|| Error::Unknown(id.to_string()))
+        self.records().session_context(id).await?.ok_or(Error::Unknown(id))
     }
 
     /// The sessions that an earlier daemon on this host left in the middle of a turn.
     pub async fn interrupted(&self) -> Result<Vec<SessionId>> {
-        if !self.runtime.database().exists() {
-            return Ok(Vec::new());
-        }
-        let query = sqlx::query_as("SELECT id, COALESCE(root, id) FROM sessions WHERE state = 'working'");
-        let mut rows: Vec<(String, String)> = query.fetch_all(self.pool().await?).await?;
-        rows.retain(|(_, unit)| self.runtime.fleet().is_none_or(|fleet| fleet.held(unit).is_some()));
-        Ok(rows.into_iter().flat_map(|(id, _)| id.parse()).collect())
+        let is_here = |root| self.runtime.fleet().held(&Unit::Session(root)).is_some();
+        let working = self.records().working_sessions().await?;
+        Ok(working.into_iter().filter_map(|(id, root)| is_here(root).then_some(id)).collect())
     }
 
     /// Lets an interrupted session go on, if `environment` has the key for its model's server. Otherwise the log says

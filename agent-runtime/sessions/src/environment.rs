@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use rewarm_images::Settings;
-use rewarm_model::Keys;
-use rewarm_project::Source;
+use rewarm_types::model::Keys;
+use rewarm_types::session::{Asked, Origin};
+use rewarm_types::{Source, User};
 
-use crate::log::{Asked, Origin};
-use crate::{Options, User};
+use crate::Options;
 
 /// All that a turn needs from outside its log.
 #[derive(Clone)]

@@ -1,8 +1,7 @@
 //! What can go wrong with a session.
 
 use rewarm_machine::Error as MachineError;
-
-use crate::{ProposalId, SessionId};
+use rewarm_types::SessionId;
 
 /// The result of an operation on a session.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,11 +21,10 @@ pub enum Error {
     #[error("no model is chosen; set REWARM_MODEL or pass --model, as anthropic/NAME or openai/NAME")]
     NoModel,
     #[error("a budget for cost needs prices; add `prices` under [models.\"{0}\"] in config.toml")]
-    NoPrices(rewarm_model::ModelName),
+    NoPrices(rewarm_types::model::ModelName),
     #[error("there is no session `{0}`")]
-    Unknown(String),
-    #[error("there is no proposal `{0}`")]
-    UnknownProposal(ProposalId),
+    Unknown(SessionId),
+
     #[error("there is no {0}")]
     Missing(String),
     #[error("{0} is closed; `rewarm session fork {0}` goes on from it")]
@@ -39,11 +37,11 @@ pub enum Error {
     #[error(
         "the work is pushed, and {user} must sign in to open its pull request: run `rewarm login {forge}`, then prompt again"
     )]
-    SignIn { user: crate::User, forge: String },
+    SignIn { user: rewarm_types::User, forge: String },
     #[error(
         "{cause}\nIf that is for want of a valid token, {user} can run `rewarm login {forge}` and prompt again."
     )]
-    NoAccess { cause: Box<rewarm_project::Error>, user: crate::User, forge: String },
+    NoAccess { cause: Box<rewarm_project::Error>, user: rewarm_types::User, forge: String },
     #[error("{what} failed in the VM: {said}")]
     Guest { what: &'static str, said: String },
     #[error("the VM did not answer in time, and was stopped")]
@@ -70,7 +68,9 @@ impl Error {
         match self {
             Self::HeldUp(_) | Self::Runtime(Image(Machine(MachineError::DiskFull(_)))) => true,
 
-            Self::Runtime(error) => error.is_outage() || error.is_database_full(),
+            Self::Runtime(error) => {
+                error.of_records().is_some_and(|error| error.is_outage() || error.is_full())
+            }
             _ => false,
         }
     }
@@ -87,7 +87,7 @@ impl Error {
     }
 
     pub(crate) fn is_elsewhere(&self) -> bool {
-        matches!(self, Self::Runtime(error) if matches!(error.of_fleet(), Some(rewarm_fleet::Error::Elsewhere { .. })))
+        matches!(self, Self::Runtime(error) if error.is_elsewhere())
     }
 
     /// Whether the VM has stopped, or was paused or removed by someone else.
@@ -117,7 +117,7 @@ macro_rules! through {
 }
 
 through!(
-    sqlx::Error => rewarm_leases::Error,
+
     rewarm_fleet::Error => rewarm_leases::Error,
     rewarm_images::Error => rewarm_leases::Error,
     rewarm_blockstore::Error => rewarm_images::Error,

@@ -2,11 +2,6 @@
 
 use serde::de::DeserializeOwned;
 
-/// Text as an editor may have saved it, without a byte-order mark or carriage returns.
-pub(crate) fn plain(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n")
-}
-
 /// The fields, and the text after them.
 pub(crate) fn split<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &str), yaml_serde::Error> {
     let text = text.trim_start();

@@ -1,16 +1,18 @@
 //! A session's past: going back to it, branching off, and showing its changes.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use rewarm_images::{Reporter, Target};
-use rewarm_leases::{Error as RuntimeError, to_the_end};
-use rewarm_machine::SnapshotId;
+use rewarm_images::Reporter;
+use rewarm_leases::Error as RuntimeError;
+use rewarm_machine::to_the_end;
+use rewarm_types::image::Target;
+use rewarm_types::session::{Entry, SessionInfo};
+use rewarm_types::{SessionId, SnapshotId};
 
 use crate::driver::Session;
 use crate::log::{Log, State};
 use crate::work::Vm;
-use crate::{Entry, Environment, Error, Result, SessionId, SessionInfo, Sessions};
+use crate::{Environment, Error, Result, Sessions};
 
 /// This many of the latest turns keep their snapshots. Before them, the gaps grow with age.
 const RECENT_TURNS: u32 = 8;
@@ -93,14 +95,13 @@ impl Sessions {
                 events.map(|event| (event.time, event.entry.clone())).collect()
             };
             if is_mid_turn {
-                entries.push((SystemTime::now(), Entry::Told { topic: None, text: FORKED_MID_TURN.to_owned() }));
+                entries.push((sessions.now(), Entry::Told { topic: None, text: FORKED_MID_TURN.to_owned() }));
             }
-            entries.push((SystemTime::now(), Entry::Forked { from: id, turn, snapshot }));
+            entries.push((sessions.now(), Entry::Forked { from: id, turn, snapshot }));
             let fork = sessions.insert(SessionId::random()).await;
             let (_exclusive, log) = (fork.exclusive.lock().await, &fork.log);
             log.append_all(entries).await?;
-            let copy = sqlx::query("INSERT INTO artifacts (session, name, bytes) SELECT $1, name, bytes FROM artifacts WHERE session = $2");
-            copy.bind(log.id.to_string()).bind(id.to_string()).execute(sessions.pool().await?).await?;
+            sessions.records().copy_artifacts(id, log.id).await?;
             if let Err(error) = sessions.revive(log, &environment).await {
                 log.note(format!("It has no VM yet: {error}")).await?;
             }
@@ -142,10 +143,10 @@ impl Sessions {
         let Some(start) = start else { return Ok(Vec::new()) };
         let environment = environment.confined(&origin);
         let held = match vm {
-            Some(vm) => self.runtime.hold(&vm.to_string()).await.map_err(Error::from),
+            Some(vm) => self.runtime.use_vm(vm).await.map_err(Error::from),
             None => Err(Error::Missing(format!("VM or snapshot of {id}"))),
         };
-        let (_, hold) = match (held, snapshot) {
+        let (_, workspace) = match (held, snapshot) {
             (Err(_), Some(snapshot)) => {
                 self.runtime
                     .restore(Target::Snapshot(snapshot), &environment.settings, &Reporter::new(drop))
@@ -154,13 +155,13 @@ impl Sessions {
             (held, _) => held?,
         };
         self.conceal(&log, &origin, &environment).await?;
-        Ok(log.redactor().redact_bytes(&Vm::new(hold, None).diff(&start.commit).await?))
+        Ok(log.redactor().redact_bytes(&Vm::new(workspace, None).diff(&start.commit).await?))
     }
 
     /// A new snapshot of the session's VM, if it has one that is still there.
     pub(crate) async fn snapshot_of_vm(&self, log: &Log) -> Result<Option<SnapshotId>> {
         let Some(vm) = log.state().vm else { return Ok(None) };
-        match self.runtime.snapshot(&vm.to_string()).await {
+        match self.runtime.snapshot(vm).await {
             Ok(record) => Ok(Some(record.id)),
             Err(RuntimeError::Unknown(_) | RuntimeError::Lost(_)) => Ok(None),
             Err(error) => Err(error.into()),
@@ -204,8 +205,13 @@ impl Sessions {
     pub(crate) async fn remove_snapshots(&self, snapshots: Vec<SnapshotId>) -> Result<()> {
         for snapshot in snapshots {
             // Someone may have removed it by hand.
-            if self.runtime.find_snapshot(snapshot).map_or_else(|error| error.is_damaged_record(), |_| true) {
-                self.runtime.remove_snapshot(snapshot).await?;
+            if self
+                .records()
+                .snapshot(snapshot)
+                .await
+                .map_or_else(|error| error.is_damaged_record(), |_| true)
+            {
+                self.runtime.fleet().remove_snapshot(snapshot).await?;
             }
         }
         Ok(())

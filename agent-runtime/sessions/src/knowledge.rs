@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use rewarm_project::{Repository, Source, Tree};
+use rewarm_project::{Repository, Tree};
+use rewarm_types::session::{MemoryInfo, plain_markdown};
 use serde::Deserialize;
 
-use crate::front_matter::{plain, split};
-use crate::memories::{Fields, read_folder};
+use crate::front_matter::split;
+use crate::memories::Fields;
 use crate::redact::abridged;
-use crate::{MemoryInfo, Options, Result, Scope, User, digest};
+use crate::{Options, Result, digest};
 
 pub(crate) const INSTRUCTIONS_FILE: &str = "AGENTS.md";
 pub(crate) const SERVERS_FILE: &str = ".mcp.json";
@@ -36,7 +36,7 @@ impl Lesson {
     }
 
     pub(crate) fn instructions(path: &str, bytes: &[u8]) -> Self {
-        let text = abridged(plain(bytes).trim(), MAX_INSTRUCTION_BYTES);
+        let text = abridged(plain_markdown(bytes).trim(), MAX_INSTRUCTION_BYTES);
         Self::new(path, format!("The repository's instructions for agents, from {path}:\n\n{text}"))
     }
 }
@@ -60,7 +60,8 @@ pub(crate) struct Server {
 
 impl Servers {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        serde_json::from_str(&plain(bytes)).map_err(|error| format!("{SERVERS_FILE} is not valid: {error}"))
+        serde_json::from_str(&plain_markdown(bytes))
+            .map_err(|error| format!("{SERVERS_FILE} is not valid: {error}"))
     }
 }
 
@@ -107,7 +108,7 @@ fn skills(tree: &mut Tree) -> Result<Vec<String>> {
         for name in tree.list(folder)?.into_iter().take(MAX_SKILLS) {
             let path = format!("{folder}/{name}/SKILL.md");
             let Some(bytes) = tree.read(&path, MAX_FILE_BYTES)? else { continue };
-            let text = plain(&bytes);
+            let text = plain_markdown(&bytes);
             // People write descriptions with colons, which YAML refuses.
             let as_written =
                 || text.lines().find_map(|line| line.strip_prefix("description:")).map(str::to_owned);
@@ -136,15 +137,7 @@ pub(crate) fn of_secrets(names: Vec<&str>) -> Option<Lesson> {
 }
 
 /// The memories that fit `prompt`, the best first, and then the names of the others.
-pub(crate) fn of_memory(root: &Path, user: &User, source: &Source, prompt: &str) -> Result<Vec<Lesson>> {
-    let mut memories = Vec::new();
-    for scope in Scope::ALL {
-        memories.extend(read_folder(root, scope, &scope.folder(user, source))?);
-    }
-    Ok(choose(&memories, prompt))
-}
-
-fn choose(memories: &[MemoryInfo], prompt: &str) -> Vec<Lesson> {
+pub(crate) fn of_memories(memories: &[MemoryInfo], prompt: &str) -> Vec<Lesson> {
     let words = |text: &str| {
         let lower = text.to_lowercase();
         lower
@@ -195,13 +188,15 @@ mod tests {
     use super::*;
 
     fn chosen(files: &[(&str, &str)], prompt: &str) -> Vec<String> {
-        let root = tempfile::tempdir().unwrap();
-        std::fs::create_dir(root.path().join("everyone")).unwrap();
-        for (name, text) in files {
-            std::fs::write(root.path().join("everyone").join(name), text).unwrap();
-        }
-        let lessons =
-            of_memory(root.path(), &"u".parse().unwrap(), &Source::Path("/app".into()), prompt).unwrap();
+        let memory = |(name, text): &(&str, &str)| MemoryInfo {
+            id: None,
+            scope: rewarm_types::session::Scope::Everyone,
+            file: format!("everyone/{name}").into(),
+            text: Some(plain_markdown(text.as_bytes())),
+            reason: None,
+            session: None,
+        };
+        let lessons = of_memories(&files.iter().map(memory).collect::<Vec<_>>(), prompt);
         lessons
             .into_iter()
             .map(|lesson| lesson.text.replace("Remembered as everyone/", "").replace(":\n\n", "="))
@@ -214,7 +209,6 @@ mod tests {
             ("always.md", "A"),
             ("db.md", "---\nwhen: [migration, data base]\n---\nB"),
             ("ui.md", "---\nwhen: css, button\n---\nC"),
-            (".#db.md", "left by an editor"),
         ];
         let rest = "The memory tool can also read: everyone/";
         assert_eq!(chosen(&files, "Add two Migrations"), ["db=B", "always=A", &format!("{rest}ui")]);

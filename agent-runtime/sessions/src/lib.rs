@@ -1,7 +1,7 @@
 //! Coding sessions: a prompt in, a verified pull request out.
 //!
 //! A session is an append-only log of [`Event`]s, and all else about it is derived from that. So whichever daemon
-//! reads the log can go on with it. The loop runs here, on the host. A leased VM is only its hands, and never
+//! reads the log can go on with it. The loop runs here, on the host. A leased VM only runs its tools, and never
 //! holds a model's key or a forge's token.
 #![forbid(unsafe_code)]
 
@@ -27,36 +27,17 @@ mod tools;
 mod turn;
 mod work;
 
+pub use rewarm_forge::Right;
+
 pub use environment::{Confine, Environment, Requester, Task};
 pub use error::{Error, Result};
 pub use history::Point;
 pub use hooks::Hook;
-pub use index::{Listed, Listing, Order, Position};
-pub use log::{
-    Activity, Author, Effect, Entry, Event, Follower, Outcome, PullRequestEnd, SessionInfo, SessionState,
-    Update,
-};
-pub use logins::{Login, LoginInfo, Redeemed, User};
-pub use memories::{MemoryInfo, Scope};
-pub use options::{AgentOptions, Budget, ForgeOptions, McpServer, Options, SessionOptions};
-pub use rewarm_forge::Right;
-pub use secrets::SecretInfo;
-pub use sessions::{Accepted, Outline, Prompt, Sessions, Spent, Subject};
-
-rewarm_machine::id!(
-    /// `ses` and twelve hexadecimal digits.
-    SessionId, "ses", "session"
-);
-rewarm_machine::id!(
-    /// `mem` and twelve hexadecimal digits: a proposed change to a memory.
-    ProposalId, "mem", "proposal"
-);
-
-/// What the name of each session's branch starts with.
-pub const BRANCH_PREFIX: &str = "rewarm/";
-
-/// The longest prompt.
-pub const MAX_PROMPT_BYTES: usize = 1 << 20;
+pub use index::Listed;
+pub use log::{Follower, Update};
+pub use logins::Redeemed;
+pub use options::{AgentOptions, ForgeOptions, McpServer, Options, SessionOptions};
+pub use sessions::{Sessions, Spent};
 
 /// For a record that this crate defines.
 fn to_json(value: &impl serde::Serialize) -> String {

@@ -1,92 +1,23 @@
-//! Users, and their tokens for forges.
+//! Users' tokens for forges.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rewarm_forge::{Account, App, Forge, Grant, Profile, Return};
+use futures_util::future::OptionFuture;
+use rewarm_forge::{Account, App, Forge, Grant, Return};
 use rewarm_images::Reporter;
-use rewarm_leases::to_the_end;
-use rewarm_project::Source;
-use schemars::JsonSchema;
+use rewarm_machine::to_the_end;
+use rewarm_records::Unit;
+use rewarm_types::access::{Login, LoginInfo, Profile};
+use rewarm_types::session::Author;
+use rewarm_types::{Source, User};
 use serde::{Deserialize, Serialize};
 
-use crate::{Author, Error, ForgeOptions, Options, Result, Sessions, from_json, to_json};
+use crate::{Error, ForgeOptions, Options, Result, Sessions};
 
 /// A token that would end during a push is renewed before it.
 const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
-
-/// A person's name here. It is safe as a file's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(into = "String", try_from = "String")]
-pub struct User(String);
-
-impl User {
-    /// Stands for an admin who gave no name.
-    pub fn admin() -> Self {
-        Self("admin".to_owned())
-    }
-}
-
-impl FromStr for User {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let is_plain = text.chars().all(|each| each.is_alphanumeric() || "._@+-".contains(each));
-        if is_plain && (1..=64).contains(&text.len()) && !text.starts_with(['.', '-']) {
-            return Ok(Self(text.to_owned()));
-        }
-        Err(Error::Invalid(format!(
-            "{text:?} is not a user's name: use up to 64 letters, digits and . _ @ + -"
-        )))
-    }
-}
-
-impl TryFrom<String> for User {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<User> for String {
-    fn from(user: User) -> Self {
-        user.0
-    }
-}
-
-impl fmt::Display for User {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&self.0)
-    }
-}
-
-/// Signs a user in to a forge.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Login {
-    /// Who.
-    pub user: User,
-    /// A name under `[forges]`, `github`, or an address.
-    pub forge: String,
-    /// Their token. Without one they are given a code to type into the forge, if that has a `client_id`.
-    #[serde(default)]
-    pub token: Option<String>,
-}
-
-/// A user's account on a forge.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LoginInfo {
-    /// The user.
-    pub user: User,
-    /// The forge's address.
-    pub forge: String,
-    /// The account.
-    #[serde(flatten)]
-    pub profile: Profile,
-}
 
 /// A row of `logins`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -164,7 +95,8 @@ impl Sessions {
     pub async fn redeem(&self, options: &ForgeOptions, given: Return<'_>) -> Result<Redeemed> {
         let (forge, http, secret_file) =
             (options.forge()?, self.http().await?, options.client_secret_file.clone());
-        let secret = secret_file.as_deref().map(rewarm_network::read_secret).transpose()?;
+        let secret =
+            OptionFuture::from(secret_file.as_deref().map(rewarm_network::load_secret)).await.transpose()?;
         let app = App { id: options.client_id.as_deref().unwrap_or_default(), secret: secret.as_deref() };
         let grant = forge.redeem(app, given, http).await?;
         let profile = Account::new(forge.clone(), &grant.access_token, http.clone()).profile().await?;
@@ -181,42 +113,28 @@ impl Sessions {
 
     /// Who is signed in with the account of this number, at the forge of this address. Of several, the first by name.
     pub async fn user_with(&self, forge: &str, account: u64) -> Result<Option<User>> {
-        let query =
-            sqlx::query_scalar("SELECT body FROM logins WHERE forge = $1 ORDER BY person").bind(forge);
-        let bodies: Vec<String> = query.fetch_all(self.pool().await?).await?;
-        let logins = bodies.iter().map(|body| from_json(body)).collect::<Result<Vec<Stored>>>()?;
+        let logins: Vec<Stored> = self.records().logins_at(forge).await?;
         Ok(logins
             .into_iter()
             .find(|login| account != 0 && login.profile.id == account)
             .map(|login| login.user))
     }
 
-    /// The addresses of the forges that `user` is signed in to.
-    pub async fn forges_of(&self, user: &User) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar("SELECT forge FROM logins WHERE person = $1").bind(&user.0);
-        Ok(query.fetch_all(self.pool().await?).await?)
-    }
-
     /// Forgets a user's token.
     pub async fn logout(&self, user: &User, forge: &str, options: &Options) -> Result<()> {
         let (url, ..) = resolve(forge, options)?;
-        let query =
-            sqlx::query("DELETE FROM logins WHERE person = $1 AND forge = $2").bind(&user.0).bind(&url);
-        if query.execute(self.pool().await?).await?.rows_affected() == 0 {
+        if !self.records().remove_login(user, &url).await? {
             return Err(Error::Missing(format!("login of {user} to {url}")));
         }
-        Ok(self.runtime.database().sync().await?)
+        Ok(())
     }
 
     /// The forge that a repository is on, if that is GitHub, is configured, or has anyone signed in.
     pub async fn forge_of(&self, source: &Source, options: &Options) -> Result<Option<Forge>> {
         let Source::Url(url) = source else { return Ok(None) };
-        let query = sqlx::query_scalar("SELECT MIN(body) FROM logins GROUP BY forge");
-        let logins: Vec<String> = query.fetch_all(self.pool().await?).await?;
+        let logins: Vec<Stored> = self.records().a_login_at_each_forge().await?;
         let mut forges = options.forges.values().map(|each| each.forge()).collect::<Result<Vec<_>, _>>()?;
-        for login in logins {
-            forges.push(from_json::<Stored>(&login)?.forge);
-        }
+        forges.extend(logins.into_iter().map(|login| login.forge));
         Ok(forges.into_iter().chain([Forge::github()]).find(|forge| forge.project(url).is_some()))
     }
 
@@ -236,15 +154,14 @@ impl Sessions {
         let (sessions, user, source) = (Arc::clone(self), user.clone(), source.clone());
         to_the_end(async move {
             let _renewing = sessions.renewing.lock().await;
-            let _claim = match sessions.runtime.fleet() {
-                Some(fleet) => Some(fleet.wait_for(&format!("login {user}"), || {}).await?),
-                None => None,
-            };
+            let _claim = sessions.runtime.fleet().wait_for(&Unit::Login(user.clone()), || {}).await?;
             let Some(login) = sessions.login_for(&user, &source).await? else { return Ok(None) };
             let Some((client_id, refresh_token)) = login.renewal.clone().filter(|_| !is_fresh(&login)) else {
                 return Ok(Some(login.token));
             };
-            let secret = login.secret_file.as_deref().map(rewarm_network::read_secret).transpose()?;
+            let secret = OptionFuture::from(login.secret_file.as_deref().map(rewarm_network::load_secret))
+                .await
+                .transpose()?;
             let app = App { id: &client_id, secret: secret.as_deref() };
             let grant = match login.forge.renew(app, &refresh_token, sessions.http().await?).await {
                 Err(rewarm_forge::Error::SignedOut { .. }) => return Ok(None),
@@ -262,23 +179,12 @@ impl Sessions {
 
     async fn login_for(&self, user: &User, source: &Source) -> Result<Option<Stored>> {
         let Source::Url(url) = source else { return Ok(None) };
-        let query = sqlx::query_scalar("SELECT body FROM logins WHERE person = $1").bind(&user.0);
-        let bodies: Vec<String> = query.fetch_all(self.pool().await?).await?;
-        let logins = bodies.iter().map(|body| from_json(body)).collect::<Result<Vec<Stored>>>()?;
+        let logins: Vec<Stored> = self.records().logins_of(user).await?;
         Ok(logins.into_iter().find(|login| login.forge.project(url).is_some()))
     }
 
     async fn save_login(&self, login: &Stored) -> Result<()> {
-        let query = sqlx::query(
-            "INSERT INTO logins (person, forge, body) VALUES ($1, $2, $3) ON CONFLICT (person, forge) DO UPDATE SET body = $3",
-        );
-        query
-            .bind(&login.user.0)
-            .bind(login.forge.url())
-            .bind(to_json(login))
-            .execute(self.pool().await?)
-            .await?;
-        Ok(self.runtime.database().sync().await?)
+        Ok(self.records().save_login(&login.user, login.forge.url(), login).await?)
     }
 }
 

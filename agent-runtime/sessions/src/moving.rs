@@ -5,27 +5,14 @@ use std::time::SystemTime;
 
 use rewarm_fleet::Claim;
 use rewarm_leases::Loss;
+use rewarm_types::session::{Effect, Entry};
 
+use crate::Sessions;
 use crate::log::State;
-use crate::{Effect, Entry, Error, Result, SessionId, Sessions};
 
 const MAX_NAMED_FILES: usize = 20;
 
 impl Sessions {
-    /// What a host must claim to work on a session: its oldest ancestor.
-    pub async fn unit(&self, id: SessionId) -> Result<String> {
-        let query =
-            sqlx::query_scalar("SELECT COALESCE(root, id) FROM sessions WHERE id = $1").bind(id.to_string());
-        query.fetch_optional(self.pool().await?).await?.ok_or_else(|| Error::Unknown(id.to_string()))
-    }
-
-    pub(crate) async fn claim(&self, id: SessionId) -> Result<Option<Claim>> {
-        match self.runtime.fleet() {
-            Some(fleet) => Ok(Some(fleet.claim(&self.unit(id).await?).await?)),
-            None => Ok(None),
-        }
-    }
-
     /// Waits until no turn runs under a claim that is [leaving](Claim::set_leaving). The result keeps what lets the
     /// turns go on here, should the claim stay after all.
     pub async fn halt(self: &Arc<Self>, claim: &Claim) -> impl FnOnce() + Send + use<> {

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rewarm_records::schema;
-
-use rewarm_model::{ModelName, Traits};
+use rewarm_model::Traits;
 use rewarm_network::Credential;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::model::ModelName;
+use rewarm_types::session::Budget;
+use serde::Deserialize;
 
 use crate::{Error, Hook, Result};
 
@@ -88,48 +87,6 @@ impl Default for SessionOptions {
             keep_closed: Duration::from_hours(30 * 24),
             max_automations: 2,
         }
-    }
-}
-
-/// What one turn may spend, its child sessions included. By default that is 200 steps and an hour.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Budget {
-    /// Requests to the model.
-    pub steps: Option<u32>,
-    /// Time.
-    #[serde(with = "humantime_serde")]
-    #[schemars(with = "Option<schema::Span>")]
-    pub time: Option<Duration>,
-    /// In the unit of the model's prices.
-    pub cost: Option<f64>,
-}
-
-impl Budget {
-    pub(crate) fn or(self, other: Self) -> Self {
-        Self {
-            steps: self.steps.or(other.steps),
-            time: self.time.or(other.time),
-            cost: self.cost.or(other.cost),
-        }
-    }
-
-    /// This budget, with no part above that of `limit`.
-    #[must_use]
-    pub fn within(self, limit: Self) -> Self {
-        Self {
-            steps: self.steps.map(|steps| steps.min(limit.max_steps())),
-            time: self.time.map(|time| time.min(limit.max_time())),
-            cost: self.cost.map(|cost| limit.cost.map_or(cost, |most| cost.min(most))),
-        }
-    }
-
-    pub(crate) fn max_steps(self) -> u32 {
-        self.steps.unwrap_or(200)
-    }
-
-    pub(crate) fn max_time(self) -> Duration {
-        self.time.unwrap_or(Duration::from_hours(1))
     }
 }
 

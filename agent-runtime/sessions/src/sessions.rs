@@ -1,28 +1,25 @@
 //! The sessions of one data directory: making them, prompting them and finding them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, Weak};
 use std::time::SystemTime;
 
-use rewarm_fleet::Turns;
-use rewarm_leases::{Runtime, to_the_end};
-use rewarm_model::{Model, ModelName, Usage};
-use rewarm_project::Source;
-use rewarm_records::Reference;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use sqlx::AnyPool;
+use rewarm_leases::Runtime;
+use rewarm_machine::{Locks, to_the_end};
+use rewarm_model::Model;
+use rewarm_records::{Records, Unit};
+use rewarm_types::model::{ModelName, Usage};
+use rewarm_types::session::{
+    Accepted, Asked, Author, Budget, Entry, Event, MAX_PROMPT_BYTES, Origin, Outline, Prompt, Subject,
+};
+use rewarm_types::{SessionId, Source};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::driver::{Session, Ticket};
-use crate::log::{Asked, Feeds, Log, Origin};
-use crate::{
-    Author, Budget, Entry, Environment, Error, Event, MAX_PROMPT_BYTES, Requester, Result, SessionId,
-    SessionInfo, User, from_json,
-};
+use crate::log::{Feeds, Log};
+use crate::{Environment, Error, Requester, Result, from_json};
 
 const MAX_QUEUED_PROMPTS: usize = 100;
 
@@ -38,7 +35,7 @@ pub struct Sessions {
     pub(crate) stopping: CancellationToken,
     loaded: std::sync::Mutex<Loaded>,
     /// By session, held while its log is read into memory.
-    loading: Turns<SessionId>,
+    loading: Locks<SessionId>,
     pub(crate) feeds: Feeds,
     /// Held while a token is renewed, since that works only once.
     pub(crate) renewing: Mutex<()>,
@@ -55,117 +52,24 @@ pub struct Spent {
     pub cost: f64,
 }
 
-/// What a new session works on.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    /// An image's repository.
-    Image(Reference),
-    /// A repository, whose image is built if need be.
-    Repository {
-        /// Where it is.
-        source: Source,
-        /// A recipe to use in place of its own.
-        #[serde(default)]
-        recipe: Option<PathBuf>,
-    },
-}
-
-/// A new session, but for its first prompt.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Outline {
-    /// For a client that has had to name it already. By default it is random.
-    #[serde(default)]
-    pub id: Option<SessionId>,
-    /// What it works on.
-    pub subject: Subject,
-    /// The branch, tag or commit to start from; by default, where its image was built.
-    #[serde(default)]
-    pub reference: Option<String>,
-    /// An agent under `[agents]` in `config.toml`, to work in the VM in place of a model.
-    #[serde(default)]
-    pub agent: Option<String>,
-    /// For a session that an outsider's text will steer. It gets no secret, memory, added credential or MCP server of the
-    /// operator's.
-    #[serde(default)]
-    pub untrusted: bool,
-}
-
-impl From<Subject> for Outline {
-    fn from(subject: Subject) -> Self {
-        Self { id: None, subject, reference: None, agent: None, untrusted: false }
-    }
-}
-
-/// What someone asks of a session.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Prompt {
-    /// Who asks. A token that names a user overrides this.
-    #[serde(default = "User::admin")]
-    pub user: User,
-    /// Who to credit if they are not signed in to the repository's forge.
-    #[serde(default)]
-    pub author: Option<Author>,
-    /// What they ask.
-    pub text: String,
-    /// By default the session's last, or else the operator's choice.
-    #[serde(default)]
-    pub model: Option<ModelName>,
-    /// By default the operator's.
-    #[serde(default)]
-    pub budget: Budget,
-    /// Up to four PNGs or JPEGs, in Base64.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pictures: Vec<String>,
-    /// What set it off. A session takes one prompt for each.
-    #[serde(skip)]
-    pub cause: Option<String>,
-}
-
-impl Prompt {
-    /// With every default.
-    pub fn new(user: User, text: String) -> Self {
-        Self {
-            user,
-            author: None,
-            text,
-            model: None,
-            budget: Budget::default(),
-            pictures: Vec::new(),
-            cause: None,
-        }
-    }
-
-    /// Sets its [cause](Self::cause).
-    pub fn caused_by(self, cause: String) -> Self {
-        Self { cause: Some(cause), ..self }
-    }
-}
-
-/// A prompt that is in its session's queue.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Accepted {
-    /// The session.
-    #[serde(flatten)]
-    pub session: SessionInfo,
-    /// The prompt's position in the log.
-    pub prompt: u64,
-}
-
 impl Sessions {
     /// Turns run under `tasks` until `stopping`.
     pub fn new(runtime: Arc<Runtime>, tasks: TaskTracker, stopping: CancellationToken) -> Arc<Self> {
-        Arc::new(Self {
+        let sessions = Arc::new(Self {
             runtime,
             tasks,
             stopping,
             loaded: std::sync::Mutex::default(),
-            loading: Turns::default(),
+            loading: Locks::default(),
             feeds: Feeds::default(),
             renewing: Mutex::default(),
             http: OnceCell::new(),
             spent: std::sync::Mutex::default(),
-        })
+        });
+        tokio::spawn(
+            sessions.stopping.clone().run_until_cancelled_owned(Arc::clone(&sessions).relay_changes()),
+        );
+        sessions
     }
 
     /// Starts a session.
@@ -303,14 +207,14 @@ impl Sessions {
             pictures: pictures.clone(),
             cause,
         };
-        let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (SystemTime::now(), entry));
+        let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (self.now(), entry));
         let (entries, sessions) = (entries.collect(), Arc::clone(self));
         to_the_end(async move {
             let (prompt, id) = (session.log.append_all(entries).await?, session.log.id);
             let info = session.log.state().info(id);
-            let query = sqlx::query("UPDATE sessions SET context = $2 WHERE id = $1").bind(id.to_string());
+
             let keep = async {
-                query.bind(&environment.context).execute(sessions.pool().await?).await?;
+                sessions.records().set_session_context(id, &environment.context).await?;
                 for (name, bytes) in pictures.iter().zip(files) {
                     session.log.keep_artifact(name, bytes).await?;
                 }
@@ -328,10 +232,10 @@ impl Sessions {
     pub(crate) async fn conceal(&self, log: &Log, origin: &Origin, environment: &Environment) -> Result<()> {
         // A child's VM is a copy of its ancestor's, and a fork's of the session that its first event is from.
         let created = match self.first_event(*origin.ancestors.last().unwrap_or(&log.id)).await {
-            Err(Error::Unknown(_)) => SystemTime::now(),
+            Err(Error::Unknown(_)) => self.now(),
             first => first?.time,
         };
-        let mut secrets = self.retired_since(&origin.source, created).await?;
+        let mut secrets = self.records().secrets_retired_since(&origin.source.key(), created).await?;
         secrets.extend(self.secrets_of(&origin.source).await?.values);
         log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
         log.conceal(environment.keys.secrets());
@@ -355,32 +259,17 @@ impl Sessions {
         spent.cost += cost.unwrap_or(0.0);
     }
 
-    /// One session. Its log is not read for this.
-    pub async fn show(&self, id: SessionId) -> Result<SessionInfo> {
-        let query = sqlx::query_scalar("SELECT summary FROM sessions WHERE id = $1").bind(id.to_string());
-        let summary: Option<String> = query.fetch_optional(self.pool().await?).await?;
-        self.summarized(id, &summary.ok_or_else(|| Error::Unknown(id.to_string()))?).await
-    }
-
-    /// A summary is derived from the log, which stands in for one that is damaged.
-    pub(crate) async fn summarized(&self, id: SessionId, summary: &str) -> Result<SessionInfo> {
-        match from_json(summary) {
-            Ok(info) => Ok(info),
-            Err(_) => Ok(self.new_log(id).load(None).await?.state().info(id)),
-        }
-    }
-
     /// The repository that a session works on.
     pub async fn source(&self, id: SessionId) -> Result<Source> {
         match self.first_event(id).await?.entry {
             Entry::Created(origin) => Ok(origin.source),
-            _ => Err(Error::Unknown(id.to_string())),
+            _ => Err(Error::Unknown(id)),
         }
     }
 
     async fn first_event(&self, id: SessionId) -> Result<Event> {
-        let first = crate::log::read(self.pool().await?, id, 0, 1).await?;
-        from_json(first.first().ok_or_else(|| Error::Unknown(id.to_string()))?)
+        let first = self.records().events(id, 0, 1).await?;
+        from_json(first.first().ok_or_else(|| Error::Unknown(id))?)
     }
 
     /// A picture or a video that a session keeps.
@@ -398,13 +287,21 @@ impl Sessions {
         }
         let log = match log.upgrade().filter(|log| !log.has_moved()) {
             Some(log) => log,
-            None => self.new_log(id).load(self.claim(id).await?).await?,
+            None => {
+                let claim = self.runtime.fleet().claim(&Unit::Session(self.root_of(id).await?)).await?;
+                self.new_log(id).load(Some(claim)).await?
+            }
         };
         Ok(remember(&mut self.loaded(), log))
     }
 
     fn loaded(&self) -> std::sync::MutexGuard<'_, Loaded> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether this host writes a session's log.
+    pub(crate) fn is_written_here(&self, id: SessionId) -> bool {
+        self.loaded().get(&id).and_then(|(_, log)| log.upgrade()).is_some_and(|log| !log.has_moved())
     }
 
     pub(crate) fn loaded_under(&self, claim: &rewarm_fleet::Claim) -> Vec<Arc<Session>> {
@@ -419,12 +316,16 @@ impl Sessions {
         remember(&mut self.loaded(), self.new_log(id))
     }
 
-    fn new_log(&self, id: SessionId) -> Arc<Log> {
+    pub(crate) fn new_log(&self, id: SessionId) -> Arc<Log> {
         Log::new(id, Arc::clone(&self.runtime), self.feeds.of(id))
     }
 
-    pub(crate) async fn pool(&self) -> Result<&AnyPool> {
-        Ok(self.runtime.database().pool().await?)
+    pub(crate) fn records(&self) -> &Records {
+        self.runtime.records()
+    }
+
+    pub(crate) fn now(&self) -> SystemTime {
+        self.runtime.clock().now()
     }
 
     /// A client that follows no redirect, which would take a key along.

@@ -81,6 +81,12 @@ impl<'a> Fleet<'a> {
         Ok(host)
     }
 
+    pub(super) fn record_of(&self, image: &str) -> Result<serde_json::Value> {
+        let record =
+            postgres::sql(&self.database, &format!("SELECT record FROM names WHERE name = '{image}'"));
+        Ok(serde_json::from_str(&record)?)
+    }
+
     /// Of its tables and indexes, without dead rows.
     pub(super) fn database_bytes(&self) -> Result<f64> {
         postgres::sql(&self.database, "VACUUM FULL");

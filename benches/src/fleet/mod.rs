@@ -9,13 +9,11 @@ mod relay;
 mod seaweedfs;
 mod sessions;
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use rewarm_blockstore::Store;
 use rewarm_blockstore::remote::Parts;
-use serde_json::Value;
 
 use self::hosts::{Fleet, Host};
 use crate::rebuilds::{MIB, ONE_SERVICE};
@@ -138,7 +136,7 @@ fn empty_hosts(fleet: &Fleet<'_>, builder: &Host, what: &str, count: usize) -> R
         (requests, bytes) = (requests.max(traffic.requests.len()), bytes.max(traffic.bytes_received));
         host.rewarm(&["host", "drain"])?;
         host.kill()?;
-        needed = stored_frames(&host)?;
+        needed = stored_frames(fleet, &host)?;
     }
     print_table([&samples]);
     println!(
@@ -151,9 +149,8 @@ fn empty_hosts(fleet: &Fleet<'_>, builder: &Host, what: &str, count: usize) -> R
 }
 
 /// The host has no daemon.
-fn stored_frames(host: &Host) -> Result<u64> {
-    let record: Value =
-        serde_json::from_slice(&fs::read(host.data_dir().join(format!("names/{APP}.json")))?)?;
+fn stored_frames(fleet: &Fleet<'_>, host: &Host) -> Result<u64> {
+    let record = fleet.record_of(APP)?;
     let current =
         record["generations"].as_array().and_then(|all| all.last()).context("it has no generation")?;
     let [disk, reads, memory] = ["disk", "reads", "memory"].map(|part| &current["snapshot"][part]);

@@ -9,7 +9,6 @@ use crate::Error;
 
 /// Names a manifest, and so the exact length and bytes of a disk or a memory image.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct ManifestId(pub(crate) [u8; 32]);
 

@@ -25,7 +25,6 @@ const CACHED_FRAMES: usize = 16;
 
 /// A manifest resolved to places in packs: all that another process needs in order to read it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Resolved {
     /// The manifest.
     pub manifest: ManifestId,

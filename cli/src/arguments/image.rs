@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use rewarm_daemon::api::{ModelName, Name, Reference};
+use rewarm_api::{ModelName, Name, Reference};
 
 use super::duration;
 

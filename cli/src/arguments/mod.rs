@@ -19,7 +19,7 @@ pub(crate) use self::platform::{
     Acp, AutomationCommand, DaemonOptions, HostCommand, LogFormat, TokenCommand,
 };
 pub(crate) use self::session::{
-    Following, LoginOptions, MemoryCommand, PromptOptions, SecretCommand, SessionCommand, Who,
+    Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SessionCommand, Who,
 };
 pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
 pub(crate) use self::vm::{SnapshotCommand, VmCommand};
@@ -89,7 +89,7 @@ pub(crate) enum Command {
     /// Manage the secrets that a repository's app needs in sessions
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// Review what sessions propose to remember
+    /// Edit what sessions remember, and review what they propose to
     #[command(subcommand)]
     Memory(MemoryCommand),
     /// See and start the automations in config.toml
@@ -112,6 +112,16 @@ pub(crate) enum Command {
     /// Measure, verify and collect the block store, and copy to and from remotes
     #[command(subcommand)]
     Store(StoreCommand),
+    /// Copy all that this host has into a folder, while it runs
+    Backup {
+        /// A new or empty folder, or an earlier backup to bring up to date
+        folder: PathBuf,
+    },
+    /// Fill a data directory from a backup, or mend its database from the daemon's own copy
+    Restore {
+        /// The backup; without one, the daemon's copy of the database is used
+        folder: Option<PathBuf>,
+    },
     /// Measure this host
     #[command(subcommand)]
     Bench(BenchCommand),

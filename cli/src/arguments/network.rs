@@ -1,7 +1,7 @@
 //! The options that narrow what one VM may reach.
 
 use clap::Args;
-use rewarm_daemon::api::{Context, HostPattern};
+use rewarm_api::{Context, HostPattern};
 
 #[derive(Args)]
 pub(crate) struct NetworkOptions {

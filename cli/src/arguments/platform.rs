@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
-use rewarm_daemon::api::{ModelName, Name, User};
+use rewarm_api::{ModelName, Name, User};
 
 use super::Who;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use rewarm_daemon::api::{ModelName, User};
+use rewarm_api::{ModelName, User};
 
 use super::duration;
 
@@ -74,7 +74,7 @@ pub(crate) enum SessionCommand {
         turn: Option<u32>,
         /// Go to one of the saved snapshots that `session show` lists
         #[arg(long, value_name = "SNAPSHOT", conflicts_with = "turn")]
-        saved: Option<rewarm_daemon::api::SnapshotId>,
+        saved: Option<rewarm_api::SnapshotId>,
         /// Go back to how things were before the latest rewind
         #[arg(long, conflicts_with_all = ["turn", "saved"])]
         undo: bool,
@@ -169,6 +169,14 @@ pub(crate) enum SecretCommand {
 pub(crate) enum MemoryCommand {
     /// List memories, and show each proposal that waits
     List,
+    /// Print a memory
+    Show(MemoryFile),
+    /// Open a memory, new or old, in $VISUAL or $EDITOR
+    Edit(MemoryFile),
+    /// Write a memory, from the Markdown on standard input
+    Write(MemoryFile),
+    /// Remove a memory
+    Rm(MemoryFile),
     /// Carry out proposals
     Approve {
         #[arg(required = true, value_name = "ID")]
@@ -179,4 +187,13 @@ pub(crate) enum MemoryCommand {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct MemoryFile {
+    /// A path as `memory list` shows it, such as everyone/NAME.md or user/USER/NAME.md
+    pub(crate) file: PathBuf,
+    /// Take FILE as a name among this repository's memories: a path that starts with . or /, or a git URL
+    #[arg(long, value_name = "REPO")]
+    pub(crate) repository: Option<String>,
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use rewarm_daemon::api::{Name, Reference};
+use rewarm_api::{Name, Reference};
 
 #[derive(Subcommand)]
 pub(crate) enum DiskCommand {

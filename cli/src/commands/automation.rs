@@ -1,7 +1,7 @@
 //! `rewarm automation ...`
 
 use anyhow::{Context, Result};
-use rewarm_daemon::api::{AutomationInfo, DeliveryInfo, NewRun, Page, RunInfo};
+use rewarm_api::{AutomationInfo, DeliveryInfo, NewRun, Page, Paging, RunInfo, routes};
 
 use crate::arguments::AutomationCommand;
 use crate::context::text_of;
@@ -29,7 +29,7 @@ pub(super) async fn dispatch(
                 let detail = path.clone().or(next.map(relative)).unwrap_or_default();
                 [name.to_string(), image.to_string(), user.to_string(), format!("{trigger} {detail}")]
             };
-            let all = connection.list("/v1/automations").await?;
+            let all = connection.list(&routes::LIST_AUTOMATIONS).await?;
             printer.print(&all, |all| listing(["NAME", "IMAGE", "USER", "TRIGGER"], all.iter().map(row)))?;
         }
         AutomationCommand::Run { name, event } => {
@@ -39,19 +39,20 @@ pub(super) async fn dispatch(
                     || anyhow::Ok(serde_json::from_str(&text_of(std::fs::read(&file)?, "the event")?)?);
                 request.event = read().with_context(|| format!("reading {}", file.display()))?;
             }
-            let run: RunInfo = connection.post(&format!("/v1/automations/{name}/runs"), &request).await?;
+            let run: RunInfo = connection.post(&routes::RUN_AUTOMATION.at(name.clone()), &request).await?;
             printer.print(&run, |run| listing(RUNS, [run_row(run)]))?;
             return Ok(run.error.is_some().into());
         }
         AutomationCommand::Runs => {
-            let Page { items, .. } = connection.get("/v1/automation-runs").await?;
+            let Page { items, .. } =
+                connection.query(&routes::LIST_AUTOMATION_RUNS, &Paging::default()).await?;
             printer.print(&items, |items| listing(RUNS, items.iter().rev().map(run_row)))?;
         }
         AutomationCommand::Deliveries => {
             let row = |DeliveryInfo { source, received, outcome }: &DeliveryInfo| {
                 [printable(source), relative(*received), printable(outcome.as_deref().unwrap_or("waiting"))]
             };
-            let Page { items, .. } = connection.get("/v1/deliveries").await?;
+            let Page { items, .. } = connection.query(&routes::LIST_DELIVERIES, &Paging::default()).await?;
             printer.print(&items, |items| {
                 listing(["FROM", "RECEIVED", "OUTCOME"], items.iter().rev().map(row))
             })?;

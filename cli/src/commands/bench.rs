@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
-use rewarm_daemon::api::{Command, Outcome, Run};
+use rewarm_api::{Command, Outcome, Run, routes};
 use serde::Serialize;
 
 use crate::context;
@@ -92,7 +92,7 @@ pub(super) async fn restore(
 }
 
 async fn once(connection: &Connection, run: &Run) -> Result<Outcome> {
-    let outcome: Outcome = connection.follow("/v1/runs", run).await?;
+    let outcome: Outcome = connection.follow(&routes::RUN, run).await?;
     if outcome.status != 0 {
         bail!("the command exited with status {}; `rewarm run` shows its output", outcome.status);
     }
@@ -123,7 +123,7 @@ fn describe(report: &Report) -> String {
     let rows = [
         ("total", total),
         ("  until the vCPUs run", &phases.restore),
-        ("  until the agent answers", &phases.wake),
+        ("  until the guest answers", &phases.wake),
         ("  until the command ends", &phases.command),
     ];
     let tallest = histogram.iter().map(|bucket| bucket.count).max().unwrap_or(1);

@@ -3,7 +3,7 @@
 use std::io::{BufRead, IsTerminal, Read, stdin};
 
 use anyhow::{Context as _, Result};
-use rewarm_daemon::api::{Login, LoginInfo, SecretInfo, SetSecret, SignIn};
+use rewarm_api::{Login, LoginInfo, SecretInfo, SetSecret, SignIn, routes};
 
 use crate::arguments::{LoginOptions, SecretCommand};
 use crate::daemon::Connection;
@@ -30,10 +30,10 @@ pub(super) async fn login(
         login: Login { user: identity::user(who)?, forge, token },
     };
     if forget {
-        printer.print(&connection.post("/v1/logouts", &request).await?, |(): &()| String::new())?;
+        printer.print(&connection.post(&routes::LOGOUT, &request).await?, |(): &()| String::new())?;
     } else {
         printer.print(
-            &connection.follow("/v1/logins", &request).await?,
+            &connection.follow(&routes::LOGIN, &request).await?,
             |LoginInfo { user, forge, profile }| {
                 printable(&format!("{user} is signed in to {forge} as {}", profile.login))
             },
@@ -58,11 +58,12 @@ pub(super) async fn secret(connection: &Connection, printer: Printer, command: S
             };
             let list =
                 |secrets: &Vec<SecretInfo>| listing(["NAME", "SET", "REPOSITORY"], secrets.iter().map(row));
-            return printer.print(&connection.list("/v1/secrets").await?, list).map(|()| 0);
+            return printer.print(&connection.list(&routes::LIST_SECRETS).await?, list).map(|()| 0);
         }
     };
-    printer
-        .print(&connection.post("/v1/secrets", &request).await?, |_: &Option<SecretInfo>| String::new())?;
+    printer.print(&connection.post(&routes::SET_SECRET, &request).await?, |_: &Option<SecretInfo>| {
+        String::new()
+    })?;
     Ok(0)
 }
 

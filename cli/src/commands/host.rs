@@ -1,8 +1,8 @@
 //! `rewarm host ...`: a fleet's hosts.
 
 use anyhow::Result;
-use rewarm_daemon::api::{Drain, Drained, Duty, HostInfo, Joined, Reporter, Status};
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Drain, Drained, Failure, HostInfo, HostState, Status, routes};
+use rewarm_daemon::Joined;
 
 use super::status;
 use crate::arguments::HostCommand;
@@ -13,7 +13,7 @@ use crate::progress::say;
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: HostCommand) -> Result<u8> {
     match command {
         HostCommand::List => {
-            printer.print(&connection.list("/v1/hosts").await?, |hosts: &Vec<HostInfo>| {
+            printer.print(&connection.list(&routes::LIST_HOSTS).await?, |hosts: &Vec<HostInfo>| {
                 listing(
                     ["ID", "NAME", "STATE", "ADDRESS", "VERSION", "ENGINE", "VMS", "IMAGES", "SEEN"],
                     hosts.iter().map(row),
@@ -25,18 +25,16 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 Some(host) => host,
                 None => own_id(connection).await?,
             };
-            let drained: Drained =
-                connection.post(&format!("{}/drain", route(&host)), &Drain { undo }).await?;
+            let drained: Drained = connection.post(&routes::DRAIN_HOST.at(host), &Drain { undo }).await?;
             printer.print(&drained, |drained| if undo { String::new() } else { describe(drained) })?;
         }
         HostCommand::Rm { host } => {
-            let removed: HostInfo =
-                connection.call(async |client| client.delete(&route(&host)).await).await?;
+            let removed: HostInfo = connection.delete(&routes::REMOVE_HOST.at(host)).await?;
             printer.print(&removed, |_| String::new())?;
         }
         HostCommand::Join => printer.print(&join(connection).await?, |joined| {
             fields([
-                ("host", joined.host.clone()),
+                ("host", joined.host.to_string()),
                 ("disks and images", joined.names.to_string()),
                 ("snapshots", joined.snapshots.to_string()),
                 ("VMs", joined.vms.to_string()),
@@ -50,35 +48,25 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
 /// With `--server` it would be whichever host a load balancer picks.
 async fn own_id(connection: &Connection) -> Result<String> {
     connection.require_local("`host drain` with no host named")?;
-    let Status { host, .. } = connection.get("/v1/status").await?;
-    Ok(host.ok_or_else(|| Failure::new(Code::WrongState, "this host is in no fleet"))?)
+    let Status { host, .. } = connection.get(&routes::GET_STATUS).await?;
+    Ok(host.ok_or_else(|| Failure::new(Code::WrongState, "this host is in no fleet"))?.to_string())
 }
 
 async fn join(connection: &Connection) -> Result<Joined> {
     connection.require_local("`host join`")?;
     let (data_dir, context) = (connection.data_dir.clone(), connection.context.clone());
-    rewarm_daemon::check_join(&data_dir, &context)?;
+    rewarm_daemon::check_join(&data_dir, &context).map_err(rewarm_daemon::failure)?;
     status::stop(connection, false).await?;
-    let (sender, mut steps) = tokio::sync::mpsc::unbounded_channel();
-    let report = Reporter::new(move |progress| _ = sender.send(progress));
-    let work = move || {
-        Ok(tokio::runtime::Runtime::new()?.block_on(rewarm_daemon::join(&data_dir, &context, &report))?)
-    };
-    let joining = tokio::task::spawn_blocking(work);
-    while let Some(progress) = steps.recv().await {
-        connection.progress.show(progress);
-    }
-    connection.progress.finish();
-    joining.await?.inspect(|_| say("this host is a member now; start its daemon with `rewarm serve`"))
-}
-
-fn route(host: &str) -> String {
-    format!("/v1/hosts/{}", url::form_urlencoded::byte_serialize(host.as_bytes()).collect::<String>())
+    let work = async move |report| rewarm_daemon::join(&data_dir, &context, &report).await;
+    connection
+        .without_daemon(work)
+        .await
+        .inspect(|_| say("this host is a member now; start its daemon with `rewarm serve`"))
 }
 
 fn describe(Drained { host, sessions, moved, paused }: &Drained) -> String {
     fields([
-        ("host", host.clone()),
+        ("host", host.to_string()),
         ("sessions handed over", sessions.len().to_string()),
         ("VMs moved", moved.len().to_string()),
         ("VMs left paused", paused.len().to_string()),
@@ -87,13 +75,13 @@ fn describe(Drained { host, sessions, moved, paused }: &Drained) -> String {
 
 fn row(host: &HostInfo) -> [String; 9] {
     let state = match host.state {
-        Duty::Ready => "ready",
-        Duty::Draining => "draining",
-        Duty::Stopped => "stopped",
-        Duty::Lost => "lost",
+        HostState::Ready => "ready",
+        HostState::Draining => "draining",
+        HostState::Stopped => "stopped",
+        HostState::Lost => "lost",
     };
     [
-        host.id.clone(),
+        host.id.to_string(),
         printable(&host.name),
         state.to_owned(),
         host.address.clone(),

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rewarm_daemon::api::{
-    Build, BuildLog, BuildRequest, BuildTerms, Built, GenerationInfo, ImageInfo, ScheduleInfo, WarmUp, Warmed,
+use rewarm_api::{
+    Build, BuildLog, BuildRequest, BuildTerms, Built, GenerationInfo, ImageInfo, Nothing, ScheduleInfo,
+    WarmUp, Warmed, routes,
 };
 
 use super::refresh;
@@ -28,9 +29,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         ImageCommand::Schedule { repo: None, .. } => refresh::list_schedules(connection, printer).await?,
         ImageCommand::Unschedule { names } => {
             for name in &names {
-                connection
-                    .call(async |client| client.delete::<()>(&format!("/v1/schedules/{name}")).await)
-                    .await?;
+                connection.delete(&routes::UNSCHEDULE.at(name.clone())).await?;
             }
             printer.print(&names, |_| String::new())?;
         }
@@ -38,7 +37,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             return refresh::pass(connection, printer, names, quiet).await;
         }
         ImageCommand::Rollback { image } => {
-            let held: ImageInfo = connection.post(&format!("/v1/images/{image}/rollback"), &()).await?;
+            let held: ImageInfo =
+                connection.post(&routes::ROLL_BACK_IMAGE.at(image.clone()), &Nothing {}).await?;
             say(&format!(
                 "it stays current, and is not refreshed, until `rewarm image release {}`",
                 held.name
@@ -46,24 +46,27 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             printer.print(&held, numbered)?;
         }
         ImageCommand::Release { name } => {
-            printer.print(&connection.post(&format!("/v1/images/{name}/release"), &()).await?, numbered)?;
+            printer.print(
+                &connection.post(&routes::RELEASE_IMAGE.at(name.clone()), &Nothing {}).await?,
+                numbered,
+            )?;
         }
         ImageCommand::List { max_age } => return list(connection, printer, max_age).await,
         ImageCommand::Show { image } => {
-            printer.print(&connection.get(&format!("/v1/images/{image}")).await?, describe)?
+            printer.print(&connection.get(&routes::GET_IMAGE.at(image.clone())).await?, describe)?
         }
         ImageCommand::Logs { image } => {
-            printer
-                .print(&connection.get(&format!("/v1/images/{image}/logs")).await?, |log: &BuildLog| {
-                    log.log.clone()
-                })?;
+            printer.print(
+                &connection.get(&routes::GET_BUILD_LOG.at(image.clone())).await?,
+                |log: &BuildLog| log.log.clone(),
+            )?;
         }
         ImageCommand::Warm { target } => {
             let request = WarmUp {
                 context: connection.context.clone(),
                 target: context::target(connection.is_remote, &target, None)?,
             };
-            let warmed: Warmed = connection.follow("/v1/warm-ups", &request).await?;
+            let warmed: Warmed = connection.follow(&routes::WARM_UP, &request).await?;
             if !warmed.ready {
                 say("this host has no room to spare");
             }
@@ -72,7 +75,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         ImageCommand::Rm { names } => {
             let mut removed: Vec<ImageInfo> = Vec::new();
             for name in names {
-                removed.extend(connection.remove::<ImageInfo>(&format!("/v1/images/{name}"), &name).await?);
+                removed.extend(connection.remove(&routes::REMOVE_IMAGE.at(name.clone()), &name).await?);
             }
             printer.print(&removed, |_| String::new())?;
         }
@@ -96,7 +99,7 @@ pub(super) async fn build(
     terms: BuildTerms,
 ) -> Result<Built> {
     let done: Built = connection
-        .follow("/v1/builds", &Build { context: connection.context.clone(), request, terms })
+        .follow(&routes::BUILD, &Build { context: connection.context.clone(), request, terms })
         .await?;
     let GenerationInfo { build_ms, added_bytes, .. } = done.image.generation;
     if done.built {
@@ -113,7 +116,7 @@ fn numbered(image: &ImageInfo) -> String {
 }
 
 async fn list(connection: &Connection, printer: Printer, max_age: Option<Duration>) -> Result<u8> {
-    let images: Vec<ImageInfo> = connection.list("/v1/images").await?;
+    let images: Vec<ImageInfo> = connection.list(&routes::LIST_IMAGES).await?;
     printer.print(&images, |images| {
         let row = |image: &ImageInfo| {
             let [generation, built, commit, engine, added] = summary(&image.generation);
@@ -130,7 +133,7 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
         |image: &&ImageInfo| max_age.is_some_and(|limit| image.fresh.elapsed().is_ok_and(|age| age > limit));
     let mut stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
     // Listing images does not depend on the settings file, which may have a mistake.
-    let schedules: Vec<ScheduleInfo> = connection.list("/v1/schedules").await.unwrap_or_default();
+    let schedules: Vec<ScheduleInfo> = connection.list(&routes::LIST_SCHEDULES).await.unwrap_or_default();
     for ScheduleInfo { name, last, .. } in schedules {
         if images.iter().all(|image| image.name != name) {
             say(&format!(

@@ -4,20 +4,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use rewarm_daemon::api::{
-    BuildRequest, Command, Context, FileEntry, Finished, Fork, ImageInfo, Lease, Page, SnapshotInfo, Target,
-    VmInfo, Whole,
+use rewarm_api::kind::{Get, Posted};
+use rewarm_api::{
+    BuildRequest, Client, Command, Context, Failure, FileEntry, Finished, Fork, GuestPath, Lease, Listing,
+    MAX_PAGE_ITEMS, Nothing, Page, Paging, Route, SnapshotInfo, Target, VmInfo, Whole, routes,
 };
-use rewarm_daemon::{Client, Failure};
-use rewarm_project::Source;
+use rewarm_types::Source;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::vm::route;
+use super::vm;
 use crate::context;
 use crate::daemon::{Attempts, Connection};
 
@@ -94,13 +94,6 @@ struct Forking {
     count: Option<u32>,
 }
 
-impl At {
-    fn route(&self, kind: &str) -> Result<String> {
-        let path: String = url::form_urlencoded::byte_serialize(self.path.as_bytes()).collect();
-        Ok(format!("{}/{kind}?path={path}", route(&self.vm)?))
-    }
-}
-
 async fn answer(work: impl Future<Output = Result<impl ToString>>) -> Answer {
     work.await.map(|result| result.to_string()).map_err(|error| format!("{error:#}"))
 }
@@ -121,8 +114,9 @@ impl Tools {
     )]
     async fn list(&self) -> Answer {
         answer(async {
-            let images: Page<ImageInfo> = self.get("/v1/images?limit=1000").await?;
-            let vms: Page<VmInfo> = self.get("/v1/vms?limit=1000").await?;
+            let paging = Paging { limit: Some(MAX_PAGE_ITEMS), cursor: None };
+let images = self.get(&routes::LIST_IMAGES, &paging).await?;
+let vms = self.get(&routes::LIST_VMS, &paging).await?;
             let images = images.items.iter().map(|image| json!({ "image": image.name, "repository": image.source }));
             Ok(json!({ "images": Vec::from_iter(images), "vms": Vec::from_iter(vms.items.iter().map(brief)) }))
         })
@@ -148,7 +142,7 @@ impl Tools {
             }
             let lease =
                 Lease { context: self.context.clone(), target, ttl: seconds(ttl_seconds, 3600), idle: None };
-            Ok(brief(&self.post("/v1/leases", json!(lease)).await?))
+            Ok(brief(&self.post(&routes::LEASE, &lease).await?))
         })
         .await
     }
@@ -170,8 +164,11 @@ impl Tools {
     #[tool(description = "Read up to 64 KiB of a text file in a VM.", annotations(read_only_hint = true))]
     async fn read_file(&self, Parameters(Reading { at, offset }): Parameters<Reading>) -> Answer {
         answer(async {
-            let (entry, offset): (FileEntry, _) =
-                (self.get(&at.route("stat")?).await?, u64::from(offset.unwrap_or(0)));
+            let (entry, offset): (FileEntry, _) = (
+                self.get(&routes::STAT_FILE.at(vm::parse(&at.vm)?), &GuestPath { path: at.path, user: None })
+                    .await?,
+                u64::from(offset.unwrap_or(0)),
+            );
             if entry.is_folder {
                 bail!("{} is a folder", entry.path);
             }
@@ -193,8 +190,10 @@ impl Tools {
     #[tool(description = "Write a text file in a VM, making the folders above it.")]
     async fn write_file(&self, Parameters(Writing { at, content }): Parameters<Writing>) -> Answer {
         answer(async {
-            let route = at.route("files")?;
-            let entry: FileEntry = self.call(|| self.client.put(&route, content.clone().into())).await?;
+            let route = routes::WRITE_FILE.at(vm::parse(&at.vm)?);
+            let path = GuestPath { path: at.path, user: None };
+            let entry: FileEntry =
+                self.call(|| self.client.put(&route, &path, content.clone().into())).await?;
             Ok(json!({ "path": entry.path, "size": entry.size }))
         })
         .await
@@ -206,8 +205,10 @@ impl Tools {
     )]
     async fn list_folder(&self, Parameters(at): Parameters<At>) -> Answer {
         answer(async {
-            let Page::<FileEntry> { items, next, .. } =
-                self.get(&(at.route("folders")? + "&limit=1000")).await?;
+            let listing =
+                Listing { path: at.path, user: None, depth: None, limit: Some(MAX_PAGE_ITEMS), cursor: None };
+            let Page { items, next, .. } =
+                self.get(&routes::LIST_FOLDER.at(vm::parse(&at.vm)?), &listing).await?;
             let lines =
                 items.into_iter().map(|entry| entry.path + if entry.is_folder { "/\n" } else { "\n" });
             Ok(lines.chain(next.map(|_| "[only the first 1000]".to_owned())).collect::<String>())
@@ -220,7 +221,8 @@ impl Tools {
     )]
     async fn snapshot(&self, Parameters(Vm { vm }): Parameters<Vm>) -> Answer {
         answer(async {
-            let taken: SnapshotInfo = self.post(&format!("{}/snapshot", route(&vm)?), json!({})).await?;
+            let taken: SnapshotInfo =
+                self.post(&routes::SNAPSHOT_VM.at(vm::parse(&vm)?), &Nothing {}).await?;
             Ok(json!({ "snapshot": taken.id }))
         })
         .await
@@ -229,8 +231,8 @@ impl Tools {
     #[tool(description = "Lease copies of a VM as it is now, running processes included.")]
     async fn fork(&self, Parameters(Forking { vm, count }): Parameters<Forking>) -> Answer {
         answer(async {
-            let fork = json!(Fork { count: count.unwrap_or(1), ttl: None });
-            let forks: Vec<VmInfo> = self.post(&format!("{}/fork", route(&vm)?), fork).await?;
+            let fork = Fork { count: count.unwrap_or(1), ttl: None };
+            let forks: Vec<VmInfo> = self.post(&routes::FORK_VM.at(vm::parse(&vm)?), &fork).await?;
             Ok(Value::from_iter(forks.iter().map(brief)))
         })
         .await
@@ -242,8 +244,8 @@ impl Tools {
     )]
     async fn remove(&self, Parameters(Vm { vm }): Parameters<Vm>) -> Answer {
         answer(async {
-            let route = route(&vm)?;
-            Ok(brief(&self.call(|| self.client.delete(&route)).await?))
+            let route = routes::REMOVE_VM.at(vm::parse(&vm)?);
+            Ok(brief(&self.call(|| self.client.delete(&route, &Nothing {})).await?))
         })
         .await
     }
@@ -267,12 +269,20 @@ impl Tools {
         }
     }
 
-    async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
-        self.call(|| self.client.get(route)).await
+    async fn get<Query: Serialize, T: DeserializeOwned>(
+        &self,
+        route: &Route<Get, (), Query, T>,
+        query: &Query,
+    ) -> Result<T> {
+        self.call(|| self.client.get(route, query)).await
     }
 
-    async fn post<T: DeserializeOwned>(&self, route: &str, body: Value) -> Result<T> {
-        self.call(|| self.client.post(route, &body)).await
+    async fn post<Body: Serialize, T: DeserializeOwned>(
+        &self,
+        route: &Route<impl Posted, (), Body, T>,
+        body: &Body,
+    ) -> Result<T> {
+        self.call(|| self.client.post(route, body)).await
     }
 
     async fn run<const N: usize>(
@@ -284,8 +294,11 @@ impl Tools {
     ) -> Result<Finished> {
         let request =
             Command { argv: argv.map(str::to_owned).into(), timeout: Some(limit), ..Command::default() };
-        self.post(&format!("{}/exec", route(vm)?), json!(Whole { request, stdin: stdin.unwrap_or_default() }))
-            .await
+        self.post(
+            &routes::EXEC_WHOLE.at(vm::parse(vm)?),
+            &Whole { request, stdin: stdin.unwrap_or_default() },
+        )
+        .await
     }
 }
 

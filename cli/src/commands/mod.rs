@@ -2,6 +2,7 @@
 
 mod access;
 mod automation;
+mod backup;
 mod bench;
 mod credentials;
 mod disk;
@@ -22,7 +23,7 @@ mod vm;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use rewarm_daemon::{Client, Code, Failure};
+use rewarm_api::{Client, Code, Failure};
 
 use crate::arguments::{Arguments, BenchCommand, Command, Global};
 use crate::daemon::{self, Connection};
@@ -52,9 +53,9 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Host(command) => as_client(host::dispatch(connection, printer, command)),
         Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),
         Command::Audit { count } => as_client(tokens::audit(connection, printer, count)),
-        Command::Openapi => {
-            Printer { json: true }.print(&rewarm_daemon::openapi(), |_| String::new()).map(|()| 0)
-        }
+        Command::Openapi => Printer { json: true }
+            .print(&rewarm_daemon::openapi(serve::SERVICES), |_| String::new())
+            .map(|()| 0),
         Command::Completions { shell } => print_completions(printer, shell),
         Command::Mcp => as_client(mcp::serve(connection)),
         Command::Acp(options) => as_client(session::acp::serve(connection, options)),
@@ -73,6 +74,8 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Bench(BenchCommand::Restore { target, count, argv }) => {
             as_client(bench::restore(connection, printer, &target, count, argv))
         }
+        Command::Backup { folder } => as_client(backup::back_up(connection, printer, &folder)),
+        Command::Restore { folder } => as_client(backup::restore(connection, printer, folder)),
         Command::Status => as_client(status::daemon(connection, printer)),
         Command::Shutdown { force } => as_client(status::shutdown(connection, printer, force)),
     }

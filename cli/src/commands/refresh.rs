@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rewarm_daemon::api::{
-    Attempt, AttemptOutcome, BuildRequest, Name, NewSchedule, Refresh, Refreshed, ScheduleInfo,
+use rewarm_api::{
+    Attempt, AttemptOutcome, BuildRequest, Name, NewSchedule, Refresh, Refreshed, ScheduleInfo, routes,
 };
 
 use crate::daemon::Connection;
@@ -19,7 +19,7 @@ pub(super) async fn schedule(
     every: Duration,
 ) -> Result<u8> {
     let new = NewSchedule { context: connection.context.clone(), request, every };
-    let ScheduleInfo { name, .. } = connection.post("/v1/schedules", &new).await?;
+    let ScheduleInfo { name, .. } = connection.post(&routes::SCHEDULE, &new).await?;
     say(&format!("{name} is checked every {} while the daemon runs", humantime::format_duration(every)));
     let results = refresh(connection, vec![name.clone()]).await?;
     printer.print(&results.first(), |_| name.to_string())?;
@@ -32,7 +32,7 @@ pub(super) async fn list_schedules(connection: &Connection, printer: Printer) ->
         let next = if next.elapsed().is_ok() { "now".to_owned() } else { relative(*next) };
         [name.to_string(), every, last_result(last.as_ref()), next, source.clone()]
     };
-    printer.print(&connection.list("/v1/schedules").await?, |schedules: &Vec<ScheduleInfo>| {
+    printer.print(&connection.list(&routes::LIST_SCHEDULES).await?, |schedules: &Vec<ScheduleInfo>| {
         listing(["NAME", "EVERY", "LAST RESULT", "NEXT", "SOURCE"], schedules.iter().map(row))
     })
 }
@@ -58,7 +58,7 @@ pub(super) async fn pass(
 }
 
 async fn refresh(connection: &Connection, names: Vec<Name>) -> Result<Vec<Refreshed>> {
-    connection.follow("/v1/refreshes", &Refresh { context: connection.context.clone(), names }).await
+    connection.follow(&routes::REFRESH, &Refresh { context: connection.context.clone(), names }).await
 }
 
 /// Returns the status to exit with.

@@ -2,15 +2,21 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rewarm_daemon::api::{Shutdown, Status};
-use rewarm_daemon::{Daemon, Listen, Options};
+use rewarm_api::{Keys, Nothing, Shutdown, Status, routes};
+use rewarm_daemon::{Daemon, Listen, Options, Service, failure};
+use rewarm_machine::SystemClock;
 
 use crate::arguments::DaemonOptions;
 use crate::daemon::{self, Connection};
 use crate::programs::Embedded;
 use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
+
+/// What the daemon serves beside its own API.
+pub(super) const SERVICES: &[&dyn Service] =
+    &[&rewarm_e2b::E2b, &rewarm_integrations::Integrations, &rewarm_web::Web];
 
 const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
 
@@ -33,20 +39,26 @@ pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u
     let options = || Options {
         data_dir: connection.data_dir.clone(),
         context: connection.context.clone(),
+        keys: Keys::from_env(),
         programs: embedded.programs(),
         on_demand,
         build: daemon::build(),
         listen: listen.clone(),
         pause_on_exit,
+        services: SERVICES,
+        clock: Arc::new(SystemClock),
     };
     let runtime = tokio::runtime::Runtime::new()?;
     let lock = runtime.block_on(async {
-        let daemon = match Daemon::start(options()).await? {
+        let daemon = match Daemon::start(options()).await.map_err(failure)? {
             Some(daemon) => daemon,
             None if on_demand => return Ok(None),
             None => {
                 take_over(connection).await?;
-                Daemon::start(options()).await?.context("another daemon took the data directory")?
+                Daemon::start(options())
+                    .await
+                    .map_err(failure)?
+                    .context("another daemon took the data directory")?
             }
         };
         let mut signalled = catch_signals()?;
@@ -64,11 +76,11 @@ pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u
 
 /// Replaces a daemon that a command started. Its leased VMs carry over.
 async fn take_over(connection: &Connection) -> Result<()> {
-    if let Ok(Status { pid, on_demand, .. }) = connection.client.get("/v1/status").await {
+    if let Ok(Status { pid, on_demand, .. }) = connection.client.get(&routes::GET_STATUS, &Nothing {}).await {
         if !on_demand {
             bail!("a daemon already serves {}, as process {pid}", connection.data_dir.display());
         }
-        connection.client.post::<()>("/v1/shutdown", &Shutdown { force: false, keep_vms: true }).await?;
+        connection.client.post(&routes::SHUT_DOWN, &Shutdown { force: false, keep_vms: true }).await?;
     }
     Ok(connection.client.wait_for_exit().await?)
 }

@@ -1,8 +1,7 @@
 //! `rewarm snapshot ...`.
 
 use anyhow::Result;
-use rewarm_daemon::api::{SnapshotId, SnapshotInfo};
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Failure, SnapshotId, SnapshotInfo, routes};
 
 use crate::arguments::SnapshotCommand;
 use crate::daemon::Connection;
@@ -16,17 +15,19 @@ pub(super) async fn dispatch(
     match command {
         SnapshotCommand::List { vm } => {
             let vm = vm.as_deref().map(super::vm::parse).transpose()?;
-            let mut snapshots: Vec<SnapshotInfo> = connection.list("/v1/snapshots").await?;
+            let mut snapshots: Vec<SnapshotInfo> = connection.list(&routes::LIST_SNAPSHOTS).await?;
             snapshots.retain(|snapshot| vm.is_none_or(|vm| vm == snapshot.vm));
             printer.print(&snapshots, |snapshots| {
                 listing(["ID", "VM", "IMAGE", "ENGINE", "TAKEN", "ADDED"], snapshots.iter().map(row))
             })?;
         }
-        SnapshotCommand::Show { id } => printer.print(&connection.get(&route(&id)?).await?, details)?,
+        SnapshotCommand::Show { id } => {
+            printer.print(&connection.get(&routes::GET_SNAPSHOT.at(parse(&id)?)).await?, details)?
+        }
         SnapshotCommand::Rm { ids } => {
             let mut removed: Vec<SnapshotId> = Vec::new();
-            for route in ids.iter().map(|id| route(id)).collect::<Result<Vec<_>, _>>()? {
-                removed.push(connection.call(async |client| client.delete(&route).await).await?);
+            for id in ids.iter().map(|id| parse(id)).collect::<Result<Vec<_>, _>>()? {
+                removed.push(connection.delete(&routes::REMOVE_SNAPSHOT.at(id)).await?);
             }
             printer.print(&removed, |_| String::new())?;
         }
@@ -36,10 +37,6 @@ pub(super) async fn dispatch(
 
 pub(super) fn parse(id: &str) -> Result<SnapshotId, Failure> {
     id.parse().map_err(|error| Failure::new(Code::UnknownSnapshot, error))
-}
-
-fn route(id: &str) -> Result<String, Failure> {
-    Ok(format!("/v1/snapshots/{}", parse(id)?))
 }
 
 fn row(snapshot: &SnapshotInfo) -> [String; 6] {

@@ -1,15 +1,14 @@
 //! `rewarm status` and `shutdown`.
 
 use anyhow::Result;
-use rewarm_daemon::api::{Shutdown, Status};
-use rewarm_daemon::{Client, Code};
+use rewarm_api::{Client, Code, Shutdown, Status, routes};
 use serde_json::json;
 
 use crate::daemon::Connection;
 use crate::output::{Printer, fields, relative};
 
 pub(super) async fn daemon(connection: &Connection, printer: Printer) -> Result<u8> {
-    printer.print(&connection.get("/v1/status").await?, |status: &Status| {
+    printer.print(&connection.get(&routes::GET_STATUS).await?, |status: &Status| {
         fields([
             ("pid", status.pid.to_string()),
             ("version", status.version.clone()),
@@ -33,7 +32,7 @@ pub(super) async fn shutdown(connection: &Connection, printer: Printer, force: b
 
 pub(super) async fn stop(connection: &Connection, force: bool) -> Result<()> {
     let request =
-        async |client: &Client| client.post::<()>("/v1/shutdown", &Shutdown { force, keep_vms: false }).await;
+        async |client: &Client| client.post(&routes::SHUT_DOWN, &Shutdown { force, keep_vms: false }).await;
     // Leased VMs outlive a daemon that was killed, and it takes another to see to them.
     let vms = std::fs::read_dir(connection.data_dir.join("vms"));
     let has_vms = !connection.is_remote && vms.is_ok_and(|mut entries| entries.next().is_some());

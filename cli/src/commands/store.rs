@@ -1,8 +1,8 @@
 //! `rewarm store ...`.
 
 use anyhow::Result;
-use rewarm_daemon::api::{
-    Affected, Collect, Health, OwnerUsage, Pull, PullTerms, Push, StoreStats, Swept, Transfer, Verify,
+use rewarm_api::{
+    Affected, Collect, Health, OwnerUsage, Pull, PullTerms, Push, StoreStats, Swept, Transfer, Verify, routes,
 };
 
 use crate::arguments::StoreCommand;
@@ -13,9 +13,11 @@ use crate::progress::say;
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: StoreCommand) -> Result<u8> {
     let credentials = connection.context.credentials.clone();
     match command {
-        StoreCommand::Stats => printer.print(&connection.get("/v1/store/stats").await?, describe_stats)?,
+        StoreCommand::Stats => {
+            printer.print(&connection.get(&routes::GET_STORE_STATS).await?, describe_stats)?
+        }
         StoreCommand::Verify { rebuild_index } => {
-            let health: Health = connection.follow("/v1/store/verify", &Verify { rebuild_index }).await?;
+            let health: Health = connection.follow(&routes::VERIFY, &Verify { rebuild_index }).await?;
             printer.print(&health, describe_health)?;
             if !health.damaged.is_empty() {
                 say("the store is damaged; importing, building or pulling the same data again repairs it");
@@ -27,7 +29,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 config: connection.context.config.clone(),
                 cache_bytes: cache_size.map(|size| size.0),
             };
-            let swept: Swept = connection.follow("/v1/store/gc", &request).await?;
+            let swept: Swept = connection.follow(&routes::COLLECT, &request).await?;
             printer.print(&swept, describe_sweep)?;
             if swept.store.lacked_space {
                 say(
@@ -36,13 +38,12 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             }
         }
         StoreCommand::Push { name, url, force } => {
-            let transfer =
-                connection.follow("/v1/store/push", &Push { name, url, force, credentials }).await?;
+            let transfer = connection.follow(&routes::PUSH, &Push { name, url, force, credentials }).await?;
             print_transfer(printer, "Sent", &transfer)?;
         }
         StoreCommand::Pull { name, url, lazy, force } => {
             let request = Pull { name, url, terms: PullTerms { force, lazy }, credentials };
-            let transfer: Transfer = connection.follow("/v1/store/pull", &request).await?;
+            let transfer: Transfer = connection.follow(&routes::PULL, &request).await?;
             if lazy {
                 say("the disk needs its remote until it is pulled again without --lazy");
             }

@@ -1,8 +1,7 @@
 //! `rewarm token ...` and `rewarm audit`.
 
 use anyhow::Result;
-use rewarm_daemon::api::{Audited, IssuedToken, NewToken, Page, TokenId, TokenInfo};
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Audited, Code, Failure, IssuedToken, NewToken, Page, Paging, TokenId, TokenInfo, routes};
 
 use crate::arguments::TokenCommand;
 use crate::daemon::Connection;
@@ -15,7 +14,7 @@ fn text(value: Option<impl ToString>) -> String {
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: TokenCommand) -> Result<u8> {
     match command {
         TokenCommand::Create { user, admin } => {
-            let issued = connection.post("/v1/tokens", &NewToken { user, admin }).await?;
+            let issued = connection.post(&routes::CREATE_TOKEN, &NewToken { user, admin }).await?;
             printer.print(&issued, |issued: &IssuedToken| issued.token.clone())?;
         }
         TokenCommand::List => {
@@ -23,7 +22,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 let role = if *admin { "admin" } else { "member" };
                 [id.to_string(), text(user.as_ref()), role.to_owned(), relative(*created)]
             };
-            let tokens = connection.list("/v1/tokens").await?;
+            let tokens = connection.list(&routes::LIST_TOKENS).await?;
             printer.print(&tokens, |tokens| {
                 listing(["ID", "USER", "ROLE", "CREATED"], tokens.iter().map(row))
             })?;
@@ -35,9 +34,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 let id: TokenId = id.parse().map_err(|_| {
                     Failure::new(Code::NotFound, "name a token by its id, from `rewarm token list`")
                 })?;
-                revoked.push(
-                    connection.call(async |client| client.delete(&format!("/v1/tokens/{id}")).await).await?,
-                );
+                revoked.push(connection.delete(&routes::REVOKE_TOKEN.at(id)).await?);
             }
             printer.print(&revoked, |_| String::new())?;
         }
@@ -46,7 +43,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
 }
 
 pub(super) async fn audit(connection: &Connection, printer: Printer, count: u16) -> Result<u8> {
-    let Page { mut items, .. } = connection.get(&format!("/v1/audit?limit={count}")).await?;
+    let Page { mut items, .. } =
+        connection.query(&routes::LIST_AUDIT, &Paging { limit: Some(count), cursor: None }).await?;
     items.reverse();
     let row = |Audited { time, token, user, address, method, path, objects, status }: &Audited| {
         let (time, request) =

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
-use rewarm_daemon::StreamWriter;
-use rewarm_daemon::api::{Control, MAX_INPUT_BYTES};
+use rewarm_api::{Control, MAX_INPUT_BYTES, StreamWriter};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::{Notify, mpsc, oneshot};
 

@@ -7,8 +7,10 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use rewarm_daemon::api::{Attachment, Channel, Event, Outcome, Progress};
-use rewarm_daemon::{Code, Failure, Incoming, StreamReader};
+use rewarm_api::kind::Stream;
+use rewarm_api::{
+    Attachment, Channel, Code, Event, Failure, Incoming, Outcome, Progress, Route, StreamReader,
+};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
@@ -55,11 +57,11 @@ struct Receiver<'a> {
 }
 
 /// Opens a command's stream and returns the status to exit with.
-pub(crate) async fn attach(
+pub(crate) async fn attach<Request: Serialize>(
     connection: &Connection,
     printer: Printer,
-    route: &str,
-    request: &impl Serialize,
+    route: &Route<Stream, (), Request, Outcome>,
+    request: &Request,
 ) -> Result<u8> {
     let (writer, reader) = connection.call(async |client| client.stream(route, request).await).await?;
     let (input_wanted, (start, started)) = (Notify::new(), oneshot::channel());

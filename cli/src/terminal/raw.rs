@@ -4,7 +4,7 @@ use std::io;
 
 use nix::errno::Errno;
 use nix::libc;
-use rewarm_daemon::api::TerminalSize;
+use rewarm_api::TerminalSize;
 
 nix::ioctl_read_bad!(get_size, libc::TIOCGWINSZ, libc::winsize);
 

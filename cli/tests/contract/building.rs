@@ -117,8 +117,10 @@ fn a_git_url_builds_a_large_machine_with_its_own_user_and_a_restore_hook() {
 #[test]
 fn a_snapshot_from_another_host_is_rebuilt_and_the_old_generation_says_why_not() {
     let sandbox = built();
-    let record = std::fs::read_to_string(sandbox.data("names/app.json")).unwrap();
-    sandbox.write(sandbox.data("names/app.json"), &record.replace(r#""model": ""#, r#""model": "another "#));
+    sandbox.edit_image(|record| {
+        let model = &mut record["generations"][0]["snapshot"]["platform"]["model"];
+        *model = format!("another {}", model.as_str().unwrap()).into();
+    });
     sandbox.sh("cd app; echo two >code.txt; git commit -qam second");
     let (stdout, stderr) = sandbox.run("app", "cat code.txt").exits(0);
     assert!(

@@ -19,22 +19,6 @@ fn status_outputs_and_arguments_pass_through_exactly() {
 }
 
 #[test]
-fn megabytes_of_binary_input_come_back_unchanged() {
-    let sandbox = built();
-    let bytes: Vec<u8> =
-        (0..3_000_000_u32).map(|index| index.wrapping_mul(2_654_435_761).to_le_bytes()[3] & 0x8f).collect();
-    let mut child =
-        sandbox.rewarm_command(&["run", "app", "--", "cat"]).stdin(Stdio::piped()).spawn().unwrap();
-    let mut input = child.stdin.take().unwrap();
-    let output = std::thread::scope(|scope| {
-        let bytes = &bytes;
-        scope.spawn(move || input.write_all(bytes).unwrap());
-        child.wait_with_output().unwrap()
-    });
-    assert!(output.status.success() && output.stdout == bytes, "{} bytes came back", output.stdout.len());
-}
-
-#[test]
 fn options_set_the_environment_user_and_directory() {
     let sandbox = built();
     let script = r#"echo "$FROM_RECIPE|$A|$USER|$PWD|$(id -u)" >/dev/stdout"#;
@@ -116,4 +100,25 @@ fn json_is_one_value_for_a_result_and_for_a_failure() {
         parse(sandbox.rewarm(&["--json", "image", "show", "app@9"]).exits(1))["error"]["code"],
         "unknown_image"
     );
+}
+
+mod engine {
+    use super::*;
+
+    #[test]
+    fn megabytes_of_binary_input_come_back_unchanged() {
+        let sandbox = built();
+        let bytes: Vec<u8> = (0..3_000_000_u32)
+            .map(|index| index.wrapping_mul(2_654_435_761).to_le_bytes()[3] & 0x8f)
+            .collect();
+        let mut child =
+            sandbox.rewarm_command(&["run", "app", "--", "cat"]).stdin(Stdio::piped()).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        let output = std::thread::scope(|scope| {
+            let bytes = &bytes;
+            scope.spawn(move || input.write_all(bytes).unwrap());
+            child.wait_with_output().unwrap()
+        });
+        assert!(output.status.success() && output.stdout == bytes, "{} bytes came back", output.stdout.len());
+    }
 }

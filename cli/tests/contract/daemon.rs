@@ -97,17 +97,24 @@ fn an_expired_lease_pauses_and_the_next_command_resumes_it() {
     assert_eq!(sandbox.exec(id, "sleep 0.1; redis-cli get mine").ok(), "kept\n");
 }
 
-#[test]
-fn auto_takes_kvm_where_it_works_and_otherwise_says_that_it_emulates() {
-    let sandbox = empty();
-    let run = |engine| sandbox.rewarm(&["--engine", engine, "run", "absent", "--", "true"]);
-    let has_kvm = sandbox.rewarm(&["--engine", "kvm", "doctor"]).0.status.success();
-    assert!(has_kvm || engine() == "qemu");
-    assert_eq!(
-        run("auto").exits(125).1.lines().filter(|line| line.contains("emulating")).count(),
-        usize::from(!has_kvm)
-    );
-    let reason =
-        if has_kvm { ["no image", "image list"] } else { ["kvm engine cannot run here", "--engine qemu"] };
-    run("kvm").says(125, &reason);
+mod engine {
+    use super::*;
+
+    #[test]
+    fn auto_takes_kvm_where_it_works_and_otherwise_says_that_it_emulates() {
+        let sandbox = empty();
+        let run = |engine| sandbox.rewarm(&["--engine", engine, "run", "absent", "--", "true"]);
+        let has_kvm = sandbox.rewarm(&["--engine", "kvm", "doctor"]).0.status.success();
+        assert!(has_kvm || engine() == "qemu");
+        assert_eq!(
+            run("auto").exits(125).1.lines().filter(|line| line.contains("emulating")).count(),
+            usize::from(!has_kvm)
+        );
+        let reason = if has_kvm {
+            ["no image", "image list"]
+        } else {
+            ["kvm engine cannot run here", "--engine qemu"]
+        };
+        run("kvm").says(125, &reason);
+    }
 }

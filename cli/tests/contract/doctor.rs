@@ -26,22 +26,6 @@ fn doctor_names_the_engine_and_the_one_install_line() {
 }
 
 #[test]
-fn a_tiny_guest_proves_the_host_and_leaves_nothing_behind() {
-    let sandbox = empty();
-    let diagnosis = sandbox.json(&["doctor", "--vm"]);
-    let checks = diagnosis["checks"].as_array().unwrap().iter();
-    let passed = checks.filter(|check| check["ok"] == true && check["note"] == false);
-    let names: Vec<_> =
-        passed.map(|check| check["name"].as_str().unwrap()).skip_while(|&name| name != "boot").collect();
-    assert_eq!(
-        names.join(", "),
-        "boot, restore, jail, snapshot, fork, vector registers, disk, clock, network"
-    );
-    assert!(diagnosis["restore"]["p50_ms"].as_f64().unwrap() > 0.0);
-    assert_eq!(sandbox.sh("ls"), "rewarm\n");
-}
-
-#[test]
 fn a_host_without_kvm_is_told_so_and_a_guest_that_cannot_start_fails_the_report() {
     let sandbox = empty();
     let has_kvm = sandbox.rewarm(&["--engine", "kvm", "doctor"]).0.status.success();
@@ -78,4 +62,24 @@ fn without_landlock_no_vm_runs_until_the_operator_accepts_that() {
     sandbox.configure("allow_no_landlock = true");
     assert_eq!(without_landlock(&sandbox, &run).ok(), "ran\n");
     assert!(without_landlock(&sandbox, &["doctor"]).ok().contains("note  no landlock"));
+}
+
+mod engine {
+    use super::*;
+
+    #[test]
+    fn a_tiny_guest_proves_the_host_and_leaves_nothing_behind() {
+        let sandbox = empty();
+        let diagnosis = sandbox.json(&["doctor", "--vm"]);
+        let checks = diagnosis["checks"].as_array().unwrap().iter();
+        let passed = checks.filter(|check| check["ok"] == true && check["note"] == false);
+        let names: Vec<_> =
+            passed.map(|check| check["name"].as_str().unwrap()).skip_while(|&name| name != "boot").collect();
+        assert_eq!(
+            names.join(", "),
+            "boot, restore, jail, snapshot, fork, vector registers, disk, clock, network"
+        );
+        assert!(diagnosis["restore"]["p50_ms"].as_f64().unwrap() > 0.0);
+        assert_eq!(sandbox.sh("ls"), "rewarm\n");
+    }
 }

@@ -51,40 +51,6 @@ time.sleep(999)"#;
 }
 
 #[test]
-fn a_malformed_descriptor_harms_that_vm_only() {
-    let sandbox = built();
-    let (bystander, hostile) = (sandbox.start(), sandbox.start());
-    // Takes the entropy device from its driver, and offers it a descriptor chain that loops.
-    let script = r#"
-import ctypes, glob, mmap, os, struct, time
-device = os.path.dirname(os.path.realpath(glob.glob("/sys/bus/virtio/drivers/virtio_rng/virtio*")[0]))
-name = os.path.basename(device)
-base = next(int(line.split("-")[0], 16) for line in open("/proc/iomem") if name in line)
-with open(device + "/driver/unbind", "w") as unbind:
-    unbind.write(name)
-window = mmap.mmap(os.open("/dev/mem", os.O_RDWR | os.O_SYNC), 4096, offset=base & ~4095)
-registers = (ctypes.c_uint32 * 64).from_buffer(window, base & 4095)
-page = mmap.mmap(-1, 4096)
-page[:16] = struct.pack("<QIHH", 0x1000, 16, 3, 0)
-page[0x402] = 1
-entry = os.pread(os.open("/proc/self/pagemap", os.O_RDONLY), 8, ctypes.addressof(ctypes.c_char.from_buffer(page)) // 512)
-ring = (struct.unpack("<Q", entry)[0] & (2**55 - 1)) * 4096
-for offset, value in [(0x70, 0), (0x70, 3), (0x24, 1), (0x20, 1), (0x70, 11), (0x30, 0), (0x38, 8), (0x80, ring),
-                      (0x90, ring + 0x400), (0xA0, ring + 0x800), (0x44, 1), (0x70, 15), (0x50, 0)]:
-    registers[offset // 4] = value
-time.sleep(5)"#;
-    let ran = sandbox.rewarm(&["vm", "exec", &hostile, "--", "python3", "-c", script]);
-    if engine() == "kvm" {
-        ran.says(125, &["the guest misused virtio-rng: a descriptor chain does not end"]);
-    } else {
-        // QEMU switches the device off and lets the guest go on.
-        ran.ok();
-        assert!(sandbox.rewarm(&["vm", "logs", &hostile]).ok().contains("Looped descriptor"));
-    }
-    assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
-}
-
-#[test]
 fn a_damaged_pack_is_an_error_and_never_wrong_memory() {
     let sandbox = built();
     // The packs are links to the fixture's, so each is replaced, not written to.
@@ -164,4 +130,42 @@ syswrite $channel, "x" x 32768 while 1"#;
     sandbox.rewarm(&["vm", "exec", hostile, "--", "perl", "-e", script]).says(125, &["broke the protocol"]);
     assert_eq!(sandbox.state_of(hostile), "stopped");
     assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
+}
+
+mod engine {
+    use super::*;
+
+    #[test]
+    fn a_malformed_descriptor_harms_that_vm_only() {
+        let sandbox = built();
+        let (bystander, hostile) = (sandbox.start(), sandbox.start());
+        // Takes the entropy device from its driver, and offers it a descriptor chain that loops.
+        let script = r#"
+import ctypes, glob, mmap, os, struct, time
+device = os.path.dirname(os.path.realpath(glob.glob("/sys/bus/virtio/drivers/virtio_rng/virtio*")[0]))
+name = os.path.basename(device)
+base = next(int(line.split("-")[0], 16) for line in open("/proc/iomem") if name in line)
+with open(device + "/driver/unbind", "w") as unbind:
+    unbind.write(name)
+window = mmap.mmap(os.open("/dev/mem", os.O_RDWR | os.O_SYNC), 4096, offset=base & ~4095)
+registers = (ctypes.c_uint32 * 64).from_buffer(window, base & 4095)
+page = mmap.mmap(-1, 4096)
+page[:16] = struct.pack("<QIHH", 0x1000, 16, 3, 0)
+page[0x402] = 1
+entry = os.pread(os.open("/proc/self/pagemap", os.O_RDONLY), 8, ctypes.addressof(ctypes.c_char.from_buffer(page)) // 512)
+ring = (struct.unpack("<Q", entry)[0] & (2**55 - 1)) * 4096
+for offset, value in [(0x70, 0), (0x70, 3), (0x24, 1), (0x20, 1), (0x70, 11), (0x30, 0), (0x38, 8), (0x80, ring),
+                      (0x90, ring + 0x400), (0xA0, ring + 0x800), (0x44, 1), (0x70, 15), (0x50, 0)]:
+    registers[offset // 4] = value
+time.sleep(5)"#;
+        let ran = sandbox.rewarm(&["vm", "exec", &hostile, "--", "python3", "-c", script]);
+        if engine() == "kvm" {
+            ran.says(125, &["the guest misused virtio-rng: a descriptor chain does not end"]);
+        } else {
+            // QEMU switches the device off and lets the guest go on.
+            ran.ok();
+            assert!(sandbox.rewarm(&["vm", "logs", &hostile]).ok().contains("Looped descriptor"));
+        }
+        assert_eq!(sandbox.exec(&bystander, "redis-cli ping").ok(), "PONG\n");
+    }
 }

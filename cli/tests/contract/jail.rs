@@ -7,42 +7,6 @@ use crate::fixture::built;
 use crate::sandbox::{Ran, engine};
 
 #[test]
-fn every_thread_of_a_vm_is_filtered_and_has_no_privilege_credential_or_network_socket() {
-    let sandbox = built();
-    let mut start = sandbox.rewarm_command(&["vm", "start", "app"]);
-    let id = Ran(start.env("AWS_SECRET_ACCESS_KEY", "canary").output().unwrap()).ok();
-    let logs = sandbox.vm(&["logs", id.trim()]);
-    assert!(!logs.contains("no Landlock"), "{logs}");
-
-    let processes = sandbox.vm_processes();
-    assert_eq!(processes.len(), if engine() == "qemu" { 2 } else { 1 });
-    for pid in &processes {
-        for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
-            let Ok(status) = fs::read_to_string(thread.unwrap().path().join("status")) else { continue };
-            for line in ["Seccomp:\t2\n", "NoNewPrivs:\t1\n", "CapEff:\t0000000000000000\n"] {
-                assert!(status.contains(line), "{status}");
-            }
-        }
-        let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-        assert!(!read("environ").contains("canary"));
-        assert_eq!(read("oom_score_adj"), "1000\n");
-
-        let local_sockets = read("net/unix");
-        for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten() {
-            let target = fs::read_link(descriptor.path()).unwrap_or_default().display().to_string();
-            if let Some(inode) = target.strip_prefix("socket:[") {
-                assert!(local_sockets.contains(&format!(" {}", inode.trim_end_matches(']'))), "{target}");
-            }
-            if target.contains("/cache/") && !target.contains("decoded") {
-                let details = read(&format!("fdinfo/{}", descriptor.file_name().display()));
-                let flags = details.lines().find(|line| line.starts_with("flags:")).unwrap();
-                assert!(flags.ends_with('0'), "{target} is open for writing");
-            }
-        }
-    }
-}
-
-#[test]
 fn a_vm_that_fills_its_overlay_gets_errors_and_a_snapshot_makes_room_again() {
     let sandbox = built();
     sandbox.write(sandbox.data("config.toml"), "[limits]\noverlay_size = '16MiB'\n");
@@ -111,4 +75,44 @@ fn nesting_is_offered_on_kvm_once_it_is_switched_on_and_an_inner_guest_outlives_
 
     sandbox.configure("");
     sandbox.rewarm(&["vm", "start", &snapshot]).says(1, &["nested = true", "--reboot"]);
+}
+
+mod engine {
+    use super::*;
+
+    #[test]
+    fn every_thread_of_a_vm_is_filtered_and_has_no_privilege_credential_or_network_socket() {
+        let sandbox = built();
+        let mut start = sandbox.rewarm_command(&["vm", "start", "app"]);
+        let id = Ran(start.env("AWS_SECRET_ACCESS_KEY", "canary").output().unwrap()).ok();
+        let logs = sandbox.vm(&["logs", id.trim()]);
+        assert!(!logs.contains("no Landlock"), "{logs}");
+
+        let processes = sandbox.vm_processes();
+        assert_eq!(processes.len(), if engine() == "qemu" { 2 } else { 1 });
+        for pid in &processes {
+            for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
+                let Ok(status) = fs::read_to_string(thread.unwrap().path().join("status")) else { continue };
+                for line in ["Seccomp:\t2\n", "NoNewPrivs:\t1\n", "CapEff:\t0000000000000000\n"] {
+                    assert!(status.contains(line), "{status}");
+                }
+            }
+            let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+            assert!(!read("environ").contains("canary"));
+            assert_eq!(read("oom_score_adj"), "1000\n");
+
+            let local_sockets = read("net/unix");
+            for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten() {
+                let target = fs::read_link(descriptor.path()).unwrap_or_default().display().to_string();
+                if let Some(inode) = target.strip_prefix("socket:[") {
+                    assert!(local_sockets.contains(&format!(" {}", inode.trim_end_matches(']'))), "{target}");
+                }
+                if target.contains("/cache/") && !target.contains("decoded") {
+                    let details = read(&format!("fdinfo/{}", descriptor.file_name().display()));
+                    let flags = details.lines().find(|line| line.starts_with("flags:")).unwrap();
+                    assert!(flags.ends_with('0'), "{target} is open for writing");
+                }
+            }
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! What `rewarm` promises, checked through the real binary on real VMs, as an ordinary user.
 //!
-//! The suite runs on the engine in `REWARM_TEST_ENGINE`, `qemu` by default. `make test` runs it a second
-//! time on `kvm`, inside the lab.
+//! The suite runs on the engine in `REWARM_TEST_ENGINE`, `qemu` by default. A test that depends on the engine goes
+//! into its file's module `engine`. `make test` runs those a second time on `kvm`, inside the lab.
 
 mod access;
 mod building;

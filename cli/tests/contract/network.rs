@@ -49,27 +49,6 @@ for _ in range(2000):
         pass"#;
 
 #[test]
-fn the_host_is_denied_with_how_to_allow_it_and_then_carries_data_both_ways() {
-    let sandbox = built();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port().to_string();
-    let connect = || sandbox.rewarm(&["run", "app", "--", "python3", "-c", CLIENT, GATEWAY, &port]);
-    connect()
-        .says(1, &["ConnectionRefusedError", &format!("{GATEWAY}:{port}"), "allow_private", "config.toml"]);
-
-    let server = std::thread::spawn(move || {
-        let (mut connection, mut bytes) = (listener.accept().unwrap().0, Vec::new());
-        connection.read_to_end(&mut bytes).unwrap();
-        bytes.reverse();
-        connection.write_all(&bytes).and_then(|()| connection.shutdown(Shutdown::Write)).unwrap();
-        bytes.len()
-    });
-    sandbox.write(sandbox.data("config.toml"), &format!("[network]\nallow_private = ['{GATEWAY}:{port}']\n"));
-    assert_eq!(connect().ok(), "True\n");
-    assert_eq!(server.join().unwrap(), 2 << 20);
-}
-
-#[test]
 fn a_repositorys_credential_is_added_on_the_way_out_and_never_enters_the_guest() {
     const SECRET: &str = "~token-31415926";
     const PUBLIC: &str = "~token-27182818";
@@ -136,4 +115,34 @@ fn a_bad_settings_file_is_named_with_its_line() {
     sandbox
         .rewarm(&["--config", "settings.toml", "run", "app", "--", "true"])
         .says(125, &["settings.toml", "line 2"]);
+}
+
+mod engine {
+    use super::*;
+
+    #[test]
+    fn the_host_is_denied_with_how_to_allow_it_and_then_carries_data_both_ways() {
+        let sandbox = built();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port().to_string();
+        let connect = || sandbox.rewarm(&["run", "app", "--", "python3", "-c", CLIENT, GATEWAY, &port]);
+        connect().says(
+            1,
+            &["ConnectionRefusedError", &format!("{GATEWAY}:{port}"), "allow_private", "config.toml"],
+        );
+
+        let server = std::thread::spawn(move || {
+            let (mut connection, mut bytes) = (listener.accept().unwrap().0, Vec::new());
+            connection.read_to_end(&mut bytes).unwrap();
+            bytes.reverse();
+            connection.write_all(&bytes).and_then(|()| connection.shutdown(Shutdown::Write)).unwrap();
+            bytes.len()
+        });
+        sandbox.write(
+            sandbox.data("config.toml"),
+            &format!("[network]\nallow_private = ['{GATEWAY}:{port}']\n"),
+        );
+        assert_eq!(connect().ok(), "True\n");
+        assert_eq!(server.join().unwrap(), 2 << 20);
+    }
 }

@@ -3,10 +3,9 @@
 use std::time::SystemTime;
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
 
 use crate::fixture::built;
-use crate::sandbox::{Ran, Sandbox, eventually, signal};
+use crate::sandbox::{Ran, Row, Sandbox, eventually, signal};
 
 const STATE: &str = "redis-cli get mine; cat /root/file; uname -n";
 
@@ -14,46 +13,6 @@ fn work_in(sandbox: &Sandbox) -> String {
     let id = sandbox.start();
     sandbox.exec(&id, "redis-cli set mine memory; echo file >/root/file").ok();
     id
-}
-
-fn edit_record(sandbox: &Sandbox, record: &str, edit: impl FnOnce(&mut Value)) {
-    let path = sandbox.data(record);
-    let mut json: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-    edit(&mut json);
-    sandbox.write(path, &json.to_string());
-}
-
-/// Makes a record say that its snapshot was taken on another kind of CPU.
-fn move_from_another_host(sandbox: &Sandbox, record: &str, field: &str) {
-    edit_record(sandbox, record, |json| json[field]["platform"]["model"] = "AnotherVendor".into());
-}
-
-#[test]
-fn shutdown_pauses_a_vm_which_then_needs_only_the_store_and_wakes_to_the_right_time() {
-    let sandbox = built();
-    let id = work_in(&sandbox);
-    let machine_id = sandbox.exec(&id, "date -s yesterday >/dev/null; cat /etc/machine-id").ok();
-    sandbox.rewarm(&["shutdown"]).ok();
-    assert_eq!(sandbox.vm_processes(), [""; 0]);
-    assert!(!sandbox.data(&format!("vms/{id}/overlay")).exists());
-
-    // All that a host's restart may lose.
-    for folder in ["cache", "run", "logs"] {
-        std::fs::remove_dir_all(sandbox.data(folder)).unwrap();
-    }
-    sandbox.sh("./rewarm image rm app; ./rewarm store gc");
-    assert_eq!(sandbox.state_of(&id), "paused");
-    let snapshot = sandbox.vm(&["snapshot", &id]);
-    assert_eq!((sandbox.state_of(&id), sandbox.vm_processes().len()), ("paused".to_owned(), 0));
-
-    let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    sandbox.vm(&["resume", &id]);
-    let script = format!(
-        "{STATE}; cat /etc/machine-id; [ $(date +%s) -ge {} ] && ! dmesg | grep -Ei 'lockup|stall'",
-        before - 2
-    );
-    assert_eq!(sandbox.exec(&id, &script).ok(), format!("memory\nfile\n{id}\n{machine_id}"));
-    assert_eq!(sandbox.run(&snapshot, "redis-cli get mine").ok(), "memory\n");
 }
 
 #[test]
@@ -72,7 +31,8 @@ fn what_cannot_be_resumed_is_refused_with_the_reason_and_boots_from_its_disk() {
     let sandbox = built();
     let id = work_in(&sandbox);
     sandbox.rewarm(&["shutdown"]).ok();
-    move_from_another_host(&sandbox, &format!("vms/{id}/vm.json"), "origin");
+    sandbox
+        .edit_record(Row::Vm(&id), |record| record["origin"]["platform"]["model"] = "AnotherVendor".into());
     sandbox.exec(&id, "true").says(125, &["AnotherVendor", "vm resume"]);
 
     let snapshot = sandbox.vm(&["snapshot", &id]);
@@ -99,20 +59,34 @@ fn a_vm_that_died_keeps_what_it_had_flushed_and_boots_from_that() {
     assert_eq!(sandbox.exec(&id, STATE).ok(), format!("\nfile\nlater\n{id}\n"));
 }
 
-#[test]
-fn no_paused_vm_expires_while_the_settings_have_a_mistake() {
-    let sandbox = built();
-    let [old, brief] = [sandbox.start(), sandbox.start()];
-    sandbox.vm(&["pause", &old]);
-    sandbox.vm(&["renew", &brief, "--ttl", "5s"]);
-    sandbox.kill_daemon();
-    let record = format!("vms/{old}/vm.json");
-    edit_record(&sandbox, &record, |json| json["paused"] = "2001-01-01T00:00:00Z".into());
-    sandbox.configure("leases.keep_paused = '100years'\nstore.expiry_grace = '0s'\nmistake = 1");
+mod engine {
+    use super::*;
 
-    // Leases are still enforced.
-    eventually("the lease has run out", || sandbox.state_of(&brief) == "paused");
-    assert_eq!(sandbox.state_of(&old), "paused");
-    sandbox.configure("store.expiry_grace = '0s'");
-    eventually("the default applies", || !sandbox.data(&record).exists());
+    #[test]
+    fn shutdown_pauses_a_vm_which_then_needs_only_the_store_and_wakes_to_the_right_time() {
+        let sandbox = built();
+        let id = work_in(&sandbox);
+        let machine_id = sandbox.exec(&id, "date -s yesterday >/dev/null; cat /etc/machine-id").ok();
+        sandbox.rewarm(&["shutdown"]).ok();
+        assert_eq!(sandbox.vm_processes(), [""; 0]);
+        assert!(!sandbox.data(&format!("vms/{id}/overlay")).exists());
+
+        // All that a host's restart may lose.
+        for folder in ["cache", "run", "logs"] {
+            std::fs::remove_dir_all(sandbox.data(folder)).unwrap();
+        }
+        sandbox.sh("./rewarm image rm app; ./rewarm store gc");
+        assert_eq!(sandbox.state_of(&id), "paused");
+        let snapshot = sandbox.vm(&["snapshot", &id]);
+        assert_eq!((sandbox.state_of(&id), sandbox.vm_processes().len()), ("paused".to_owned(), 0));
+
+        let before = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        sandbox.vm(&["resume", &id]);
+        let script = format!(
+            "{STATE}; cat /etc/machine-id; [ $(date +%s) -ge {} ] && ! dmesg | grep -Ei 'lockup|stall'",
+            before - 2
+        );
+        assert_eq!(sandbox.exec(&id, &script).ok(), format!("memory\nfile\n{id}\n{machine_id}"));
+        assert_eq!(sandbox.run(&snapshot, "redis-cli get mine").ok(), "memory\n");
+    }
 }

@@ -6,10 +6,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use serde_json::Value;
-
 use crate::fixture::built;
-use crate::sandbox::{Sandbox, engine};
+use crate::sandbox::{Row, Sandbox, engine};
 
 /// The number of the PAT register as a saved state has it, and the first byte of the value that Linux gives it.
 const SAVED_PAT: [u8; 3] = [0xf7, 0x04, 0x86];
@@ -22,9 +20,9 @@ struct Cached {
     of_this_boot: PathBuf,
 }
 
-/// The snapshot is at `pointer` in `record`.
-fn cached(sandbox: &Sandbox, record: &str, pointer: &str, part: &str) -> Cached {
-    let record: Value = serde_json::from_slice(&fs::read(sandbox.data(record)).unwrap()).unwrap();
+/// The snapshot is at `pointer` in the row's record.
+fn cached(sandbox: &Sandbox, row: Row<'_>, pointer: &str, part: &str) -> Cached {
+    let record = sandbox.record(row);
     let manifest = record.pointer(pointer).unwrap()[part].as_str().unwrap();
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     Cached {
@@ -63,7 +61,7 @@ fn spoil_state(cached: &Cached) -> &'static str {
 fn an_image_that_is_refused_or_dies_at_once_is_built_again_and_the_command_runs() {
     let sandbox = built();
     let part = |generation: u32, part| {
-        cached(&sandbox, "names/app.json", &format!("/generations/{}/snapshot", generation - 1), part)
+        cached(&sandbox, Row::Name("app"), &format!("/generations/{}/snapshot", generation - 1), part)
     };
     let complaint = spoil_state(&part(1, "state"));
     sandbox.run("app@1", "true").says(125, &["cannot be resumed here", complaint]);
@@ -88,7 +86,7 @@ fn a_paused_vm_that_is_refused_stays_paused_and_keeps_its_memory_when_it_is_boot
     sandbox.vm(&["pause", &id]);
     // A fork brings the state into the cache.
     sandbox.vm(&["rm", &sandbox.vm(&["fork", &id])]);
-    let state = cached(&sandbox, &format!("vms/{id}/vm.json"), "/origin", "state");
+    let state = cached(&sandbox, Row::Vm(&id), "/origin", "state");
     let complaint = spoil_state(&state);
     sandbox.exec(&id, "true").says(125, &[complaint, "vm resume"]);
     assert_eq!(sandbox.state_of(&id), "paused");

@@ -5,8 +5,9 @@ use std::path::Path;
 use nix::sys::signal::Signal;
 
 use crate::fixture::{empty, two_disks};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Row, Sandbox};
 use crate::serving::Server;
+use crate::stored_host;
 
 /// Makes the files that `tests/stores/make` stored.
 const CONTENTS: &str = include_str!("../stores/contents");
@@ -32,6 +33,15 @@ fn a_store_of_format_1_opens_whole() {
 }
 
 #[test]
+fn the_records_of_a_host_of_the_first_release_open_whole_and_its_memories_stay_editable() {
+    let (sandbox, listed) = stored_host::unpacked();
+    stored_host::assert_listed(&sandbox, &listed);
+    sandbox
+        .sh("EDITOR='sed -i s/hand/machine/' ./rewarm memory edit 'everyone/by hand.md'; ./rewarm shutdown");
+    assert_eq!(sandbox.sh("./rewarm memory show 'everyone/by hand.md'"), "Written by machine.\n");
+}
+
+#[test]
 fn a_diff_and_a_remote_of_format_1_give_their_disks() {
     let sandbox = unpacked(1);
     sandbox.sh(r#"rm -r "$REWARM_DATA_DIR"; ./rewarm store pull first "file://$PWD/remote"; ./rewarm disk apply second.diff second"#);
@@ -42,7 +52,8 @@ fn a_diff_and_a_remote_of_format_1_give_their_disks() {
 #[test]
 fn a_store_or_a_record_from_a_newer_version_is_refused_and_left_alone() {
     let sandbox = two_disks();
-    sandbox.sh(r#"sed -i 's/"version": 1/"version": 2/' "$REWARM_DATA_DIR/names/a.json""#);
+    sandbox.rewarm(&["shutdown"]).ok();
+    sandbox.edit_record(Row::Name("a"), |record| record["version"] = 2.into());
     sandbox.refuses("disk import b.raw a --force", "newer_format", &["newer rewarm"]);
     sandbox.rewarm(&["store", "gc"]).says(0, &["is kept", "newer rewarm"]);
     sandbox.refuses("disk rm a", "newer_format", &["newer rewarm"]);

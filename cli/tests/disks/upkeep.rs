@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::fixture::{empty, two_disks};
-use crate::sandbox::eventually;
+use crate::sandbox::{Row, eventually};
 
 const MIB: u64 = 1 << 20;
 
@@ -44,15 +44,18 @@ fn verify_names_the_disks_that_damage_affects_and_an_import_heals_them() {
 #[test]
 fn a_name_that_cannot_be_read_keeps_its_data_and_no_later_garbage() {
     let sandbox = two_disks();
-    sandbox.sh(r#"cp "$REWARM_DATA_DIR/names/a.json" whole; truncate -s 30 "$REWARM_DATA_DIR/names/a.json""#);
-    sandbox.rewarm(&["store", "gc"]).says(0, &["is kept", "names/a.json"]);
-    assert!(sandbox.rewarm(&["store", "verify"]).exits(1).0.contains("names/a.json"));
+    sandbox.rewarm(&["shutdown"]).ok();
+    let whole = sandbox.record(Row::Name("a")).to_string();
+    sandbox.set_record(Row::Name("a"), &whole[..30]);
+    sandbox.rewarm(&["store", "gc"]).says(0, &["is kept", "`a`"]);
+    assert!(sandbox.rewarm(&["store", "verify"]).exits(1).0.contains("`a`"));
 
     sandbox.sh(
         "head -c 4M /dev/urandom >later.raw; ./rewarm disk import later.raw later; ./rewarm disk rm later",
     );
     assert!(sandbox.json(&["store", "gc"])["freed_bytes"].as_u64() >= Some(4 << 20));
-    sandbox.sh(r#"cp whole "$REWARM_DATA_DIR/names/a.json""#);
+    sandbox.rewarm(&["shutdown"]).ok();
+    sandbox.set_record(Row::Name("a"), &whole);
     sandbox.assert_disk("a", "a.raw");
 }
 
@@ -83,7 +86,7 @@ fn the_daemon_keeps_the_cache_within_its_setting() {
 #[test]
 fn on_a_full_disk_an_import_fails_clearly_and_rm_and_gc_free_space() {
     let sandbox = empty();
-    let script = r#"mkdir small; mount -t tmpfs -o size=24M small small; export REWARM_DATA_DIR=$PWD/small/data
+    let script = r#"mkdir small; mount -t tmpfs -o size=33M small small; export REWARM_DATA_DIR=$PWD/small/data
         trap './rewarm shutdown' EXIT
         for name in a b c; do head -c 9M /dev/urandom >$name; done
         ./rewarm disk import a a; ./rewarm disk import b b

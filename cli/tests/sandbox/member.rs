@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use serde_json::Value;
-
 use super::Sandbox;
-use super::postgres::{self, Postgres};
+use super::postgres::Postgres;
 
 /// The lines that each `config.toml` of a member starts with.
 const MEMBERSHIP: &str = "membership.toml";
@@ -31,30 +29,12 @@ impl Sandbox {
         self.configure("");
     }
 
+    /// The database of a member.
+    pub(crate) fn postgres_url(&self) -> Option<String> {
+        self.membership().split('\'').nth(1).map(str::to_owned)
+    }
+
     pub(super) fn membership(&self) -> String {
         fs::read_to_string(self.path(MEMBERSHIP)).unwrap_or_default()
-    }
-
-    /// Runs statements on the daemon's database, in the first form on SQLite and in the second on PostgreSQL.
-    pub(crate) fn own_sql(&self, on_sqlite: &str, on_postgres: &str) {
-        match self.membership().split('\'').nth(1) {
-            Some(url) => drop(postgres::sql(url, on_postgres)),
-            None => self.sql(self.data("state/rewarm.sqlite"), on_sqlite),
-        }
-    }
-
-    /// Changes the record of the image `app` behind the daemon's back.
-    pub(crate) fn edit_image(&self, edit: impl FnOnce(&mut Value)) {
-        let path = self.data("names/app.json");
-        let mut record = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        edit(&mut record);
-        self.write("record", &record.to_string());
-        if let Some(url) = self.membership().split('\'').nth(1) {
-            let update = format!(
-                "UPDATE records SET body = convert_to($json${record}$json$, 'UTF8') WHERE path = 'names/app.json'"
-            );
-            postgres::sql(url, &update);
-        }
-        fs::rename(self.path("record"), path).unwrap();
     }
 }

@@ -7,6 +7,7 @@ mod member;
 pub(crate) mod oci;
 #[path = "../../../fleet/tests/members/postgres.rs"]
 pub(crate) mod postgres;
+mod records;
 mod template;
 mod vms;
 
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+pub(crate) use self::records::Row;
 pub(crate) use self::template::{BASE, Template};
 pub(crate) use self::vms::signal;
 

@@ -34,14 +34,18 @@ impl Template {
         let template = &self.sandbox;
         let sandbox = Sandbox::new(&template.path("rewarm"));
         // Packs and cached files are never written to, so links will do.
-        let script = r#"cp -a "$0/app" .; mkdir -p "$2/store" "$2/names"
-        cp -al "$1/cache" "$1/logs" "$2"; rm "$2/logs/daemon.log"
+        let script = r#"cp -a "$0/app" .; mkdir -p "$2/store" "$2/state"
+        cp -al "$1/cache" "$2"
         for part in "$1"/store/*; do
             case "$part" in */packs) cp -al "$part" "$2/store" ;; *) cp -a "$part" "$2/store" ;; esac
         done
-        sed "s|$0|$HOME/|" "$1/names/app.json" >"$2/names/app.json""#;
+        cp -a "$1"/state/rewarm.sqlite* "$2/state""#;
         let paths = [template.path(""), template.data(""), sandbox.data("")];
         Ran(sandbox.command("sh").args(["-ec", script]).args(paths).output().unwrap()).ok();
+        let [from, to] = [template, &sandbox].map(|each| each.path("").display().to_string());
+        let moves =
+            format!("UPDATE names SET record = REPLACE(record, '{from}', '{to}'); DELETE FROM upkeep");
+        sandbox.sql(sandbox.data("state/rewarm.sqlite"), &moves);
         sandbox.join_if_asked();
         sandbox
     }

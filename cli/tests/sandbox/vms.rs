@@ -1,15 +1,8 @@
-//! Short ways to a sandbox's VMs, its daemon and its database.
-
-use std::path::Path;
+//! Short ways to a sandbox's VMs and its daemon.
 
 use super::{Ran, Sandbox};
 
 impl Sandbox {
-    /// Makes the image `app` one of `url`, which has the same commits.
-    pub(crate) fn move_image_to(&self, url: &str) {
-        self.edit_image(|record| record["source"] = serde_json::json!({ "url": url }));
-    }
-
     /// The comment keeps the file from being empty, which would leave the last settings as they are.
     pub(crate) fn configure(&self, settings: &str) {
         self.write(self.data("config.toml"), &format!("{}{settings}\n# A test's.\n", self.membership()));
@@ -24,20 +17,6 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn vm(&self, arguments: &[&str]) -> String {
         self.rewarm(&[&["vm"], arguments].concat()).ok().trim_end().to_owned()
-    }
-
-    /// Runs statements on a SQLite database.
-    pub(crate) fn sql(&self, database: impl AsRef<Path>, statements: &str) {
-        let script =
-            "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=60).executescript(sys.argv[2])";
-        Ran(self
-            .command("python3")
-            .args(["-c", script])
-            .arg(database.as_ref())
-            .arg(statements)
-            .output()
-            .unwrap())
-        .ok();
     }
 
     pub(crate) fn kill_daemon(&self) {

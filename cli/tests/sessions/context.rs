@@ -56,7 +56,7 @@ fn instructions_and_skills_load_on_demand_and_a_memory_counts_only_once_it_is_ap
             .flat_map(|each| each["id"].as_str().map(str::to_owned))
             .collect::<Vec<_>>()
     };
-    let [nonsense, quoting, brevity] = &proposals()[..] else { panic!() };
+    let [quoting, brevity, nonsense] = &proposals()[..] else { panic!() };
     sandbox.rewarm(&["memory", "approve", quoting, brevity]).ok();
     sandbox.rewarm(&["memory", "reject", nonsense]).ok();
     sandbox.rewarm(&["memory", "approve", nonsense]).says(1, &["no proposal"]);

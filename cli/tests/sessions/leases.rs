@@ -1,9 +1,9 @@
-//! Renewing, idling, the warm pool and a full host.
+//! Leases and the warm pool, across a new daemon. The simulation has their rules.
 
 use serde_json::json;
 
 use crate::fixture::built;
-use crate::sandbox::{Ran, Sandbox, eventually};
+use crate::sandbox::{Sandbox, eventually};
 use crate::session::Session;
 
 impl Sandbox {
@@ -77,24 +77,4 @@ fn a_pool_serves_each_vm_once_and_rolls_over_to_a_new_generation() {
     sandbox.configure("");
     sandbox.exec(kept["id"].as_str().unwrap(), "test -d /used").ok();
     assert_eq!((sandbox.vm_directories().len(), sandbox.warm_vms()), (3, 0));
-}
-
-#[test]
-fn on_a_full_host_a_warm_vm_gives_way_and_a_request_queues_until_there_is_room_or_its_time_is_up() {
-    let sandbox = built();
-    sandbox.configure("leases = { max_vms = 1, queue_timeout = '1s' }");
-    sandbox.rewarm(&["image", "warm", "app"]).ok();
-    let first = sandbox.vm(&["start", "app", "--no-network"]);
-    assert_eq!(sandbox.json(&["image", "warm", "app"]), json!({ "ready": false }));
-    sandbox
-        .rewarm(&["vm", "start", "app"])
-        .says(1, &["this host is full", "at most 1 VMs", "in 1s", "max_vms"]);
-    sandbox.rewarm(&["vm", "fork", &first]).says(1, &["this host is full"]);
-
-    sandbox.configure("leases = { max_vms = 1, queue_timeout = '5m' }");
-    let queued = sandbox.rewarm_command(&["run", "app", "--", "echo", "served"]).spawn().unwrap();
-    sandbox.exec(&first, "sleep 1").ok();
-    assert_eq!(sandbox.vm_directories(), [&*first]);
-    sandbox.vm(&["pause", &first]);
-    assert_eq!(Ran(queued.wait_with_output().unwrap()).ok(), "served\n");
 }

@@ -16,9 +16,12 @@ mod leases;
 mod limits;
 mod local;
 mod pull_requests;
+#[path = "../fleet/relay.rs"]
+mod relay;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
 #[path = "../../../agent-runtime/model/tests/scripted/mod.rs"]
 mod scripted;
 mod session;
 mod tools;
+mod two_hosts;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rewarm_blockstore::{Overlay, Reader};
-use rewarm_fleet::blocking;
+use rewarm_machine::blocking;
 
 use crate::fixture::{Host, MIB, Site, assert_fails, noise};
 
@@ -52,14 +52,14 @@ async fn what_is_removed_stays_for_the_delay_and_while_a_host_reads_it() {
     let (writer, reader) = (site.host().await, site.host().await);
     writer.put("a", noise(1, MIB)).await;
     let (_, pins) = reader.get("a").await.unwrap();
-    writer.remove("a").await.unwrap();
+    writer.remove("a").await;
     writer.sweep().await;
     reader.sweep().await;
     assert!(site.bytes() > MIB);
 
     drop(pins);
     reader.store().collect(|| Ok(Vec::new()), &Default::default()).unwrap();
-    reader.release_objects().await.unwrap();
+    reader.unpin_unneeded().await.unwrap();
     let sweep = writer.collect(Duration::from_hours(1)).await.unwrap();
     assert_eq!((sweep.live_bytes, sweep.waiting_bytes, sweep.freed_bytes), (0, site.bytes() as u64, 0));
     assert_eq!(writer.collect(Duration::ZERO).await.unwrap().freed_bytes, sweep.waiting_bytes);
@@ -75,11 +75,11 @@ async fn collections_beside_pushes_and_reads_lose_nothing_and_leave_nothing() {
         let mut random = StdRng::seed_from_u64(seed);
         for round in 0..25 {
             let bytes: Vec<_> = (0..3).flat_map(|_| noise(random.random_range(0..4), 1 << 16)).collect();
-            let path = format!("{seed}/{round}/");
-            writer.put(&path, bytes.clone()).await;
+            let name = format!("disk-{seed}-{round}");
+            writer.put(&name, bytes.clone()).await;
             writer.sweep().await;
-            assert!(reader.get(&path).await.unwrap().0 == bytes, "{path}");
-            assert!(writer.remove(&path).await.unwrap());
+            assert!(reader.get(&name).await.unwrap().0 == bytes, "{name}");
+            writer.remove(&name).await;
             reader.sweep().await;
         }
     };
@@ -111,7 +111,7 @@ async fn a_damaged_or_missing_object_is_named_and_is_replaced_by_a_host_that_has
         if is_deleted { fs::remove_file(&path) } else { fs::write(&path, bytes) }.unwrap();
 
         assert_fails(reader.get("a").await, path.file_name().unwrap().to_str().unwrap());
-        reader.mend().await.unwrap();
+        reader.report_damage().await.unwrap();
         writer.mend().await.unwrap();
         assert!(reader.get("a").await.unwrap().0 == noise(1, MIB), "{is_chart} {is_deleted}");
     }

@@ -4,13 +4,15 @@ use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
 use rewarm_blockstore::remote::{Bucket, Credentials, Parts};
-use rewarm_blockstore::{Meter, Pin};
-use rewarm_fleet::{Cargo, Entry, Fetch, Fleet, Link, Result, blocking};
+use rewarm_blockstore::{Meter, Pin, Store};
+use rewarm_fleet::{Catalog, Entry, Fetch, Fleet, Membership, NameLock, Result};
+use rewarm_machine::blocking;
+use rewarm_records::{Disk, Record, Records};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,16 +21,14 @@ use crate::postgres::Postgres;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The part of the runtime's tables that claims read.
-const SHARED: &str = "CREATE TABLE sessions (id TEXT PRIMARY KEY, state TEXT, root TEXT)";
-
 pub(crate) struct Site {
     pub(crate) database: String,
     pub(crate) bucket: TempDir,
 }
 
 pub(crate) struct Host {
-    fleet: Arc<Fleet>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) catalog: Arc<Catalog>,
     dir: TempDir,
 }
 
@@ -43,12 +43,12 @@ impl Site {
 
     pub(crate) async fn enter(&self, data_dir: &Path) -> Result<Arc<Fleet>> {
         let remote = format!("file://{}", self.bucket.path().display());
-        let bucket = (Bucket::open(&remote, &Credentials::default())?, remote);
+        let bucket = Bucket::open(&remote, &Credentials::default())?;
         fs::create_dir_all(data_dir.join("state")).unwrap();
-        let link = Link::open(&self.database, &[SHARED]).await?;
-        let fleet =
-            Fleet::enter(Entry { data_dir: data_dir.to_owned(), link, bucket, timeout: TIMEOUT }).await?;
-        fleet.mark_joined().map(|()| fleet)
+        let records = Records::of_fleet(&self.database).await?;
+        let entry = Entry { data_dir: data_dir.to_owned(), records, bucket, remote, timeout: TIMEOUT };
+        let membership = Membership::enter(entry).await?;
+        membership.mark_joined().map(|()| Fleet::of_many(membership))
     }
 
     /// An empty one, which sends no heartbeats yet.
@@ -57,7 +57,8 @@ impl Site {
     }
 
     pub(crate) async fn host_in(&self, dir: TempDir) -> Host {
-        Host { fleet: self.enter(dir.path()).await.unwrap(), dir }
+        let fleet = self.enter(dir.path()).await.unwrap();
+        Host { catalog: Catalog::open(Arc::clone(&fleet)).await.unwrap(), fleet, dir }
     }
 
     /// With their sizes, from the smallest to the largest.
@@ -75,10 +76,10 @@ impl Site {
 }
 
 impl Deref for Host {
-    type Target = Arc<Fleet>;
+    type Target = Arc<Membership>;
 
-    fn deref(&self) -> &Arc<Fleet> {
-        &self.fleet
+    fn deref(&self) -> &Arc<Membership> {
+        self.fleet.membership().unwrap()
     }
 }
 
@@ -88,24 +89,49 @@ impl Host {
         AbortOnDropHandle::new(tokio::spawn(Arc::clone(self).keep_alive()))
     }
 
-    /// Stores `bytes`, and has the record at `path` name them.
-    pub(crate) async fn put(&self, path: &str, bytes: Vec<u8>) -> Pin {
-        let store = Arc::clone(self.store());
-        let pin = blocking(move || store.ingest_bytes(&bytes).unwrap().pin).await;
-        self.name(path, pin).await
+    pub(crate) fn store(&self) -> &Arc<Store> {
+        self.fleet.store()
     }
 
-    pub(crate) async fn name(&self, path: &str, pin: Pin) -> Pin {
-        let parts = Parts { disk: pin.manifest(), reads: None, whole: Vec::new() };
-        self.write(path, &serde_json::to_vec(&parts).unwrap(), &[Cargo::from(parts)]).await.unwrap();
+    pub(crate) fn records(&self) -> &Records {
+        self.fleet.records()
+    }
+
+    /// Stores `bytes` as the disk `name`.
+    pub(crate) async fn put(&self, name: &str, bytes: Vec<u8>) -> Pin {
+        let store = Arc::clone(self.store());
+        let pin = blocking(move || store.ingest_bytes(&bytes).unwrap().pin).await;
+        self.name(name, pin).await
+    }
+
+    pub(crate) async fn name(&self, name: &str, pin: Pin) -> Pin {
+        self.publish(name, &pin, &self.lock(name).await).await.unwrap();
+        self.release_dropped().await.unwrap();
         pin
     }
 
-    /// What the record at `path` names.
-    pub(crate) async fn get(&self, path: &str) -> Result<(Vec<u8>, Vec<Pin>)> {
-        let parts: Parts = serde_json::from_slice(&self.read(path).await?.unwrap()).unwrap();
+    pub(crate) async fn lock(&self, name: &str) -> NameLock {
+        self.catalog.lock(&name.parse().unwrap(), || {}).await.unwrap()
+    }
+
+    pub(crate) async fn publish(&self, name: &str, pin: &Pin, lock: &NameLock) -> Result<()> {
+        let (name, manifest) = (name.parse().unwrap(), pin.manifest());
+        let disk = Disk { name, manifest, size_bytes: 0, created: SystemTime::now(), added_bytes: 0 };
+        self.catalog.publish(Record::Disk(disk), lock).await
+    }
+
+    pub(crate) async fn remove(&self, name: &str) {
+        self.catalog.remove(&name.parse().unwrap(), &self.lock(name).await).await.unwrap();
+        self.release_dropped().await.unwrap();
+    }
+
+    /// What the disk `name` holds.
+    pub(crate) async fn get(&self, name: &str) -> Result<(Vec<u8>, Vec<Pin>)> {
+        let latest = Catalog::open(Arc::clone(&self.fleet)).await?;
+        let disk = latest.find_disk(&name.parse().unwrap())?.unwrap();
+        let parts = Parts { disk: disk.manifest, reads: None, whole: Vec::new() };
         let (disk, store, pins) =
-            (parts.disk, Arc::clone(self.store()), self.supply(parts, Fetch::Trees).await?);
+            (parts.disk, Arc::clone(self.store()), self.fleet.supply(parts, Fetch::Trees).await?);
         Ok((blocking(move || store.read_all(disk)).await?, pins))
     }
 
@@ -113,7 +139,7 @@ impl Host {
     pub(crate) async fn sweep(&self) {
         let store = Arc::clone(self.store());
         blocking(move || store.collect(|| Ok(Vec::new()), &Meter::default()).unwrap()).await;
-        self.release_objects().await.unwrap();
+        self.unpin_unneeded().await.unwrap();
         self.collect(Duration::ZERO).await.unwrap();
     }
 

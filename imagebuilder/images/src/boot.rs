@@ -20,13 +20,13 @@ const DOCKER_MODULES: &str = "overlay br_netfilter veth nf_conntrack_netlink nft
 /// The root file system, and the checksum that it asks for by an alias. Debian's cloud kernels have both built in.
 const ROOT_MODULES: [&str; 2] = ["crc32c_generic", "ext4"];
 
-/// The agent ends a command through `cgroup.kill`, which came with this version of Linux.
+/// The guest init ends a command through `cgroup.kill`, which came with this version of Linux.
 const OLDEST_LINUX: [u32; 2] = [5, 14];
 
-/// Packs `agent` with the modules of `kernel` that a guest on `platform` needs.
+/// Packs `guest_init` with the modules of `kernel` that a guest on `platform` needs.
 pub fn initramfs(
     kernel: &Kernel,
-    agent: &[u8],
+    guest_init: &[u8],
     platform: &Platform,
     with_docker: bool,
 ) -> rewarm_debian::Result<Vec<u8>> {
@@ -41,7 +41,7 @@ pub fn initramfs(
     modules.extend(kernel.loadable(&ROOT_MODULES)?);
     modules.extend(platform.nesting_module());
     modules.extend(DOCKER_MODULES.split_whitespace().filter(|_| with_docker));
-    kernel.initramfs(agent, &modules, &[])
+    kernel.initramfs(guest_init, &modules, &[])
 }
 
 pub(crate) struct Booter<'a> {
@@ -58,11 +58,11 @@ impl<'a> Booter<'a> {
         with_docker: bool,
         report: &Reporter,
     ) -> Result<Self> {
-        let (archive, agent, reporter) = (settings.archive.clone(), host.agent(), report.clone());
+        let (archive, guest_init, reporter) = (settings.archive.clone(), host.guest_init(), report.clone());
         let platform = settings.platform.clone();
         let (kernel, initramfs) = blocking(move || {
             let kernel = archive.kernel(&|line| reporter.output(format!("{line}\n").as_bytes()))?;
-            initramfs(&kernel, agent, &platform, with_docker).map(|initramfs| (kernel, initramfs))
+            initramfs(&kernel, guest_init, &platform, with_docker).map(|initramfs| (kernel, initramfs))
         })
         .await?;
         Ok(Self { host, settings, kernel, initramfs })

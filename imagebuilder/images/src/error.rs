@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use rewarm_blockstore::Pin;
+use rewarm_types::{Name, Reference};
 
+use crate::Found;
 use crate::secrets::Secrets;
-use crate::{Found, Name, Reference};
 
 /// The result of an operation on an image.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -26,7 +27,9 @@ pub enum Error {
     #[error(transparent)]
     Recipe(#[from] rewarm_project::RecipeError),
     #[error(transparent)]
-    Catalog(#[from] rewarm_records::Error),
+    Records(#[from] rewarm_records::Error),
+    #[error(transparent)]
+    Fleet(rewarm_fleet::Error),
     #[error("there is no build log for `{0}`")]
     NoLog(Reference),
     #[error("the name `{name}` belongs to {owner}; choose another with --name, or remove that")]
@@ -83,6 +86,21 @@ pub struct Kept {
 impl std::fmt::Debug for Kept {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Kept").field("cause", &self.cause).finish_non_exhaustive()
+    }
+}
+
+impl From<rewarm_fleet::Error> for Error {
+    fn from(error: rewarm_fleet::Error) -> Self {
+        match error {
+            rewarm_fleet::Error::Records(error) => Self::Records(error),
+            other => Self::Fleet(other),
+        }
+    }
+}
+
+impl From<rewarm_types::BadName> for Error {
+    fn from(error: rewarm_types::BadName) -> Self {
+        Self::Records(error.into())
     }
 }
 

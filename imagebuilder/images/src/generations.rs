@@ -1,15 +1,15 @@
 //! An image's list of generations: adding one, dropping old ones, and holding one.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rewarm_machine::blocking;
-use rewarm_project::Source;
-use rewarm_records::{NameLock, Record, VmRecord};
+use rewarm_fleet::NameLock;
+use rewarm_machine::{Snapshot, blocking, to_the_end};
+use rewarm_records::Record;
+use rewarm_types::{Name, Reference, Source};
 
 use crate::build::Made;
-use crate::{Error, Generation, Image, Images, Name, Reference, Renewed, Reporter, Result, Settings};
+use crate::{Error, Generation, Image, Images, Renewed, Reporter, Result, Settings};
 
 pub(crate) struct Publication {
     pub(crate) made: Made,
@@ -38,19 +38,21 @@ impl Images {
         let unheld = image.held.filter(|_| moves_hold).map(|_| number);
         image.held = unheld.or(image.held);
 
-        let mut needed = self.generations_in_use(name).await?;
+        let mut needed = self.records().generations_in_use(name).await?;
         let keep = if retires_others { 1 } else { settings.rules.keep.get() };
         needed.extend(image.generations.iter().rev().take(keep).map(|each| each.number).chain(image.held));
         let dropped: Vec<_> =
             image.generations.extract_if(.., |each| !needed.contains(&each.number)).collect();
 
-        let (catalog, published, lock) =
-            (Arc::clone(&self.catalog), Record::Image(image.clone()), Arc::clone(lock));
+        let (catalog, lock, published) = (Arc::clone(&self.catalog), Arc::clone(lock), image.clone());
         // The lock and the pins go along, since the publishing goes on even if this future is dropped.
-        blocking(move || {
+        to_the_end(async move {
             let _pins = pins;
-            catalog.publish(&published, &lock)?;
-            catalog.change_upkeep(published.name(), |record| record.secrets_digest = secrets_digest)
+            let name = published.name.clone();
+            catalog.publish(Record::Image(published), &lock).await?;
+            Ok::<_, Error>(
+                catalog.change_upkeep(&name, |record| record.secrets_digest = secrets_digest).await?,
+            )
         })
         .await?;
 
@@ -59,12 +61,12 @@ impl Images {
         tracing::info!("published {}", numbered(number));
         self.keep_log(name, Some(number)).await;
         for generation in &dropped {
-            self.remove_logs(name, Some(generation.number));
+            self.remove_logs(name, Some(generation.number)).await;
             self.has_garbage.store(true, Ordering::SeqCst);
         }
-        for old in dropped.iter().chain(previous.iter().filter(|each| Some(each.number) != image.held)) {
-            old.snapshot.evict(self.host.store(), Some(&snapshot))?;
-        }
+        let replaced = previous.filter(|each| Some(each.number) != image.held);
+        self.evict(dropped.into_iter().chain(replaced).map(|old| old.snapshot).collect(), Some(snapshot))
+            .await?;
         if let Some(held) = image.held.filter(|held| *held != number) {
             report.note(format!("{} stays current until `rewarm image release {name}`", numbered(held)));
         }
@@ -74,22 +76,6 @@ impl Images {
     /// Whether generations have been dropped since this was last asked.
     pub fn take_garbage(&self) -> bool {
         self.has_garbage.swap(false, Ordering::SeqCst)
-    }
-
-    /// The generations that leased VMs descend from, whether they run or are paused, and on any host.
-    async fn generations_in_use(&self, name: &Name) -> Result<HashSet<u32>> {
-        let host = Arc::clone(&self.host);
-        let read_own = move || {
-            let ids = host.directories()?.into_iter();
-            Ok::<_, Error>(ids.filter_map(|id| VmRecord::read(&host.directory(id)).ok()?).collect())
-        };
-        let mut records: Vec<VmRecord> = blocking(read_own).await?;
-        if let Some(fleet) = self.host.fleet() {
-            let rows = fleet.vms().await.map_err(rewarm_machine::Error::from)?;
-            records.extend(rows.iter().filter_map(|row| VmRecord::decode(&row.record, &row.id).ok()));
-        }
-        let images = records.into_iter().map(|record| record.lineage.image);
-        Ok(images.filter(|image| image.name == *name).filter_map(|image| image.generation).collect())
     }
 
     /// Makes a generation current until [`Self::release`]: the one that is named, or else the one before the current.
@@ -117,15 +103,16 @@ impl Images {
         let image = self.get(name)?;
         let (before, image) =
             (image.generation(None)?.snapshot.clone(), Image { held: choose(&image)?, ..image });
-        let (host, catalog) = (Arc::clone(&self.host), Arc::clone(&self.catalog));
-        blocking(move || {
-            let current = &image.generation(None)?.snapshot;
-            let _pins = host.supply(current)?;
-            host.store().materialize(current.memory)?;
-            catalog.publish(&Record::Image(image.clone()), &lock)?;
-            before.evict(host.store(), Some(current))?;
-            Ok(image)
-        })
-        .await
+        let current = image.generation(None)?.snapshot.clone();
+        let _pins = self.fleet().prefetch(current.clone()).await?;
+        let (catalog, published) = (Arc::clone(&self.catalog), Record::Image(image.clone()));
+        to_the_end(async move { catalog.publish(published, &lock).await }).await?;
+        self.evict(vec![before], Some(current)).await.map(|()| image)
+    }
+
+    /// Deletes from `cache/` what the `old` snapshots have there and the one that is `kept` does not need.
+    pub async fn evict(&self, old: Vec<Snapshot>, kept: Option<Snapshot>) -> Result<()> {
+        let host = Arc::clone(&self.host);
+        Ok(blocking(move || old.iter().try_for_each(|old| old.evict(host.store(), kept.as_ref()))).await?)
     }
 }

@@ -5,17 +5,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_blockstore::ManifestId;
-use rewarm_machine::{Host, blocking};
-use rewarm_project::{RecipeText, Repository, Source};
-use rewarm_records::{Catalog, Lineage, NameLock, Record};
+use rewarm_fleet::{Catalog, Fleet, NameLock};
+use rewarm_machine::{Host, blocking, to_the_end};
+use rewarm_project::{RecipeText, Repository};
+use rewarm_records::{Lineage, Record, Records};
+use rewarm_types::image::BuildRequest;
+use rewarm_types::{Name, Reference, Source};
 
 use crate::permit::Permit;
 use crate::project::Project;
-use crate::refresh::Turns;
+use crate::refresh::BuildSlots;
 use crate::renew::Occasion;
-use crate::{
-    BuildRequest, Builder, Error, Found, Generation, Image, Name, Reference, Reporter, Result, Settings,
-};
+use crate::{Builder, Error, Found, Generation, Image, Reporter, Result, Settings};
 
 /// The image that is used where none is named.
 pub const DEFAULT_IMAGE: &str = "base";
@@ -24,7 +25,7 @@ pub const DEFAULT_IMAGE: &str = "base";
 pub struct Images {
     pub(crate) host: Arc<Host>,
     pub(crate) catalog: Arc<Catalog>,
-    pub(crate) turns: Turns,
+    pub(crate) build_slots: BuildSlots,
     pub(crate) has_garbage: AtomicBool,
     /// By saved state, why this host refused a generation that nothing in its record spoke against.
     refusals: Mutex<HashMap<ManifestId, String>>,
@@ -44,10 +45,18 @@ impl Images {
         Self {
             host,
             catalog,
-            turns: Turns::default(),
+            build_slots: BuildSlots::default(),
             has_garbage: AtomicBool::new(false),
             refusals: Mutex::default(),
         }
+    }
+
+    pub(crate) fn fleet(&self) -> &Fleet {
+        self.catalog.fleet()
+    }
+
+    pub(crate) fn records(&self) -> &Records {
+        self.fleet().records()
     }
 
     pub(crate) fn refusals(&self) -> MutexGuard<'_, HashMap<ManifestId, String>> {
@@ -59,21 +68,15 @@ impl Images {
     }
 
     /// Every image whose record can be read, by name.
-    pub fn list(&self) -> Result<Vec<Image>> {
-        let images = self.catalog.readable_records()?.into_iter().filter_map(|record| match record {
-            Record::Image(image) => Some(image),
-            Record::Disk(_) => None,
-        });
-        Ok(images.collect())
+    pub fn list(&self) -> Vec<Image> {
+        let image = |(_, record)| if let Ok(Record::Image(image)) = record { Some(image) } else { None };
+        self.catalog.list().into_iter().filter_map(image).collect()
     }
 
     /// The name of every image, and of every record that cannot be read and so may be one.
-    pub fn names(&self) -> Result<Vec<Name>> {
-        let records = self.catalog.list()?.into_iter();
-        Ok(records
-            .filter(|(_, record)| !matches!(record, Ok(Record::Disk(_))))
-            .map(|(name, _)| name)
-            .collect())
+    pub fn names(&self) -> Vec<Name> {
+        let records = self.catalog.list().into_iter();
+        records.filter(|(_, record)| !matches!(record, Ok(Record::Disk(_)))).map(|(name, _)| name).collect()
     }
 
     /// One image.
@@ -85,18 +88,22 @@ impl Images {
     pub async fn remove(&self, name: &Name) -> Result<Image> {
         let lock = self.lock(name, &Reporter::new(drop)).await?;
         let image = self.get(name)?;
-        self.forget(name)?;
-        self.catalog.remove(name, &lock)?;
-        image
-            .generations
-            .iter()
-            .try_for_each(|generation| generation.snapshot.evict(self.host.store(), None))?;
+        self.remove_locked(name, lock).await?;
+        self.evict(image.generations.iter().map(|each| each.snapshot.clone()).collect(), None).await?;
         Ok(image)
     }
 
-    pub(crate) fn forget(&self, name: &Name) -> Result<()> {
-        self.remove_logs(name, None);
-        Ok(self.catalog.remove_upkeep(name)?)
+    /// Forgets whatever a name stands for, even if its record is damaged, with its upkeep and its logs.
+    pub async fn remove_locked(&self, name: &Name, lock: Arc<NameLock>) -> Result<()> {
+        self.forget_builds(name).await?;
+        let (catalog, name) = (Arc::clone(&self.catalog), name.clone());
+        Ok(to_the_end(async move { catalog.remove(&name, &lock).await }).await?)
+    }
+
+    pub(crate) async fn forget_builds(&self, name: &Name) -> Result<()> {
+        self.catalog.remove_upkeep(name).await?;
+        self.remove_logs(name, None).await;
+        Ok(())
     }
 
     /// A current generation that cannot be resumed here is built again, from its own commit and recipe.

@@ -24,16 +24,16 @@ mod settings;
 mod sync;
 mod workspace;
 
+use rewarm_records::{Generation, Image, Plan};
+
 pub use boot::initramfs;
 pub use error::{Error, Kept, Result};
 pub use images::{DEFAULT_IMAGE, Images};
 pub use permit::{Builder, Confinement};
-pub use project::BuildRequest;
 pub use refresh::{check_interval, next_check};
-pub use renew::{BuildTerms, Renewed};
-pub use report::{Progress, Reporter};
-pub use restore::{Found, Restored, Target};
-use rewarm_records::{Generation, Image, Name, Plan, Reference};
+pub use renew::Renewed;
+pub use report::Reporter;
+pub use restore::{Found, Restored};
 pub use rules::ImageRules;
 pub use settings::{RepositorySettings, Settings};
 pub use workspace::{CHECKOUT, Workspace};

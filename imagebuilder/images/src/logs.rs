@@ -1,79 +1,76 @@
-//! The logs of builds. A fleet keeps the end of each, for the hosts that did not build it.
+//! The logs of builds. Each is a file on the host that built it, and the database has its end for all hosts.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::{Error, Images, Name, Reference, Result};
+use rewarm_machine::blocking;
+use rewarm_types::{Name, Reference};
+use tokio::fs;
 
-const MAX_SHARED_BYTES: usize = 1 << 20;
+use crate::{Error, Images, Result};
 
-/// From the data directory.
-fn relative(name: &Name, generation: Option<u32>) -> String {
-    format!("logs/images/{name}/{}.log", generation.map_or("latest".to_owned(), |number| number.to_string()))
-}
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 impl Images {
     /// The log of a generation's build or, with none named, of the latest build, even if it failed.
-    pub fn log(&self, image: &Reference) -> Result<String> {
+    pub async fn log(&self, image: &Reference) -> Result<String> {
         let Reference { name, generation } = image;
-        let is_building_here = |fleet: &&std::sync::Arc<rewarm_fleet::Fleet>| {
-            generation.is_none() && fleet.held(&name.unit()).is_some()
+        let is_being_written = generation.is_none() && self.catalog.is_locked(name);
+        let kept = self.records().build_log(name, *generation).await?;
+        // This host's file may be that of an earlier build.
+        let is_current =
+            |file: &Vec<u8>| is_being_written || kept.as_ref().is_none_or(|end| file.ends_with(end));
+        let file = fs::read(self.log_path(name, *generation)).await.ok().filter(is_current);
+        let Some(bytes) = file.or(kept) else {
+            self.get(name)?.generation(*generation)?;
+            return Err(Error::NoLog(image.clone()));
         };
-        let shared = self
-            .host
-            .fleet()
-            .filter(|fleet| !is_building_here(fleet))
-            .map(|fleet| fleet.wait(fleet.read(&relative(name, *generation))));
-        let path = self.log_path(name, *generation);
-        match shared
-            .transpose()
-            .map_err(rewarm_machine::Error::from)?
-            .flatten()
-            .map_or_else(|| fs::read(&path), Ok)
-        {
-            Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.get(name)?.generation(*generation)?;
-                Err(Error::NoLog(image.clone()))
-            }
-            Err(error) => Err(rewarm_machine::Error::file(&path)(error).into()),
-        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    pub(crate) fn create_log(&self, name: &Name) -> Result<File> {
+    /// Whether this host has the log of a generation, and so built it.
+    pub async fn has_built(&self, name: &Name, generation: u32) -> bool {
+        fs::try_exists(self.log_path(name, Some(generation))).await.unwrap_or(false)
+    }
+
+    pub(crate) async fn create_log(&self, name: &Name) -> Result<std::fs::File> {
         let path = self.log_path(name, None);
-        // The old file is also the previous generation's log, so it is unlinked, not emptied.
-        _ = fs::remove_file(&path);
-        let created = fs::create_dir_all(path.with_file_name("")).and_then(|()| File::create(&path));
-        Ok(created.map_err(rewarm_machine::Error::file(&path))?)
+        // A build that is cut short leaves only the file, which must not be taken for that of an earlier build.
+        _ = self.records().keep_build_log(name, None, Vec::new()).await;
+        blocking(move || {
+            // The old file is also the previous generation's log, so it is unlinked, not emptied.
+            _ = std::fs::remove_file(&path);
+            let created =
+                std::fs::create_dir_all(path.with_file_name("")).and_then(|()| std::fs::File::create(&path));
+            Ok(created.map_err(rewarm_machine::Error::file(&path))?)
+        })
+        .await
     }
 
     /// Keeps the latest log, and as that of `generation` too if the build made one. No build fails for its log.
     pub(crate) async fn keep_log(&self, name: &Name, generation: Option<u32>) {
         let latest = self.log_path(name, None);
-        generation.inspect(|_| _ = fs::hard_link(&latest, self.log_path(name, generation)));
-        if let Some(fleet) = self.host.fleet()
-            && let Ok(log) = tokio::fs::read(&latest).await
-        {
-            for kept in [None].into_iter().chain(generation.map(Some)) {
-                _ = fleet
-                    .write(&relative(name, kept), &log[log.len().saturating_sub(MAX_SHARED_BYTES)..], &[])
-                    .await;
-            }
+        let Ok(log) = fs::read(&latest).await else { return };
+        let end = &log[log.len().saturating_sub(MAX_KEPT_BYTES)..];
+        _ = self.records().keep_build_log(name, None, end.to_vec()).await;
+        if generation.is_some() {
+            _ = fs::hard_link(&latest, self.log_path(name, generation)).await;
+            _ = self.records().keep_build_log(name, generation, end.to_vec()).await;
         }
     }
 
-    /// That of one generation, or all.
-    pub(crate) fn remove_logs(&self, name: &Name, generation: Option<u32>) {
-        let prefix =
-            if generation.is_some() { relative(name, generation) } else { format!("logs/images/{name}/") };
-        let path = self.host.data_dir().join(&prefix);
-        _ = if generation.is_some() { fs::remove_file(path) } else { fs::remove_dir_all(path) };
-        _ = self.host.fleet().map(|fleet| fleet.wait(fleet.remove(&prefix)));
+    /// Removes that of one generation, or all.
+    pub(crate) async fn remove_logs(&self, name: &Name, generation: Option<u32>) {
+        let path = self.log_path(name, generation);
+        _ = if generation.is_some() {
+            fs::remove_file(path).await
+        } else {
+            fs::remove_dir_all(path.with_file_name("")).await
+        };
+        _ = self.records().remove_build_logs(name, generation).await;
     }
 
     fn log_path(&self, name: &Name, generation: Option<u32>) -> PathBuf {
-        self.host.data_dir().join(relative(name, generation))
+        let file = generation.map_or("latest".to_owned(), |number| number.to_string());
+        self.host.data_dir().join(format!("logs/images/{name}/{file}.log"))
     }
 }

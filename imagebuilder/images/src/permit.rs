@@ -9,9 +9,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytesize::ByteSize;
 use rewarm_network::MirrorFinder;
-use rewarm_project::{MachineSection, Source, SubmoduleRules};
+use rewarm_project::{MachineSection, SubmoduleRules};
 use rewarm_records::Approved;
+use rewarm_types::Source;
 
+use crate::workspace::recipe_of;
 use crate::{Error, Generation, Result};
 
 /// Whose rights a build has.
@@ -68,7 +70,7 @@ impl Permit {
         Self {
             builder: if source.is_local() { Builder::Operator } else { builder.clone() },
             earlier: latest.map(|latest| latest.plan.approved.clone()).unwrap_or_default(),
-            earlier_size: latest.and_then(|latest| latest.plan.parse().ok()).map(|recipe| recipe.machine),
+            earlier_size: latest.and_then(|latest| recipe_of(&latest.plan).ok()).map(|recipe| recipe.machine),
             used: Mutex::default(),
             finder: MirrorFinder::default(),
         }

@@ -4,29 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rewarm_machine::blocking;
-use rewarm_project::{Changes, RecipeText, Repository, Source};
+use rewarm_project::{Changes, RecipeText, Repository};
 use rewarm_records::Approved;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::Source;
+use rewarm_types::image::BuildRequest;
 
 use crate::permit::Permit;
-use crate::{Generation, Images, Name, Reporter, Result, Settings};
-
-/// What to build.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct BuildRequest {
-    /// The repository.
-    pub source: Source,
-    /// The image's name; by default, one made from the repository's.
-    #[serde(default)]
-    pub name: Option<Name>,
-    /// A branch, tag or commit; by default, the repository's head.
-    #[serde(default)]
-    pub reference: Option<String>,
-    /// A recipe file to use in place of the repository's own.
-    #[serde(default)]
-    pub recipe: Option<PathBuf>,
-}
+use crate::workspace::recipe_of;
+use crate::{Generation, Images, Reporter, Result, Settings};
 
 /// A repository at one commit, with its recipe.
 pub(crate) struct Project {
@@ -67,7 +52,7 @@ impl Project {
 
     /// Why `generation` can neither serve for this project nor be built on, if that is so.
     pub(crate) fn obstacle(&self, generation: &Generation, settings: &Settings) -> Option<String> {
-        let reason = if generation.plan.parse().ok().as_ref() != Some(&self.recipe.recipe) {
+        let reason = if recipe_of(&generation.plan).ok().as_ref() != Some(&self.recipe.recipe) {
             Some("the recipe changed")
         } else {
             (generation.inputs_digest != self.inputs_digest).then_some("the recipe's inputs changed")

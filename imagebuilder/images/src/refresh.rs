@@ -1,15 +1,15 @@
 //! Renewing images that nobody is waiting for: one at a time, or by a schedule.
 
 use std::num::NonZero;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rewarm_machine::blocking;
-use rewarm_records::{Attempt, Outcome, Schedule, Upkeep};
+use rewarm_records::{Schedule, Upkeep};
+use rewarm_types::Name;
+use rewarm_types::image::{Attempt, BuildRequest, Outcome};
 use tokio::sync::watch;
 
 use crate::renew::Occasion;
-use crate::{BuildRequest, Builder, Error, Images, Name, Reporter, Result, Settings};
+use crate::{Builder, Error, Images, Reporter, Result, Settings};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_hours(365 * 24);
@@ -22,12 +22,12 @@ const ORPHAN_LIFE: Duration = Duration::from_hours(24);
 
 /// Counts the refreshes that are building.
 #[derive(Default)]
-pub(crate) struct Turns(watch::Sender<usize>);
+pub(crate) struct BuildSlots(watch::Sender<usize>);
 
-pub(crate) struct Turn<'a>(&'a Turns);
+pub(crate) struct BuildSlot<'a>(&'a BuildSlots);
 
-impl Turns {
-    pub(crate) async fn take(&self, limit: NonZero<usize>) -> Turn<'_> {
+impl BuildSlots {
+    pub(crate) async fn take(&self, limit: NonZero<usize>) -> BuildSlot<'_> {
         let mut changes = self.0.subscribe();
         let enter = |count: &mut usize| {
             let has_room = *count < limit.get();
@@ -37,11 +37,11 @@ impl Turns {
         while !self.0.send_if_modified(enter) {
             _ = changes.changed().await;
         }
-        Turn(self)
+        BuildSlot(self)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for BuildSlot<'_> {
     fn drop(&mut self) {
         self.0.0.send_modify(|count| *count -= 1);
     }
@@ -72,9 +72,12 @@ impl Images {
     }
 
     /// The schedules that [`Self::schedule`] has made.
-    pub fn schedules(&self) -> Result<Vec<(Name, Schedule)>> {
-        let records = self.catalog.upkeeps()?.into_iter();
-        Ok(records.filter_map(|(name, record)| Some((name, record.ok()?.schedule?))).collect())
+    pub fn schedules(&self) -> Vec<(Name, Schedule)> {
+        self.catalog
+            .upkeeps()
+            .into_iter()
+            .filter_map(|(name, record)| Some((name, record.ok()?.schedule?)))
+            .collect()
     }
 
     /// Has an image checked `every` so often, with these settings. Its repository and recipe must be readable now.
@@ -91,21 +94,21 @@ impl Images {
         self.open_project(&request, settings, report).await?;
         let (name, context) = (self.name_for(&request)?, settings.context.clone());
         let BuildRequest { source, reference, recipe, .. } = request;
-        let (catalog, schedule) = (Arc::clone(&self.catalog), Schedule { source, reference, recipe, every });
+        let schedule = Schedule { source, reference, recipe, every };
         let kept = Some(schedule.clone());
         let change = move |record: &mut Upkeep| {
             // Whoever schedules it anew has seen to its failures.
             record.last.iter_mut().for_each(|last| last.failures = 0);
             (record.schedule, record.context) = (kept, context);
         };
-        Ok(blocking(move || catalog.change_upkeep(&name, change).map(|()| (name, schedule))).await?)
+        self.catalog.change_upkeep(&name, change).await?;
+        Ok((name, schedule))
     }
 
     /// The image stays, and so does a build that has begun.
     pub async fn unschedule(&self, name: &Name) -> Result<()> {
         self.upkeep(name)?.schedule.ok_or_else(|| Error::NotScheduled(name.clone()))?;
-        let (catalog, name) = (Arc::clone(&self.catalog), name.clone());
-        Ok(blocking(move || catalog.change_upkeep(&name, |record| record.schedule = None)).await?)
+        Ok(self.catalog.change_upkeep(name, |record| record.schedule = None).await?)
     }
 
     /// Renews an image as its `schedule` says or, with none, as its latest generation was asked for. Returns how that
@@ -164,14 +167,14 @@ impl Images {
     }
 
     /// Forgets the stages and logs of names whose first build failed long ago, unless they are `wanted`.
-    pub fn forget_orphans(&self, wanted: impl Fn(&Name) -> bool) -> Result<()> {
-        for (name, record) in self.catalog.upkeeps()? {
+    pub async fn forget_orphans(&self, wanted: impl Fn(&Name) -> bool) -> Result<()> {
+        for (name, record) in self.catalog.upkeeps() {
             let Ok(record) = record else { continue };
             let times =
                 record.stages().map(|stage| stage.created).chain(record.last.as_ref().map(|last| last.time));
             let is_old = times.max().is_none_or(|time| time.elapsed().is_ok_and(|age| age > ORPHAN_LIFE));
             if is_old && !wanted(&name) && self.catalog.find(&name)?.is_none() {
-                self.forget(&name)?;
+                self.forget_builds(&name).await?;
             }
         }
         Ok(())
@@ -201,10 +204,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn no_more_turns_are_given_than_the_limit() {
-        let (turns, limit) = (Turns::default(), NonZero::new(2).unwrap());
-        let (first, _second) = (turns.take(limit).await, turns.take(limit).await);
-        let mut third = std::pin::pin!(turns.take(limit));
+    async fn no_more_slots_are_given_than_the_limit() {
+        let (slots, limit) = (BuildSlots::default(), NonZero::new(2).unwrap());
+        let (first, _second) = (slots.take(limit).await, slots.take(limit).await);
+        let mut third = std::pin::pin!(slots.take(limit));
         assert!(futures_util::FutureExt::now_or_never(&mut third).is_none());
         drop(first);
         third.await;

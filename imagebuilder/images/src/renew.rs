@@ -3,27 +3,16 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rewarm_machine::blocking;
+use rewarm_fleet::NameLock;
 use rewarm_project::Changes;
-use rewarm_records::{Attempt, NameLock, Outcome};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::Name;
+use rewarm_types::image::{Attempt, BuildRequest, BuildTerms, Outcome};
 
 use crate::build::{Base, Build, Cleaning, Made};
 use crate::generations::Publication;
 use crate::project::Project;
 use crate::secrets::Secrets;
-use crate::{BuildRequest, Error, Generation, Image, Images, Name, Reporter, Result, Settings};
-
-/// How to build.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct BuildTerms {
-    /// Starts from the base and runs `setup`, even if nothing has changed.
-    pub clean: bool,
-    /// Makes the failure of a recipe's command an [`Error::Kept`].
-    pub keep_failed: bool,
-}
+use crate::{Error, Generation, Image, Images, Reporter, Result, Settings};
 
 /// Who wants an image renewed.
 #[derive(Clone, Copy)]
@@ -94,7 +83,7 @@ impl Images {
         result: Result<Outcome, &Error>,
         settings: Option<&Settings>,
     ) -> Result<()> {
-        let (catalog, name, time) = (Arc::clone(&self.catalog), name.clone(), SystemTime::now());
+        let time = SystemTime::now();
         let (outcome, error) = (result.unwrap_or(Outcome::Failed), result.err().map(ToString::to_string));
         let context = settings.map(|settings| settings.context.clone());
         let change = move |record: &mut rewarm_records::Upkeep| {
@@ -111,7 +100,7 @@ impl Images {
                 record.context = context;
             }
         };
-        Ok(blocking(move || catalog.change_upkeep(&name, change)).await?)
+        Ok(self.catalog.change_upkeep(name, change).await?)
     }
 
     async fn try_renew(
@@ -135,11 +124,11 @@ impl Images {
             return Ok(Renewed { image: image.clone(), number, is_built: false });
         }
 
-        let _turn = match occasion {
-            Occasion::Refresh => Some(self.turns.take(settings.rules.max_builds).await),
+        let _slot = match occasion {
+            Occasion::Refresh => Some(self.build_slots.take(settings.rules.max_builds).await),
             _ => None,
         };
-        let report = &report.logging_to(self.create_log(name)?, secrets.clone());
+        let report = &report.logging_to(self.create_log(name).await?, secrets.clone());
         if let Some(reason) = reason.filter(|_| !matches!(occasion, Occasion::Needed { .. })) {
             report.step(format!("Building from the base: {reason}"));
         }
@@ -153,7 +142,7 @@ impl Images {
                 retires_others: has_rotated,
                 moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
             };
-            self.host.fleet().inspect(|_| report.step("Sending it to the fleet"));
+            self.fleet().host().inspect(|_| report.step("Sending it to the fleet"));
             self.publish((name, lock), &project.source, publication, settings, report).await
         };
         let renewed = publish.await;

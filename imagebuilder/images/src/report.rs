@@ -4,26 +4,13 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::image::Progress;
 
 use crate::secrets::Secrets;
 
 /// The guest decides how much is printed, so a log stops growing here.
 const MAX_LOG_BYTES: usize = 64 * 1024 * 1024;
 const TAIL_BYTES: usize = 4096;
-
-/// One piece of news about work in progress.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", content = "text", rename_all = "snake_case")]
-pub enum Progress {
-    /// A new step has begun.
-    Step(String),
-    /// Output of the current step.
-    Output(String),
-    /// Something that the user should see whatever happens next.
-    Note(String),
-}
 
 /// Passes [`Progress`] on, and keeps the end of the current step's output for error messages.
 #[derive(Clone)]

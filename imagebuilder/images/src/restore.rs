@@ -2,31 +2,16 @@
 
 use rewarm_blockstore::{Flushes, ManifestId, Pin};
 use rewarm_fleet::Fetch;
-use rewarm_machine::{Launch, Snapshot, SnapshotId};
+use rewarm_machine::{Launch, Snapshot};
 use rewarm_network::Policy;
 use rewarm_project::Changes;
 use rewarm_records::Lineage;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::image::Target;
 
 use crate::boot::Booter;
 use crate::settings::fit_guest;
-use crate::workspace::launch;
-use crate::{BuildRequest, Error, Images, Plan, Reference, Reporter, Result, Settings, Workspace};
-
-/// What to restore.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// An image as it was built.
-    Image(Reference),
-    /// A repository as it is now. Its image is built first if there is none, or if the recipe changed.
-    Repository(BuildRequest),
-    /// A snapshot of a VM.
-    Snapshot(SnapshotId),
-    /// The disk of a snapshot, booted afresh. This works wherever the snapshot was taken.
-    Reboot(SnapshotId),
-}
+use crate::workspace::{launch, recipe_of};
+use crate::{Error, Images, Plan, Reporter, Result, Settings, Workspace};
 
 /// A private copy of a target, and what it takes to go on with it later.
 pub struct Restored {
@@ -62,7 +47,7 @@ impl Found {
     /// How a machine of it would run.
     pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
         let Lineage { source, plan, .. } = &self.lineage;
-        Ok(launch(settings, settings.policy_for(source, &plan.parse()?, &plan.approved), flushes))
+        Ok(launch(settings, settings.policy_for(source, &recipe_of(plan)?, &plan.approved), flushes))
     }
 }
 
@@ -76,7 +61,8 @@ impl Images {
                 self.find_repository(request, repository, settings, report).await
             }
             Target::Snapshot(id) | Target::Reboot(id) => {
-                let (record, reboots) = (self.catalog.snapshot(id)?, matches!(target, Target::Reboot(_)));
+                let (record, reboots) =
+                    (self.records().snapshot(id).await?, matches!(target, Target::Reboot(_)));
                 Ok(Found { reboots, ..Found::new(record.lineage, record.snapshot) })
             }
         }
@@ -123,6 +109,7 @@ impl Images {
             (origin, _pins) =
                 self.reboot(&origin, origin.disk, &lineage.plan, &launch.policy, settings, report).await?;
         }
+        let _fetched = self.fleet().supply_for_restore(&origin).await?;
         let machine = self.host.restore(&origin, launch.clone()).await?;
         fit_guest(&machine, &launch.policy, report).await?;
         let workspace = Workspace::of(machine, &lineage.plan)?;
@@ -144,13 +131,8 @@ impl Images {
         report: &Reporter,
     ) -> Result<(Snapshot, Vec<Pin>)> {
         report.step("Booting from the disk");
-        let _pins = match self.host.fleet() {
-            Some(fleet) => {
-                fleet.supply(like.parts(), Fetch::Nothing).await.map_err(rewarm_machine::Error::from)?
-            }
-            None => Vec::new(),
-        };
-        let booter = Booter::new(&self.host, settings, plan.parse()?.base.docker, report).await?;
+        let _pins = self.fleet().supply(like.parts(), Fetch::Nothing).await?;
+        let booter = Booter::new(&self.host, settings, recipe_of(plan)?.base.docker, report).await?;
         let machine = booter.boot(like.machine, disk, like.disk_bytes, policy.clone()).await?;
         machine.set_up().await?;
         let workspace = Workspace::of(machine, plan)?;

@@ -1,4 +1,4 @@
-//! Starting, checking and stopping the recipe's services. The guest agent supervises them.
+//! Starting, checking and stopping the recipe's services. The guest init supervises them.
 
 use std::time::Duration;
 

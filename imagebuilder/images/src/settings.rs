@@ -10,8 +10,9 @@ use rewarm_debian::Archive;
 use rewarm_guest::protocol::Command;
 use rewarm_machine::{Feed, Machine, blocking};
 use rewarm_network::{Authority, Level, Policy, Rules};
-use rewarm_project::{Recipe, Source};
+use rewarm_project::Recipe;
 use rewarm_records::Approved;
+use rewarm_types::Source;
 use rewarm_vmm::{Limits, Platform};
 use serde::Deserialize;
 
@@ -99,14 +100,6 @@ impl Settings {
         let file = self.forge_tokens.iter().find(|(forge, _)| is_on(forge));
         let token = file.map(|(_, file)| rewarm_network::read_secret(file)).transpose();
         token.map_err(|error| Error::Setting(error.to_string()))
-    }
-
-    /// What a repository's secrets and memories are stored under. Unlike [`Source::identity`] it keeps its case, so no
-    /// other repository has the same on any server.
-    pub fn repository_key(source: &Source) -> String {
-        let text = source.to_string();
-        let text = text.trim_end_matches('/');
-        text.strip_suffix(".git").filter(|_| !source.is_local()).unwrap_or(text).to_owned()
     }
 
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {

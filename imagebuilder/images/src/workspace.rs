@@ -31,7 +31,7 @@ impl Workspace {
 
     /// For a machine of the image that has `plan`.
     pub fn of(machine: Machine, plan: &Plan) -> Result<Self> {
-        Ok(Self::new(machine, plan.parse()?, plan.clone()))
+        Ok(Self::new(machine, recipe_of(plan)?, plan.clone()))
     }
 
     /// Runs the recipe's hooks for a machine that has just become a copy of another.
@@ -114,7 +114,7 @@ impl Workspace {
         Ok(())
     }
 
-    /// Runs one of the agent's file tools on the checkout.
+    /// Runs one of the guest init's file tools on the checkout.
     pub(crate) async fn run_tool(&self, tool: Tool, feed: Feed, report: &Reporter) -> Result<()> {
         run_reported(&self.machine, "writing the checkout", self.command(tool.argv()), Some(feed), report)
             .await
@@ -169,4 +169,9 @@ pub(crate) async fn run_reported(
         0 => Ok(()),
         status => Err(Error::Step { step: step.to_owned(), status, log_tail: report.tail() }),
     }
+}
+
+/// The recipe that a machine was set up by.
+pub(crate) fn recipe_of(plan: &Plan) -> Result<Recipe> {
+    Ok(Recipe::parse(&plan.recipe, &plan.origin)?)
 }

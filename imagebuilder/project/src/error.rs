@@ -3,7 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{RecipeError, Source};
+use rewarm_types::Source;
+
+use crate::RecipeError;
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,10 +24,8 @@ pub enum Error {
     NoGit(io::Error),
     #[error("git {subcommand} failed: {message}")]
     Git { subcommand: &'static str, message: String },
-    #[error("{} is not a folder; give the folder of a git repository, or its URL", .0.display())]
-    NotAFolder(PathBuf),
-    #[error("{0} is not a git URL; use https://, http://, ssh://, git://, file:// or USER@HOST:PATH")]
-    UnsupportedUrl(Source),
+    #[error(transparent)]
+    Source(#[from] rewarm_types::BadSource),
     #[error("{0} is not in a git repository; run `git init && git add . && git commit` there")]
     NotARepository(Source),
     #[error("{0} has no committed files, and images hold commits only; run `git add . && git commit` there")]

@@ -10,7 +10,6 @@ mod error;
 mod git;
 mod recipe;
 mod repository;
-mod source;
 
 pub use detect::first_recipe;
 pub use dockerfile::LocalDockerfile;
@@ -20,4 +19,3 @@ pub use recipe::{
     RecipeText, Service, System,
 };
 pub use repository::{Changes, NewHead, Push, Repository, SubmoduleRules, Tree};
-pub use source::Source;

@@ -3,28 +3,33 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use rewarm_project::Source;
+use rewarm_api::{BuildRequest, Code, Reference};
+use rewarm_types::Source;
 
-use crate::api::{BuildRequest, Reference};
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
-pub(crate) const NAME: &str = rewarm_images::DEFAULT_IMAGE;
+/// The image's name.
+pub const NAME: &str = rewarm_images::DEFAULT_IMAGE;
 /// Where its user's commands start.
-pub(crate) const HOME: &str = "/home/user";
+pub const HOME: &str = "/home/user";
 
 const RECIPE: &str = include_str!("base_image.toml");
 
+/// Made once for each daemon.
+#[derive(Default)]
+struct Repository(tokio::sync::OnceCell<Source>);
+
 /// How to build `image`, if it is the built-in one and there is none of that name yet.
-pub(crate) async fn request_for(state: &State, image: &Reference) -> Result<Option<BuildRequest>, Failure> {
-    if image.to_string() != NAME || state.storage.catalog().find(&image.name)?.is_some() {
+pub(crate) async fn request_for(state: &State, image: &Reference) -> Result<Option<BuildRequest>> {
+    if image.to_string() != NAME || state.runtime.catalog().find(&image.name)?.is_some() {
         return Ok(None);
     }
     let folder = state.options.data_dir.join("builtin").join(NAME);
-    let made = state.base_repository.get_or_try_init(|| make_repository(&folder)).await;
-    let source = made.map_err(|error| {
-        Failure::new(Code::Internal, format!("cannot make {}: {error}", folder.display()))
-    })?;
+    let repository = state.part::<Repository>();
+    let made = repository.0.get_or_try_init(|| make_repository(&folder)).await;
+    let source = made
+        .map_err(|error| Error::new(Code::Internal, format!("cannot make {}: {error}", folder.display())))?;
     Ok(Some(BuildRequest {
         source: source.clone(),
         name: Some(image.name.clone()),
@@ -33,7 +38,8 @@ pub(crate) async fn request_for(state: &State, image: &Reference) -> Result<Opti
     }))
 }
 
-pub(crate) fn is_source(source: &Source) -> bool {
+/// Whether `source` is the built-in image's repository.
+pub fn is_source(source: &Source) -> bool {
     matches!(source, Source::Path(path) if path.ends_with("builtin/base"))
 }
 

@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use axum::Extension;
 use axum::middleware::{self, Next};
-use rewarm_leases::{Runtime, to_the_end};
-use rewarm_machine::Host;
-use rewarm_records::Catalog;
-use rewarm_storage::Storage;
+use rewarm_api::Code;
+use rewarm_fleet::Catalog;
+use rewarm_leases::Runtime;
+use rewarm_machine::{Host, to_the_end};
+use rewarm_records::Change;
 use tokio::net::UnixListener;
 use tokio_util::task::TaskTracker;
 
-use crate::fleet::{self, duties};
 use crate::http::gate::Arrival;
 use crate::http::{Listener, finishing_body};
-use crate::own_settings::OwnSettings;
+use crate::settings::own::OwnSettings;
 use crate::state::{Options, State};
-use crate::{Code, Failure, chores, routes, socket};
+use crate::{Error, Result, backup, chores, fleet, routes, socket};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Takes the data directory. `None` if another daemon has it.
-    pub async fn start(options: Options) -> Result<Option<Self>, Failure> {
+    pub async fn start(options: Options) -> Result<Option<Self>> {
         let data_dir = options.data_dir.clone();
         let Some(lock) = take(&data_dir)? else { return Ok(None) };
         let tcp = match &options.listen {
@@ -43,23 +43,22 @@ impl Daemon {
             None => None,
         };
         let own_settings = OwnSettings::open(&data_dir, options.context.config.as_deref());
-        let (member, programs) =
-            (fleet::entering::member(&options, &own_settings).await?, options.programs.clone());
-        let host = match &member {
-            Some(member) => Host::of_member(&data_dir, programs, Arc::clone(&member.fleet)),
-            None => Host::open(&data_dir, programs)?,
-        };
-        let catalog = Catalog::open_in(&data_dir, host.fleet().cloned())?;
-        let storage = Storage::new(Arc::clone(&host), Arc::clone(&catalog));
-        let runtime = Runtime::open(host, catalog).await?;
+        let (fleet, peering) = fleet::entering::enter_or_stay_alone(&options, &own_settings).await?;
+        let host = Host::new(
+            &data_dir,
+            options.programs.clone(),
+            Arc::clone(fleet.store()),
+            Arc::clone(&options.clock),
+        );
+        let runtime = Runtime::open(host, Catalog::open(fleet).await?).await?;
         let url = tcp.as_ref().map(|tcp| tcp.url.clone());
-        let state = Arc::new(State::new(options, own_settings, runtime, storage, url, member));
-        state.refresh_rules();
-        duties::begin(&state).await?;
+        let state = Arc::new(State::new(options, own_settings, runtime, url, peering));
+        state.refresh_settings().await;
+        state.records.reserve_room().await;
+        fleet::chores::begin(&state).await?;
         let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;
-        state.member.iter().for_each(|member| tracing::info!("in the fleet as {}", member.fleet.host()));
 
-        tracing::info!("listening on {}", socket::path(&data_dir).display());
+        tracing::info!("listening on {}", rewarm_api::socket::path(&data_dir).display());
         state.url.iter().for_each(|url| tracing::info!("listening on {url}"));
         tracing::info!("the settings are those of {}", state.own_settings.path().display());
         Ok(Some(Self { state, listener, tcp, lock }))
@@ -73,7 +72,7 @@ impl Daemon {
         let Self { state, listener, tcp, lock } = self;
         let requests = TaskTracker::new();
         let router = routes::router(&state);
-        let _duties = duties::start(&state, &router, &requests);
+        let _membership = fleet::chores::start(&state, &router, &requests);
         if let Some(tcp) = tcp {
             requests.spawn(tcp.serve(Arc::clone(&state), router.clone(), requests.clone()));
         }
@@ -96,10 +95,11 @@ impl Daemon {
                     }
                 }
                 tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
-                state.refresh_rules();
-                state.runtime.enforce_leases();
+                state.refresh_settings().await;
                 let data_dir = &state.options.data_dir;
-                if !socket::path(data_dir).exists() && !socket::is_unlinked(&lock) {
+                let has_socket =
+                    tokio::fs::try_exists(rewarm_api::socket::path(data_dir)).await.unwrap_or(false);
+                if !has_socket && !socket::is_unlinked(&lock) {
                     socket::listen(data_dir)
                         .map_or_else(|error| tracing::warn!("cannot listen again: {error}"), accept);
                 }
@@ -121,7 +121,7 @@ impl Daemon {
 
         tracing::info!("stopping");
         state.stopping.cancel();
-        _ = std::fs::remove_file(socket::path(&state.options.data_dir));
+        _ = std::fs::remove_file(rewarm_api::socket::path(&state.options.data_dir));
         let drained = async {
             for tracker in [&requests, &state.streams] {
                 tracker.close();
@@ -131,23 +131,25 @@ impl Daemon {
         // Neither a client that stopped reading nor a stuck download may keep the daemon.
         _ = tokio::time::timeout(EXIT_LIMIT, drained).await;
         if state.options.pause_on_exit
-            && state.is_draining.load(Ordering::SeqCst)
+            && state.life.is_draining.load(Ordering::SeqCst)
             && let Err(error) = state.runtime.pause_all().await
         {
             tracing::error!("a leased VM cannot be paused: {error}");
         }
-        if let Ok(Err(error)) = tokio::time::timeout(EXIT_LIMIT, duties::leave(&state)).await {
+        if let Ok(Err(error)) = tokio::time::timeout(EXIT_LIMIT, fleet::chores::leave(&state)).await {
             tracing::warn!("the fleet is not told of the exit: {error}");
         }
         _ = tokio::time::timeout(EXIT_LIMIT, state.runtime.close()).await;
+        _ = tokio::time::timeout(EXIT_LIMIT, backup::copy_if_changed(&state)).await;
         lock
     }
 }
 
 /// Remote clients cannot start another daemon, so they get time to finish while readiness sends new ones elsewhere.
 async fn wind_down(state: &Arc<State>) {
-    state.is_draining.store(true, Ordering::SeqCst);
-    if state.member.is_some() {
+    state.life.is_draining.store(true, Ordering::SeqCst);
+    state.records.announce(Change::Hosts);
+    if state.peering.is_some() {
         let (state, deadline) = (Arc::clone(state), Instant::now() + state.api_rules().drain_timeout);
         let hand_over = async move {
             state.report_now().await?;
@@ -162,8 +164,8 @@ async fn wind_down(state: &Arc<State>) {
 }
 
 /// Locks the data directory, and makes its folders. `None` if a daemon has it.
-pub(crate) fn take(data_dir: &Path) -> Result<Option<File>, Failure> {
-    let lock = socket::open_lock(data_dir).map_err(unusable(data_dir))?;
+pub(crate) fn take(data_dir: &Path) -> Result<Option<File>> {
+    let lock = rewarm_api::socket::open_lock(data_dir).map_err(unusable(data_dir))?;
     match lock.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => return Ok(None),
@@ -173,14 +175,14 @@ pub(crate) fn take(data_dir: &Path) -> Result<Option<File>, Failure> {
     let (exposed, mirrors) = (data_dir.join("cache/mirrors"), data_dir.join("mirrors"));
     _ = std::fs::rename(&exposed, mirrors).or_else(|_| std::fs::remove_dir_all(exposed));
     // The data directory itself may be one that others can read.
-    for name in ["vms", "names", "snapshots", "upkeep", "state", "memories", "logs", "mirrors"] {
+    for name in ["vms", "state", "backup", "logs", "mirrors"] {
         socket::private_directory(&data_dir.join(name)).map_err(unusable(data_dir))?;
     }
     Ok(Some(lock))
 }
 
-fn unusable(data_dir: &Path) -> impl FnOnce(std::io::Error) -> Failure {
+fn unusable(data_dir: &Path) -> impl FnOnce(std::io::Error) -> Error {
     move |error| {
-        Failure::new(Code::Internal, format!("cannot use the data directory {}: {error}", data_dir.display()))
+        Error::new(Code::Internal, format!("cannot use the data directory {}: {error}", data_dir.display()))
     }
 }

@@ -1,62 +1,44 @@
-//! The daemon: one per data directory, serving an HTTP API on a socket that only its user can open, and over TCP to
+//! The daemon: one for each data directory. It serves the API on a socket that only its user can open, and over TCP to
 //! whoever has a token.
 //!
-//! [`api`] holds what travels, [`Daemon`] serves it, and [`Client`] calls it.
+//! This crate has the routes of rewarm's own API, who may call them, the settings, and the work that the daemon does
+//! unasked. E2B's API, the integrations and the web app are each a [`Service`] on top of it.
 #![forbid(unsafe_code)]
 
-mod access;
-pub mod api;
-mod automations;
-mod base_image;
+pub mod access;
+mod backup;
+pub mod base_image;
 mod chores;
-mod client;
-mod clock;
-mod collecting;
-mod command;
-mod config;
-#[cfg(test)]
-mod config_reference;
+pub mod command;
 mod daemon;
-mod e2b;
-mod expiry;
-mod failure;
+mod describe;
+mod error;
 mod fleet;
-mod forge_events;
-mod http;
-mod inbox;
-mod metered;
+pub mod http;
 mod metrics;
-mod own_settings;
-mod presence;
-mod preview;
-mod refresh;
+pub mod preview;
 mod routes;
-mod settings;
-mod slack;
+mod service;
+pub mod settings;
 mod socket;
 mod state;
-mod stream;
-mod threads;
+mod trusted_time;
 mod unreadable;
-mod web;
 
-pub use client::{Client, Incoming, StreamReader, StreamWriter};
-pub use config::check_config;
+pub use backup::restore;
 pub use daemon::Daemon;
-pub use failure::{Code, Failure};
-pub use fleet::joining::{check_join, join};
+pub use error::{Error, Result, failure};
+pub use fleet::PeerTask;
+pub use fleet::joining::{Joined, check_join, join};
 pub use http::Listen;
 pub use routes::openapi;
+pub use service::{Chore, Service};
 pub use settings::MachineSettings;
-pub use state::Options;
+pub use settings::config::check_config;
+pub use state::{Options, State};
 pub use unreadable::check_data;
 
-/// For a value that this crate defines.
-fn to_json(value: &impl serde::Serialize) -> String {
+/// For a value that the daemon or a service defines.
+pub fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("it is plain data with UTF-8 paths")
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to build")]
-fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }

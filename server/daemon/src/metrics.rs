@@ -10,12 +10,12 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use rewarm_api::{Code, ImageInfo, VmState};
 use rewarm_leases::Measure;
+use rewarm_machine::lock;
 
-use crate::access::lock;
-use crate::api::{ImageInfo, VmState};
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
 pub(crate) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -82,14 +82,14 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
     registry.register(name, help, family);
 }
 
-pub(crate) async fn render(state: &State) -> Result<String, Failure> {
+pub(crate) async fn render(state: &State) -> Result<String> {
     let (mut registry, Metrics { phases, leases, requests, .. }) =
         (Registry::with_prefix("rewarm"), state.metrics.clone());
     registry.register("restore_phase_seconds", "How long each phase of getting a VM took", phases);
     registry.register("leases", "Leases of images, by whether the pool had a VM", leases);
     registry.register("http_requests", "Requests to the API over TCP", requests);
 
-    let vms = state.runtime.list();
+    let vms = state.runtime.list_here();
     let count = |wanted| vms.iter().filter(|vm| vm.state == wanted).count();
     let counts = [
         ("running", count(VmState::Running)),
@@ -99,7 +99,7 @@ pub(crate) async fn render(state: &State) -> Result<String, Failure> {
     ];
     gauges(&mut registry, "vms", "VMs", counts.map(|(name, count)| (label("state", name), count as u64)));
 
-    let images = state.runtime.images().list()?;
+    let images = state.runtime.images().list();
     let images =
         images.iter().map(|image| state.describe_image(image, None)).collect::<Result<Vec<_>, _>>()?;
     let age = |image: &ImageInfo| {
@@ -145,5 +145,5 @@ pub(crate) async fn render(state: &State) -> Result<String, Failure> {
 
     let mut text = String::new();
     let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);
-    encoded.map(|()| text).map_err(|error| Failure::new(Code::Internal, error))
+    encoded.map(|()| text).map_err(|error| Error::new(Code::Internal, error))
 }

@@ -10,47 +10,44 @@ use axum::extract::Request;
 use axum::http::header::{CACHE_CONTROL, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use rewarm_api::{Code, NewPreview, Preview, VmId};
 use url::Url;
 
 use crate::access::{Call, Purpose};
-use crate::api::{NewPreview, Preview, VmId};
 use crate::command::port;
 use crate::fleet::routing::{self, Routed};
 use crate::http::{gate, header, relay};
 use crate::state::State;
-use crate::{Code, Failure, e2b};
+use crate::{Error, Result};
 
 /// Of the cookie, and of the parameter that sets it.
 const NAME: &str = "rewarm_preview";
 const HEADER: &str = "e2b-traffic-access-token";
 
 /// Where previews are, but for the first part of the host's name.
-pub(crate) fn base(state: &State) -> Result<Url, Failure> {
+pub fn base(state: &State) -> Result<Url> {
     let on_this_host = || {
         let mut url = state.url.clone()?;
         url.set_host(Some("localhost")).ok().map(|()| url)
     };
     let unserved = || {
-        Failure::new(Code::WrongState, "previews need a daemon that was started with `rewarm serve --listen`")
+        Error::new(Code::WrongState, "previews need a daemon that was started with `rewarm serve --listen`")
     };
     state
-        .config(None)?
+        .config()?
         .api
         .preview_url
+        .clone()
         .filter(|_| state.url.is_some())
         .or_else(on_this_host)
         .ok_or_else(unserved)
 }
 
-pub(crate) async fn create(call: Call, request: NewPreview) -> Result<Preview, Failure> {
-    link(&call, call.runtime.info(call.vm())?.id, request).await
+pub(crate) async fn create(call: Call, request: NewPreview) -> Result<Preview> {
+    link(&call, call.runtime.info(call.vm()).await?.id, request).await
 }
 
-pub(crate) async fn link(
-    call: &Call,
-    vm: VmId,
-    NewPreview { port, ttl }: NewPreview,
-) -> Result<Preview, Failure> {
+pub(crate) async fn link(call: &Call, vm: VmId, NewPreview { port, ttl }: NewPreview) -> Result<Preview> {
     let base = base(call)?;
     let token =
         call.grant(call.who.token, vm, Purpose::Port(port), ttl.or(Some(Duration::from_hours(24)))).await?;
@@ -68,8 +65,9 @@ pub(crate) async fn serve(state: Arc<State>, addressee: (VmId, u16), request: Re
     admit(state, addressee, request).await.into_response()
 }
 
-async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> Result<Response, Failure> {
+async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> Result<Response> {
     state.admit(None)?;
+    state.refresh_settings().await;
     let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| name == NAME);
     let value = |pairs: &[&str]| pairs.first().map(|pair| pair[NAME.len() + 1..].to_owned());
     let (uri, mut headers) = (request.uri().clone(), request.headers().clone());
@@ -100,7 +98,7 @@ async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> 
         Routed::Here(request) => request,
         Routed::Answered(response) => return Ok(response),
     };
-    let call = Call::for_preview(state, who, vm.to_string()).await?;
+    let call = Call::for_preview(state, who, vm).await?;
     if !linked.is_empty() {
         // Browsers read a path that starts with two slashes of either kind as another host.
         let (path, query) = (uri.path().trim_start_matches(['/', '\\']), query.join("&"));
@@ -138,13 +136,16 @@ fn is_from_itself(headers: &HeaderMap) -> bool {
     }
 }
 
-async fn forward(call: &Call, port: u16, request: Request) -> Result<Response, Failure> {
+async fn forward(call: &Call, port: u16, request: Request) -> Result<Response> {
     let unreachable = |cause: &dyn std::fmt::Display| {
-        Failure::new(Code::PortClosed, format!("port {port} of {} does not answer: {cause}", call.vm()))
+        Error::new(Code::PortClosed, format!("port {port} of {} does not answer: {cause}", call.vm()))
     };
-    let hold = e2b::wake(call).await?;
+    for service in call.options.services {
+        service.before_preview(call).await?;
+    }
+    let workspace = call.use_vm().await?;
     let stream =
-        port::open(hold, port, call.who.ended.clone()).await.map_err(|failure| unreachable(&failure))?;
+        port::open(workspace, port, call.who.ended.clone()).await.map_err(|failure| unreachable(&failure))?;
     let mut response = relay(stream, request).await.map_err(|error| unreachable(&error))?;
     let cookies: Vec<_> = response.headers().get_all(SET_COOKIE).iter().filter_map(confined).collect();
     response.headers_mut().remove(SET_COOKIE);

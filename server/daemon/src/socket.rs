@@ -2,33 +2,15 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use tokio::net::{UnixListener, UnixStream};
-
-const DIRECTORY: &str = "run";
-const NAME: &str = "daemon.sock";
-
-/// Outside `run/`, which may be deleted under a running daemon.
-const LOCK: &str = "daemon.lock";
-
-/// The header in which a client says how new it is.
-pub(crate) const BUILD_HEADER: &str = "rewarm-build";
-
-pub(crate) fn open_lock(data_dir: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
-    File::options().create(true).append(true).open(data_dir.join(LOCK))
-}
+use rewarm_api::socket::{DIRECTORY, short_address};
+use tokio::net::UnixListener;
 
 /// Whether the data directory, and the lock in it, have been deleted.
 pub(crate) fn is_unlinked(lock: &File) -> bool {
     lock.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
-}
-
-pub(crate) fn path(data_dir: &Path) -> PathBuf {
-    data_dir.join(DIRECTORY).join(NAME)
 }
 
 pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
@@ -48,13 +30,4 @@ pub(crate) fn listen(data_dir: &Path) -> io::Result<UnixListener> {
     let listener = UnixListener::bind(&address)?;
     fs::set_permissions(&address, Permissions::from_mode(0o600))?;
     Ok(listener)
-}
-
-pub(crate) async fn connect(data_dir: &Path) -> io::Result<UnixStream> {
-    UnixStream::connect(short_address(&File::open(data_dir.join(DIRECTORY))?)).await
-}
-
-/// A socket's address holds 107 bytes, and a data directory's path may be longer.
-fn short_address(directory: &File) -> String {
-    format!("/proc/self/fd/{}/{NAME}", directory.as_raw_fd())
 }

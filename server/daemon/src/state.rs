@@ -2,28 +2,26 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use rewarm_fleet::Turns;
-use rewarm_leases::{Runtime, VmState};
-use rewarm_machine::Programs;
+use axum::http::Extensions;
+use rewarm_api::{Code, Context, Keys, SessionId, Shutdown};
+use rewarm_leases::Runtime;
+use rewarm_machine::{Clock, Programs, lock};
+use rewarm_records::Records;
 use rewarm_sessions::Sessions;
 use rewarm_storage::Storage;
+use rewarm_types::vm::VmState;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
-use crate::api::{Context, ImageInfo, Name, Shutdown};
-use crate::clock::Clock;
-use crate::e2b::Sandboxes;
-use crate::fleet::Member;
-use crate::http::idempotency::InProgress;
-use crate::inbox::Inbox;
+use crate::fleet::Peering;
 use crate::metrics::Metrics;
-use crate::own_settings::OwnSettings;
-use crate::presence::Presence;
-use crate::{Code, Failure, Listen};
+use crate::settings::own::OwnSettings;
+use crate::trusted_time::TrustedTime;
+use crate::{Error, Listen, Result, Service};
 
 /// How long a daemon that a command started stays with nothing to do.
 const IDLE_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -37,6 +35,8 @@ pub struct Options {
     pub data_dir: PathBuf,
     /// The settings of whoever started it: its settings file, and those of the VMs that it starts unasked.
     pub context: Context,
+    /// The models' keys, for turns whose caller brings none.
+    pub keys: Keys,
     /// The programs that VMs need.
     pub programs: Programs,
     /// Whether a command started it. Such a daemon exits when idle, and gives way to a newer client.
@@ -47,38 +47,46 @@ pub struct Options {
     pub listen: Option<Listen>,
     /// Whether a signal has leased VMs paused. Otherwise they run on, for the next daemon.
     pub pause_on_exit: bool,
+    /// What it serves beside its own API.
+    pub services: &'static [&'static dyn Service],
+    /// What its leases and its retention go by.
+    pub clock: Arc<dyn Clock>,
 }
 
-pub(crate) struct State {
-    pub(crate) options: Options,
-    pub(crate) own_settings: OwnSettings,
-    pub(crate) clock: Clock,
-    pub(crate) runtime: Arc<Runtime>,
+/// What all requests and chores of one daemon share.
+pub struct State {
+    /// How it was started.
+    pub options: Options,
+    /// The database.
+    pub records: Arc<Records>,
+    /// The images and the VMs.
+    pub runtime: Arc<Runtime>,
+    /// The coding sessions.
+    pub sessions: Arc<Sessions>,
     pub(crate) storage: Arc<Storage>,
-    pub(crate) sessions: Arc<Sessions>,
-    pub(crate) member: Option<Member>,
-    pub(crate) started: SystemTime,
-    /// Builds, leases being made, commands, and sessions' turns.
-    pub(crate) streams: TaskTracker,
-    pub(crate) stopping: CancellationToken,
-    pub(crate) has_schedules: AtomicBool,
-    /// Held during a collection that the daemon began itself.
-    pub(crate) collecting: tokio::sync::Mutex<()>,
-    /// Set once a signal has come, while work in progress may still finish.
-    pub(crate) is_draining: AtomicBool,
+    pub(crate) own_settings: Arc<OwnSettings>,
+    /// Present for a host among others.
+    pub(crate) peering: Option<Peering>,
     /// Where it listens over TCP.
     pub(crate) url: Option<url::Url>,
+    /// Builds, leases being made, commands, and sessions' turns. A shutdown waits for them.
+    pub streams: TaskTracker,
+    /// Cancelled when the daemon is to exit.
+    pub stopping: CancellationToken,
+    /// The time, as far as it can be trusted for deleting things.
+    pub time: TrustedTime,
+    pub(crate) life: Life,
     pub(crate) access: Access,
-    pub(crate) in_progress: InProgress,
-    pub(crate) inbox: Inbox,
-    /// By automation, while an event becomes its run.
-    pub(crate) firing: Turns<Name>,
-    pub(crate) presence: Presence,
-    /// What the store's owners would take apart, and when that was measured.
-    pub(crate) unshared_bytes: tokio::sync::Mutex<Option<(Instant, u64)>>,
     pub(crate) metrics: Metrics,
-    pub(crate) sandboxes: Sandboxes,
-    pub(crate) base_repository: tokio::sync::OnceCell<rewarm_project::Source>,
+    parts: Mutex<Extensions>,
+}
+
+/// What decides whether the daemon goes on.
+pub(crate) struct Life {
+    pub(crate) started: SystemTime,
+    pub(crate) has_schedules: AtomicBool,
+    /// Set once a signal has come, while work in progress may still finish.
+    pub(crate) is_draining: AtomicBool,
     last_use: Mutex<Instant>,
 }
 
@@ -87,74 +95,68 @@ impl State {
         options: Options,
         own_settings: OwnSettings,
         runtime: Arc<Runtime>,
-        storage: Arc<Storage>,
         url: Option<url::Url>,
-        member: Option<Member>,
+        peering: Option<Peering>,
     ) -> Self {
         let metrics = Metrics::new();
         let observer = metrics.clone();
         runtime.observe(move |measure| observer.take(measure));
-        let (streams, stopping) = (TaskTracker::new(), CancellationToken::new());
+        let streams = TaskTracker::new();
+        let stopping = CancellationToken::new();
         Self {
+            records: Arc::clone(runtime.records()),
             sessions: Sessions::new(Arc::clone(&runtime), streams.clone(), stopping.clone()),
+            storage: Storage::new(Arc::clone(runtime.host()), Arc::clone(runtime.catalog())),
+            time: TrustedTime::new(Arc::clone(runtime.clock())),
             options,
-            own_settings,
-            clock: Clock::new(),
             runtime,
-            storage,
-            member,
-            started: SystemTime::now(),
+            own_settings: Arc::new(own_settings),
+            peering,
+            url,
             streams,
             stopping,
-            has_schedules: AtomicBool::new(false),
-            collecting: tokio::sync::Mutex::default(),
-            is_draining: AtomicBool::new(false),
-            url,
+            life: Life {
+                started: SystemTime::now(),
+                has_schedules: AtomicBool::new(false),
+                is_draining: AtomicBool::new(false),
+                last_use: Mutex::new(Instant::now()),
+            },
             access: Access::default(),
-            in_progress: InProgress::default(),
-            inbox: Inbox::default(),
-            firing: Turns::default(),
-            presence: Presence::default(),
-            unshared_bytes: tokio::sync::Mutex::default(),
             metrics,
-            sandboxes: Sandboxes::default(),
-            base_repository: tokio::sync::OnceCell::new(),
-            last_use: Mutex::new(Instant::now()),
+            parts: Mutex::default(),
         }
     }
 
-    pub(crate) async fn pool(&self) -> Result<&sqlx::AnyPool, Failure> {
-        Ok(self.runtime.database().pool().await?)
+    /// This daemon's one `T`, for what a single module or service keeps in memory.
+    pub fn part<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        Arc::clone(lock(&self.parts).get_or_insert_default::<Arc<T>>())
     }
 
-    /// A record of upkeep that cannot be read is for the next build to report.
-    pub(crate) fn describe_image(
-        &self,
-        image: &rewarm_records::Image,
-        number: Option<u32>,
-    ) -> Result<ImageInfo, Failure> {
-        ImageInfo::new(
-            image,
-            number,
-            self.runtime.images().upkeep(&image.name).ok().and_then(|record| record.last),
-        )
+    /// Where people reach the web app.
+    pub fn public_url(&self) -> Option<url::Url> {
+        self.api_rules().url.or_else(|| self.url.clone())
+    }
+
+    /// A session's page in the web app.
+    pub fn page_of(&self, session: SessionId) -> Option<String> {
+        self.public_url().map(|url| format!("{url}#/sessions/{session}"))
     }
 
     /// Lets a request in, unless the daemon is stopping or should now give way to its client's build.
-    pub(crate) fn admit(&self, client_build: Option<&str>) -> Result<(), Failure> {
+    pub fn admit(&self, client_build: Option<&str>) -> Result<()> {
         let outdated = client_build.is_some_and(|build| build > self.options.build.as_str());
         if outdated && self.options.on_demand && self.streams.is_empty() {
             self.stopping.cancel();
         }
         self.note_use();
         if self.stopping.is_cancelled() {
-            Err(Failure::new(Code::NoDaemon, "the daemon is exiting"))
+            Err(Error::new(Code::NoDaemon, "the daemon is exiting"))
         } else {
             Ok(())
         }
     }
 
-    pub(crate) async fn shut_down(&self, request: Shutdown) -> Result<(), Failure> {
+    pub(crate) async fn shut_down(&self, request: Shutdown) -> Result<()> {
         if !request.force {
             self.drain(DRAIN_LIMIT).await?;
         }
@@ -163,7 +165,7 @@ impl State {
             self.stopping.cancel();
             self.runtime.stop_all().await;
         } else if !request.keep_vms {
-            let unpaused = |error| Failure::new(Code::Busy, format!("a leased VM cannot be paused: {error}"));
+            let unpaused = |error| Error::new(Code::Busy, format!("a leased VM cannot be paused: {error}"));
             self.runtime.pause_all().await.map_err(unpaused)?;
         }
         self.stopping.cancel();
@@ -171,11 +173,11 @@ impl State {
     }
 
     /// Waits for work in progress.
-    pub(crate) async fn drain(&self, limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn drain(&self, limit: Duration) -> Result<()> {
         let started = Instant::now();
         while !self.streams.is_empty() {
             if started.elapsed() > limit {
-                return Err(Failure::new(
+                return Err(Error::new(
                     Code::Busy,
                     "a build, a command, a session's turn or work on the store is in progress",
                 ));
@@ -186,19 +188,18 @@ impl State {
     }
 
     fn note_use(&self) {
-        *self.last_use.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *lock(&self.life.last_use) = Instant::now();
     }
 
     pub(crate) fn is_idle(&self) -> bool {
         if !self.streams.is_empty()
-            || self.member.is_some()
-            || self.has_schedules.load(Ordering::SeqCst)
+            || self.peering.is_some()
+            || self.life.has_schedules.load(Ordering::SeqCst)
             || self.runtime.warm_vms() > 0
-            || self.runtime.list().iter().any(|vm| vm.state == VmState::Running)
+            || self.runtime.list_here().iter().any(|vm| vm.state == VmState::Running)
         {
             self.note_use();
         }
-        self.options.on_demand
-            && self.last_use.lock().unwrap_or_else(PoisonError::into_inner).elapsed() > IDLE_LIMIT
+        self.options.on_demand && lock(&self.life.last_use).elapsed() > IDLE_LIMIT
     }
 }

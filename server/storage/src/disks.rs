@@ -3,33 +3,27 @@
 use std::io::Write;
 use std::time::SystemTime;
 
+use rewarm_api::{DiffFormat, Diffed, ImportOptions, Naming, SlotId};
 use rewarm_blockstore::{Ingested, Meter, Pin};
-use rewarm_diskfile::{DiffFormat, Diffed, ImportOptions, Input};
-use rewarm_records::{Disk, Name, NameLock, Record, Reference};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_diskfile::Input;
+use rewarm_fleet::NameLock;
+use rewarm_records::{Disk, Record};
+use rewarm_types::{Name, Reference};
 
+use crate::slot::overlay_of;
 use crate::transfer::describe;
-use crate::{Error, Result, SlotId, Storage};
-
-/// What a new disk is to be called.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Naming {
-    /// The name.
-    pub name: Name,
-    /// Whether it may replace a disk of that name. It never replaces an image.
-    #[serde(default)]
-    pub force: bool,
-}
+use crate::{Error, Result, Storage, wire};
 
 impl Storage {
-    /// Every disk, by name.
-    pub fn disks(&self) -> Result<Vec<Disk>> {
-        let disks = self.catalog.readable_records()?.into_iter().filter_map(|record| match record {
-            Record::Disk(disk) => Some(disk),
-            Record::Image(_) => None,
-        });
-        Ok(disks.collect())
+    /// Every disk whose record can be read, by name.
+    pub fn disks(&self) -> Vec<Disk> {
+        let disk = |(_, record)| if let Ok(Record::Disk(disk)) = record { Some(disk) } else { None };
+        self.catalog.list().into_iter().filter_map(disk).collect()
+    }
+
+    /// A disk, or the disk of an image's generation.
+    pub fn contents(&self, reference: &Reference) -> Result<Disk> {
+        Ok(self.fleet().wait(self.catalog.contents(reference))?)
     }
 
     /// Fails if a new disk could not have this name now.
@@ -44,7 +38,7 @@ impl Storage {
 
     /// Stores a disk image.
     pub fn import(&self, input: Input<'_>, options: ImportOptions, meter: &Meter) -> Result<Ingested> {
-        Ok(rewarm_diskfile::import(self.store(), input, options, meter)?)
+        Ok(rewarm_diskfile::import(self.store(), input, wire::import_options(options), meter)?)
     }
 
     /// Stores the result of a diff.
@@ -55,7 +49,7 @@ impl Storage {
 
     /// Stores a served overlay as of its last flush.
     pub fn commit(&self, slot: &SlotId) -> Result<Ingested> {
-        Ok(self.store().commit(&slot.overlay_dir(self.host.data_dir()))?)
+        Ok(self.store().commit(&overlay_of(slot, self.host.data_dir()))?)
     }
 
     /// Gives what was just stored its name.
@@ -64,7 +58,7 @@ impl Storage {
         let &Ingested { manifest, len: size_bytes, added_bytes, .. } = stored;
         let disk =
             Disk { name: naming.name.clone(), manifest, size_bytes, created: SystemTime::now(), added_bytes };
-        self.catalog.publish(&Record::Disk(disk.clone()), lock)?;
+        self.fleet().wait(self.catalog.publish(Record::Disk(disk.clone()), lock))?;
         Ok(disk)
     }
 
@@ -72,7 +66,7 @@ impl Storage {
     pub fn remove_disk(&self, name: &Name, lock: &NameLock) -> Result<Disk> {
         let unknown = || rewarm_records::Error::UnknownDisk(name.clone().into());
         let disk = self.catalog.find_disk(name)?.ok_or_else(unknown)?;
-        self.catalog.remove(name, lock)?;
+        self.fleet().wait(self.catalog.remove(name, lock))?;
         Ok(disk)
     }
 
@@ -84,10 +78,13 @@ impl Storage {
         output: &mut dyn Write,
         meter: &Meter,
     ) -> Result<Diffed> {
-        Ok(rewarm_diskfile::diff(self.store(), &self.pin(base)?, &self.pin(target)?, format, output, meter)?)
+        let format = wire::diff_format(format);
+        let diffed =
+            rewarm_diskfile::diff(self.store(), &self.pin(base)?, &self.pin(target)?, format, output, meter)?;
+        Ok(wire::diffed(diffed))
     }
 
     fn pin(&self, reference: &Reference) -> Result<Pin> {
-        Ok(self.store().pin(self.catalog.contents(reference)?.manifest)?)
+        Ok(self.store().pin(self.contents(reference)?.manifest)?)
     }
 }

@@ -1,6 +1,7 @@
 //! What can go wrong with a disk, a transfer or the store's upkeep.
 
-use rewarm_records::{Name, Reference, versioned};
+use rewarm_records::versioned;
+use rewarm_types::{Name, Reference};
 
 /// The result of an operation on the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,7 +13,9 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] rewarm_blockstore::Error),
     #[error(transparent)]
-    Catalog(#[from] rewarm_records::Error),
+    Records(#[from] rewarm_records::Error),
+    #[error(transparent)]
+    Fleet(#[from] rewarm_fleet::Error),
     #[error(transparent)]
     File(#[from] rewarm_diskfile::Error),
     #[error(transparent)]
@@ -27,8 +30,9 @@ pub enum Error {
     NotAtRemote(Reference),
     #[error("the remote's `{name}`: {cause}")]
     RemoteRecord { name: Name, cause: versioned::Error },
+    /// A backup or a restore is refused.
+    #[error("{0}")]
+    Backup(String),
     #[error("nothing was collected, since {owners} cannot be read: {cause}")]
     Unmarkable { owners: String, cause: String },
-    #[error("`{0}` does not name a served overlay")]
-    BadSlot(String),
 }

@@ -4,26 +4,28 @@
 //! every root. A [`Slot`] is where `disk serve` keeps its overlay.
 #![forbid(unsafe_code)]
 
+mod backup;
 mod disks;
 mod error;
+mod restore;
 mod roots;
 mod slot;
 mod transfer;
 mod upkeep;
+pub mod wire;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use rewarm_api::Owner;
 use rewarm_blockstore::{ManifestId, Store};
+use rewarm_fleet::{Catalog, Fleet};
 use rewarm_machine::Host;
-use rewarm_records::Catalog;
 
-pub use crate::disks::Naming;
+pub use crate::backup::Backup;
 pub use crate::error::{Error, Result};
-pub use crate::roots::{Owner, OwnerKind};
-pub use crate::slot::{Leftover, Slot, SlotId, Slots};
-pub use crate::transfer::{PullTerms, Transfer};
-pub use crate::upkeep::{Affected, Health, OwnerUsage};
+pub use crate::restore::restore;
+pub use crate::slot::{Leftover, Slot, Slots};
 
 /// The store and the names of one data directory. Methods that are not `async` block.
 pub struct Storage {
@@ -31,12 +33,14 @@ pub struct Storage {
     catalog: Arc<Catalog>,
     /// What collections keep for each root whose record cannot be read.
     spared: Mutex<HashMap<Owner, Vec<ManifestId>>>,
+    /// Locked during a collection, and while a backup finds out what to copy.
+    collecting: Mutex<()>,
 }
 
 impl Storage {
     /// `catalog` is that of `host`'s data directory.
     pub fn new(host: Arc<Host>, catalog: Arc<Catalog>) -> Arc<Self> {
-        Arc::new(Self { host, catalog, spared: Mutex::default() })
+        Arc::new(Self { host, catalog, spared: Mutex::default(), collecting: Mutex::default() })
     }
 
     /// The block store.
@@ -44,8 +48,7 @@ impl Storage {
         self.host.store()
     }
 
-    /// The names.
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+    fn fleet(&self) -> &Fleet {
+        self.catalog.fleet()
     }
 }

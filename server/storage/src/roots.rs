@@ -1,65 +1,17 @@
 //! Everything that keeps data in the store. A new kind of root is added here, and to the test in which a
 //! running VM survives a collection.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use rewarm_api::{Owner, OwnerKind};
 use rewarm_blockstore::{ManifestId, Overlay};
-use rewarm_records::{Record, Reference, VmRecord};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_records::{Listing, Record};
+use rewarm_types::{Reference, VmId};
 
-use crate::{Error, Result, SlotId, Storage};
-
-/// Something that keeps data in the store.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Owner {
-    /// What it is.
-    pub kind: OwnerKind,
-    /// Its name or id. For an overlay, that of the disk that was served.
-    pub name: String,
-}
-
-/// The kinds of root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum OwnerKind {
-    /// A disk.
-    Disk,
-    /// An image.
-    Image,
-    /// An image's base and its disk after `setup`, which its next builds may start from.
-    BuildCache,
-    /// A snapshot.
-    Snapshot,
-    /// The disk under a VM's overlay, and the snapshot that a leased VM is relative to or paused in.
-    Vm,
-    /// The disk under an overlay of `disk serve`.
-    Overlay,
-    /// A name whose record cannot be read.
-    Name,
-}
-
-impl fmt::Display for OwnerKind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Disk => "disk",
-            Self::Image => "image",
-            Self::BuildCache => "build cache",
-            Self::Snapshot => "snapshot",
-            Self::Vm => "VM",
-            Self::Overlay => "overlay",
-            Self::Name => "name",
-        })
-    }
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} `{}`", self.kind, self.name)
-    }
-}
+use crate::slot::{list_slots, overlay_of};
+use crate::{Error, Result, Storage};
 
 pub(crate) struct Root {
     pub owner: Owner,
@@ -85,7 +37,7 @@ impl Storage {
             manifests,
         };
         let mut roots = Vec::new();
-        for (name, record) in self.catalog.list()? {
+        for (name, record) in self.catalog.list() {
             match record {
                 Ok(Record::Disk(disk)) => {
                     roots.push(root(OwnerKind::Disk, &name, None, Ok(vec![disk.manifest])))
@@ -96,34 +48,46 @@ impl Storage {
                 Err(error) => roots.push(root(OwnerKind::Name, &name, None, Err(error.into()))),
             }
         }
-        for (name, record) in self.catalog.upkeeps()? {
+        for (name, record) in self.catalog.upkeeps() {
             // A stage is pinned before it is used, so one that is lost with its record is only made again.
             let disks = record.map_or(Vec::new(), |record| record.stages().map(|stage| stage.disk).collect());
             if !disks.is_empty() {
                 roots.push(root(OwnerKind::BuildCache, &name, None, Ok(disks)));
             }
         }
-        for (id, overlay) in self.host.overlays()? {
-            let record = VmRecord::read(&self.host.directory(id)).map_err(Error::from).transpose();
-            let origin = record.map(|record| Ok(record?.origin.manifests().collect()));
-            let parts: Vec<_> = origin.into_iter().chain(base_of(overlay)).collect();
-            if !parts.is_empty() {
-                let manifests = parts.into_iter().collect::<Result<Vec<_>>>().map(|parts| parts.concat());
-                roots.push(root(OwnerKind::Vm, &id, None, manifests));
-            }
+        // A member's store is a cache. It keeps what its own VMs need, and the bucket has the rest.
+        let is_cache = self.fleet().membership().is_some();
+        let (records, all) = (self.fleet().records(), Listing::default());
+        let overlays = self.host.overlays()?;
+        let mut vms: BTreeMap<VmId, Vec<Result<Vec<ManifestId>>>> =
+            overlays.iter().map(|(id, _)| (*id, Vec::new())).collect();
+        let here: Vec<_> = vms.keys().copied().collect();
+        let rows = if is_cache {
+            self.fleet().wait(records.vms_among(&here))
+        } else {
+            self.fleet().wait(records.vms(&all))
+        };
+        for row in rows? {
+            let origin = row.record.map(|record| record.origin.manifests().collect());
+            vms.entry(row.id).or_default().push(origin.map_err(Error::from));
+        }
+        for (id, overlay) in overlays {
+            vms.entry(id).or_default().extend(base_of(overlay));
+        }
+        for (id, parts) in vms.into_iter().filter(|(_, parts)| !parts.is_empty()) {
+            let manifests = parts.into_iter().collect::<Result<Vec<_>>>().map(|parts| parts.concat());
+            roots.push(root(OwnerKind::Vm, &id, None, manifests));
         }
         // After the VMs, since a paused VM's origin becomes a snapshot without being pinned.
-        let is_member = self.host.fleet().is_some();
-        for (id, record) in if is_member { Vec::new() } else { self.catalog.snapshots()? } {
-            let manifests = record.map(|record| record.snapshot.manifests().collect());
-            roots.push(root(OwnerKind::Snapshot, &id, None, manifests.map_err(Error::from)));
+        for row in if is_cache { Vec::new() } else { self.fleet().wait(records.snapshots(&all))? } {
+            let manifests = row.record.map(|record| record.snapshot.manifests().collect());
+            roots.push(root(OwnerKind::Snapshot, &row.id, None, manifests.map_err(Error::from)));
         }
-        for slot in SlotId::list(self.host.data_dir())? {
-            let (disk, overlay): (&Reference, _) = (slot.disk(), slot.overlay_dir(self.host.data_dir()));
+        for slot in list_slots(self.host.data_dir())? {
+            let (disk, overlay): (&Reference, _) = (&slot.disk, overlay_of(&slot, self.host.data_dir()));
             roots.extend(base_of(overlay).map(|base| root(OwnerKind::Overlay, disk, None, base)));
         }
-        if is_member {
-            // Its store is a cache, and has only what it has come to need.
+        if is_cache {
             let is_here = |id: &ManifestId| self.store().has_manifest(*id);
             roots
                 .iter_mut()

@@ -3,77 +3,19 @@
 //! The serving process holds an `flock` on the outer directory. One that nobody holds was left by a crash,
 //! and is a root until it is served again or discarded.
 
-use std::fmt;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use rewarm_api::SlotId;
 use rewarm_blockstore::{Overlay, OverlayInfo};
-use rewarm_records::{Name, Reference};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_types::{Name, Reference};
 
 use crate::{Error, Result};
 
 const DIRECTORY: &str = "overlays";
 const OVERLAY: &str = "overlay";
-
-/// Names one served overlay.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(into = "String", try_from = "String")]
-pub struct SlotId {
-    disk: Reference,
-    random: u64,
-}
-
-impl SlotId {
-    /// What was served.
-    pub fn disk(&self) -> &Reference {
-        &self.disk
-    }
-
-    pub(crate) fn overlay_dir(&self, data_dir: &Path) -> PathBuf {
-        self.directory(data_dir).join(OVERLAY)
-    }
-
-    fn directory(&self, data_dir: &Path) -> PathBuf {
-        data_dir.join(DIRECTORY).join(self.to_string())
-    }
-
-    /// Every slot in a data directory, whether it is in use or not.
-    pub(crate) fn list(data_dir: &Path) -> Result<Vec<Self>> {
-        let directory = data_dir.join(DIRECTORY);
-        let files = match fs::read_dir(&directory).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            files => files.map_err(failed(&directory))?,
-        };
-        Ok(files.iter().filter_map(|file| file.file_name().into_string().ok()?.try_into().ok()).collect())
-    }
-}
-
-impl fmt::Display for SlotId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{:016x}", self.disk, self.random)
-    }
-}
-
-impl From<SlotId> for String {
-    fn from(id: SlotId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for SlotId {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        let parse = |(disk, random): (&str, &str)| {
-            Some(Self { disk: disk.parse().ok()?, random: u64::from_str_radix(random, 16).ok()? })
-        };
-        text.rsplit_once('.').and_then(parse).ok_or(Error::BadSlot(text))
-    }
-}
 
 /// The right to find and make slots. Only one process has it at a time.
 pub struct Slots {
@@ -113,7 +55,7 @@ impl Slots {
     /// those that hold no changes.
     pub fn leftovers(&self, wanted: impl Fn(&Reference) -> bool) -> Result<Vec<Leftover>> {
         let mut leftovers = Vec::new();
-        for id in SlotId::list(&self.data_dir)?.into_iter().filter(|id| wanted(&id.disk)) {
+        for id in list_slots(&self.data_dir)?.into_iter().filter(|id| wanted(&id.disk)) {
             let Some(slot) = self.take(id)? else { continue };
             match Overlay::inspect(&slot.overlay_dir()).map_err(Error::from).transpose() {
                 None | Some(Ok(OverlayInfo { changed_bytes: 0, .. })) => slot.delete()?,
@@ -128,7 +70,7 @@ impl Slots {
 
     /// [`Self::leftovers`] of one name. Where no disk was ever served, this writes nothing.
     pub fn existing_leftovers(data_dir: &Path, name: &Name) -> Result<Vec<Leftover>> {
-        if SlotId::list(data_dir)?.is_empty() {
+        if list_slots(data_dir)?.is_empty() {
             return Ok(Vec::new());
         }
         Self::lock(data_dir)?.leftovers(|served| served.name == *name)
@@ -137,7 +79,7 @@ impl Slots {
     /// Makes an empty slot, durably.
     pub fn create(&self, disk: &Reference) -> Result<Slot> {
         let id = SlotId { disk: disk.clone(), random: rand::random() };
-        let directory = id.directory(&self.data_dir);
+        let directory = directory_of(&id, &self.data_dir);
         let create = || -> io::Result<File> {
             fs::create_dir(&directory)?;
             self.directory.sync_all()?;
@@ -152,7 +94,7 @@ impl Slots {
 
     /// `None` if its server is running, or has just deleted it.
     fn take(&self, id: SlotId) -> Result<Option<Slot>> {
-        let directory = id.directory(&self.data_dir);
+        let directory = directory_of(&id, &self.data_dir);
         let lock = match File::open(&directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             lock => lock.map_err(failed(&directory))?,
@@ -193,4 +135,22 @@ impl Slot {
 
 fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error {
     |cause| rewarm_machine::Error::file(path)(cause).into()
+}
+
+pub(crate) fn overlay_of(id: &SlotId, data_dir: &Path) -> PathBuf {
+    directory_of(id, data_dir).join(OVERLAY)
+}
+
+fn directory_of(id: &SlotId, data_dir: &Path) -> PathBuf {
+    data_dir.join(DIRECTORY).join(id.to_string())
+}
+
+/// Every slot in a data directory, whether it is in use or not.
+pub(crate) fn list_slots(data_dir: &Path) -> Result<Vec<SlotId>> {
+    let directory = data_dir.join(DIRECTORY);
+    let files = match fs::read_dir(&directory).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        files => files.map_err(failed(&directory))?,
+    };
+    Ok(files.iter().filter_map(|file| file.file_name().into_string().ok()?.try_into().ok()).collect())
 }

@@ -1,41 +1,19 @@
 //! Sending a disk, or one generation of an image, to a remote and back.
 
+use rewarm_api::{Owner, OwnerKind, PullTerms, Transfer};
 use rewarm_blockstore::Meter;
 use rewarm_blockstore::remote::{self, Remote, Transferred};
-use rewarm_records::{Disk, Generation, Image, Name, NameLock, Record, Reference};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_fleet::NameLock;
+use rewarm_records::{Disk, Generation, Image, Record};
+use rewarm_types::{Name, Reference};
 
-use crate::{Error, Owner, OwnerKind, Result, Storage};
-
-/// How to pull.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct PullTerms {
-    /// Whether it may replace a disk with other contents.
-    pub force: bool,
-    /// Whether the blocks of a disk, or of an image's disk, stay at the remote until they are read.
-    pub lazy: bool,
-}
-
-/// What a push or a pull did.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Transfer {
-    /// What travelled. An image's name comes with its generation at the destination.
-    #[serde(flatten)]
-    pub what: Owner,
-    /// What that took.
-    #[serde(flatten)]
-    pub transferred: Transferred,
-    /// Whether blocks may have been left at the remote.
-    pub lazy: bool,
-}
+use crate::{Error, Result, Storage, wire};
 
 impl Storage {
     /// Sends a disk, or an image's current or named generation. The name is published last.
     pub fn push(&self, wanted: &Reference, remote: &Remote, force: bool, meter: &Meter) -> Result<Transfer> {
         // On a member this also brings an image's generation into the store.
-        let disk = self.catalog.contents(wanted);
+        let disk = self.contents(wanted);
         let record = match self.catalog.find(&wanted.name)? {
             Some(Record::Image(image)) => Record::Image(Image {
                 generations: vec![image.generation(wanted.generation)?.clone()],
@@ -57,7 +35,7 @@ impl Storage {
         if !is_there {
             remote.publish(&name, &record.to_json(), &manifests, seen.as_ref())?;
         }
-        Ok(Transfer { what: label(&record), transferred, lazy: false })
+        Ok(Transfer { what: label(&record), transferred: wire::transferred(transferred), lazy: false })
     }
 
     /// Fetches a disk, or an image's generation, which becomes the current one here unless another is held.
@@ -95,8 +73,8 @@ impl Storage {
             self.store().fetch_ahead(disk, reads)?;
         }
         meter.advance(0)?;
-        self.catalog.publish(&record, lock)?;
-        Ok(Transfer { what: label(&record), transferred, lazy: terms.lazy })
+        self.fleet().wait(self.catalog.publish(record.clone(), lock))?;
+        Ok(Transfer { what: label(&record), transferred: wire::transferred(transferred), lazy: terms.lazy })
     }
 }
 

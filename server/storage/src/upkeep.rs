@@ -1,60 +1,29 @@
 //! Collecting, verifying and measuring the store, in terms of who owns what.
 
-use std::sync::PoisonError;
-
-use rewarm_blockstore::{self as blockstore, Collected, ManifestId, Meter, Pin, Usage};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_api::{Affected, Health, Owner, OwnerUsage, StoreUsage};
+use rewarm_blockstore::{self as blockstore, Collected, ManifestId, Meter, Pin};
+use rewarm_machine::lock;
 
 use crate::roots::Root;
-use crate::{Error, Owner, Result, Slots, Storage};
-
-/// What a verification found.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Health {
-    /// The data that was read and found right.
-    pub checked_bytes: u64,
-    /// The data that lazy pulls left at their remotes, which was not checked.
-    pub remote_bytes: u64,
-    /// What cannot be read in full.
-    pub damaged: Vec<Affected>,
-}
-
-/// An owner of damaged data. An image's name comes with its generation.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Affected {
-    /// Who it is.
-    #[serde(flatten)]
-    pub owner: Owner,
-    /// How much is known to be unreadable.
-    pub lost_bytes: u64,
-    /// The first error.
-    pub cause: String,
-}
-
-/// What one owner takes.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct OwnerUsage {
-    /// Who it is.
-    #[serde(flatten)]
-    pub owner: Owner,
-    /// Zeros if it cannot be measured.
-    #[serde(flatten)]
-    pub usage: Usage,
-    /// Why it cannot be measured.
-    pub error: Option<String>,
-}
+use crate::{Error, Result, Slots, Storage, wire};
 
 impl Storage {
-    /// Deletes all that no root needs. A root whose record cannot be read might lead to anything that the store had when
-    /// this was first seen, so all of that is kept until the record is repaired or removed.
-    pub fn collect(&self, meter: &Meter) -> Result<Collected> {
-        let data_dir = self.host.data_dir();
+    /// Deletes all that no root needs. Nothing is deleted unless the database is whole.
+    ///
+    /// A root whose record cannot be read might lead to anything that the store had when this was first seen. All of that
+    /// is kept until the record is repaired or removed, and `spared` is told of each such root.
+    pub fn collect(&self, meter: &Meter, spared: impl Fn(&Owner, &Error)) -> Result<Collected> {
+        let _alone = lock(&self.collecting);
         // Taking the leftovers deletes the empty ones. On a full disk there may be no room to lock them.
-        _ = Slots::lock(data_dir).and_then(|slots| slots.leftovers(|_| true).map(drop));
+        _ = Slots::lock(self.host.data_dir()).and_then(|slots| slots.leftovers(|_| true).map(drop));
+        let read_roots = || {
+            let roots = self.roots()?;
+            self.fleet().wait(self.fleet().records().vouch_for_roots())?;
+            self.resolve_unreadable(roots, &spared)
+        };
         let mut roots = Ok(Vec::new());
         let manifests = || {
-            roots = self.roots().and_then(|roots| self.resolve_unreadable(roots));
+            roots = read_roots();
             let roots: &Vec<_> = roots.as_ref().map_err(|_| blockstore::Error::Cancelled)?;
             Ok(roots.iter().flat_map(|(_, manifests): &(_, Vec<_>)| manifests.clone()).collect())
         };
@@ -70,15 +39,20 @@ impl Storage {
         })
     }
 
-    fn resolve_unreadable(&self, roots: Vec<Root>) -> Result<Vec<(Owner, Vec<ManifestId>)>> {
-        let mut spared = self.spared.lock().unwrap_or_else(PoisonError::into_inner);
+    fn resolve_unreadable(
+        &self,
+        roots: Vec<Root>,
+        tell: &impl Fn(&Owner, &Error),
+    ) -> Result<Vec<(Owner, Vec<ManifestId>)>> {
+        let mut spared = lock(&self.spared);
         let earlier = std::mem::take(&mut *spared);
         let mut resolved = Vec::new();
         for root in roots {
             let owner = root.label();
             let manifests = match root.manifests {
                 Ok(manifests) => manifests,
-                Err(_) => {
+                Err(error) => {
+                    tell(&owner, &error);
                     let manifests =
                         earlier.get(&owner).cloned().map_or_else(|| self.store().manifests(), Ok)?;
                     spared.insert(owner.clone(), manifests.clone());
@@ -88,11 +62,6 @@ impl Storage {
             resolved.push((owner, manifests));
         }
         Ok(resolved)
-    }
-
-    /// The roots whose records cannot be read, each with the reason.
-    pub fn unreadable(&self) -> Result<Vec<(Owner, Error)>> {
-        Ok(self.roots()?.into_iter().filter_map(|root| Some((root.owner, root.manifests.err()?))).collect())
     }
 
     /// Reads all that the roots hold.
@@ -131,7 +100,7 @@ impl Storage {
         let (mut owners, mut pinned): (Vec<OwnerUsage>, Vec<Vec<Pin>>) = Default::default();
         for Root { owner, generation, manifests } in self.roots()? {
             if generation.is_none() || owners.last().is_none_or(|last| last.owner != owner) {
-                owners.push(OwnerUsage { owner, usage: Usage::default(), error: None });
+                owners.push(OwnerUsage { owner, usage: StoreUsage::default(), error: None });
                 pinned.push(Vec::new());
             }
             let last = owners.len() - 1;
@@ -142,7 +111,7 @@ impl Storage {
         }
         for (owner, usage) in owners.iter_mut().zip(self.store().usage(&pinned)) {
             match usage {
-                Ok(usage) => owner.usage = usage,
+                Ok(usage) => owner.usage = wire::usage(usage),
                 Err(error) => owner.error = Some(error.to_string()),
             }
         }

@@ -1,4 +1,4 @@
-//! The messages. A snapshot holds the agent that was running when it was taken, so a change to their
+//! The messages. A snapshot holds the guest init that was running when it was taken, so a change to their
 //! encoding needs a new [`VERSION`]. Variants are encoded by position: add new ones at the end.
 
 mod access;
@@ -21,10 +21,10 @@ pub const CHUNK_BYTES: usize = 32 * 1024;
 /// stalls therefore holds up its own command and no other.
 pub const WINDOW_BYTES: usize = 256 * 1024;
 
-/// The vsock port on which the agent also answers, for VMMs that have no virtio-console.
+/// The vsock port on which the guest init also answers, for VMMs that have no virtio-console.
 pub const VSOCK_PORT: u32 = 1024;
 
-/// The kernel modules that the agent needs in its initramfs.
+/// The kernel modules that the guest init needs in its initramfs.
 pub const MODULES: &[&str] =
     &["virtio_mmio", "virtio_blk", "virtio_console", "virtio_net", "virtio-rng", "virtio_balloon"];
 
@@ -37,7 +37,7 @@ pub fn cost(payload: &[u8]) -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id(pub u64);
 
-/// From the host to the agent.
+/// From the host to the guest init.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum HostMessage {
@@ -73,7 +73,7 @@ pub enum HostMessage {
     Request { id: Id, request: Request },
 }
 
-/// From the agent to the host.
+/// From the guest init to the host.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum GuestMessage {
@@ -135,7 +135,7 @@ impl Command {
     }
 }
 
-/// Tools built into the agent, so that they work on any root file system. Each acts on the command's
+/// Tools built into the guest init, so that they work on any root file system. Each acts on the command's
 /// working directory.
 #[derive(Clone, Copy, Debug)]
 pub enum Tool {
@@ -175,7 +175,7 @@ impl Tool {
     }
 }
 
-/// A request that the agent serves itself.
+/// A request that the guest init serves itself.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Call {

@@ -104,7 +104,7 @@ impl Machine {
         Ok(Stored { snapshot, ..stored })
     }
 
-    /// A workload that is waiting for its disk makes the agent refuse a freeze, yet cannot run on before a thaw.
+    /// A workload that is waiting for its disk makes the guest init refuse a freeze, yet cannot run on before a thaw.
     async fn make_ready(&self, call: Call, limit: Duration) -> Result<()> {
         match timeout(limit, self.guest().call(call)).await.map_err(|_| Error::NotReady)? {
             Ok(_) | Err(rewarm_guest::Error::Refused(_)) => Ok(()),

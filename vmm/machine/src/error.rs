@@ -26,13 +26,11 @@ pub enum Error {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] rewarm_blockstore::Error),
-    /// The fleet failed.
-    #[error(transparent)]
-    Fleet(#[from] rewarm_fleet::Error),
-    /// The agent failed or misbehaved.
+
+    /// The guest init failed or misbehaved.
     #[error(transparent)]
     Guest(rewarm_guest::Error),
-    /// The agent gave no sign of life.
+    /// The guest init gave no sign of life.
     #[error("the guest did not answer within {} s, so {stopped}", .waited.as_secs())]
     Silent {
         /// How long it was given.
@@ -40,7 +38,7 @@ pub enum Error {
         /// The end of its log.
         stopped: rewarm_vmm::Error,
     },
-    /// The agent did not freeze the workload, so a clone would run on with its parent's randomness.
+    /// The guest init did not freeze the workload, so a clone would run on with its parent's randomness.
     #[error("the guest did not get ready for a snapshot in time; it runs on, and can still be paused")]
     NotReady,
     /// The VM was stored and ended on purpose.

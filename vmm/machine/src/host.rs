@@ -8,47 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rewarm_blockstore::{Flushes, ManifestId, Overlay, Pin, Store};
-use rewarm_fleet::Fleet;
 use rewarm_network::Policy;
+use rewarm_types::VmId;
+use rewarm_types::vm::EngineChoice;
 use rewarm_vmm::{Config, Disk, Engine, Limits, Platform, Start, Vm};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, RwLock};
 
 use crate::capture::Origin;
 use crate::process::{self, Directory, Process};
 use crate::restore::Proven;
-use crate::{Error, Machine, Result, VmId, blocking};
+use crate::{Clock, Error, Machine, Result, SystemClock, blocking};
 
 /// The two programs that every VM needs.
 #[derive(Clone, Debug)]
 pub struct Programs {
     /// The `rewarm-vm` binary.
     pub vm: PathBuf,
-    /// The guest agent, a static binary.
-    pub agent: &'static [u8],
-}
-
-/// Which engine a request asks for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineChoice {
-    /// `kvm` where it can run a stock kernel, and otherwise `qemu`.
-    #[default]
-    Auto,
-    /// `kvm` or nothing.
-    Kvm,
-    /// `qemu` or nothing.
-    Qemu,
-}
-
-impl From<Engine> for EngineChoice {
-    fn from(engine: Engine) -> Self {
-        match engine {
-            Engine::Kvm => Self::Kvm,
-            Engine::Qemu => Self::Qemu,
-        }
-    }
+    /// The guest init, a static binary.
+    pub guest_init: &'static [u8],
 }
 
 /// The engine that a choice comes to on this host.
@@ -95,7 +72,7 @@ pub struct Boot {
     pub size: rewarm_vmm::Machine,
     /// An ELF kernel.
     pub kernel: PathBuf,
-    /// An initramfs whose `/init` is [`Programs::agent`].
+    /// An initramfs whose `/init` is [`Programs::guest_init`].
     pub initramfs: Vec<u8>,
     /// An ext4 root file system.
     pub disk: ManifestId,
@@ -107,7 +84,7 @@ pub struct Boot {
 pub struct Host {
     data_dir: PathBuf,
     store: Arc<Store>,
-    fleet: Option<Arc<Fleet>>,
+    clock: Arc<dyn Clock>,
     programs: Programs,
     kvm: OnceCell<Platform>,
     qemu: OnceCell<Platform>,
@@ -120,19 +97,15 @@ pub struct Host {
 impl Host {
     /// The caller must be the only user of `data_dir`.
     pub fn open(data_dir: &Path, programs: Programs) -> Result<Arc<Self>> {
-        Ok(Self::new(data_dir, programs, Arc::new(Store::open(data_dir)?), None))
+        Ok(Self::new(data_dir, programs, Arc::new(Store::open(data_dir)?), Arc::new(SystemClock)))
     }
 
-    /// The same for a member, whose store is open already.
-    pub fn of_member(data_dir: &Path, programs: Programs, fleet: Arc<Fleet>) -> Arc<Self> {
-        Self::new(data_dir, programs, Arc::clone(fleet.store()), Some(fleet))
-    }
-
-    fn new(data_dir: &Path, programs: Programs, store: Arc<Store>, fleet: Option<Arc<Fleet>>) -> Arc<Self> {
+    /// The same, with a store that is open already.
+    pub fn new(data_dir: &Path, programs: Programs, store: Arc<Store>, clock: Arc<dyn Clock>) -> Arc<Self> {
         Arc::new(Self {
             data_dir: data_dir.to_owned(),
             store,
-            fleet,
+            clock,
             programs,
             kvm: OnceCell::new(),
             qemu: OnceCell::new(),
@@ -142,9 +115,9 @@ impl Host {
         })
     }
 
-    /// The fleet, if this host is a member.
-    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
-        self.fleet.as_ref()
+    /// The clock that leases, sessions and retention go by.
+    pub fn clock(&self) -> &Arc<dyn Clock> {
+        &self.clock
     }
 
     /// The data directory.
@@ -157,9 +130,9 @@ impl Host {
         &self.store
     }
 
-    /// The guest agent's binary.
-    pub fn agent(&self) -> &'static [u8] {
-        self.programs.agent
+    /// The guest init's binary.
+    pub fn guest_init(&self) -> &'static [u8] {
+        self.programs.guest_init
     }
 
     /// Sets whether VMs may start on a kernel without Landlock. At first they may not.
@@ -191,7 +164,7 @@ impl Host {
         known.get_or_try_init(|| blocking(move || Platform::detect(engine))).await.cloned()
     }
 
-    /// Boots a machine and waits for its agent.
+    /// Boots a machine and waits for its guest init.
     pub async fn boot(self: &Arc<Self>, boot: Boot, launch: Launch) -> Result<Machine> {
         let memory = rewarm_vmm::memory_file("rewarm-guest-memory")?;
         memory.set_len(boot.size.memory_bytes).map_err(Error::in_memory)?;
@@ -289,6 +262,12 @@ impl Host {
     /// Each VM's overlay directory.
     pub fn overlays(&self) -> Result<Vec<(VmId, PathBuf)>> {
         Ok(self.directories()?.into_iter().map(|id| (id, Vm::overlay_in(&self.directory(id)))).collect())
+    }
+
+    /// Makes the directory of a VM that has no process, unless it is there.
+    pub async fn make_directory(&self, id: VmId) -> Result<()> {
+        let directory = self.directory(id);
+        tokio::fs::create_dir_all(&directory).await.map_err(Error::file(&directory))
     }
 
     /// Deletes the files of a VM that is no longer running.

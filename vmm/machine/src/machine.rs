@@ -10,21 +10,22 @@ use rewarm_blockstore::{Ingested, Pin, Reads};
 use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
 use rewarm_guest::{Event, Guest, Input};
 use rewarm_network::{Denial, Network, Policy};
+use rewarm_types::VmId;
 use rewarm_vmm::{Platform, Ports, Vm};
 use tokio::runtime::Handle;
 
 use crate::capture::Origin;
 use crate::process::Process;
 use crate::relay::Relay;
-use crate::{Error, Host, Result, Snapshot, Stored, VmId, blocking};
+use crate::{Error, Host, Result, Snapshot, Stored, blocking};
 
-/// How long the agent may take over a boot or a call. Both can be slow on a busy, emulating host.
+/// How long the guest init may take over a boot or a call. Both can be slow on a busy, emulating host.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Growing and trimming a file system take time in proportion to the disk.
 const PATIENCE_PER_TIB: Duration = Duration::from_secs(120);
 
-/// Lets the agent return to its `poll` before a snapshot, so that no restore has to finish that.
+/// Lets the guest init return to its `poll` before a snapshot, so that no restore has to finish that.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 /// The same for a restored machine, which every rebuild waits for.
 const RESETTLING_TIME: Duration = Duration::from_millis(40);
@@ -35,7 +36,7 @@ const _: () = assert!(rewarm_network::MTU <= rewarm_vmm::MAX_MTU);
 pub type Feed =
     Box<dyn FnOnce(&mut dyn Write) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send>;
 
-/// A VM, its agent and its network. Dropping it ends the VM, unless it is [detached](Self::detach).
+/// A VM, its guest init and its network. Dropping it ends the VM, unless it is [detached](Self::detach).
 pub struct Machine {
     id: VmId,
     host: Arc<Host>,
@@ -121,7 +122,7 @@ impl Machine {
         self.process.vm.pid()
     }
 
-    /// The channel to the agent. Pass its errors through [`explain`](Self::explain).
+    /// The channel to the guest init. Pass its errors through [`explain`](Self::explain).
     pub fn guest(&self) -> &Guest {
         &self.guest
     }
@@ -131,7 +132,7 @@ impl Machine {
         self.network.denials()
     }
 
-    /// Waits for the agent's first answer.
+    /// Waits for the guest init's first answer.
     pub async fn ready(&self) -> Result<()> {
         self.patiently(self.guest.opened()).await
     }
@@ -144,7 +145,7 @@ impl Machine {
         }
     }
 
-    /// Makes a call to the agent.
+    /// Makes a call to the guest init.
     pub async fn call(&self, call: Call) -> Result<Answer> {
         self.patiently(self.guest.call(call)).await
     }
@@ -205,7 +206,16 @@ impl Machine {
 
     /// Makes the overlay durable, and lets the VM outlive this value and this process, until [`Host::attach`] finds it again.
     pub async fn detach(&self) -> Result<()> {
-        self.on_vm(|vm| vm.flush().and_then(|()| vm.detach())).await?;
+        let directory = self.host.directory(self.id);
+        self.on_vm(move |vm| {
+            vm.flush()?;
+            // The overlay is found through these two folders.
+            for folder in [directory.clone(), directory.join("..")] {
+                File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::file(&folder))?;
+            }
+            Ok::<_, Error>(vm.detach()?)
+        })
+        .await?;
         self.process.mark_detached();
         Ok(())
     }

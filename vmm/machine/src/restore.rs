@@ -6,14 +6,14 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
-use rewarm_fleet::Fetch;
 use rewarm_guest::protocol::Command;
 use rewarm_network::Policy;
+use rewarm_types::VmId;
 use rewarm_vmm::{Config, Engine, Limits, Start};
 
 use crate::capture::Origin;
 use crate::host::Prepared;
-use crate::{Error, Host, Launch, Machine, Result, Snapshot, VmId};
+use crate::{Error, Host, Launch, Machine, Result, Snapshot};
 
 const RECORDINGS: usize = 3;
 
@@ -54,7 +54,7 @@ pub(crate) struct Memory {
 
 impl Host {
     /// Restores a private copy of `snapshot`. It returns as soon as the vCPUs run, so that the first
-    /// command reaches the agent together with the time and its new identity. Only a snapshot's first
+    /// command reaches the guest init together with the time and its new identity. Only a snapshot's first
     /// restore waits for the guest. One that this host refuses, for whatever reason, is [`Error::Incompatible`].
     pub async fn restore(self: &Arc<Self>, snapshot: &Snapshot, launch: Launch) -> Result<Machine> {
         self.start(None, snapshot, launch, false).await.inspect(Machine::wake_as_new)
@@ -124,7 +124,7 @@ impl Host {
         let saved_state = snapshot.state;
         let (host, snapshot) = (Arc::clone(self), snapshot.clone());
         let launched = self.launch(resumed, config, launch.policy, move |store, _| {
-            let pins = host.supply(&snapshot)?;
+            let pins = snapshot.pin(host.store())?;
             let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
             let (state, working_set) = (cached(store, snapshot.state)?, working_set_of(store, &snapshot)?);
             let start = Start::Restore { memory, state, working_set, stored, captured: None };
@@ -136,30 +136,6 @@ impl Host {
             self.proven.add(saved_state);
         }
         Ok(machine)
-    }
-
-    /// Keeps `snapshot` in the store. A member first fetches what a start of it needs. It blocks.
-    pub fn supply(&self, snapshot: &Snapshot) -> Result<Vec<Pin>> {
-        match (self.fleet(), snapshot.pin(self.store())) {
-            (Some(fleet), pins) if pins.is_err() || !self.store().is_materialized(snapshot.memory) => {
-                Ok(fleet.wait(fleet.supply(snapshot.parts(), Fetch::Start))?)
-            }
-            (_, pins) => pins,
-        }
-    }
-
-    /// Fetches a snapshot from the fleet and fills `cache/`, so that its first restore is as quick as any.
-    pub async fn prefetch(self: &Arc<Self>, snapshot: Snapshot) -> Result<Vec<Pin>> {
-        let Some(fleet) = self.fleet() else { return snapshot.pin(self.store()) };
-        let (host, pins) = (Arc::clone(self), fleet.supply(snapshot.parts(), Fetch::Trees).await?);
-        crate::blocking(move || {
-            for id in snapshot.parts().whole {
-                host.store().materialize(id)?;
-            }
-            host.store().resolve(snapshot.disk)?;
-            Ok(pins)
-        })
-        .await
     }
 
     /// A later snapshot is its base's flat file, which other VMs share, and its own changes. With neither

@@ -30,7 +30,7 @@ impl Host {
         let mut left = limit;
         while !left.is_zero() {
             let step = left.min(CHECK_INTERVAL);
-            if let Ok(result) = tokio::time::timeout(step, &mut work).await {
+            if let Some(result) = self.clock().timeout(step, &mut work).await {
                 return Some(result);
             } else if !self.is_full() {
                 left -= step;

@@ -3,6 +3,7 @@
 use rewarm_blockstore::remote::Parts;
 use rewarm_blockstore::{ManifestId, Pin, Store};
 use rewarm_guest::protocol;
+use rewarm_types::vm::Engine;
 use rewarm_vmm::Platform;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::Result;
 pub struct Snapshot {
     /// The engine and host that it was taken on.
     pub platform: Platform,
-    /// The protocol version of the agent inside it.
+    /// The protocol version of the guest init inside it.
     pub protocol: u32,
     /// The guest's size.
     pub machine: rewarm_vmm::Machine,
@@ -36,11 +37,17 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The engine that it was taken on.
+    pub fn engine(&self) -> Engine {
+        engine_of(&self.platform)
+    }
+
     /// Why it cannot be resumed on `platform`, if it cannot.
     pub fn obstacle(&self, platform: &Platform) -> Option<String> {
         platform.obstacle(&self.platform).or_else(|| {
             let (theirs, ours) = (self.protocol, protocol::VERSION);
-            (theirs != ours).then(|| format!("its agent speaks protocol {theirs}, and this version {ours}"))
+            (theirs != ours)
+                .then(|| format!("its guest init speaks protocol {theirs}, and this version {ours}"))
         })
     }
 
@@ -55,7 +62,8 @@ impl Snapshot {
         Ok(self.manifests().filter(|id| !is_kept(id)).try_for_each(|id| store.evict(id))?)
     }
 
-    pub(crate) fn pin(&self, store: &Store) -> Result<Vec<Pin>> {
+    /// Keeps all of it from collection. It blocks.
+    pub fn pin(&self, store: &Store) -> Result<Vec<Pin>> {
         self.manifests().map(|id| Ok(store.pin(id)?)).collect()
     }
 
@@ -68,5 +76,13 @@ impl Snapshot {
     /// All that it keeps in the store.
     pub fn manifests(&self) -> impl Iterator<Item = ManifestId> + use<> {
         [self.disk, self.memory, self.state].into_iter().chain(self.working_set).chain(self.reads)
+    }
+}
+
+/// The engine of `platform`, as the API names it.
+pub fn engine_of(platform: &Platform) -> Engine {
+    match platform.engine() {
+        rewarm_vmm::Engine::Kvm => Engine::Kvm,
+        rewarm_vmm::Engine::Qemu => Engine::Qemu,
     }
 }

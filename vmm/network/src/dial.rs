@@ -10,13 +10,13 @@ use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::{Request, header};
 use hyper_util::rt::TokioIo;
+use rewarm_types::HostName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
 use crate::blocking::Threads;
 use crate::forward::is_forwarded;
 use crate::inject::{Candidates, Injector};
-use crate::name::HostName;
 use crate::policy::{Denial, DenialLog, Policy, Proxy, Reason, Route};
 use crate::stream::{Stream, Tunnel};
 

@@ -6,8 +6,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rewarm_types::HostName;
+
 use crate::dial::{Dial, Dialler};
-use crate::name::HostName;
 use crate::policy::{DenialLog, Policy};
 
 const MAX_REMEMBERED_ANSWERS: usize = 4096;

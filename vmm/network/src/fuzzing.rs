@@ -1,8 +1,9 @@
 //! Entry points for fuzzing. They stop short of the resolver and of every socket.
 
+use rewarm_types::HostName;
+
 use crate::HostPattern;
 pub use crate::dns::fuzzing::query;
-use crate::name::HostName;
 pub use crate::tcp::fuzzing::segment;
 
 /// Parses a host pattern and a host name.

@@ -16,7 +16,7 @@ mod forward;
 pub mod fuzzing;
 mod inject;
 mod link;
-mod name;
+
 mod network;
 mod policy;
 mod reply;
@@ -35,7 +35,7 @@ pub use policy::{
     Credential, Denial, HostPattern, HostPatternError, Injection, Level, MirrorFinder, Policy, Proxy,
     ProxyUrl, Rules, is_public_server, mirrors_in,
 };
-pub use secret::read_secret;
+pub use secret::{load_secret, read_secret};
 
 /// The address of every guest.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 77, 2);

@@ -34,6 +34,13 @@ pub fn read_secret(path: &Path) -> Result<String, SettingError> {
         .map_err(|problem| SettingError::Secret { path: path.to_owned(), problem })
 }
 
+/// The same, on a thread that may block.
+pub async fn load_secret(path: &Path) -> Result<String, SettingError> {
+    let owned = path.to_owned();
+    let read = tokio::task::spawn_blocking(move || read_secret(&owned)).await;
+    read.map_err(|cause| SettingError::File { path: path.to_owned(), cause: cause.into() })?
+}
+
 /// Blocks to read the secret in `path`, and makes a header's value of it.
 pub(crate) fn header_value(path: &Path, form: Form<'_>) -> Result<HeaderValue, SettingError> {
     let refuse = |problem| SettingError::Secret { path: path.to_owned(), problem };

@@ -20,7 +20,7 @@ pub(crate) const GUEST_MAC: [u8; 6] = [0x02, 0x72, 0x77, 0x00, 0x00, 0x02];
 /// - Huge pages are on request only: the first touch of one would copy 512 pages out of the snapshot.
 /// - The watchdogs would wake idle guests, and take a restore on a busy host for a faulty clock.
 /// - The scheduler's extras lengthen the way to a first command.
-/// - The kernel patches its own code as it boots, and the agent starts the other CPUs after that. Each patch
+/// - The kernel patches its own code as it boots, and the guest init starts the other CPUs after that. Each patch
 ///   would interrupt them all, and QEMU 7.2, also beneath KVM, can keep a stale translation of such code.
 pub(crate) const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t pci=off \
     i8042.nokbd i8042.noaux no_timer_check cryptomgr.notests nowatchdog audit=0 lsm=landlock,yama \
@@ -28,7 +28,6 @@ pub(crate) const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t
 
 /// What runs a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     /// This crate's own VMM, on hardware virtualization.

@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rewarm_model::{Activity, History, Image, Keys, Model, Part, Reply, Request, Result, Stop, Tool, Usage};
-use scripted::Server;
+use rewarm_model::{Activity, History, Image, Model, Part, Request, Result, Tool};
+use rewarm_types::model::{Keys, Reply, Stop, Usage};
 use serde_json::json;
+
+use scripted::Server;
 
 const MODELS: [&str; 2] = ["anthropic/m", "openai/org/m"];
 const AT_ONCE: [(&str, &str); 1] = [("retry-after", "0")];

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rewarm_guest::protocol::CommandId;
-use rewarm_model::{Call, Stop};
-
-use super::{Effect, Entry, Event, Step};
-use crate::SessionId;
+use rewarm_types::model::{Call, Stop};
+use rewarm_types::session::{Effect, Entry, Event, Step};
+use rewarm_types::{CommandId, SessionId};
 
 #[derive(Default)]
 pub(crate) struct Conversation {

@@ -2,32 +2,19 @@
 //! and holds up nobody.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rewarm_machine::lock;
+use rewarm_records::Change;
+use rewarm_types::SessionId;
+use rewarm_types::session::{Activity, SessionState};
 use serde_json::value::RawValue;
 use tokio::sync::broadcast;
 
-use super::store::read;
-use crate::{Error, Result, SessionId, SessionState, Sessions};
+use crate::{Error, Result, Sessions};
 
 const QUEUED_SIGNALS: usize = 256;
-/// In a fleet a session may move, and its new host signals nothing here.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const PAGE_EVENTS: i64 = 1000;
-
-/// A piece of a reply that is on its way. It is not logged, and a slow follower may miss it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Activity {
-    /// The log's length when the reply was asked for.
-    pub after: u64,
-    /// Where in the reply's text it starts, in bytes. A new attempt starts at 0 again.
-    pub offset: usize,
-    /// The text.
-    pub text: String,
-}
+const PAGE_EVENTS: u64 = 1000;
 
 #[derive(Clone)]
 pub(crate) enum Signal {
@@ -41,7 +28,7 @@ pub(crate) struct Feeds(Mutex<HashMap<SessionId, Weak<broadcast::Sender<Signal>>
 
 impl Feeds {
     pub(crate) fn of(&self, id: SessionId) -> Arc<broadcast::Sender<Signal>> {
-        let mut feeds = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut feeds = lock(&self.0);
         feeds.retain(|_, feed| feed.strong_count() > 0);
         let feed = feeds
             .get(&id)
@@ -54,7 +41,7 @@ impl Feeds {
 
 /// What a follower gets next.
 pub enum Update {
-    /// [`Event`](crate::Event)s, as JSON.
+    /// [`Event`](rewarm_types::session::Event)s, as JSON.
     Events(Vec<Box<RawValue>>),
     /// More of a reply.
     Activity(Activity),
@@ -86,9 +73,24 @@ impl Sessions {
         }
     }
 
-    /// Up to a thousand [`Event`](crate::Event)s after position `after`, as JSON.
+    /// Wakes the followers of the sessions that other hosts write, or that are removed. It never returns.
+    pub(crate) async fn relay_changes(self: Arc<Self>) {
+        let mut changes = self.records().subscribe();
+        loop {
+            let feeds: Vec<_> = match changes.next().await {
+                Change::Session(id) if !self.is_written_here(id) => {
+                    lock(&self.feeds.0).get(&id).cloned().into_iter().collect()
+                }
+                Change::Missed => lock(&self.feeds.0).values().cloned().collect(),
+                _ => continue,
+            };
+            feeds.iter().filter_map(Weak::upgrade).for_each(|feed| _ = feed.send(Signal::Appended));
+        }
+    }
+
+    /// Up to a thousand [`Event`](rewarm_types::session::Event)s after position `after`, as JSON.
     pub async fn events(&self, id: SessionId, after: u64) -> Result<Vec<Box<RawValue>>> {
-        let bodies = read(self.pool().await?, id, after, PAGE_EVENTS).await?;
+        let bodies = self.records().events(id, after, PAGE_EVENTS).await?;
         if bodies.is_empty() {
             self.show(id).await?;
         }
@@ -113,18 +115,9 @@ impl Follower {
                     return Ok(Update::AtRest);
                 }
             }
-            let patience =
-                if self.sessions.runtime.fleet().is_some() { POLL_INTERVAL } else { Duration::MAX };
-            match tokio::time::timeout(patience, self.signals.recv()).await {
-                Ok(Ok(Signal::Activity(activity))) => return Ok(Update::Activity(activity)),
-                Ok(Ok(Signal::Appended) | Err(_)) => self.is_behind = true,
-                Err(_) => {
-                    self.is_behind = self
-                        .sessions
-                        .events(self.id, self.cursor)
-                        .await
-                        .is_ok_and(|events| !events.is_empty())
-                }
+            match self.signals.recv().await {
+                Ok(Signal::Activity(activity)) => return Ok(Update::Activity(activity)),
+                Ok(Signal::Appended) | Err(_) => self.is_behind = true,
             }
         }
     }

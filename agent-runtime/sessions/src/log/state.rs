@@ -3,111 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::SystemTime;
 
-use rewarm_forge::PullRequest;
-use rewarm_machine::{SnapshotId, VmId};
-use rewarm_model::{ModelName, Usage};
-use rewarm_records::Reference;
-use rewarm_records::schema;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{
-    Asked, Check, Conversation, Effect, Entry, Event, Origin, Outcome, PullRequestEnd, Pushing, Start,
+use rewarm_types::model::Usage;
+use rewarm_types::session::{
+    Asked, Check, Effect, Entry, Event, Origin, Outcome, PullRequest, PullRequestEnd, Pushing, SessionInfo,
+    SessionState, Start,
 };
-use crate::{BRANCH_PREFIX, SessionId, User};
+use rewarm_types::{SessionId, SnapshotId, User, VmId};
 
-const MAX_TITLE_CHARS: usize = 72;
-
-/// What a session is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SessionState {
-    /// It has a prompt to work on.
-    Working,
-    /// It waits for a prompt.
-    Idle,
-    /// It has given up its VM, and takes no more prompts unless it `reopens`.
-    Closed,
-}
-
-impl SessionState {
-    /// As it is in JSON and in the database.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Working => "working",
-            Self::Idle => "idle",
-            Self::Closed => "closed",
-        }
-    }
-}
-
-/// A session as users see it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SessionInfo {
-    /// Its id.
-    pub id: SessionId,
-    /// What it is doing.
-    pub state: SessionState,
-    /// Whether it was closed for being idle, so that a prompt reopens it.
-    #[serde(default)]
-    pub reopens: bool,
-    /// The start of its first prompt.
-    pub title: String,
-    /// Its repository.
-    pub repository: String,
-    /// The generation that it started from, once it has.
-    pub image: Option<Reference>,
-    /// Who has prompted it, the first first.
-    pub users: Vec<User>,
-    /// The model of the latest prompt.
-    pub model: Option<ModelName>,
-    /// The agent that works in its VM, if it has one in place of a model.
-    #[serde(default)]
-    pub agent: Option<String>,
-    /// For a child session, its parent.
-    pub parent: Option<SessionId>,
-    /// When it was created.
-    #[serde(with = "humantime_serde")]
-    #[schemars(with = "schema::Time")]
-    pub created: SystemTime,
-    /// When it last changed.
-    #[serde(with = "humantime_serde")]
-    #[schemars(with = "schema::Time")]
-    pub updated: SystemTime,
-    /// How many turns have begun.
-    pub turns: u32,
-    /// How many prompts wait for theirs.
-    pub queued: usize,
-    /// How the latest turn to end ended.
-    pub outcome: Option<Outcome>,
-    /// Its answer, its question, or why it failed.
-    pub message: Option<String>,
-    /// Its VM.
-    pub vm: Option<VmId>,
-    /// The snapshot of each turn that still has one.
-    pub snapshots: BTreeMap<String, SnapshotId>,
-    /// Snapshots from between turns that it can be rewound to, oldest first.
-    #[serde(default)]
-    pub saved: Vec<SnapshotId>,
-    /// The one of those from just before the latest rewind.
-    #[serde(default)]
-    pub before_rewind: Option<SnapshotId>,
-    /// Its branch, once that is pushed.
-    pub branch: Option<String>,
-    /// What it last pushed.
-    pub commit: Option<String>,
-    /// Its pull request.
-    pub pull_request: Option<PullRequest>,
-    /// How that ended, once it has.
-    #[serde(default)]
-    pub pull_request_end: Option<PullRequestEnd>,
-    /// The pictures and videos that it keeps.
-    pub artifacts: Vec<String>,
-    /// The tokens of all its turns.
-    pub usage: Usage,
-    /// What those cost, where the model has prices.
-    pub cost: Option<f64>,
-}
+use super::Conversation;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -424,27 +327,5 @@ impl State {
             usage: self.usage,
             cost: self.cost,
         }
-    }
-}
-
-impl SessionInfo {
-    /// Whether a prompt would get a turn.
-    pub fn takes_prompts(&self) -> bool {
-        self.state != SessionState::Closed || self.reopens
-    }
-}
-
-impl SessionId {
-    /// The only branch that the session pushes to.
-    pub fn branch(self) -> String {
-        format!("{BRANCH_PREFIX}{self}")
-    }
-}
-
-impl Asked {
-    pub(crate) fn title(&self) -> String {
-        let line = self.text.trim().lines().next().unwrap_or_default().replace(char::is_control, " ");
-        let is_long = line.chars().count() > MAX_TITLE_CHARS;
-        if is_long { format!("{line:.0$}...", MAX_TITLE_CHARS - 3) } else { line }
     }
 }

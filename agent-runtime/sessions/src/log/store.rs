@@ -4,18 +4,20 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use rewarm_fleet::Claim;
-use rewarm_images::{Progress, Reporter};
-use rewarm_leases::{Runtime, to_the_end, unix_ms};
-use sqlx::any::AnyArguments;
-use sqlx::query::Query;
-use sqlx::{Any, AnyPool};
+use rewarm_images::Reporter;
+use rewarm_leases::Runtime;
+use rewarm_machine::to_the_end;
+use rewarm_records::{Summary, Unit};
+use rewarm_types::SessionId;
+use rewarm_types::image::Progress;
+use rewarm_types::session::{Activity, Entry, Event};
 use tokio::sync::{broadcast, mpsc};
 
+use super::State;
 use super::follow::Signal;
-use super::{Activity, Entry, Event, State};
-use crate::index::update_columns;
+use super::redaction::redact;
 use crate::redact::Redactor;
-use crate::{Error, Result, SessionId, to_json};
+use crate::{Error, Result};
 
 const QUEUED_NOTES: usize = 64;
 
@@ -26,7 +28,7 @@ pub(crate) struct Log {
     /// Held from choosing an event's position until it is in the state. It says whether the last write failed, in which
     /// case the database may have it all the same.
     writer: tokio::sync::Mutex<bool>,
-    /// In a fleet, every write checks it.
+    /// Every write checks it.
     pub(crate) claim: OnceLock<Claim>,
     redactor: Mutex<Arc<Redactor>>,
     feed: Arc<broadcast::Sender<Signal>>,
@@ -43,12 +45,12 @@ impl Log {
         Arc::new(Self { id, runtime, state, writer, claim, redactor, feed })
     }
 
-    /// Without a `claim`, a member may only read it.
+    /// Without a `claim`, it may only be read.
     pub(crate) async fn load(self: Arc<Self>, claim: Option<Claim>) -> Result<Arc<Self>> {
         claim.map(|claim| self.claim.set(claim));
         self.read_on().await?;
         let is_empty = self.state().len() == 0;
-        if is_empty { Err(Error::Unknown(self.id.to_string())) } else { Ok(self) }
+        if is_empty { Err(Error::Unknown(self.id)) } else { Ok(self) }
     }
 
     /// Takes in what a write that seemed to fail has left in the database.
@@ -63,7 +65,7 @@ impl Log {
 
     async fn read_on(&self) -> Result<()> {
         let known = self.state().len();
-        let bodies = read(self.pool().await?, self.id, known, i64::MAX).await?;
+        let bodies = self.runtime.records().events(self.id, known, u64::MAX).await?;
         let damaged = |cause| Error::DamagedLog { id: self.id, cause };
         bodies.iter().try_for_each(|body| {
             serde_json::from_str(body).map(|event| self.state().apply(event)).map_err(damaged)
@@ -72,16 +74,16 @@ impl Log {
 
     /// Whether it is known to be another host's now.
     pub(crate) fn has_moved(&self) -> bool {
-        self.claim.get().is_some_and(|claim| claim.lost().is_cancelled())
+        self.claim.get().is_some_and(Claim::is_lost)
     }
 
-    /// In a fleet, gives a new session its claim, and puts any new VM under that.
+    /// Gives a new session its claim, and puts any new VM under that.
     async fn claim_for(&self, entries: &[(SystemTime, Entry)]) -> Result<()> {
-        let Some(fleet) = self.runtime.fleet() else { return Ok(()) };
         if let Some((_, Entry::Created(origin))) = entries.first() {
-            _ = self.claim.set(fleet.claim(&origin.ancestors.last().unwrap_or(&self.id).to_string()).await?);
+            let root = origin.ancestors.last().unwrap_or(&self.id);
+            _ = self.claim.set(self.runtime.fleet().claim(&Unit::Session(*root)).await?);
         }
-        let claim = self.claim.get().ok_or_else(|| rewarm_fleet::Error::Moved(self.id.to_string()))?;
+        let claim = self.claim.get().ok_or(rewarm_records::Error::Moved(Unit::Session(self.id)))?;
         let mut vm = None;
         for (_, entry) in entries {
             match entry {
@@ -92,9 +94,14 @@ impl Log {
             }
         }
         match vm {
-            Some(vm) => Ok(self.runtime.bind(&vm.to_string(), claim.clone()).await?),
+            Some(vm) => Ok(self.runtime.bind(vm, claim.clone()).await?),
             None => Ok(()),
         }
+    }
+
+    /// The time for a new event.
+    pub(crate) fn now(&self) -> SystemTime {
+        self.runtime.clock().now()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -112,7 +119,7 @@ impl Log {
 
     /// Returns the event's position. Once called it goes on, even if the caller is cancelled.
     pub(crate) async fn append(self: &Arc<Self>, entry: Entry) -> Result<u64> {
-        self.append_all(vec![(SystemTime::now(), entry)]).await
+        self.append_all(vec![(self.now(), entry)]).await
     }
 
     pub(crate) async fn note(self: &Arc<Self>, text: impl Into<String>) -> Result<()> {
@@ -143,7 +150,7 @@ impl Log {
             let events: Vec<_> = (first..)
                 .zip(entries)
                 .map(|(seq, (time, mut entry))| {
-                    entry.redact(&redactor);
+                    redact(&mut entry, &redactor);
                     // Only the writer knows the queue as it is when it is closed.
                     if let Entry::Closed { not_run, is_idle: false } = &mut entry {
                         *not_run = log.state().queued();
@@ -161,57 +168,37 @@ impl Log {
     /// The frequent events leave the summary as it is. The others are written together with the summary of the state
     /// after them, so a failure takes that state back.
     async fn write(&self, events: Vec<Event>) -> Result<()> {
-        let (pool, id) = (self.pool().await?, self.id.to_string());
-        let insert = |event: &Event| {
-            let query = sqlx::query("INSERT INTO events (session, seq, body) VALUES ($1, $2, $3)");
-            query.bind(id.clone()).bind(event.seq.cast_signed()).bind(to_json(event))
-        };
-        if let [event] = &events[..]
+        let (records, fence) = (self.runtime.records(), self.claim.get().and_then(Claim::fence));
+        if let [Event { entry, .. }] = &events[..]
             && matches!(
-                event.entry,
+                entry,
                 Entry::Reply { .. }
                     | Entry::ToolStarted { .. }
                     | Entry::ToolResult { .. }
                     | Entry::Note { .. }
             )
         {
-            match self.claim.get() {
-                Some(_) => self.commit(pool, vec![insert(event)]).await?,
-                None => _ = insert(event).execute(pool).await?,
-            }
+            records.append_events(self.id, &events, None, fence).await?;
             events.into_iter().for_each(|event| self.state().apply(event));
             return Ok(());
         }
-        let inserts: Vec<_> = events.iter().map(insert).collect();
-        let (before, info, root) = {
+        let before = self.state().len();
+        let summary = {
             let mut state = self.state();
-            let before = state.len();
-            events.into_iter().for_each(|event| state.apply(event));
-            (before, state.info(self.id), state.origin().ancestors.last().map(SessionId::to_string))
+            events.iter().cloned().for_each(|event| state.apply(event));
+            Summary {
+                info: state.info(self.id),
+                root: state.origin().ancestors.last().copied(),
+                first_event: state.event(1).time,
+            }
         };
-        let summary = to_json(&info);
-        let columns = update_columns(&info, self.state().event(1).time, &summary);
-        let row = sqlx::query(
-            "INSERT INTO sessions (id, state, updated_ms, summary, context, root) VALUES ($1, $2, $3, $4, '{}', $5)
-             ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4",
-        );
-        let row = row.bind(&id).bind(info.state.name()).bind(unix_ms(info.updated)).bind(summary).bind(root);
-        self.commit(pool, [row, columns].into_iter().chain(inserts).collect()).await.inspect_err(|_| {
+        let written = records.append_events(self.id, &events, Some(summary), fence).await;
+        if written.is_err() {
             let mut state = self.state();
             let undone = std::mem::take(&mut *state);
             (1..=before).for_each(|position| state.apply(undone.event(position).clone()));
-        })
-    }
-
-    async fn commit(&self, pool: &AnyPool, queries: Vec<Query<'_, Any, AnyArguments>>) -> Result<()> {
-        let mut transaction = pool.begin().await?;
-        if let Some(claim) = self.claim.get() {
-            claim.fence(&mut transaction).await?;
         }
-        for query in queries {
-            query.execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+        Ok(written?)
     }
 
     /// Makes notes of a build's or a restore's steps.
@@ -248,33 +235,11 @@ impl Log {
     }
 
     pub(crate) async fn keep_artifact(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        let query = sqlx::query(
-            "INSERT INTO artifacts (session, name, bytes) VALUES ($1, $2, $3)
-             ON CONFLICT (session, name) DO UPDATE SET bytes = $3",
-        );
-        query.bind(self.id.to_string()).bind(name).bind(bytes).execute(self.pool().await?).await?;
-        Ok(())
+        Ok(self.runtime.records().keep_artifact(self.id, name, bytes).await?)
     }
 
     pub(crate) async fn artifact(&self, name: &str) -> Result<Vec<u8>> {
-        let query = sqlx::query_scalar("SELECT bytes FROM artifacts WHERE session = $1 AND name = $2");
-        let bytes = query.bind(self.id.to_string()).bind(name).fetch_optional(self.pool().await?).await?;
+        let bytes = self.runtime.records().artifact(self.id, name).await?;
         bytes.ok_or_else(|| Error::Missing(format!("artifact `{name}` in {}", self.id)))
     }
-
-    async fn pool(&self) -> Result<&AnyPool> {
-        Ok(self.runtime.database().pool().await?)
-    }
-}
-
-/// The JSON of up to `limit` events after position `after`.
-pub(crate) async fn read(pool: &AnyPool, id: SessionId, after: u64, limit: i64) -> Result<Vec<String>> {
-    let query =
-        sqlx::query_scalar("SELECT body FROM events WHERE session = $1 AND seq > $2 ORDER BY seq LIMIT $3");
-    Ok(query
-        .bind(id.to_string())
-        .bind(i64::try_from(after).unwrap_or(i64::MAX))
-        .bind(limit)
-        .fetch_all(pool)
-        .await?)
 }

@@ -3,15 +3,17 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use rewarm_leases::to_the_end;
-use rewarm_model::{Call, Usage};
+use rewarm_machine::to_the_end;
+use rewarm_types::SessionId;
+use rewarm_types::model::{Call, Usage};
+use rewarm_types::session::{Budget, Effect, Entry, Origin, Prompt, Start};
 use serde::Deserialize;
 
 use super::{Done, Tools, invalid, parse};
-use crate::log::{Log, Origin, Start};
+use crate::log::Log;
 use crate::redact::abridged;
 use crate::work::{Vm, Work};
-use crate::{Budget, Effect, Entry, Error, Prompt, Result, SessionId};
+use crate::{Error, Result};
 
 const MAX_DEPTH: usize = 2;
 const MAX_AT_ONCE: usize = 4;
@@ -41,7 +43,7 @@ impl Tools {
         } else if tasks.iter().any(|task| task.trim().is_empty()) {
             return Err(invalid("a task is empty"));
         }
-        let tree = self.hands.writable().await?.tree().await?;
+        let tree = self.turn_vm.writable().await?.tree().await?;
         let ids: Vec<_> = tasks.iter().map(|_| SessionId::random()).collect();
         self.begin(call, None, ids.clone()).await?;
         let (work, children) = (Arc::clone(&self.work), ids.iter().copied().zip(tasks).collect());
@@ -51,7 +53,7 @@ impl Tools {
 
     /// Waits for each child, takes its answer and its changes, and closes it.
     pub(super) async fn gather(&self, ids: &[SessionId]) -> Result<Done> {
-        let (sessions, vm) = (&self.work.sessions, self.hands.writable().await?);
+        let (sessions, vm) = (&self.work.sessions, self.turn_vm.writable().await?);
         let (mut text, mut steps, mut usage, mut cost) = (String::new(), 0, Usage::default(), None);
         for &id in ids {
             let child = match sessions.session(id).await {
@@ -90,9 +92,8 @@ impl Tools {
         };
         // A child without a VM was closed before a restart, and after its patch was taken.
         if let Some((start, theirs)) = start.zip(theirs) {
-            let patch = Vm::new(self.work.sessions.runtime.hold(&theirs.to_string()).await?.1, None)
-                .diff(&start.tree)
-                .await?;
+            let patch =
+                Vm::new(self.work.sessions.runtime.use_vm(theirs).await?.1, None).diff(&start.tree).await?;
             if patch.is_empty() {
                 return Ok("It changed no file.".to_owned());
             }
@@ -117,7 +118,7 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
     };
     let origin =
         Origin { ancestors: [&[work.log.id], &*work.origin.ancestors].concat(), ..work.origin.clone() };
-    let forks = work.sessions.runtime.fork(&vm.to_string(), count, None, work.log.reporter()).await?;
+    let forks = work.sessions.runtime.fork(vm, count, None, work.log.reporter()).await?;
     for ((id, text), fork) in children.into_iter().zip(forks) {
         let first = vec![
             Entry::Created(origin.clone()),

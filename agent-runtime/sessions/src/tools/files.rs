@@ -5,13 +5,14 @@ use std::path::{Component, Path, PathBuf};
 
 use rewarm_guest::protocol::Options;
 use rewarm_images::CHECKOUT;
-use rewarm_model::Call;
+use rewarm_types::model::Call;
+use rewarm_types::session::Effect;
 use serde::Deserialize;
 
 use super::{Done, Tools, invalid, parse};
 use crate::knowledge::{INSTRUCTIONS_FILE, Lesson};
 use crate::work::Vm;
-use crate::{Effect, Result, digest};
+use crate::{Result, digest};
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SHOWN_BYTES: usize = 48 << 10;
@@ -55,7 +56,7 @@ pub(super) struct Search {
 
 impl Tools {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Result<Done> {
-        let (path, vm) = (absolute(&path), self.hands.readable().await?);
+        let (path, vm) = (absolute(&path), self.turn_vm.readable().await?);
         let bytes = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -78,7 +79,7 @@ impl Tools {
 
     pub(super) async fn write(&self, call: &Call) -> Result<Done> {
         let Replace { path, content } = parse(call)?;
-        let (path, vm) = (absolute(&path), self.hands.writable().await?);
+        let (path, vm) = (absolute(&path), self.turn_vm.writable().await?);
         let is_seen = self.work.log.state().conversation.seen.contains_key(&path);
         // The model may have seen the file through the shell, and redacted there too.
         if (is_seen || self.work.log.redactor().has_stand_in(&content))
@@ -96,7 +97,7 @@ impl Tools {
 
     pub(super) async fn edit(&self, call: &Call) -> Result<Done> {
         let Edit { path, mut old, mut new, all } = parse(call)?;
-        let (path, vm) = (absolute(&path), self.hands.writable().await?);
+        let (path, vm) = (absolute(&path), self.turn_vm.writable().await?);
         let present = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -124,7 +125,7 @@ impl Tools {
     }
 
     pub(super) async fn search(&self, Search { pattern, path }: Search) -> Result<Done> {
-        let (vm, path) = (self.hands.readable().await?, path.filter(|path| !path.is_empty()));
+        let (vm, path) = (self.turn_vm.readable().await?, path.filter(|path| !path.is_empty()));
         let path = path.as_deref().unwrap_or(".");
         let argv = match pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
             Some(pattern) => vec!["git", "grep", "--untracked", "-nIE", "-e", pattern, "--", path],
@@ -132,8 +133,10 @@ impl Tools {
                 vec!["git", "-c", "core.quotePath=false", "ls-files", "-co", "--exclude-standard", "--", path]
             }
         };
-        let (machine, options) =
-            (vm.hold.machine(), Options { timeout_ms: Some(SEARCH_SECONDS * 1000), ..Options::default() });
+        let (machine, options) = (
+            vm.workspace.machine(),
+            Options { timeout_ms: Some(SEARCH_SECONDS * 1000), ..Options::default() },
+        );
         let (_, mut process) = machine.checked(machine.guest().start_with(vm.command(argv), options)).await?;
         let output = vm.collect(&mut process, std::time::Duration::from_secs(SEARCH_SECONDS)).await?;
         let text = if output.total_bytes == 0 {

@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rewarm_model::Call;
+use rewarm_types::model::Call;
 use rmcp::model::{CallToolRequestParams, JsonObject, ProtocolVersion};
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -45,7 +46,7 @@ impl Tools {
         let request: Mcp = parse(call)?;
         let name = request.server.clone();
         if !self.work.environment.options.mcp.contains_key(&name) {
-            self.hands.writable().await?;
+            self.turn_vm.writable().await?;
         }
         let answer = tokio::time::timeout(TIMEOUT, self.ask_server(call, request)).await;
         answer.map_err(|_| failure(&name, "it did not answer in 5 minutes"))?
@@ -103,16 +104,18 @@ impl Tools {
         Done { is_error: result["isError"] == true, images, ..Done::saying(texts.join("\n")) }
     }
 
+    /// Reads a secret, and keeps it out of the session's log.
+    async fn concealed(&self, variable: &str, file: &Path) -> Result<String> {
+        let secret = rewarm_network::load_secret(file).await?;
+        self.work.log.conceal([(variable, &*secret)]);
+        Ok(secret)
+    }
+
     async fn start_on_host(&self, name: &str, settings: &McpServer) -> Result<Client> {
-        let secret = |variable: &str, file| {
-            let secret = rewarm_network::read_secret(file)?;
-            self.work.log.conceal([(variable, &*secret)]);
-            Ok::<_, Error>(secret)
-        };
         if let Some(url) = &settings.url {
             let mut config = StreamableHttpClientTransportConfig::with_uri(&**url);
             if let Some(file) = &settings.token_file {
-                config = config.auth_header(secret("MCP_TOKEN", file)?);
+                config = config.auth_header(self.concealed("MCP_TOKEN", file).await?);
             }
             let transport =
                 StreamableHttpClientTransport::with_client(self.work.sessions.http().await?.clone(), config);
@@ -123,7 +126,7 @@ impl Tools {
         let mut command = crate::host_command(program, arguments);
         command.envs(&settings.env);
         for (variable, file) in &settings.secret_files {
-            command.env(variable, secret(variable, file)?);
+            command.env(variable, self.concealed(variable, file).await?);
         }
         // What it prints may hold its credentials, so it stays out of the daemon's log.
         let started =
@@ -133,7 +136,7 @@ impl Tools {
     }
 
     async fn start_in_guest(&self, name: &str) -> Result<(Client, Option<Pipe>)> {
-        let vm = self.hands.writable().await?;
+        let vm = self.turn_vm.writable().await?;
         let file = load(&vm, &absolute(SERVERS_FILE)).await?.map(|bytes| knowledge::Servers::parse(&bytes));
         let server = file.transpose().map_err(invalid)?.unwrap_or_default().servers.remove(name);
         let Some(knowledge::Server { command: Some(program), args, env }) = server else {

@@ -1,12 +1,13 @@
 //! The model's side of memories: it reads them, and proposes changes.
 
-use rewarm_machine::blocking;
-use rewarm_model::Call;
+use rewarm_types::ProposalId;
+use rewarm_types::model::Call;
+use rewarm_types::session::{MemoryInfo, Scope};
 use serde::Deserialize;
 
 use super::{Done, Tools, invalid, parse};
-use crate::memories::{MAX_MEMORY_BYTES, read_folder};
-use crate::{MemoryInfo, ProposalId, Result, Scope, to_json};
+use crate::memories::MAX_MEMORY_BYTES;
+use crate::{Result, to_json};
 
 #[derive(Deserialize)]
 struct Memory {
@@ -33,10 +34,8 @@ impl Tools {
             return Err(invalid("a session that an outsider's text steers has no memories"));
         }
         let (work, name) = (&self.work, name.strip_prefix(&format!("{}/", scope.name())).unwrap_or(&name));
-        let (root, folder) =
-            (work.sessions.memory_dir(), scope.folder(&work.asked.user, &work.origin.source));
-        let listed = folder.clone();
-        let present = blocking(move || read_folder(&root, scope, &listed)).await?;
+        let folder = scope.folder(&work.asked.user, &work.origin.source);
+        let present = work.sessions.records().memories_in(&folder).await?;
         let present =
             present.into_iter().find(|memory| memory.file.file_stem().is_some_and(|stem| stem == name));
 

@@ -10,24 +10,25 @@ mod shell;
 
 use std::sync::Arc;
 
-use rewarm_guest::protocol::CommandId;
-use rewarm_model::Call;
+use rewarm_types::model::Call;
+use rewarm_types::session::{Effect, Entry, Step};
+use rewarm_types::{CommandId, SessionId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::definitions::DEFINITIONS;
 pub(crate) use self::shell::kill;
-use crate::log::{OpenCall, Step};
+use crate::log::OpenCall;
 use crate::redact::abridged;
-use crate::work::{Hands, Work};
-use crate::{Effect, Entry, Error, Result, SessionId};
+use crate::work::{TurnVm, Work};
+use crate::{Error, Result};
 
 const MAX_RESULT_BYTES: usize = 64 << 10;
 
 /// What one turn's calls share.
 pub(crate) struct Tools {
     work: Arc<Work>,
-    pub(crate) hands: Hands,
+    pub(crate) turn_vm: TurnVm,
     servers: mcp::Servers,
     browser: Option<browser::InGuest>,
 }
@@ -67,8 +68,8 @@ struct Ask {
 }
 
 impl Tools {
-    pub(crate) fn new(work: &Arc<Work>, hands: Hands) -> Self {
-        Self { work: Arc::clone(work), hands, servers: mcp::Servers::default(), browser: None }
+    pub(crate) fn new(work: &Arc<Work>, turn_vm: TurnVm) -> Self {
+        Self { work: Arc::clone(work), turn_vm, servers: mcp::Servers::default(), browser: None }
     }
 
     /// Gives a call its result. What the model can do something about is a result too, and no failure.

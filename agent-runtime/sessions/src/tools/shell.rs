@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use rewarm_fleet::Claim;
 use rewarm_guest::Process;
-use rewarm_guest::protocol::{CommandId, Options};
-use rewarm_images::{Progress, Reporter};
-use rewarm_machine::VmId;
-use rewarm_model::Call;
+use rewarm_guest::protocol::Options;
+use rewarm_images::Reporter;
+use rewarm_types::image::Progress;
+use rewarm_types::model::Call;
+use rewarm_types::session::Effect;
+use rewarm_types::{CommandId, VmId};
 use serde::Deserialize;
 
 use super::{Done, Tools, interrupted, invalid, parse};
 use crate::redact::MAX_SECRET_BYTES;
 use crate::work::{Output, Vm, Work};
-use crate::{Effect, Result, Sessions};
+use crate::{Result, Sessions};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
@@ -63,12 +65,15 @@ impl Tools {
         if shell.command.contains('\0') {
             return Err(invalid("a command cannot hold a NUL"));
         }
-        let (vm, name) = (self.hands.writable().await?, CommandId::random());
+        let (vm, name) = (self.turn_vm.writable().await?, CommandId::random());
         self.begin(call, Some(name), Vec::new()).await?;
-        let options = Options { name: Some(name), ..Options::default() };
+        let options = Options { name: Some(name.into()), ..Options::default() };
         if shell.background == Some(true) {
             vm.ask(
-                vm.hold.machine().guest().start_detached(vm.command(["bash", "-c", &shell.command]), options),
+                vm.workspace
+                    .machine()
+                    .guest()
+                    .start_detached(vm.command(["bash", "-c", &shell.command]), options),
             )
             .await?;
             return Ok(started(name));
@@ -82,9 +87,9 @@ impl Tools {
     }
 
     pub(super) async fn rejoin_shell(&self, call: &Call, name: CommandId) -> Result<Done> {
-        let (shell, vm) = (parse(call)?, self.hands.writable().await?);
+        let (shell, vm) = (parse(call)?, self.turn_vm.writable().await?);
         let (attached, input, process) =
-            vm.ask(vm.hold.machine().guest().attach(name, 0)).await?.ok_or_else(interrupted)?;
+            vm.ask(vm.workspace.machine().guest().attach(name.into(), 0)).await?.ok_or_else(interrupted)?;
         input.close();
         if attached.detached { Ok(started(name)) } else { self.follow(&vm, shell, process).await }
     }
@@ -110,10 +115,10 @@ impl Tools {
     }
 
     pub(super) async fn job(&self, Job { id, wait_seconds, kill }: Job) -> Result<Done> {
-        let (vm, unknown) = (self.hands.writable().await?, || invalid(format!("there is no job {id}")));
-        let guest = vm.hold.machine().guest();
+        let (vm, unknown) = (self.turn_vm.writable().await?, || invalid(format!("there is no job {id}")));
+        let guest = vm.workspace.machine().guest();
         let status = vm
-            .ask(guest.kill(id, if kill == Some(true) { SIGKILL } else { 0 }))
+            .ask(guest.kill(id.into(), if kill == Some(true) { SIGKILL } else { 0 }))
             .await?
             .ok_or_else(unknown)?;
         // The start of what is read may lie within a secret, and is then dropped.
@@ -121,7 +126,7 @@ impl Tools {
             .output_bytes
             .saturating_sub((JOB_TAIL_BYTES + MAX_SECRET_BYTES) as u64)
             .max(status.kept_from);
-        let (_, _, mut process) = vm.ask(guest.attach(id, offset)).await?.ok_or_else(unknown)?;
+        let (_, _, mut process) = vm.ask(guest.attach(id.into(), offset)).await?.ok_or_else(unknown)?;
         let (mut output, due) = (Output::default(), status.output_bytes.saturating_sub(offset));
         let backlog = async {
             while !output.is_over()
@@ -144,7 +149,7 @@ impl Tools {
         )
         .await
         {
-            vm.hold.machine().checked(result).await?;
+            vm.workspace.machine().checked(result).await?;
         }
         process.release();
         let shown = output.shown(&vm, &self.work.log).await?;
@@ -157,9 +162,9 @@ impl Tools {
 
 /// Ends a command with all its processes, if the VM is there to do that.
 pub(crate) async fn kill(sessions: &Sessions, vm: VmId, command: CommandId) {
-    if let Ok((_, hold)) = sessions.runtime.hold(&vm.to_string()).await {
-        let vm = Vm::new(hold, None);
-        _ = vm.ask(vm.hold.machine().guest().kill(command, SIGKILL)).await;
+    if let Ok((_, workspace)) = sessions.runtime.use_vm(vm).await {
+        let vm = Vm::new(workspace, None);
+        _ = vm.ask(vm.workspace.machine().guest().kill(command.into(), SIGKILL)).await;
     }
 }
 
@@ -171,7 +176,7 @@ fn started(name: CommandId) -> Done {
 fn denials(vm: &Vm) -> String {
     let lines = Arc::new(Mutex::new(String::new()));
     let written = Arc::clone(&lines);
-    vm.hold.report_denials(&Reporter::new(move |progress| {
+    vm.workspace.report_denials(&Reporter::new(move |progress| {
         if let Progress::Note(denial) = progress {
             *written.lock().unwrap_or_else(PoisonError::into_inner) += &format!("[{denial}]\n");
         }

@@ -2,12 +2,14 @@
 
 use std::fmt::Write;
 
-use rewarm_model::{Block, Error as ModelError, History, Model, Part, Request};
+use rewarm_model::{Error as ModelError, History, Model, Part, Request};
+use rewarm_types::model::Block;
+use rewarm_types::session::Entry;
 
 use super::Turn;
 use super::request::{lessons, spoken};
+use crate::Result;
 use crate::redact::abridged;
-use crate::{Entry, Result};
 
 const SYSTEM: &str = "Summarise this transcript of a coding session, so that its engineer can go on from the summary alone. Keep \
     what each person asked for and corrected, the decisions made, the files changed, what was verified, and what is left to do.";

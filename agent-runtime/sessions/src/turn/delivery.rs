@@ -8,11 +8,11 @@ use rewarm_guest::protocol::Options;
 use rewarm_images::CHECKOUT;
 use rewarm_machine::blocking;
 use rewarm_project::{Push, Repository};
+use rewarm_types::session::{Check, Entry, Outcome, Start};
 
 use super::{Ending, Turn, close_calls};
-use crate::log::{Check, Start};
 use crate::work::{Committed, Outgoing, Taken, Vm};
-use crate::{Entry, Error, Outcome, Result};
+use crate::{Error, Result};
 
 /// How often the model is sent back to work in one turn.
 const MAX_REFUSALS: usize = 5;
@@ -76,7 +76,7 @@ impl Turn {
     pub(super) async fn keep_unfinished(&mut self, (outcome, message): Ending) -> Result<Ending> {
         close_calls(&self.work.sessions, &self.work.log, &message).await?;
         let Ok(vm) =
-            tokio::time::timeout(self.work.asked.budget.max_time(), self.tools.hands.writable()).await
+            tokio::time::timeout(self.work.asked.budget.max_time(), self.tools.turn_vm.writable()).await
         else {
             return Ok((outcome, message));
         };
@@ -244,12 +244,12 @@ impl Turn {
         let (base, log) = (Arc::clone(base), &self.work.log);
         let mut checks = BTreeMap::new();
         let committed = blocking(move || base.committed_recipe()).await?;
-        if committed.as_ref().is_none_or(|committed| committed.origin != vm.hold.recipe_origin()) {
-            checks.clone_from(&vm.hold.recipe().checks);
+        if committed.as_ref().is_none_or(|committed| committed.origin != vm.workspace.recipe_origin()) {
+            checks.clone_from(&vm.workspace.recipe().checks);
         }
         checks.extend(committed.into_iter().flat_map(|committed| committed.recipe.checks));
 
-        let timeout = vm.hold.recipe().build.timeout;
+        let timeout = vm.workspace.recipe().build.timeout;
         let (mut failed, mut details) = (Vec::new(), String::new());
         for (name, command) in checks {
             let options = Options { timeout_ms: timeout.as_millis().try_into().ok(), ..Options::default() };

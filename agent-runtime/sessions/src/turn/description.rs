@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::log::Check;
+use rewarm_types::session::Check;
+
 use crate::redact::abridged;
 
 /// GitHub takes 65,536 characters.

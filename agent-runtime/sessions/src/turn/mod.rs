@@ -11,15 +11,17 @@ mod request;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rewarm_model::{Image, Model, Stop};
+use rewarm_model::{Image, Model};
+use rewarm_types::model::Stop;
+use rewarm_types::session::{Entry, Outcome};
 
 use crate::driver::Ticket;
 use crate::log::{Log, OpenCall};
 use crate::tools::Tools;
-use crate::work::{Hands, Work};
-use crate::{Entry, Error, Outcome, Result, Sessions};
+use crate::work::{TurnVm, Work};
+use crate::{Error, Result, Sessions};
 
 const MAX_LOST_VMS: u32 = 3;
 const SETTLING_LIMIT: Duration = Duration::from_secs(10);
@@ -50,17 +52,17 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
         (state.is_in_turn, state.turn.number, state.conversation.turns.is_empty())
     };
     if is_resumed {
-        let reason = match sessions.runtime.fleet() {
-            Some(fleet) => format!("a restart, a move or an outage, on {}", fleet.host()),
+        let reason = match sessions.runtime.fleet().host() {
+            Some(host) => format!("a restart, a move or an outage, on {host}"),
             None => "a restart or a full disk".to_owned(),
         };
         log.note(format!("The turn goes on after {reason}")).await?;
     } else {
         let mut entries = if model.is_some() { request::lessons(&work, is_first).await? } else { Vec::new() };
-        entries.push((SystemTime::now(), Entry::TurnStarted { turn: latest + 1, prompt }));
+        entries.push((log.now(), Entry::TurnStarted { turn: latest + 1, prompt }));
         log.append_all(entries).await?;
     }
-    let tools = Tools::new(&work, Hands::prepare(&work, is_resumed));
+    let tools = Tools::new(&work, TurnVm::prepare(&work, is_resumed));
     let mut turn = Turn {
         work,
         model,
@@ -152,8 +154,8 @@ impl Turn {
                     self.work.log.note(error.to_string()).await?;
                     close_calls(&self.work.sessions, &self.work.log, "the VM stopped").await?;
                     self.agent = None;
-                    self.tools = Tools::new(&self.work, Hands::prepare(&self.work, true));
-                    self.tools.hands.writable().await?;
+                    self.tools = Tools::new(&self.work, TurnVm::prepare(&self.work, true));
+                    self.tools.turn_vm.writable().await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -174,7 +176,7 @@ impl Turn {
         match (call, question, last_word) {
             (Some(call), ..) => self.tools.answer(call).await?,
             (None, Some(question), _) => {
-                self.tools.hands.writable().await?;
+                self.tools.turn_vm.writable().await?;
                 return Ok(Some((Outcome::Question, question)));
             }
             (None, None, None | Some(Stop::Paused)) => {
@@ -191,7 +193,7 @@ impl Turn {
                 return Ok(Some((Outcome::Failed, format!("the model declined: {said}"))));
             }
             (None, None, Some(Stop::Done)) => {
-                let vm = self.tools.hands.writable().await?;
+                let vm = self.tools.turn_vm.writable().await?;
                 if !self.pass_on_notices().await? {
                     return self.deliver(&vm, &said).await;
                 }
@@ -215,7 +217,7 @@ impl Turn {
     /// Tells the model what it must know, and returns whether there was anything.
     async fn pass_on_notices(&self) -> Result<bool> {
         let mut notices = std::mem::take(&mut self.work.news().notices);
-        if let Some(vm) = self.tools.hands.if_ready() {
+        if let Some(vm) = self.tools.turn_vm.if_ready() {
             let changed = std::mem::take(&mut self.work.news().changed);
             notices.extend(self.tools.stale_files(&vm, &changed).await?);
         }
@@ -238,14 +240,14 @@ impl Turn {
             self.work.settle_push(&repository).await?;
         }
         let mut snapshot = None;
-        if let Some(vm) = self.tools.hands.if_ready().filter(|_| !self.work.is_child()) {
+        if let Some(vm) = self.tools.turn_vm.if_ready().filter(|_| !self.work.is_child()) {
             if !matches!(outcome, Outcome::Delivered | Outcome::Answered)
                 && !sessions.runtime.host().is_full()
                 && let Err(error) = self.work.commit(&vm).await
             {
                 log.note(error.to_string()).await?;
             }
-            match sessions.runtime.snapshot(&vm.id()).await {
+            match sessions.runtime.snapshot(vm.id()).await {
                 Ok(record) => snapshot = Some(record.id),
                 Err(error) => log.note(format!("This turn has no snapshot: {error}")).await?,
             }
@@ -258,7 +260,7 @@ impl Turn {
         }
         let turn = log.state().turn.number;
         log.append(Entry::TurnEnded { turn, prompt, outcome, message, snapshot }).await?;
-        sessions.runtime.database().sync().await?;
+        sessions.runtime.records().sync().await?;
         sessions.thin(log).await
     }
 }

@@ -2,9 +2,10 @@
 
 use rewarm_forge::{Account, Error as ForgeError, Proposal};
 use rewarm_project::Repository;
+use rewarm_types::session::Entry;
 
 use super::{Turn, description};
-use crate::{Entry, Error, Result};
+use crate::{Error, Result};
 
 impl Turn {
     /// Opens the pull request as the prompting user, or adds to the one that is open.

@@ -5,13 +5,15 @@ use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rewarm_machine::blocking;
-use rewarm_model::{Activity as Streamed, Error as ModelError, History, Image, Model, Part, Reply, Request};
+use rewarm_model::{Activity as Streamed, Error as ModelError, History, Image, Model, Part, Request};
+use rewarm_types::model::Reply;
+use rewarm_types::session::{Activity, Entry};
 
 use super::Turn;
 use crate::knowledge::{self, Lesson};
 use crate::log::State;
 use crate::work::Work;
-use crate::{Activity, Entry, Result, tools};
+use crate::{Result, tools};
 
 const SYSTEM: &str = include_str!("system.md");
 
@@ -21,12 +23,10 @@ const MAX_IMAGES: usize = 20;
 /// The knowledge that the conversation lacks, to be logged. Knowledge that cannot be read is no reason to stop.
 pub(super) async fn lessons(work: &Work, of_repository: bool) -> Result<Vec<(SystemTime, Entry)>> {
     let repository = if of_repository { work.repository_at_hand().await.ok().flatten() } else { None };
-    let (root, asked, source) = (work.sessions.memory_dir(), work.asked.clone(), work.origin.source.clone());
-    let (known, remembered) = blocking(move || {
-        let known = repository.and_then(|repository| knowledge::of_repository(&repository).ok());
-        (known, knowledge::of_memory(&root, &asked.user, &source, &asked.text))
-    })
-    .await;
+    let known =
+        blocking(move || repository.and_then(|repository| knowledge::of_repository(&repository).ok())).await;
+    let memories = work.sessions.memories_for(&work.asked.user, &work.origin.source).await;
+    let remembered = memories.map(|memories| knowledge::of_memories(&memories, &work.asked.text));
     if let Err(error) = &remembered {
         work.log.note(format!("No memory is used: {error}")).await?;
     }
@@ -43,7 +43,7 @@ fn unknown(work: &Work, mut lessons: Vec<Lesson>) -> Vec<(SystemTime, Entry)> {
     lessons.retain(|lesson| topics.insert(lesson.topic.clone()));
     lessons
         .into_iter()
-        .map(|Lesson { topic, text }| (SystemTime::now(), Entry::Told { topic: Some(topic), text }))
+        .map(|Lesson { topic, text }| (work.log.now(), Entry::Told { topic: Some(topic), text }))
         .collect()
 }
 

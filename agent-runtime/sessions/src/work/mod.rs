@@ -1,23 +1,26 @@
 //! Where a turn's work happens: its VM, the checkout in that, and the repository outside.
 
 mod checkout;
-mod hands;
+
 mod large_files;
 mod output;
+mod readiness;
 mod remote;
 mod revive;
 mod vm;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rewarm_types::session::{Asked, Origin};
+
 pub(crate) use self::checkout::{Committed, Outgoing};
-pub(crate) use self::hands::Hands;
 pub(crate) use self::large_files::Taken;
 pub(crate) use self::output::Output;
+pub(crate) use self::readiness::TurnVm;
 pub(crate) use self::revive::LEASE_TIME;
 pub(crate) use self::vm::{Pipe, Vm};
 use crate::knowledge::Lesson;
-use crate::log::{Asked, Log, Origin};
+use crate::log::Log;
 use crate::{Environment, Sessions};
 
 /// What all parts of one turn share.

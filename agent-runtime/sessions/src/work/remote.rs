@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_images::BuildRequest;
-use rewarm_leases::to_the_end;
-use rewarm_machine::blocking;
+use rewarm_machine::{blocking, to_the_end};
 use rewarm_project::{Error as GitError, Push, Repository};
+use rewarm_types::image::BuildRequest;
+use rewarm_types::session::{Entry, Pushing};
 
 use super::{Committed, Outgoing, Vm, Work};
-use crate::log::Pushing;
-use crate::{Entry, Error, Result};
+use crate::{Error, Result};
 
 /// The waits between them double from a second.
 const MAX_RETRIES: u32 = 5;
@@ -60,7 +59,7 @@ impl Work {
             let Outgoing { commits, pack, .. } = outgoing;
             let pushing = Some(Pushing { commit: commit.clone(), commits: commits.clone() });
             work.log.append(Entry::Note { text: format!("Pushing {commit:.12}"), pushing }).await?;
-            work.sessions.runtime.database().sync().await?;
+            work.sessions.runtime.records().sync().await?;
             let (source, branch, head) = (work.origin.source.clone(), work.log.id.branch(), commit.clone());
             let scratch = work.sessions.runtime.images().mirrors_dir();
             let push = move |token: Option<&str>| {
@@ -123,7 +122,7 @@ impl Work {
         let (source, mut tokens) = (&self.origin.source, Vec::new());
         for entry in self.environment.options.forges.values() {
             if let (Some(file), Some(_)) = (&entry.token_file, entry.forge()?.project(&source.to_string())) {
-                tokens.push(rewarm_network::read_secret(file)?);
+                tokens.push(rewarm_network::load_secret(file).await?);
             }
         }
         // A token that cannot be renewed is reported when the pull request needs it.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rewarm_images::{Reporter, Target};
-use rewarm_leases::{Error as RuntimeError, Hold, Resumed, Terms};
+use rewarm_images::Reporter;
+use rewarm_leases::{Error as RuntimeError, InUse, Resumed};
+use rewarm_records::Terms;
+use rewarm_types::image::Target;
+use rewarm_types::session::Entry;
 
 use crate::log::Log;
 use crate::moving::{describe_loss, lost_since};
-use crate::{Entry, Environment, Error, Result, Sessions};
+use crate::{Environment, Error, Result, Sessions};
 
 const REBOOTED: &str = "The VM stopped, and was booted again from its disk. Its services were restarted, and every other \
     process is gone. Writes from its last half minute may be lost, so check the files before relying on them.";
@@ -20,7 +23,7 @@ pub(crate) const LEASE_TIME: Duration = Duration::from_hours(24);
 
 /// A running VM, and what was lost on the way to it.
 pub(crate) struct Revived {
-    pub(super) hold: Hold,
+    pub(super) workspace: InUse,
     pub(crate) loss: Option<String>,
 }
 
@@ -32,42 +35,41 @@ impl Sessions {
             (state.vm, state.snapshot)
         };
         if let Some(vm) = vm {
-            let id = vm.to_string();
-            match self.runtime.hold(&id).await {
-                Ok((_, hold)) => return Ok(Some(Revived { hold, loss: None })),
+            match self.runtime.use_vm(vm).await {
+                Ok((_, workspace)) => return Ok(Some(Revived { workspace, loss: None })),
                 Err(RuntimeError::Unknown(_)) => {}
                 Err(RuntimeError::Lost(_)) => {
-                    let loss = self.runtime.loss(&id).and_then(|loss| describe_loss(&log.state(), loss));
+                    let loss = self.runtime.loss(vm).and_then(|loss| describe_loss(&log.state(), loss));
                     let Some(loss) = loss else {
                         let lost = lost_since(&log.state(), SystemTime::UNIX_EPOCH);
                         log.note(format!("The session's host was lost before the VM had any upload. {lost}"))
                             .await?;
                         return self.remove_vm(Some(vm)).await.map(|()| None);
                     };
-                    self.runtime
-                        .resume(&id, false, environment.settings.clone(), Reporter::new(drop))
-                        .await?;
+                    self.runtime.resume(vm, false, environment.settings.clone(), Reporter::new(drop)).await?;
                     log.append_all(
                         [Entry::Note { text: loss.clone(), pushing: None }, Entry::Machine { vm: Some(vm) }]
-                            .map(|entry| (SystemTime::now(), entry))
+                            .map(|entry| (log.now(), entry))
                             .into(),
                     )
                     .await?;
-                    return Ok(Some(Revived { hold: self.runtime.hold(&id).await?.1, loss: Some(loss) }));
+                    return Ok(Some(Revived {
+                        workspace: self.runtime.use_vm(vm).await?.1,
+                        loss: Some(loss),
+                    }));
                 }
                 Err(error @ (RuntimeError::Stopped(_) | RuntimeError::Stranded(..))) => {
                     if let RuntimeError::Stranded(_, reason) = error {
                         log.note(format!("{vm} cannot be resumed here: {reason}")).await?;
                     }
-                    match self.runtime.resume(&id, false, environment.settings.clone(), log.reporter()).await
-                    {
+                    match self.runtime.resume(vm, false, environment.settings.clone(), log.reporter()).await {
                         Ok(Resumed { kept, .. }) => {
                             if let Some(snapshot) = kept {
                                 log.append(Entry::Saved { snapshot }).await?;
                             }
                             log.append(Entry::Machine { vm: Some(vm) }).await?;
                             return Ok(Some(Revived {
-                                hold: self.runtime.hold(&id).await?.1,
+                                workspace: self.runtime.use_vm(vm).await?.1,
                                 loss: Some(REBOOTED.to_owned()),
                             }));
                         }
@@ -89,14 +91,14 @@ impl Sessions {
             }
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
-        let (hold, loss) = match self.lease(log, Target::Snapshot(snapshot), environment).await {
+        let (workspace, loss) = match self.lease(log, Target::Snapshot(snapshot), environment).await {
             Err(Error::Runtime(error)) if error.is_refusal() => (
                 self.lease(log, Target::Reboot(snapshot), environment).await?,
                 vm.and(Some(RESTORED)).or(Some(REBOOTED)),
             ),
             restored => (restored?, vm.and(Some(RESTORED))),
         };
-        Ok(Some(Revived { hold, loss: loss.map(str::to_owned) }))
+        Ok(Some(Revived { workspace, loss: loss.map(str::to_owned) }))
     }
 
     pub(super) async fn lease(
@@ -104,7 +106,7 @@ impl Sessions {
         log: &Arc<Log>,
         target: Target,
         environment: &Environment,
-    ) -> Result<Hold> {
+    ) -> Result<InUse> {
         let terms = Terms { ttl: LEASE_TIME, idle: Some(environment.options.sessions.pause_after) };
         let (agent, mut settings) = (log.state().origin().agent.clone(), environment.settings.clone());
         if let Some(agent) = agent.and_then(|name| environment.options.agents.get(&name)) {
@@ -112,6 +114,6 @@ impl Sessions {
         }
         let vm = self.runtime.lease(target, terms, &settings, &log.reporter()).await?;
         log.append(Entry::Machine { vm: Some(vm.id) }).await?;
-        Ok(self.runtime.hold(&vm.id.to_string()).await?.1)
+        Ok(self.runtime.use_vm(vm.id).await?.1)
     }
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use rewarm_guest::protocol::{CHUNK_BYTES, Command, Options, Stream};
 use rewarm_guest::{Event, Process};
-use rewarm_leases::Hold;
+use rewarm_leases::InUse;
+use rewarm_types::VmId;
+use rewarm_types::session::Author;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Output;
-use crate::{Author, Error, Result};
+use crate::{Error, Result};
 
 /// How long one of the runtime's own commands may take.
 const PATIENCE: Duration = Duration::from_mins(5);
@@ -22,7 +24,7 @@ const MAX_PIPED_BYTES: usize = 256 << 20;
 
 /// A VM that is in use, so that it is not paused.
 pub(crate) struct Vm {
-    pub(crate) hold: Hold,
+    pub(crate) workspace: InUse,
     author: Option<Author>,
 }
 
@@ -41,16 +43,16 @@ pub(crate) struct Pipe {
 
 impl Vm {
     /// Any commit that a command makes is `author`'s.
-    pub(crate) fn new(hold: Hold, author: Option<Author>) -> Self {
-        Self { hold, author }
+    pub(crate) fn new(workspace: InUse, author: Option<Author>) -> Self {
+        Self { workspace, author }
     }
 
-    pub(crate) fn id(&self) -> String {
-        self.hold.machine().id().to_string()
+    pub(crate) fn id(&self) -> VmId {
+        self.workspace.machine().id()
     }
 
     pub(crate) fn command<'a>(&self, argv: impl IntoIterator<Item = &'a str>) -> Command {
-        let mut command = self.hold.command(argv);
+        let mut command = self.workspace.command(argv);
         let unattended =
             [("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("DEBIAN_FRONTEND", "noninteractive")];
         command.env.extend(unattended.map(|(name, value)| (name.to_owned(), value.to_owned())));
@@ -78,7 +80,7 @@ impl Vm {
         argv: impl IntoIterator<Item = &'a str>,
         options: Options,
     ) -> Result<Process> {
-        let (machine, command) = (self.hold.machine(), self.command(argv));
+        let (machine, command) = (self.workspace.machine(), self.command(argv));
         let (input, process) = machine.checked(machine.guest().start_with(command, options)).await?;
         input.close();
         Ok(process)
@@ -96,7 +98,7 @@ impl Vm {
         self.within(timeout + GRACE, collect).await
     }
 
-    /// Makes a request to the guest agent.
+    /// Makes a request to the guest init.
     pub(crate) async fn ask<T>(
         &self,
         request: impl Future<Output = Result<T, rewarm_guest::Error>>,
@@ -109,11 +111,11 @@ impl Vm {
         limit: Duration,
         work: impl Future<Output = Result<T, rewarm_guest::Error>>,
     ) -> Result<T> {
-        let Some(result) = self.hold.machine().host().within(limit, work).await else {
-            self.hold.machine().stop().await;
+        let Some(result) = self.workspace.machine().host().within(limit, work).await else {
+            self.workspace.machine().stop().await;
             return Err(Error::Unresponsive);
         };
-        Ok(self.hold.machine().checked(result).await?)
+        Ok(self.workspace.machine().checked(result).await?)
     }
 
     /// Runs a script of the runtime's own, in which `arguments` are only ever data. It is stopped, with status 255,
@@ -128,7 +130,7 @@ impl Vm {
         let command = self.command(["sh", "-c", script, "sh"].into_iter().chain(arguments.iter().copied()));
         let options = Options { timeout_ms: PATIENCE.as_millis().try_into().ok(), ..Options::default() };
         let run = async {
-            let (mut stdin, mut process) = self.hold.machine().guest().start_with(command, options)?;
+            let (mut stdin, mut process) = self.workspace.machine().guest().start_with(command, options)?;
             let feed = async move {
                 stdin.write(input).await;
                 stdin.close();
@@ -158,7 +160,7 @@ impl Vm {
 
     /// Starts a program, and returns its standard input and output as one stream.
     pub(crate) async fn pipe(&self, command: Command) -> Result<(DuplexStream, Pipe)> {
-        let machine = self.hold.machine();
+        let machine = self.workspace.machine();
         let (mut input, mut process) = machine.checked(machine.guest().start(command)).await?;
         let (ours, theirs) = tokio::io::duplex(CHUNK_BYTES);
         let (mut reader, mut writer) = tokio::io::split(ours);

@@ -17,7 +17,6 @@ use crate::{BLOCK_BYTES, Meter};
 
 /// The size of a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stats {
     /// Pack files.
     pub packs: u64,
@@ -36,7 +35,6 @@ pub struct Stats {
 
 /// What some manifests take, together. A frame's bytes are split evenly among its blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Usage {
     /// Their lengths.

@@ -6,13 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rewarm_daemon::api::Files;
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Failure, Files, routes};
 use rewarm_guest::tree;
-use rewarm_machine::VmId;
+use rewarm_types::VmId;
 use serde::Serialize;
 
-use crate::commands::vm::route;
+use crate::commands::vm;
 use crate::daemon::{Connection, Pipes};
 use crate::output::Printer;
 use crate::progress::say;
@@ -68,7 +67,7 @@ async fn upload(connection: &Connection, id: &str, source: PathBuf, files: &File
         _ = finish.send(tree::pack(&[&source], BufWriter::with_capacity(BUFFER_BYTES, &writer), skipped));
     });
     let pipes = Pipes { input: Some(File::from(OwnedFd::from(reader))), output: None };
-    let sent = connection.exchange(&format!("{}/upload", route(id)?), files, pipes).await;
+    let sent = connection.exchange(&routes::UPLOAD.at(vm::parse(id)?), files, pipes).await;
     match finished.try_recv() {
         Ok(Err(error)) if error.kind() != ErrorKind::BrokenPipe => Err(failed(error).into()),
         _ => sent,
@@ -85,7 +84,7 @@ async fn download(connection: &Connection, id: &str, files: &Files, target: Path
     });
     let mut sink = |bytes: &[u8]| Ok(writer.write_all(bytes)?);
     let pipes = Pipes { input: None, output: Some(&mut sink) };
-    let received: Result<()> = connection.exchange(&format!("{}/download", route(id)?), files, pipes).await;
+    let received: Result<()> = connection.exchange(&routes::DOWNLOAD.at(vm::parse(id)?), files, pipes).await;
     drop(writer);
     match (received, unpacking.await?) {
         // It cut the archive short, and says why.

@@ -4,8 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
-use rewarm_daemon::api::{Closed, CommandInfo, Connect, Control, Event};
-use rewarm_daemon::{Code, Failure, Incoming, StreamReader, StreamWriter};
+use rewarm_api::{
+    Closed, Code, Connect, Control, Event, Failure, Incoming, StreamReader, StreamWriter, routes,
+};
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -13,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::arguments::access::Ports;
-use crate::commands::vm::route;
+use crate::commands::vm;
 use crate::daemon::Connection;
 use crate::output::Printer;
 use crate::progress::say;
@@ -34,9 +35,9 @@ struct Forwarding<'a> {
 
 /// Returns at SIGINT or SIGTERM, or when a connection finds the VM gone.
 pub(super) async fn forward(connection: &Connection, printer: Printer, id: &str, ports: Ports) -> Result<()> {
-    let route = route(id)?;
+    let vm = vm::parse(id)?;
     // Fails now for a VM that could never be reached.
-    connection.list::<CommandInfo>(&format!("{route}/commands")).await?;
+    connection.list(&routes::LIST_COMMANDS.at(vm)).await?;
     raise_descriptor_limit()?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ports.local));
     let listener = listen(address).map_err(|error| {
@@ -47,7 +48,7 @@ pub(super) async fn forward(connection: &Connection, printer: Printer, id: &str,
     let forwarding = Forwarding { address: listener.local_addr()?, vm: id, port: ports.guest };
     printer.print(&forwarding, |forwarding| forwarding.address.to_string())?;
 
-    let (route, request) = (format!("{route}/connect"), Connect { port: ports.guest });
+    let (route, request) = (routes::CONNECT.at(vm), Connect { port: ports.guest });
     let mut relays = JoinSet::new();
     loop {
         tokio::select! {

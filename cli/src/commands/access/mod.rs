@@ -6,10 +6,9 @@ mod forward;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use rewarm_daemon::api::{self, CommandId, CommandInfo, TerminalSize};
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, CommandId, CommandInfo, Failure, TerminalSize, routes};
 
-use super::vm::route;
+use super::vm;
 use crate::arguments::access::{AccessCommand, CommandOptions, Run};
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, relative};
@@ -25,12 +24,15 @@ pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> 
             format!("--copy-out {path} does not end in a file's or folder's name")
         ));
     }
-    let request = api::Run {
+    let request = rewarm_api::Run {
         context: run.network.within(&connection.context),
         target: context::target(connection.is_remote, &run.target, run.recipe.as_deref())?,
-        command: api::Command { copy_out: run.copy_out, ..request(run.command.options, run.command.argv) },
+        command: rewarm_api::Command {
+            copy_out: run.copy_out,
+            ..request(run.command.options, run.command.argv)
+        },
     };
-    terminal::attach(connection, printer, "/v1/runs", &request).await
+    terminal::attach(connection, printer, &routes::RUN, &request).await
 }
 
 pub(super) async fn dispatch(
@@ -41,27 +43,28 @@ pub(super) async fn dispatch(
     match command {
         AccessCommand::Exec { id, detach: false, command } => {
             let request = request(command.options, command.argv);
-            return terminal::attach(connection, printer, &format!("{}/exec", route(&id)?), &request).await;
+            return terminal::attach(connection, printer, &routes::EXEC.at(vm::parse(&id)?), &request).await;
         }
         AccessCommand::Exec { id, detach: true, command } => {
             let (route, request) =
-                (format!("{}/commands", route(&id)?), request(command.options, command.argv));
-            let started = connection.call(async |client| client.post(&route, &request).await).await?;
+                (routes::START_COMMAND.at(vm::parse(&id)?), request(command.options, command.argv));
+            let started = connection.post(&route, &request).await?;
             printer.print(&started, |command: &CommandInfo| command.id.to_string())?;
         }
         AccessCommand::Shell { id, options, argv } => {
             let terminal = Some(terminal::size().unwrap_or(DEFAULT_SIZE));
-            let mut request = api::Command { terminal, ..request(options, argv) };
+            let mut request = rewarm_api::Command { terminal, ..request(options, argv) };
             let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
             request.env.entry("TERM".to_owned()).or_insert(kind);
-            return terminal::attach(connection, printer, &format!("{}/exec", route(&id)?), &request).await;
+            return terminal::attach(connection, printer, &routes::EXEC.at(vm::parse(&id)?), &request).await;
         }
         AccessCommand::Attach { id, command, offset } => {
-            let route = format!("{}/attach", command_route(&id, &command)?);
-            return terminal::attach(connection, printer, &route, &api::Attach { offset }).await;
+            let route = routes::ATTACH.at(vm::parse(&id)?, parse_command(&command)?);
+            return terminal::attach(connection, printer, &route, &rewarm_api::Attach { offset }).await;
         }
         AccessCommand::Ps { id } => {
-            let commands: Vec<CommandInfo> = connection.list(&format!("{}/commands", route(&id)?)).await?;
+            let commands: Vec<CommandInfo> =
+                connection.list(&routes::LIST_COMMANDS.at(vm::parse(&id)?)).await?;
             printer.print(&commands, |commands| {
                 listing(
                     ["ID", "STATE", "USER", "STARTED", "OUTPUT BYTES", "COMMAND"],
@@ -70,8 +73,11 @@ pub(super) async fn dispatch(
             })?;
         }
         AccessCommand::Kill { id, command, signal } => {
-            let (route, request) = (format!("{}/kill", command_route(&id, &command)?), api::Kill { signal });
-            let signalled = connection.call(async |client| client.post(&route, &request).await).await?;
+            let (route, request) = (
+                routes::KILL_COMMAND.at(vm::parse(&id)?, parse_command(&command)?),
+                rewarm_api::Kill { signal },
+            );
+            let signalled = connection.post(&route, &request).await?;
             printer.print(&signalled, |_: &CommandInfo| String::new())?;
         }
         AccessCommand::Cp { source, destination, user } => {
@@ -82,15 +88,20 @@ pub(super) async fn dispatch(
     Ok(0)
 }
 
-fn request(options: CommandOptions, argv: Vec<String>) -> api::Command {
+fn request(options: CommandOptions, argv: Vec<String>) -> rewarm_api::Command {
     let CommandOptions { env, user, workdir, timeout } = options;
-    api::Command { argv, env: env.into_iter().collect(), user, workdir, timeout, ..api::Command::default() }
+    rewarm_api::Command {
+        argv,
+        env: env.into_iter().collect(),
+        user,
+        workdir,
+        timeout,
+        ..rewarm_api::Command::default()
+    }
 }
 
-/// Parsing the ids keeps anything else out of the URL.
-fn command_route(id: &str, command: &str) -> Result<String, Failure> {
-    let command: CommandId = command.parse().map_err(|error| Failure::new(Code::UnknownCommand, error))?;
-    Ok(format!("{}/commands/{command}", route(id)?))
+fn parse_command(id: &str) -> Result<CommandId, Failure> {
+    id.parse().map_err(|error| Failure::new(Code::UnknownCommand, error))
 }
 
 fn row(command: &CommandInfo) -> [String; 6] {

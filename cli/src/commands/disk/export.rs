@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rewarm_api::{Disk, Export, Progress, Reference, routes};
 use rewarm_blockstore::{Error, Meter, Reader};
-use rewarm_daemon::Failure;
-use rewarm_daemon::api::{Disk, Export, Progress, Reference, Status};
+use rewarm_daemon::failure;
 
 use super::files::{Destination, writing};
 use crate::daemon::{Connection, Pipes};
@@ -25,12 +25,12 @@ pub(super) async fn export(
     name: &Reference,
     path: &Path,
 ) -> Result<()> {
-    if connection.is_remote || connection.get::<Status>("/v1/status").await?.host.is_some() {
+    if connection.is_remote || connection.get(&routes::GET_STATUS).await?.host.is_some() {
         return receive(connection, printer, name, path).await;
     }
     crate::service::raise_descriptor_limit()?;
     let disk = super::find(connection, name).await?;
-    let reader = super::open(connection, disk.manifest).await?;
+    let reader = super::open(connection, disk.manifest.parse()?).await?;
     let destination = Destination::open(path, printer)?;
     let mut output = RawOutput::begin(&destination, path, reader.len())?;
 
@@ -62,7 +62,7 @@ async fn receive(connection: &Connection, printer: Printer, name: &Reference, pa
     let mut output = RawOutput::begin(&destination, path, expected_bytes)?;
     let request = Export { name: name.clone(), credentials: Default::default() };
     let pipes = Pipes { input: None, output: Some(&mut |piece: &[u8]| output.write(piece)) };
-    let disk: Disk = connection.exchange("/v1/store/export", &request, pipes).await?;
+    let disk: Disk = connection.exchange(&routes::EXPORT_DISK, &request, pipes).await?;
     output.finish(disk.size_bytes)?;
     destination.finish()?;
     printer.print(&disk, |_| String::new())
@@ -117,7 +117,7 @@ impl RawOutput {
         if self.kind == Kind::SparseFile {
             return reader.export(&self.file, meter).map_err(|error| match error {
                 Error::Output { cause, .. } => anyhow::Error::from(cause).context(writing(&self.path)),
-                error => Failure::from(error).into(),
+                error => failure(error).into(),
             });
         }
         meter.expect(reader.len());
@@ -127,7 +127,7 @@ impl RawOutput {
             reader
                 .read_at(piece, offset)
                 .and_then(|()| meter.advance(piece.len() as u64))
-                .map_err(Failure::from)?;
+                .map_err(failure)?;
             self.write(piece)?;
         }
         Ok(())

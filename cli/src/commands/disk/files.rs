@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{SigHandler, raise};
-use rewarm_daemon::api::Upload;
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Failure, Upload};
 use tempfile::NamedTempFile;
 
 use crate::output::Printer;

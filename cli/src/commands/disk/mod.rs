@@ -8,12 +8,13 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rewarm_blockstore::{Error, ManifestId, Reader, Resolved};
-use rewarm_daemon::api::{
-    Apply, Diff, DiffFormat, Diffed, Disk, DiskFormat, Import, ImportOptions, Name, Naming, Reference,
+use rewarm_api::{
+    Apply, Code, Diff, DiffFormat, Diffed, Disk, DiskFormat, Failure, Import, ImportOptions, Name, Naming,
+    Nothing, Reference, routes,
 };
-use rewarm_daemon::{Code, Failure};
-use rewarm_storage::Slots;
+use rewarm_blockstore::{Error, ManifestId, Reader, Resolved};
+use rewarm_daemon::failure;
+use rewarm_storage::{Slots, wire};
 
 use self::files::{Destination, upload};
 use crate::arguments::{DiffFormatArgument, DiskCommand, ImageFormat};
@@ -35,7 +36,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 (upload(&file, connection.is_remote)?, ImportOptions { format, allow_backing_outside });
             let request = Import { file, naming: Naming { name, force }, options };
             let disk =
-                connection.exchange("/v1/store/import", &request, Pipes { input, output: None }).await?;
+                connection.exchange(&routes::IMPORT_DISK, &request, Pipes { input, output: None }).await?;
             print_new(printer, &disk)?;
         }
         DiskCommand::Apply { file, name, base, force } => {
@@ -47,7 +48,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 credentials: connection.context.credentials.clone(),
             };
             let disk =
-                connection.exchange("/v1/store/apply", &request, Pipes { input, output: None }).await?;
+                connection.exchange(&routes::APPLY_DIFF, &request, Pipes { input, output: None }).await?;
             print_new(printer, &disk)?;
         }
         DiskCommand::Diff { base, target, file, format } => {
@@ -61,19 +62,21 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         DiskCommand::Export { name, file } => {
             files::until_signalled(export::export(connection, printer, &name, &file)).await?;
         }
-        DiskCommand::List => printer.print(&connection.list("/v1/disks").await?, |disks: &Vec<Disk>| {
-            let row = |disk: &Disk| {
-                let manifest = format!("{:.12}", disk.manifest);
-                [
-                    disk.name.to_string(),
-                    bytes(disk.size_bytes),
-                    relative(disk.created),
-                    bytes(disk.added_bytes),
-                    manifest,
-                ]
-            };
-            listing(["NAME", "SIZE", "CREATED", "ADDED", "MANIFEST"], disks.iter().map(row))
-        })?,
+        DiskCommand::List => {
+            printer.print(&connection.list(&routes::LIST_DISKS).await?, |disks: &Vec<Disk>| {
+                let row = |disk: &Disk| {
+                    let manifest = format!("{:.12}", disk.manifest);
+                    [
+                        disk.name.to_string(),
+                        bytes(disk.size_bytes),
+                        relative(disk.created),
+                        bytes(disk.added_bytes),
+                        manifest,
+                    ]
+                };
+                listing(["NAME", "SIZE", "CREATED", "ADDED", "MANIFEST"], disks.iter().map(row))
+            })?
+        }
         DiskCommand::Rm { names, force } => {
             let mut removed = Vec::new();
             for name in names {
@@ -95,7 +98,7 @@ async fn diff(connection: &Connection, printer: Printer, request: &Diff, path: &
     let destination = Destination::open(path, printer)?;
     let mut output = |data: &[u8]| destination.file().write_all(data).with_context(|| files::writing(path));
     let diffed: Diffed = connection
-        .exchange("/v1/store/diff", request, Pipes { input: None, output: Some(&mut output) })
+        .exchange(&routes::DIFF_DISKS, request, Pipes { input: None, output: Some(&mut output) })
         .await?;
     destination.finish()?;
     let Diffed { changed_bytes, zeroed_bytes, file_bytes } = diffed;
@@ -111,7 +114,7 @@ async fn diff(connection: &Connection, printer: Printer, request: &Diff, path: &
 /// `None` if all that was left of the disk was changes to it.
 async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Option<Disk>> {
     let leftovers = connection.local_data_dir().map(|data_dir| Slots::existing_leftovers(&data_dir, name));
-    let leftovers = leftovers.transpose().map_err(Failure::from)?.unwrap_or_default();
+    let leftovers = leftovers.transpose().map_err(failure)?.unwrap_or_default();
     if !leftovers.is_empty() && !force {
         let message = format!(
             "a crashed `disk serve` left changes to `{name}`; store them with `rewarm disk serve {name} --resume \
@@ -119,11 +122,11 @@ async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Opt
         );
         return Err(Failure::new(Code::Uncommitted, message).into());
     }
-    let removed = match connection.remove(&format!("/v1/disks/{name}"), name).await {
+    let removed = match connection.remove(&routes::REMOVE_DISK.at(name.clone()), name).await {
         Err(error) if is_unknown(&error) && !leftovers.is_empty() => None,
         removed => removed?,
     };
-    leftovers.into_iter().try_for_each(|leftover| leftover.slot.delete()).map_err(Failure::from)?;
+    leftovers.into_iter().try_for_each(|leftover| leftover.slot.delete()).map_err(failure)?;
     Ok(removed)
 }
 
@@ -132,12 +135,12 @@ fn is_unknown(error: &anyhow::Error) -> bool {
 }
 
 async fn find(connection: &Connection, name: &Reference) -> Result<Disk> {
-    connection.get(&format!("/v1/disks/{name}")).await
+    connection.get(&routes::GET_DISK.at(name.clone())).await
 }
 
 async fn resolve(connection: &Connection, manifest: ManifestId) -> Result<Resolved> {
-    let route = format!("/v1/store/manifests/{manifest}/resolve");
-    connection.call(async |client| client.post(&route, &()).await).await
+    let resolved = connection.post(&routes::RESOLVE_MANIFEST.at(manifest.to_string()), &Nothing {}).await?;
+    Ok(serde_json::from_value(resolved)?)
 }
 
 /// Opens a manifest in this process. From then on reading it needs no daemon.
@@ -148,8 +151,8 @@ async fn open(connection: &Connection, manifest: ManifestId) -> Result<Reader> {
             Err(Error::Evicted { .. }) if attempts.next().is_some() => {}
             reader => {
                 return Ok(reader
-                    .map_err(Failure::from)?
-                    .with_credentials(&connection.context.credentials.clone()));
+                    .map_err(failure)?
+                    .with_credentials(&wire::credentials(&connection.context.credentials)));
             }
         }
     }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
+use rewarm_api::{Code, Commit, Failure, Naming, Reference, routes};
 use rewarm_blockserver::{Protocol, Server};
 use rewarm_blockstore::Overlay;
-use rewarm_daemon::api::{Commit, Disk, Naming, Reference};
-use rewarm_daemon::{Code, Failure};
+use rewarm_daemon::failure;
 use rewarm_storage::{Leftover, Slot, Slots};
 use serde_json::json;
 
@@ -39,7 +39,7 @@ pub(super) async fn serve(connection: &Connection, printer: Printer, arguments: 
         .context("no socket")?;
     let naming = commit.map(|name| Naming { name, force });
     if let Some(naming) = &naming {
-        connection.call(async |client| client.post::<()>("/v1/store/check-name", naming).await).await?;
+        connection.post(&routes::CHECK_NAME, naming).await?;
     }
     clear_socket(&path).with_context(|| cannot_listen(&path))?;
     start_logging(Default::default());
@@ -56,27 +56,28 @@ pub(super) async fn serve(connection: &Connection, printer: Printer, arguments: 
 
     let kept = format!("the flushed changes are kept, and `rewarm disk serve {name}` offers them back");
     if naming.is_some() || is_resumed {
-        overlay.flush().map_err(Failure::from).context(kept.clone())?;
+        overlay.flush().map_err(failure).context(kept.clone())?;
     }
     drop(overlay);
     let Some(naming) = naming else {
         if is_resumed {
             say(&format!("{kept}; --commit stores them and --discard drops them"));
         } else {
-            slot.delete().map_err(Failure::from)?;
+            slot.delete().map_err(failure)?;
         }
         return printer.print(&json!({ "kept": is_resumed }), |_| String::new());
     };
     let request = Commit { overlay: slot.id().clone(), naming };
+    let route = routes::COMMIT_OVERLAY;
     let stored = tokio::select! {
-        stored = connection.follow::<Disk>("/v1/store/commit", &request) => stored,
+        stored = connection.follow(&route, &request) => stored,
         // Supervisors repeat their signal, so only a person's second Ctrl-C gives up.
         () = async { while signalled().await != nix::sys::signal::SIGINT {} } => {
             Err(Failure::new(Code::Interrupted, "interrupted").into())
         }
     };
     let disk = stored.inspect_err(|_| say(&kept))?;
-    slot.delete().map_err(Failure::from)?;
+    slot.delete().map_err(failure)?;
     print_new(printer, &disk)
 }
 
@@ -92,24 +93,24 @@ async fn open_overlay(
         Err(error) if resume && is_unknown(&error) => Err(error),
         found => Ok(found?),
     };
-    let slots = Slots::lock(&connection.data_dir).map_err(Failure::from)?;
-    let mut leftovers = slots.leftovers(|served| served == name).map_err(Failure::from)?;
+    let slots = Slots::lock(&connection.data_dir).map_err(failure)?;
+    let mut leftovers = slots.leftovers(|served| served == name).map_err(failure)?;
     if discard {
-        leftovers.drain(..).try_for_each(|leftover| leftover.slot.delete()).map_err(Failure::from)?;
+        leftovers.drain(..).try_for_each(|leftover| leftover.slot.delete()).map_err(failure)?;
     }
     if let Some(Leftover { slot, overlay }) = leftovers.pop() {
         drop((leftovers, slots));
         let left = overlay
-            .map_err(Failure::from)
+            .map_err(failure)
             .context("cannot take up what a crashed server left; --discard drops it")?;
-        if !resume && disk?.manifest != left.base {
+        if !resume && disk?.manifest != left.base.to_string() {
             let message = format!(
                 "a crashed server left changes to an earlier `{name}`; go on with them by --resume, or drop them by --discard"
             );
             return Err(Failure::new(Code::Uncommitted, message).into());
         }
         let base = open(connection, left.base).await?.with_decoded_cache();
-        let overlay = Overlay::open(&slot.overlay_dir(), base).map_err(Failure::from)?;
+        let overlay = Overlay::open(&slot.overlay_dir(), base).map_err(failure)?;
         say(&format!(
             "Going on with the {} of flushed changes that an earlier server left; --discard drops them",
             bytes(left.changed_bytes)
@@ -117,11 +118,11 @@ async fn open_overlay(
         return Ok(Served { slot, overlay: Arc::new(overlay), is_resumed: true });
     }
 
-    let (manifest, slot) = (disk?.manifest, slots.create(name).map_err(Failure::from)?);
+    let (manifest, slot) = (disk?.manifest.parse()?, slots.create(name).map_err(failure)?);
     drop(slots);
     let base = open(connection, manifest).await?.with_decoded_cache();
     let len = base.len();
-    let overlay = Overlay::create(&slot.overlay_dir(), base, len).map_err(Failure::from)?;
+    let overlay = Overlay::create(&slot.overlay_dir(), base, len).map_err(failure)?;
     // Now that the overlay is a root, make sure that its base was not collected just before.
     resolve(connection, manifest).await?;
     Ok(Served { slot, overlay: Arc::new(overlay), is_resumed: false })

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::unistd::{AccessFlags, access};
+use rewarm_api::EngineChoice;
 use rewarm_daemon::MachineSettings;
-use rewarm_daemon::api::EngineChoice;
 use rewarm_vmm::{Engine, Platform};
 
 use super::Diagnosis;

@@ -7,7 +7,8 @@ mod trial;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use rewarm_daemon::{Code, Failure, MachineSettings};
+use rewarm_api::{Code, Failure};
+use rewarm_daemon::MachineSettings;
 use rewarm_vmm::Engine;
 use serde::Serialize;
 

@@ -2,11 +2,10 @@
 //! build is made here, so the model's word is never taken for it.
 
 use anyhow::{Context as _, Result, bail};
-use rewarm_daemon::api::{
-    Accepted, BuildRequest, BuildTerms, ImageInfo, Name, NewPrompt, NewSession, Prompt, SessionId,
-    SessionInfo, Subject,
+use rewarm_api::{
+    Accepted, BuildRequest, BuildTerms, Code, Failure, Name, NewPrompt, NewSession, Nothing, Prompt,
+    SessionId, Subject, routes,
 };
-use rewarm_daemon::{Code, Failure};
 use rewarm_project::RecipeText;
 
 use super::{FILE, read, save};
@@ -35,9 +34,9 @@ pub(super) async fn repair(connection: &Connection, options: &Init) -> Result<()
     let mut repair = Repair { connection, options, request, name, session: None };
     let result = repair.until_it_builds().await;
     if let Some(id) = repair.session {
-        _ = connection.client.delete::<SessionInfo>(&format!("/v1/sessions/{id}")).await;
+        _ = connection.client.delete(&routes::REMOVE_SESSION.at(id), &Nothing {}).await;
     }
-    _ = connection.client.delete::<ImageInfo>(&format!("/v1/images/{}", repair.name)).await;
+    _ = connection.client.delete(&routes::REMOVE_IMAGE.at(repair.name.clone()), &Nothing {}).await;
     result
 }
 
@@ -94,12 +93,15 @@ impl Repair<'_> {
         let prompt = Prompt { model, ..Prompt::new(user, text) };
         let next = NewPrompt { caller: caller.clone(), prompt };
         let accepted: Accepted = match self.session {
-            Some(id) => self.connection.post(&format!("/v1/sessions/{id}/prompts"), &next).await?,
+            Some(id) => self.connection.post(&routes::PROMPT.at(id), &next).await?,
             None => {
                 self.build_workbench(recipe).await?;
                 let subject = Subject::Image(self.name.clone().into());
                 self.connection
-                    .post("/v1/sessions", &NewSession { outline: subject.into(), shared: false, first: next })
+                    .post(
+                        &routes::CREATE_SESSION,
+                        &NewSession { outline: subject.into(), shared: false, first: next },
+                    )
                     .await?
             }
         };

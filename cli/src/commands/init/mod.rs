@@ -5,7 +5,7 @@ mod agent;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use rewarm_daemon::{Code, Failure};
+use rewarm_api::{Code, Failure};
 use serde_json::json;
 
 use crate::arguments::Init;

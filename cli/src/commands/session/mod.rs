@@ -8,11 +8,10 @@ use std::io::{Read, Write, stderr, stdout};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use rewarm_daemon::api::{
-    Accepted, AtTurn, Budget, Caller, MAX_PROMPT_BYTES, NewPrompt, NewSession, Outline, Prompt, SessionEvent,
-    SessionId, SessionInfo, SessionState, Sharing, TurnOutcome,
+use rewarm_api::{
+    Accepted, AtTurn, Budget, Caller, Code, Failure, MAX_PROMPT_BYTES, NewPrompt, NewSession, Nothing,
+    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, TurnOutcome, routes,
 };
-use rewarm_daemon::{Code, Failure};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -39,7 +38,7 @@ pub(super) async fn dispatch(
             let first = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, folder)? };
             let outline = Outline { reference, agent, ..subject.into() };
             let accepted: Accepted =
-                connection.post("/v1/sessions", &NewSession { outline, shared, first }).await?;
+                connection.post(&routes::CREATE_SESSION, &NewSession { outline, shared, first }).await?;
             if !(waits && printer.json) {
                 printer.print(&accepted, |accepted| accepted.session.id.to_string())?;
             }
@@ -48,13 +47,15 @@ pub(super) async fn dispatch(
         SessionCommand::Prompt { id, prompt } => {
             let (waits, request) =
                 (prompt.wait, NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, None)? });
-            let accepted: Accepted = connection.post(&route(&id, "/prompts")?, &request).await?;
+            let accepted: Accepted = connection.post(&routes::PROMPT.at(parse(&id)?), &request).await?;
             if waits {
                 return wait(connection, printer, &caller, accepted).await;
             }
             printer.print(&accepted, |_| String::new())?;
         }
-        SessionCommand::Show { id } => printer.print(&connection.get(&route(&id, "")?).await?, describe)?,
+        SessionCommand::Show { id } => {
+            printer.print(&connection.get(&routes::GET_SESSION.at(parse(&id)?)).await?, describe)?
+        }
         SessionCommand::Watch(following) if !printer.json => {
             let until = if following.follow { Until::Closed } else { Until::AtRest };
             follow(
@@ -70,7 +71,7 @@ pub(super) async fn dispatch(
         SessionCommand::Watch(following) => events(connection, printer, &caller, following, true).await?,
         SessionCommand::Events(following) => events(connection, printer, &caller, following, false).await?,
         SessionCommand::Diff { id } => {
-            let route = route(&id, "/diff")?;
+            let route = routes::DIFF_SESSION.at(parse(&id)?);
             let diff = connection.call(async |client| client.post_for_bytes(&route, &caller).await).await?;
             if printer.json {
                 printer.print(&json!({ "diff": String::from_utf8_lossy(&diff) }), |_| String::new())?;
@@ -82,51 +83,52 @@ pub(super) async fn dispatch(
             if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
                 return Err(Failure::new(Code::NotFound, format!("there is no artifact `{name}`")).into());
             }
-            let route = route(&id, &format!("/artifacts/{name}"))?;
+            let route = routes::GET_ARTIFACT.at(parse(&id)?, name.clone());
             let (bytes, file) = (
-                connection.call(async |client| client.get_bytes(&route).await).await?,
+                connection.call(async |client| client.get_bytes(&route, &Nothing {}).await).await?,
                 file.unwrap_or(name.into()),
             );
             std::fs::write(&file, bytes).with_context(|| file.display().to_string())?;
             printer.print(&json!({ "file": file.to_string_lossy() }), |_| String::new())?;
         }
-        SessionCommand::Cancel { id } => {
-            printer.print(&connection.post(&route(&id, "/cancel")?, &()).await?, nothing)?
-        }
+        SessionCommand::Cancel { id } => printer
+            .print(&connection.post(&routes::CANCEL_TURN.at(parse(&id)?), &Nothing {}).await?, nothing)?,
         SessionCommand::Share { id, undo } => {
             let sharing: Sharing =
-                connection.post(&route(&id, "/sharing")?, &Sharing { shared: !undo }).await?;
+                connection.post(&routes::SHARE_SESSION.at(parse(&id)?), &Sharing { shared: !undo }).await?;
             printer.print(&sharing, |_| String::new())?;
         }
-        SessionCommand::Close { id } => {
-            printer.print(&connection.post(&route(&id, "/close")?, &()).await?, nothing)?
-        }
+        SessionCommand::Close { id } => printer
+            .print(&connection.post(&routes::CLOSE_SESSION.at(parse(&id)?), &Nothing {}).await?, nothing)?,
         SessionCommand::Fork { id, turn } => {
-            let fork: SessionInfo =
-                connection.post(&route(&id, "/fork")?, &AtTurn { caller, turn, saved: None }).await?;
+            let fork: SessionInfo = connection
+                .post(&routes::FORK_SESSION.at(parse(&id)?), &AtTurn { caller, turn, saved: None })
+                .await?;
             printer.print(&fork, |fork| fork.id.to_string())?;
         }
         SessionCommand::Rewind { id, turn, mut saved, undo } => {
             if undo {
-                let session: SessionInfo = connection.get(&route(&id, "")?).await?;
+                let session: SessionInfo = connection.get(&routes::GET_SESSION.at(parse(&id)?)).await?;
                 let nothing_to_undo =
                     || Failure::new(Code::WrongState, format!("{id} has no rewind to undo"));
                 saved = Some(session.before_rewind.ok_or_else(nothing_to_undo)?);
             }
             printer.print(
-                &connection.post(&route(&id, "/rewind")?, &AtTurn { caller, turn, saved }).await?,
+                &connection
+                    .post(&routes::REWIND_SESSION.at(parse(&id)?), &AtTurn { caller, turn, saved })
+                    .await?,
                 nothing,
             )?;
         }
         SessionCommand::Rm { ids } => {
             let mut removed: Vec<SessionInfo> = Vec::new();
-            for route in ids.iter().map(|id| route(id, "")).collect::<Result<Vec<_>, _>>()? {
-                removed.push(connection.call(async |client| client.delete(&route).await).await?);
+            for id in ids.iter().map(|id| parse(id)).collect::<Result<Vec<_>, _>>()? {
+                removed.push(connection.delete(&routes::REMOVE_SESSION.at(id)).await?);
             }
             printer.print(&removed, |_| String::new())?;
         }
         SessionCommand::List { all } => {
-            let mut sessions: Vec<SessionInfo> = connection.list("/v1/sessions").await?;
+            let mut sessions: Vec<SessionInfo> = connection.list(&routes::LIST_SESSIONS).await?;
             sessions.retain(|session| all || session.parent.is_none());
             sessions.sort_by_key(|session| session.updated);
             let row = |session: &SessionInfo| {
@@ -149,11 +151,6 @@ pub(super) async fn dispatch(
 
 fn parse(id: &str) -> Result<SessionId, Failure> {
     id.parse().map_err(|error| Failure::new(Code::UnknownSession, error))
-}
-
-/// Parsing the id keeps anything else out of the URL.
-fn route(id: &str, rest: &str) -> Result<String, Failure> {
-    Ok(format!("/v1/sessions/{}{rest}", parse(id)?))
 }
 
 fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> {
@@ -189,7 +186,7 @@ pub(super) async fn attend(
     }
     let went_well =
         matches!(outcome, Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question));
-    Ok((connection.get(&format!("/v1/sessions/{}", session.id)).await?, went_well))
+    Ok((connection.get(&routes::GET_SESSION.at(session.id)).await?, went_well))
 }
 
 async fn wait(connection: &Connection, printer: Printer, caller: &Caller, accepted: Accepted) -> Result<u8> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use rewarm_daemon::api::{Activity, Call, Effect, Entry, SessionEvent, TurnOutcome};
+use rewarm_api::{Activity, Call, Effect, Entry, SessionEvent, TurnOutcome};
 use serde_json::Value;
 use serde_json::value::RawValue;
 

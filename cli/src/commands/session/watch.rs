@@ -3,10 +3,10 @@
 use std::io::{self, ErrorKind};
 
 use anyhow::Result;
-use rewarm_daemon::api::{
-    Activity, Caller, Entry, Event, Page, SessionEvent, SessionId, SessionInfo, TurnOutcome, Watch,
+use rewarm_api::{
+    Activity, Caller, Code, Entry, Event, Incoming, MAX_PAGE_ITEMS, Page, Paging, SessionEvent, SessionId,
+    TurnOutcome, Watch, routes,
 };
-use rewarm_daemon::{Code, Incoming};
 use serde_json::value::RawValue;
 
 use crate::daemon::Connection;
@@ -73,14 +73,14 @@ struct Cursor<'a> {
 impl Cursor<'_> {
     async fn read(&mut self, connection: &Connection, id: SessionId) -> Result<Option<TurnOutcome>> {
         loop {
-            let Page { items: page, .. } =
-                connection.get(&format!("/v1/sessions/{id}/events?limit=1000&cursor={}", self.after)).await?;
+            let paging = Paging { limit: Some(MAX_PAGE_ITEMS), cursor: Some(self.after.to_string()) };
+            let Page { items: page, .. } = connection.query(&routes::LIST_EVENTS.at(id), &paging).await?;
             if page.is_empty() {
                 return Ok(None);
             }
-            for json in page {
+            for event in page {
                 self.after += 1;
-                self.sink.event(json, None)?;
+                self.sink.event(event.0, None)?;
             }
             self.sink.flush()?;
         }
@@ -92,7 +92,7 @@ impl Cursor<'_> {
         caller: &Caller,
         id: SessionId,
     ) -> Result<Option<TurnOutcome>> {
-        let (route, mut lost_daemons) = (format!("/v1/sessions/{id}/watch"), 0);
+        let (route, mut lost_daemons) = (routes::WATCH.at(id), 0);
         loop {
             let request = Watch {
                 caller: caller.clone(),
@@ -101,7 +101,7 @@ impl Cursor<'_> {
                 presence: false,
             };
             let (_writer, mut reader) =
-                connection.call(async |client| client.stream::<SessionInfo>(&route, &request).await).await?;
+                connection.call(async |client| client.stream(&route, &request).await).await?;
             loop {
                 match reader.next().await {
                     Ok(Incoming::Event(Event::Logged(page))) => {

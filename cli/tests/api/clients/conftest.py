@@ -84,12 +84,11 @@ def on_postgres(program, *arguments):
 
 
 def own_sql(statement):
-    """Runs a statement on the daemon's database, of either kind."""
+    """Runs a statement on the daemon's database, of either kind. Returns the first value that it selects."""
     if MEMBERSHIP.exists():
-        on_postgres("psql", "--command", statement)
-    else:
-        with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite", timeout=60) as database:
-            database.execute(statement)
+        return on_postgres("psql", "--no-align", "--tuples-only", "--command", statement).decode()
+    with sqlite3.connect(CONFIG.parent / "state/rewarm.sqlite", timeout=60) as database:
+        return next(database.execute(statement), [None])[0]
 
 
 def write_config(text):

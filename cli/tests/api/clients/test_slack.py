@@ -5,7 +5,7 @@ import re
 
 import pytest
 import yaml
-from conftest import CONFIG, MODEL, ROOT, URL, eventually
+from conftest import MODEL, ROOT, URL, eventually, own_sql
 from slack import Slack
 
 
@@ -66,9 +66,12 @@ def test_a_stranger_and_a_user_without_the_repository_start_nothing(admin, slack
 
 
 def test_the_repository_comes_from_the_message_the_channel_or_a_question(admin, slack):
-    other = CONFIG.parent / "names/other.json"
-    record = json.loads((CONFIG.parent / "names/app.json").read_text())
-    other.write_text(json.dumps(record | {"name": "other"}))
+    record = json.loads(own_sql("SELECT record FROM names WHERE name = 'app'")) | {"name": "other"}
+    quoted = json.dumps(record).replace("'", "''")
+    own_sql("UPDATE revisions SET latest = latest + 1")
+    own_sql(f"INSERT INTO names (name, record, revision) SELECT 'other', '{quoted}', latest FROM revisions")
+    # To take a name's lock, the daemon reads its row.
+    admin.ok("POST", "/v1/images/other/release")
 
     def finished(ts, count):
         session = session_in(slack.thread(ts, count)[count - 2])
@@ -87,7 +90,7 @@ def test_the_repository_comes_from_the_message_the_channel_or_a_question(admin, 
     slack.say("<@UBOT> Why?", channel="CANY", thread_ts="1.0")
     image, [prompt] = finished("1.0", 2)
     assert image == "other@1" and prompt.startswith("Why?") and "```\nIt broke\n```" in prompt
-    other.unlink()
+    admin.ok("DELETE", "/v1/images/other")
 
 
 def test_a_private_conversations_session_is_not_shared(admin, slack):

@@ -8,11 +8,12 @@ use std::time::SystemTime;
 
 use rewarm_blockstore::{Ingested, Pin};
 use rewarm_debian::{BaseSpec, Unfinished};
+use rewarm_fleet::Catalog;
 use rewarm_guest::protocol::{Command, Tool};
 use rewarm_machine::{Host, Machine, blocking};
 use rewarm_network::Policy;
 use rewarm_project::{Dockerfile, System};
-use rewarm_records::{BaseDefaults, Catalog, Stage};
+use rewarm_records::{BaseDefaults, Stage};
 
 use super::{Build, digest_of};
 use crate::boot::Booter;
@@ -62,7 +63,7 @@ impl Base {
             }
             System::Disk(name) => {
                 project.permit.require_base(format!("disk {name}"))?;
-                let disk = catalog.contents(&name.parse()?)?.manifest;
+                let disk = catalog.contents(&name.parse()?).await?.manifest;
                 (disk.to_string(), Kind::Disk(host.store().pin(disk)?))
             }
             System::Dockerfile(options) => {
@@ -111,7 +112,7 @@ impl Build<'_> {
                 let key = digest_of(&(&base.digest, recipe.machine.disk));
                 // Any image may have unpacked the same one.
                 let mut stages =
-                    self.catalog.upkeeps()?.into_iter().filter_map(|(_, record)| record.ok()?.base);
+                    self.catalog.upkeeps().into_iter().filter_map(|(_, record)| record.ok()?.base);
                 let found = stages.find(|stage| stage.key == key);
                 (key, found)
             }
@@ -150,7 +151,7 @@ impl Build<'_> {
         Ok((pulled.layers, pulled.defaults))
     }
 
-    /// Layers are applied by the agent in a VM with no network, so no path in them means anything to the host.
+    /// Layers are applied by the guest init in a VM with no network, so no path in them means anything to the host.
     async fn unpack(&mut self, layers: Vec<Layer>) -> Result<Pin> {
         let host = Arc::clone(self.host);
         let empty = blocking(move || {

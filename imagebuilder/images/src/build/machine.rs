@@ -40,7 +40,7 @@ case $1 in
 esac
 chown -R -- "$owner" "$2""#;
 
-/// The agent's status for a program that is not there.
+/// The guest init's status for a program that is not there.
 const NOT_FOUND: u8 = 127;
 
 impl Build<'_> {
@@ -125,6 +125,7 @@ impl Build<'_> {
     /// No hook runs, since this is to become an image and not a copy of one.
     pub(super) async fn restore(&mut self, previous: &Generation) -> Result<()> {
         let launch = launch(self.settings, self.policy.clone(), Flushes::Ignore);
+        let _fetched = self.catalog.fleet().supply_for_restore(&previous.snapshot).await?;
         let machine = self.host.restore(&previous.snapshot, launch).await?;
         fit_guest(&machine, &self.policy, self.report).await?;
         let recipe = &self.project.recipe;

@@ -11,17 +11,19 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::{Pin, Reads};
-use rewarm_machine::{Host, Snapshot, blocking};
+use rewarm_fleet::Catalog;
+use rewarm_machine::{Host, Snapshot};
 use rewarm_network::Policy;
 use rewarm_project::Changes;
-use rewarm_records::{BaseDefaults, Catalog, Lineage, Stage, Upkeep};
+use rewarm_records::{BaseDefaults, Lineage, Stage, Upkeep};
+use rewarm_types::Name;
 
 pub(crate) use self::base::Base;
 pub(crate) use self::updates::Cleaning;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::workspace::Clock;
-use crate::{Error, Found, Generation, Images, Kept, Name, Reporter, Result, Settings, Workspace};
+use crate::{Error, Found, Generation, Images, Kept, Reporter, Result, Settings, Workspace};
 
 /// Does once what each restored VM would otherwise do for itself. The unpacked files have new inodes, so
 /// the first `git status` would hash them all.
@@ -188,8 +190,7 @@ impl<'a> Build<'a> {
     }
 
     async fn remember(&self, change: impl FnOnce(&mut Upkeep) + Send + 'static) -> Result<()> {
-        let (catalog, name) = (Arc::clone(self.catalog), self.name.clone());
-        Ok(blocking(move || catalog.change_upkeep(&name, change)).await?)
+        Ok(self.catalog.change_upkeep(self.name, change).await?)
     }
 
     async fn run_with_secrets(&mut self, key: &str, scripts: &[String]) -> Result<()> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use oci_client::annotations::ORG_OPENCONTAINERS_IMAGE_REF_NAME;
 use oci_client::manifest::{ImageIndexEntry, OciImageIndex};
-use rewarm_project::Source;
+use rewarm_types::Source;
 
 use super::{MAX_DOCUMENT_BYTES, Problem};
 

@@ -36,7 +36,7 @@ pub struct Recipe {
     pub services: Vec<Service>,
     /// What the VM may reach.
     pub network: NetworkSection,
-    /// Commands by name, which must pass before an agent's work is pushed.
+    /// Commands by name, which must pass before a guest init's work is pushed.
     pub checks: BTreeMap<String, String>,
 }
 

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use rewarm_types::Source;
+
 use super::mirror::Contact;
 use super::{Repository, resolve};
-use crate::Source;
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
 

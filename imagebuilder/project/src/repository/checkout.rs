@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use rewarm_types::Source;
 use walkdir::WalkDir;
 
 use super::Repository;
 use super::archive::{Archive, Blob, git_mode};
 use super::large_files::{LargeFiles, MAX_POINTER_BYTES};
 use super::submodules::Submodule;
-use crate::Source;
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git, Objects};
 

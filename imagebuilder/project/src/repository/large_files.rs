@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use rewarm_types::Source;
+
 use super::Repository;
 use super::mirror::{Contact, without_credentials};
-use crate::Source;
 use crate::error::{Error, IoContext, Result};
 use crate::git::Git;
 

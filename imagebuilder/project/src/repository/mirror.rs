@@ -4,12 +4,11 @@ use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rewarm_types::{Source, public_url};
 
 use super::{Access, Repository, branch_of, resolve};
-use crate::Source;
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
-use crate::source::public_url;
 
 const SETTINGS: [&str; 5] = [
     // Housekeeping ends before the lock is released.

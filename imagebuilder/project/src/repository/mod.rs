@@ -17,10 +17,12 @@ use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rewarm_types::Source;
+
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
 use crate::recipe::MAX_RECIPE_BYTES;
-use crate::{RecipeText, Source, detect};
+use crate::{RecipeText, detect};
 pub use branch::Push;
 pub use changes::{Changes, NewHead};
 pub use submodule_rules::SubmoduleRules;

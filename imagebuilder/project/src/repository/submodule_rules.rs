@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Source;
+use rewarm_types::Source;
 
 /// Whose rights fetch a repository's submodules. Clones share their record of what was fetched.
 #[derive(Clone)]

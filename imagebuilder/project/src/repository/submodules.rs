@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rewarm_types::Source;
+
 use super::Repository;
 use super::mirror::{self, Contact};
-use crate::Source;
 use crate::error::{Error, Result};
 use crate::git::{self, Git};
 

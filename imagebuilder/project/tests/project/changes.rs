@@ -5,7 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use rewarm_project::{NewHead, Source};
+use rewarm_project::NewHead;
+use rewarm_types::Source;
 
 use crate::fixture::{Fixture, Guest, files, git};
 

@@ -3,7 +3,8 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use rewarm_project::{Error, Source};
+use rewarm_project::Error;
+use rewarm_types::Source;
 
 use crate::fixture::{Fixture, Guest, files, git};
 

@@ -1,4 +1,5 @@
-use rewarm_project::{Recipe, RecipeText, Source, System};
+use rewarm_project::{Recipe, RecipeText, System};
+use rewarm_types::Source;
 
 use crate::fixture::Fixture;
 

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rewarm_project::{Changes, Repository, Source};
+use rewarm_project::{Changes, Repository};
+use rewarm_types::Source;
 use tempfile::TempDir;
 
 pub(crate) struct Fixture {

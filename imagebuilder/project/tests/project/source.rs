@@ -1,10 +1,10 @@
 use std::path::Path;
 
-use rewarm_project::{Error, Source};
+use rewarm_types::{BadSource, Source};
 
 use crate::fixture::Fixture;
 
-fn parse(text: &str) -> rewarm_project::Result<Option<Source>> {
+fn parse(text: &str) -> Result<Option<Source>, BadSource> {
     Source::parse(text, Path::new("/"))
 }
 
@@ -12,7 +12,7 @@ fn parse(text: &str) -> rewarm_project::Result<Option<Source>> {
 fn paths_urls_and_names_are_told_apart() {
     let fixture = Fixture::with(&[("file", "")]);
     assert_eq!(Source::parse("../my project/.", &fixture.dir).unwrap(), Some(fixture.path()));
-    assert!(matches!(Source::parse("./file", &fixture.dir), Err(Error::NotAFolder(_))));
+    assert!(matches!(Source::parse("./file", &fixture.dir), Err(BadSource::NotAFolder(_))));
     assert!(Source::parse("./absent", &fixture.dir).unwrap_err().to_string().contains("./absent"));
     for url in ["https://example.com/a", "git@example.com:team/a.git", "file:///srv/a", "ssh://example.com/a"]
     {
@@ -22,7 +22,7 @@ fn paths_urls_and_names_are_told_apart() {
         assert_eq!(parse(name).unwrap(), None);
     }
     for url in ["ext::program", "-option:a", "s3://bucket/a"] {
-        assert!(matches!(parse(url), Err(Error::UnsupportedUrl(_))), "{url}");
+        assert!(matches!(parse(url), Err(BadSource::UnsupportedUrl(_))), "{url}");
     }
 }
 

@@ -2,27 +2,31 @@
 
 use std::time::SystemTime;
 
+use rewarm_api::{Audited, Name, Outline, Prompt, SessionId, Subject};
+use rewarm_records::OwnedKind;
 use rewarm_sessions::Right;
 
-use super::{Call, Kind};
-use crate::Failure;
-use crate::api::{Audited, Name, Outline, Prompt, SessionId, Subject};
-use crate::fleet::Errand;
+use super::Call;
+use crate::fleet::PeerTask;
+use crate::{Error, Result};
 
 /// How a session is started for someone.
-pub(crate) struct Opening {
-    pub(crate) image: Name,
-    pub(crate) reference: Option<String>,
-    pub(crate) agent: Option<String>,
+pub struct Opening {
+    /// What it starts from.
+    pub image: Name,
+    /// A branch, tag or commit other than the image's own.
+    pub reference: Option<String>,
+    /// An agent to work in the VM, in place of a model.
+    pub agent: Option<String>,
     /// Whether others who may use its repository can join it.
-    pub(crate) is_shared: bool,
+    pub is_shared: bool,
     /// Whether its prompt has an outsider's text.
-    pub(crate) is_untrusted: bool,
+    pub is_untrusted: bool,
 }
 
 impl Opening {
     /// A shared session on the image's own branch.
-    pub(crate) fn of(image: Name) -> Self {
+    pub fn of(image: Name) -> Self {
         Self { image, reference: None, agent: None, is_shared: true, is_untrusted: false }
     }
 }
@@ -30,17 +34,12 @@ impl Opening {
 impl Call {
     /// Starts a session, unless it is there already. It is of an image as that is, so nothing of its `reference` is ever
     /// built for others.
-    pub(crate) async fn start_once(
-        &self,
-        id: SessionId,
-        opening: Opening,
-        prompt: Prompt,
-    ) -> Result<(), Failure> {
+    pub async fn start_once(&self, id: SessionId, opening: Opening, prompt: Prompt) -> Result<()> {
         let Opening { image, reference, agent, is_shared, is_untrusted } = opening;
         let user = prompt.user.clone();
-        if self.sessions.show(id).await.is_err_and(|error| Failure::from(error).is_unknown()) {
+        if self.sessions.show(id).await.is_err_and(|error| Error::from(error).is_unknown()) {
             self.require_image(&image, Right::Write).await?;
-            let _counted = self.reserve(Kind::Session, 1).await?;
+            let _counted = self.reserve(OwnedKind::Session, 1).await?;
             let outline = Outline {
                 id: Some(id),
                 subject: Subject::Image(image.into()),
@@ -49,20 +48,20 @@ impl Call {
                 untrusted: is_untrusted,
             };
             let cause = prompt.cause.clone();
-            self.state.errand(Errand::Start(outline, prompt, cause.clone())).await?;
+            self.state.perform(PeerTask::Start(outline, prompt, cause.clone())).await?;
             self.note(id, cause).await;
         }
-        self.record_session(&id.to_string(), &user, is_shared).await
+        Ok(self.records.adopt_session(id, &user, is_shared).await?)
     }
 
     /// Adds a prompt, unless the session has one with the same cause. The caller must be one who may join it.
-    pub(crate) async fn prompt_once(&self, id: SessionId, prompt: Prompt) -> Result<(), Failure> {
+    pub async fn prompt_once(&self, id: SessionId, prompt: Prompt) -> Result<()> {
         self.require_right(&self.sessions.source(id).await?, Right::Write).await?;
         let _counted = self.reserve_to_reopen(id).await?;
         let cause = prompt.cause.clone();
-        self.state.errand(Errand::Prompt(id, prompt, cause.clone())).await?;
+        self.state.perform(PeerTask::Prompt(id, prompt, cause.clone())).await?;
         self.note(id, cause).await;
-        Ok(self.runtime.database().sync().await?)
+        Ok(self.records.sync().await?)
     }
 
     async fn note(&self, session: SessionId, cause: Option<String>) {

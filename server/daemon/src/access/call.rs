@@ -6,24 +6,32 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::Method;
 use axum::http::request::Parts;
+use rewarm_api::{
+    Caller, Code, Context, EngineChoice, Reference, SessionId, SessionInfo, SnapshotId, User, VmId,
+};
 use rewarm_fleet::Claim;
-use rewarm_leases::Hold;
+use rewarm_leases::InUse;
+use rewarm_records::{Owned, Ownership};
 use rewarm_sessions::Right;
 
+use super::Principal;
 use super::audit::Objects;
 use super::rules::Use;
-use super::{Kind, Principal};
-use crate::api::{Caller, Context, EngineChoice, Reference, SessionId, SessionInfo, SnapshotId, User};
 use crate::fleet::Relayed;
 use crate::fleet::routing::Unplaced;
-use crate::own_settings::Problem;
+use crate::settings::own::Problem;
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
+/// A request that has been let in.
 #[derive(Clone)]
-pub(crate) struct Call {
-    pub(crate) state: Arc<State>,
-    pub(crate) who: Principal,
+pub struct Call {
+    /// The daemon.
+    pub state: Arc<State>,
+    /// The caller.
+    pub who: Principal,
+    /// The VM that it is about, if any.
+    vm: Option<VmId>,
     pub(crate) objects: Objects,
     parameters: Vec<(String, String)>,
     /// Present for a stream that may yet be for another host.
@@ -42,25 +50,30 @@ impl std::ops::Deref for Call {
 }
 
 impl FromRequestParts<Arc<State>> for Call {
-    type Rejection = Failure;
+    type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, state: &Arc<State>) -> Result<Self, Failure> {
-        let who = parts.extensions.get().cloned().ok_or_else(Failure::unauthorized)?;
-        let Path(parameters) = Path::from_request_parts(parts, state).await.map_err(Failure::malformed)?;
+    async fn from_request_parts(parts: &mut Parts, state: &Arc<State>) -> Result<Self> {
+        let who = parts.extensions.get().cloned().ok_or_else(Error::unauthorized)?;
+        let Path(parameters) = Path::from_request_parts(parts, state).await.map_err(Error::malformed)?;
         let objects = parts.extensions.get().cloned().unwrap_or_default();
-        let call = Self {
+        let mut call = Self {
             objects,
             unplaced: parts.extensions.remove().map(Arc::new),
             is_relayed: parts.extensions.get::<Relayed>().is_some(),
             _claim: parts.extensions.remove(),
             ..Self::new(Arc::clone(state), who, parameters)
         };
+        if let Some((_, text)) = call.parameters.iter().find(|(name, _)| name == "vm") {
+            call.vm = Some(
+                text.parse().map_err(|_| Error::new(Code::UnknownVm, format!("there is no VM `{text}`")))?,
+            );
+        }
         // Someone who has lost a repository can still remove what they have of it.
         let is_use = parts.method != Method::DELETE;
         for (name, id) in call.parameters.iter().filter(|_| !call.who.is_admin) {
             match &**name {
-                "vm" => call.require_vm(id, is_use).await?,
-                "snapshot" => call.require_snapshot(id, is_use).await?,
+                "vm" => call.require_vm(is_use).await?,
+                "snapshot" => call.require_snapshot(call.snapshot()?, is_use).await?,
                 "session" => call.require_session(call.session()?, is_use).await?,
                 "image" => call.require_image(&id.parse::<Reference>()?.name, Right::Read).await?,
                 _ => {}
@@ -75,6 +88,7 @@ impl Call {
         Self {
             state,
             who,
+            vm: None,
             objects: Objects::default(),
             parameters,
             unplaced: None,
@@ -84,16 +98,16 @@ impl Call {
     }
 
     /// For a request whose VM is not in its path.
-    pub(crate) async fn for_vm(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
-        let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
-        call.require_vm(call.vm(), true).await.map(|()| call)
+    pub async fn for_vm(state: Arc<State>, who: Principal, vm: VmId) -> Result<Self> {
+        let call = Self { vm: Some(vm), ..Self::new(state, who, Vec::new()) };
+        call.require_vm(true).await.map(|()| call)
     }
 
     /// For a preview, which those in a session may have of its VM too.
-    pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: String) -> Result<Self, Failure> {
-        let call = Self::new(state, who, vec![("vm".to_owned(), vm)]);
-        match call.require_vm(call.vm(), true).await {
-            Err(failure) if failure.is_unknown() => match call.session_using_vm().await? {
+    pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: VmId) -> Result<Self> {
+        let call = Self { vm: Some(vm), ..Self::new(state, who, Vec::new()) };
+        match call.require_vm(true).await {
+            Err(failure) if failure.is_unknown() => match call.records.session_using(vm).await? {
                 Some(session) => {
                     call.require_session(session, true).await?;
                     call.require_agent(&call.sessions.show(session).await?).await.map(|()| call)
@@ -104,14 +118,9 @@ impl Call {
         }
     }
 
-    async fn session_using_vm(&self) -> Result<Option<SessionId>, Failure> {
-        let Ok(vm) = self.vm().parse() else { return Ok(None) };
-        Ok(self.sessions.using(vm).await?)
-    }
-
     /// Refuses entry to a session's VM to a member who may not use its agent, since the host adds the agent's
     /// credentials to whatever that VM sends.
-    pub(crate) async fn require_agent(&self, session: &SessionInfo) -> Result<(), Failure> {
+    pub(crate) async fn require_agent(&self, session: &SessionInfo) -> Result<()> {
         let Some(name) = session.agent.as_deref().filter(|_| !self.who.is_admin) else { return Ok(()) };
         if self.may(Use::Agent { name, source: &self.sessions.source(session.id).await? })? {
             return Ok(());
@@ -120,7 +129,7 @@ impl Call {
     }
 
     /// For a member who spoke elsewhere.
-    pub(crate) fn on_behalf(state: &Arc<State>, user: &User) -> Self {
+    pub fn on_behalf(state: &Arc<State>, user: &User) -> Self {
         let who = Principal {
             token: None,
             user: Some(user.clone()),
@@ -131,90 +140,84 @@ impl Call {
     }
 
     /// Counts `work` as in progress, and drops it if the daemon stops or the caller's token is revoked.
-    pub(crate) async fn attend<T>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+    pub async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let _in_progress = self.streams.token();
         match self.who.ended.run_until_cancelled(work).await {
             Some(result) => result,
             None if self.stopping.is_cancelled() => {
-                Err(Failure::new(Code::Interrupted, "the daemon was shut down"))
+                Err(Error::new(Code::Interrupted, "the daemon was shut down"))
             }
-            None => Err(Failure::unauthorized()),
+            None => Err(Error::unauthorized()),
         }
     }
 
     /// The part of the path that its route calls `name`.
-    pub(crate) fn part(&self, name: &str) -> &str {
+    pub fn path_part(&self, name: &str) -> &str {
         self.parameters.iter().find(|(each, _)| each == name).map_or("", |(_, value)| value)
     }
 
-    pub(crate) fn vm(&self) -> &str {
-        self.part("vm")
+    /// The VM that the call is about. Only the routes that have one may ask.
+    pub fn vm(&self) -> VmId {
+        self.vm.expect("the route has a VM")
     }
 
-    pub(crate) async fn hold(&self) -> Result<Hold, Failure> {
-        Ok(self.runtime.hold(self.vm()).await?.1)
+    /// Uses that VM, and resumes it if it is paused.
+    pub async fn use_vm(&self) -> Result<InUse> {
+        Ok(self.runtime.use_vm(self.vm()).await?.1)
     }
 
-    pub(crate) fn session(&self) -> Result<SessionId, Failure> {
-        self.part("session").parse().map_err(|error| Failure::new(Code::UnknownSession, error))
+    pub(crate) fn session(&self) -> Result<SessionId> {
+        self.path_part("session").parse().map_err(|error| Error::new(Code::UnknownSession, error))
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<SnapshotId> {
+        self.path_part("snapshot").parse().map_err(|error| Error::new(Code::UnknownSnapshot, error))
     }
 
     /// True for an admin too.
-    pub(crate) async fn owns(&self, object: &str) -> Result<bool, Failure> {
+    async fn owns(&self, object: Owned) -> Result<bool> {
         let Some(user) = self.who.member() else { return Ok(true) };
-        Ok(self.ownership(object).await?.is_some_and(|ownership| ownership.person == user.to_string()))
-    }
-
-    /// Those of `items` that are the caller's.
-    pub(crate) async fn own<T>(
-        &self,
-        kind: Kind,
-        mut items: Vec<T>,
-        id: fn(&T) -> String,
-    ) -> Result<Vec<T>, Failure> {
-        if let Some(user) = self.who.member() {
-            let theirs = self.within_reach(kind, user).await?;
-            items.retain(|item| theirs.contains_key(&id(item)));
-        }
-        Ok(items)
+        Ok(self.records.owner(object).await?.as_ref() == Some(user))
     }
 
     /// Another's is answered like one that does not exist.
-    async fn require_vm(&self, id: &str, is_use: bool) -> Result<(), Failure> {
-        if !self.owns(id).await? {
-            return Err(rewarm_leases::Error::Unknown(id.to_owned()).into());
-        }
-        if is_use { self.require_right(&self.runtime.lineage(id)?.source, Right::Read).await } else { Ok(()) }
-    }
-
-    pub(crate) async fn require_snapshot(&self, id: &str, is_use: bool) -> Result<(), Failure> {
-        let parsed: SnapshotId = id.parse().map_err(|error| Failure::new(Code::UnknownSnapshot, error))?;
-        if !self.owns(id).await? {
-            return Err(rewarm_records::Error::UnknownSnapshot(parsed).into());
-        } else if is_use && !self.who.is_admin {
-            self.require_right(&self.runtime.find_snapshot(parsed)?.lineage.source, Right::Read).await?;
+    async fn require_vm(&self, is_use: bool) -> Result<()> {
+        let id = self.vm();
+        if !self.owns(Owned::Vm(id)).await? {
+            return Err(rewarm_leases::Error::Unknown(id).into());
+        } else if is_use {
+            self.require_right(&self.runtime.record(id).await?.lineage.source, Right::Read).await?;
         }
         Ok(())
     }
 
-    /// A child session goes with its oldest ancestor.
-    pub(crate) async fn root_of(&self, mut id: SessionId) -> Result<String, Failure> {
-        while let Some(parent) = self.sessions.show(id).await?.parent {
-            id = parent;
+    /// Fails unless the snapshot is the caller's. For a use, they must still be allowed its repository too.
+    pub async fn require_snapshot(&self, id: SnapshotId, is_use: bool) -> Result<()> {
+        if !self.owns(Owned::Snapshot(id)).await? {
+            return Err(rewarm_records::Error::UnknownSnapshot(id).into());
+        } else if is_use && !self.who.is_admin {
+            self.require_right(&self.records.snapshot(id).await?.lineage.source, Right::Read).await?;
         }
-        Ok(id.to_string())
+        Ok(())
     }
 
-    pub(crate) async fn require_session(&self, id: SessionId, is_use: bool) -> Result<(), Failure> {
-        let root = self.root_of(id).await?;
-        let is_own = self.owns(&root).await?;
-        let is_shared = !is_own && self.is_shared(&root).await?;
-        if !self.may(Use::JoinSession { is_owner: is_own, is_shared })? {
-            return Err(rewarm_sessions::Error::Unknown(id.to_string()).into());
-        } else if is_use || !is_own {
+    /// Who may use a session. A child goes with its oldest ancestor.
+    pub(crate) async fn ownership(&self, id: SessionId) -> Result<Ownership> {
+        Ok(self.records.ownership(id).await?.ok_or(rewarm_sessions::Error::Unknown(id))?)
+    }
+
+    /// True for an admin too.
+    pub(crate) fn is_owner(&self, ownership: &Ownership) -> bool {
+        self.who.member().is_none_or(|user| ownership.owner.as_ref() == Some(user))
+    }
+
+    /// Fails unless the caller may join the session.
+    pub async fn require_session(&self, id: SessionId, is_use: bool) -> Result<()> {
+        let ownership = self.ownership(id).await?;
+        let is_owner = self.is_owner(&ownership);
+        if !self.may(Use::JoinSession { is_owner, is_shared: !is_owner && ownership.is_shared })? {
+            return Err(rewarm_sessions::Error::Unknown(id).into());
+        } else if is_use || !is_owner {
             self.require_right(&self.sessions.source(id).await?, Right::Write).await?;
         }
         Ok(())
@@ -222,7 +225,7 @@ impl Call {
 
     /// The settings of a request. An admin's fails while the file has a mistake, so that an edit is never passed over in
     /// silence. A member's goes on with the last good ones.
-    pub(crate) fn context(&self, theirs: Context) -> Result<Context, Failure> {
+    pub(crate) fn context(&self, theirs: Context) -> Result<Context> {
         let context = Context { asker: self.who.asker(), ..self.permitted_context(theirs)? };
         match self.who.is_admin.then(|| self.settings_problem(context.config.as_deref())).flatten() {
             Some(Problem::Mistake(failure)) => Err(failure),
@@ -231,7 +234,7 @@ impl Call {
     }
 
     /// A local command's own settings. Over TCP they are the daemon's, with what the caller may change.
-    pub(crate) fn permitted_context(&self, theirs: Context) -> Result<Context, Failure> {
+    pub(crate) fn permitted_context(&self, theirs: Context) -> Result<Context> {
         if self.who.token.is_none() {
             return Ok(if self.is_relayed { self.localized(theirs) } else { theirs });
         }
@@ -269,10 +272,7 @@ impl Call {
     }
 
     /// Keys come with the addresses that the host would send a conversation to.
-    pub(crate) async fn environment_for(
-        &self,
-        caller: Caller,
-    ) -> Result<rewarm_sessions::Environment, Failure> {
+    pub(crate) async fn environment_for(&self, caller: Caller) -> Result<rewarm_sessions::Environment> {
         let Caller { context, keys } = caller;
         if keys.as_ref().is_some_and(|keys| keys.secrets().next().is_some()) {
             self.who.require_admin("bring keys for models")?;

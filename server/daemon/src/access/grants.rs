@@ -5,21 +5,23 @@
 use std::io::ErrorKind;
 use std::time::{Duration, SystemTime};
 
+use rewarm_api::{Code, TokenId, VmId};
+
 use super::{Principal, secret};
-use crate::api::{TokenId, VmId};
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
 /// In the data directory.
 pub(crate) const GRANTS_KEY_FILE: &str = "state/grants.key";
 
 /// What a grant opens.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// A sandbox's commands and files.
     Sandbox,
     /// One port.
     Port(u16),
+    /// Every port.
     AllPorts,
 }
 
@@ -28,25 +30,21 @@ fn seconds_from_now(ttl: Duration) -> u64 {
 }
 
 impl State {
-    pub(crate) async fn grant(
+    /// Signs a grant for the holder of `token`, which lasts for `ttl` or else as long as the token.
+    pub async fn grant(
         &self,
         token: Option<TokenId>,
         vm: VmId,
         purpose: Purpose,
         ttl: Option<Duration>,
-    ) -> Result<String, Failure> {
+    ) -> Result<String> {
         let issuer = token.map_or_else(|| "local".to_owned(), String::from);
         let terms = format!("{issuer}_{}", ttl.map_or(0, seconds_from_now));
         Ok(format!("{terms}_{}", self.sign(&terms, vm, purpose).await?))
     }
 
     /// Whoever `grant` was issued to, if it still holds.
-    pub(crate) async fn grantee(
-        &self,
-        grant: &str,
-        vm: VmId,
-        purpose: Purpose,
-    ) -> Result<Option<Principal>, Failure> {
+    pub async fn grantee(&self, grant: &str, vm: VmId, purpose: Purpose) -> Result<Option<Principal>> {
         let Some((terms, mac)) = grant.rsplit_once('_') else { return Ok(None) };
         // Hashes are compared in constant time.
         if mac.parse::<blake3::Hash>().ok() != Some(self.sign(terms, vm, purpose).await?) {
@@ -61,7 +59,7 @@ impl State {
         }
     }
 
-    async fn sign(&self, terms: &str, vm: VmId, purpose: Purpose) -> Result<blake3::Hash, Failure> {
+    async fn sign(&self, terms: &str, vm: VmId, purpose: Purpose) -> Result<blake3::Hash> {
         let opened = match purpose {
             Purpose::Sandbox => "sandbox".to_owned(),
             Purpose::Port(port) => port.to_string(),
@@ -71,8 +69,8 @@ impl State {
         Ok(blake3::keyed_hash(key, format!("{vm} {opened} {terms}").as_bytes()))
     }
 
-    /// It is not in the database, so that a copy of that opens nothing. Losing it only ends the grants so far.
-    async fn load_key(&self) -> Result<[u8; 32], Failure> {
+    /// Losing the key only ends the grants so far.
+    async fn load_key(&self) -> Result<[u8; 32]> {
         let path = self.options.data_dir.join(GRANTS_KEY_FILE);
         let key = match tokio::fs::read(&path).await.map(<[u8; 32]>::try_from) {
             Ok(Ok(key)) => Ok(key),
@@ -82,6 +80,6 @@ impl State {
                 tokio::fs::write(&path, key).await.map(|()| key)
             }
         };
-        key.map_err(|error| Failure::new(Code::Internal, format!("{}: {error}", path.display())))
+        key.map_err(|error| Error::new(Code::Internal, format!("{}: {error}", path.display())))
     }
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bytesize::ByteSize;
-use rewarm_leases::to_the_end;
+use rewarm_api::{Code, SessionId, User};
+use rewarm_machine::{lock, to_the_end};
+use rewarm_records::{Owned, OwnedKind};
 use serde::Deserialize;
 
-use super::{Call, Kind, lock};
-use crate::api::{SessionId, User};
-use crate::config::Config;
-use crate::{Code, Failure};
+use super::Call;
+use crate::settings::config::Config;
+use crate::{Error, Result};
 
 /// `[quotas.USER]`, or `[quotas."*"]` for what a user's own leaves out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -50,7 +51,7 @@ impl Quota {
     }
 }
 
-type Counts = Arc<Mutex<HashMap<(String, Kind), usize>>>;
+type Counts = Arc<Mutex<HashMap<(String, OwnedKind), usize>>>;
 
 /// What is being made, and has no owner yet.
 #[derive(Default)]
@@ -62,7 +63,7 @@ pub(super) struct Reservations {
 /// Counts against a quota until it is dropped.
 pub(crate) struct Reservation {
     counts: Counts,
-    key: (String, Kind),
+    key: (String, OwnedKind),
     count: usize,
 }
 
@@ -73,69 +74,59 @@ impl Drop for Reservation {
 }
 
 impl Call {
-    /// Runs `make`, and gives the caller what `ids` finds in its result. With a user it goes on even if they leave,
-    /// or what it made would count for nobody.
-    pub(crate) async fn create<
-        T: Send + 'static,
-        Work: Future<Output = Result<T, Failure>> + Send + 'static,
-    >(
+    /// Makes `count` things of one kind within the caller's quota, and gives the caller those that `made` finds in the
+    /// result. With a user it goes on even if they leave, or what it made would count for nobody.
+    pub async fn create<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        (kind, count): (Kind, usize),
+        kind: OwnedKind,
+        count: usize,
         make: impl FnOnce(Call) -> Work,
-        ids: fn(&T) -> Vec<String>,
-    ) -> Result<T, Failure> {
-        let (reservation, work, call) = (self.reserve(kind, count).await?, make(self.clone()), self.clone());
+        made: fn(&T) -> Vec<Owned>,
+    ) -> Result<T> {
+        let reservation = self.reserve(kind, count).await?;
+        let (work, call) = (make(self.clone()), self.clone());
         let owned = async move {
-            let (_reservation, made) = (reservation, work.await?);
-            for id in ids(&made) {
+            let _reservation = reservation;
+            let result = work.await?;
+            for object in made(&result) {
                 if let Some(user) = &call.who.user {
-                    call.record_owner(kind, &id, user).await?;
+                    call.records.set_owner(object, user).await?;
                 }
-                call.objects.add(id);
+                call.objects.add(object.to_string());
             }
-            Ok(made)
+            Ok(result)
         };
         if self.who.user.is_some() { to_the_end(owned).await } else { owned.await }
     }
 
-    pub(crate) async fn reserve(&self, kind: Kind, count: usize) -> Result<Option<Reservation>, Failure> {
+    pub(crate) async fn reserve(&self, kind: OwnedKind, count: usize) -> Result<Option<Reservation>> {
         let Some(user) = self.who.member() else { return Ok(None) };
-        let limits = Quota::of(&self.config(None)?, Some(user));
+        let limits = Quota::of(&*self.config()?, Some(user));
         let (limit, what) = match kind {
-            Kind::Vm => (limits.vms, "VMs, running or paused"),
-            Kind::Snapshot => (limits.snapshots, "snapshots"),
-            Kind::Session => (limits.sessions, "open sessions"),
+            OwnedKind::Vm => (limits.vms, "VMs, running or paused"),
+            OwnedKind::Snapshot => (limits.snapshots, "snapshots"),
+            OwnedKind::Session => (limits.sessions, "open sessions"),
         };
         let key = (user.to_string(), kind);
         let Reservations { counts, counting } = &self.access.reservations;
         let _counting = counting.lock().await;
         // In this order, what is finished meanwhile is counted twice and never missed.
         let reserved = lock(counts).get(&key).copied().unwrap_or(0);
-        let held = reserved + self.count_owned(kind, user).await?;
+        let held = reserved + self.records.count_owned(kind, user).await?;
         if held.saturating_add(count) > limit {
             let message = format!("{user} may have {limit} {what}, and has {held}");
-            return Err(Failure::new(Code::QuotaExceeded, message));
+            return Err(Error::new(Code::QuotaExceeded, message));
         }
         *lock(counts).entry(key.clone()).or_default() += count;
         Ok(Some(Reservation { counts: Arc::clone(counts), key, count }))
     }
 
     /// For a prompt or a rewind, which reopens a session that was closed for being idle.
-    pub(crate) async fn reserve_to_reopen(&self, id: SessionId) -> Result<Option<Reservation>, Failure> {
+    pub(crate) async fn reserve_to_reopen(&self, id: SessionId) -> Result<Option<Reservation>> {
         if self.who.is_admin || !self.sessions.show(id).await?.reopens {
             Ok(None)
         } else {
-            self.reserve(Kind::Session, 1).await
+            self.reserve(OwnedKind::Session, 1).await
         }
-    }
-
-    async fn count_owned(&self, kind: Kind, user: &User) -> Result<usize, Failure> {
-        let query = sqlx::query_scalar(
-            "SELECT object FROM owners LEFT JOIN sessions ON id = object
-             WHERE person = $1 AND kind = $2 AND ($2 <> 'session' OR state <> 'closed')",
-        );
-        let objects: Vec<String> =
-            query.bind(user.to_string()).bind(kind.name()).fetch_all(self.pool().await?).await?;
-        Ok(objects.iter().filter(|object| kind != Kind::Vm || self.runtime.info(object).is_ok()).count())
     }
 }

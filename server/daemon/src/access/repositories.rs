@@ -2,18 +2,18 @@
 
 use std::time::Instant;
 
+use rewarm_api::{BuildRequest, Code, Context, Name, SessionId, Target, User};
 use rewarm_forge::Account;
 use rewarm_images::Reporter;
-use rewarm_leases::to_the_end;
-use rewarm_machine::blocking;
-use rewarm_project::Source;
-use rewarm_sessions::{BRANCH_PREFIX, Right};
+use rewarm_machine::{blocking, lock, to_the_end};
+use rewarm_sessions::Right;
+use rewarm_types::Source;
+use rewarm_types::session::BRANCH_PREFIX;
 
+use super::Call;
 use super::rules::{self, Use};
-use super::{Call, lock};
-use crate::api::{BuildRequest, Context, Name, SessionId, Target, User};
-use crate::config::Config;
-use crate::{Code, Failure, base_image};
+use crate::settings::config::Config;
+use crate::{Error, Result, base_image};
 
 /// Who let a member in.
 #[derive(PartialEq)]
@@ -37,12 +37,12 @@ enum Refusal {
 
 impl Call {
     /// Asks the table.
-    pub(crate) fn may(&self, wanted: Use<'_>) -> Result<bool, Failure> {
-        Ok(rules::allows(&self.config(None)?, self.who.role(), wanted))
+    pub(crate) fn may(&self, wanted: Use<'_>) -> Result<bool> {
+        Ok(rules::allows(&*self.config()?, self.who.role(), wanted))
     }
 
     /// Leases need to read a repository. Sessions push to it, so they need to write.
-    pub(crate) async fn require_right(&self, source: &Source, needed: Right) -> Result<(), Failure> {
+    pub async fn require_right(&self, source: &Source, needed: Right) -> Result<()> {
         match self.who.member() {
             Some(user) => self.voucher(user, source, needed, Refusal::AskAgain).await.map(drop),
             None => Ok(()),
@@ -50,14 +50,14 @@ impl Call {
     }
 
     /// For a list, from which a refusal only drops an entry.
-    pub(crate) async fn has_right(&self, source: &Source, needed: Right) -> bool {
+    pub async fn has_right(&self, source: &Source, needed: Right) -> bool {
         match self.who.member() {
             Some(user) => self.voucher(user, source, needed, Refusal::Believe).await.is_ok(),
             None => true,
         }
     }
 
-    pub(crate) async fn require_image(&self, name: &Name, needed: Right) -> Result<(), Failure> {
+    pub(crate) async fn require_image(&self, name: &Name, needed: Right) -> Result<()> {
         if self.who.is_admin {
             return Ok(());
         }
@@ -65,12 +65,12 @@ impl Call {
     }
 
     /// What to restore for `target`, if the caller may.
-    pub(crate) async fn permitted(
+    pub async fn permitted(
         &self,
         mut target: Target,
         context: &Context,
         report: &Reporter,
-    ) -> Result<Target, Failure> {
+    ) -> Result<Target> {
         match &mut target {
             Target::Image(image) => {
                 if let Some(request) = base_image::request_for(self, image).await? {
@@ -78,7 +78,7 @@ impl Call {
                 }
                 self.require_image(&image.name, Right::Read).await?;
             }
-            Target::Snapshot(id) | Target::Reboot(id) => self.require_snapshot(&id.to_string(), true).await?,
+            Target::Snapshot(id) | Target::Reboot(id) => self.require_snapshot(*id, true).await?,
             Target::Repository(request) => self.require_repository(request, Right::Read).await?,
         }
         if !self.who.is_admin && context.allow.is_some() {
@@ -89,7 +89,7 @@ impl Call {
 
     /// Builds what `target` needs. Others will use that too, so neither this caller's narrowed network nor their
     /// leaving has a say in it.
-    async fn prepare(&self, target: Target, context: &Context, report: &Reporter) -> Result<(), Failure> {
+    async fn prepare(&self, target: Target, context: &Context, report: &Reporter) -> Result<()> {
         let settings = self.settings_for(&target, Context { allow: None, ..context.clone() }, report).await?;
         let (call, report) = (self.clone(), report.clone());
         to_the_end(async move {
@@ -101,16 +101,11 @@ impl Call {
 
     /// A member's request may lead to a build, whose image others then use. So it is only ever of the default
     /// branch, with the repository's own recipe. Another spelling of an image's source is replaced with that.
-    pub(crate) async fn require_repository(
-        &self,
-        request: &mut BuildRequest,
-        needed: Right,
-    ) -> Result<(), Failure> {
+    pub(crate) async fn require_repository(&self, request: &mut BuildRequest, needed: Right) -> Result<()> {
         let Some(user) = self.who.member() else { return Ok(()) };
         let BuildRequest { source, name, reference, recipe } = &*request;
         let Source::Url(url) = source else { return self.who.require_admin("name a path on the host") };
-        // git takes a bare path for a URL.
-        if recipe.is_some() || source.is_local() || url.starts_with(['/', '.']) {
+        if recipe.is_some() || source.is_local() {
             return self.who.require_admin("name a path on the host");
         } else if name.is_some() || reference.is_some() || source.without_credentials() != *source {
             return self.who.require_admin("give an image's name, ref or credentials");
@@ -123,7 +118,7 @@ impl Call {
             return Ok(());
         }
         let mut spellings =
-            images.list()?.into_iter().map(|image| image.source).filter(|known| !known.is_local());
+            images.list().into_iter().map(|image| image.source).filter(|known| !known.is_local());
         if let Some(known) = spellings.find(|known| known.identity() == source.identity()) {
             request.source = known;
             if images.built_for(request)?.is_some() {
@@ -150,11 +145,11 @@ impl Call {
         image: &Name,
         reference: &str,
         context: Context,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let Some(user) = self.who.member() else { return Ok(()) };
         let source = self.runtime.images().get(image)?.source;
         let refusal = || {
-            Failure::new(
+            Error::new(
                 Code::Forbidden,
                 format!(
                     "{source} has no branch, tag or commit named {reference:?} that {user} may start from"
@@ -196,8 +191,8 @@ impl Call {
         source: &Source,
         needed: Right,
         refusal: Refusal,
-    ) -> Result<Voucher, Failure> {
-        let config = self.config(None)?;
+    ) -> Result<Voucher> {
+        let config = self.config()?;
         let is_listed = rules::listed_users(&config, source).is_some();
         let said =
             if is_listed { None } else { self.ask_forge(&config, user, source, needed, refusal).await? };
@@ -212,7 +207,7 @@ impl Call {
             }
             None => "they are not among its `users` in config.toml".to_owned(),
         };
-        Err(Failure::new(Code::Forbidden, format!("{user} may not use this repository: {why}")))
+        Err(Error::new(Code::Forbidden, format!("{user} may not use this repository: {why}")))
     }
 
     /// What the repository's forge lets `user` do with it, and that forge's address. `None` if it is on no forge.
@@ -223,7 +218,7 @@ impl Call {
         source: &Source,
         needed: Right,
         refusal: Refusal,
-    ) -> Result<Option<(Right, String)>, Failure> {
+    ) -> Result<Option<(Right, String)>> {
         let Some(forge) = self.sessions.forge_of(source, &config.for_sessions()).await? else {
             return Ok(None);
         };

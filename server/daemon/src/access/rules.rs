@@ -2,13 +2,13 @@
 //!
 //! Callers gather the facts, such as who owns a session or what a forge says, and ask [`allows`].
 
+use rewarm_api::{Asker, User};
 use rewarm_images::{Builder, Confinement};
-use rewarm_project::Source;
 use rewarm_sessions::{Environment, Task};
+use rewarm_types::Source;
 use serde::Deserialize;
 
-use crate::api::{Asker, User};
-use crate::config::Config;
+use crate::settings::config::Config;
 
 /// `[members]`
 #[derive(Debug, Default, PartialEq, Deserialize)]

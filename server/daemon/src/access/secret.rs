@@ -1,7 +1,7 @@
 //! Random secrets, such as tokens and cookies, and the digests that the database keeps in their place.
 
 /// 256 random bits, in hexadecimal.
-pub(crate) fn random() -> String {
+pub fn random() -> String {
     hex::encode(random_key())
 }
 
@@ -11,6 +11,6 @@ pub(crate) fn random_key() -> [u8; 32] {
 }
 
 /// A secret with 160 random bits or more cannot be guessed, so it needs no slower hash than BLAKE3.
-pub(crate) fn digest(secret: &str) -> String {
+pub fn digest(secret: &str) -> String {
     blake3::hash(secret.as_bytes()).to_string()
 }

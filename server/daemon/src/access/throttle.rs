@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::lock;
-use crate::{Code, Failure};
+use rewarm_api::Code;
+use rewarm_machine::lock;
+
+use crate::{Error, Result};
 
 /// A caller who has been quiet may send this long's worth at once.
 const BURST: Duration = Duration::from_secs(2);
@@ -15,11 +17,11 @@ const BURST: Duration = Duration::from_secs(2);
 pub(crate) struct Throttle(Mutex<HashMap<String, Instant>>);
 
 impl Throttle {
-    pub(crate) fn admit(&self, caller: String, per_second: u32) -> Result<(), Failure> {
+    pub(crate) fn admit(&self, caller: String, per_second: u32) -> Result<()> {
         self.admit_at(Instant::now(), caller, per_second)
     }
 
-    fn admit_at(&self, now: Instant, caller: String, per_second: u32) -> Result<(), Failure> {
+    fn admit_at(&self, now: Instant, caller: String, per_second: u32) -> Result<()> {
         let mut debts = lock(&self.0);
         if debts.len() == debts.capacity() {
             debts.retain(|_, paid| *paid > now);
@@ -28,7 +30,7 @@ impl Throttle {
         let next = now.max(*paid) + Duration::from_secs(1) / per_second;
         if next > now + BURST {
             let message = format!("too many requests: the limit is {per_second} a second");
-            return Err(Failure::new(Code::TooManyRequests, message));
+            return Err(Error::new(Code::TooManyRequests, message));
         }
         *paid = next;
         Ok(())

@@ -1,28 +1,21 @@
 //! Tokens. Only their digests are kept.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use rewarm_leases::{from_unix_ms, unix_ms};
+use rewarm_api::{IssuedToken, NewToken, TokenId, TokenInfo};
+use rewarm_machine::lock;
+use rewarm_records::Change;
 
+use super::Principal;
 use super::secret::{self, digest};
-use super::{Principal, lock};
-use crate::api::{IssuedToken, NewToken, TokenId, TokenInfo};
+use crate::Result;
 use crate::state::State;
-use crate::{Code, Failure};
 
-type Row = (String, Option<String>, i64, i64);
-
-fn describe((id, person, is_admin, created_ms): Row) -> Result<TokenInfo, Failure> {
-    let id = id.parse().map_err(|error| Failure::new(Code::Damaged, error))?;
-    let user = person.map(|person| person.parse()).transpose()?;
-    Ok(TokenInfo { id, user, admin: is_admin != 0, created: from_unix_ms(created_ms) })
-}
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 impl State {
-    pub(crate) async fn create_token(
-        &self,
-        NewToken { user, admin }: NewToken,
-    ) -> Result<IssuedToken, Failure> {
+    /// Makes a token. Its secret is in the result, and nowhere else.
+    pub async fn create_token(&self, NewToken { user, admin }: NewToken) -> Result<IssuedToken> {
         // E2B's SDKs check for this form.
         let token = format!("e2b_{:.40}", secret::random());
         let info = TokenInfo {
@@ -31,58 +24,44 @@ impl State {
             user,
             created: SystemTime::now(),
         };
-        sqlx::query(
-            "INSERT INTO tokens (id, digest, person, is_admin, created_ms) VALUES ($1, $2, $3, $4, $5)",
-        )
-        .bind(info.id.to_string())
-        .bind(digest(&token))
-        .bind(info.user.as_ref().map(ToString::to_string))
-        .bind(i64::from(info.admin))
-        .bind(unix_ms(info.created))
-        .execute(self.pool().await?)
-        .await?;
-        self.runtime.database().sync().await?;
+        self.records.add_token(&info, &digest(&token)).await?;
         Ok(IssuedToken { info, token })
     }
 
-    pub(crate) async fn tokens(&self) -> Result<Vec<TokenInfo>, Failure> {
-        let query = sqlx::query_as("SELECT id, person, is_admin, created_ms FROM tokens");
-        query.fetch_all(self.pool().await?).await?.into_iter().map(describe).collect()
-    }
-
-    /// Its open streams end, and its links to sandboxes and previews stop working.
-    pub(crate) async fn revoke_token(&self, id: &str) -> Result<TokenInfo, Failure> {
-        let query =
-            sqlx::query_as("DELETE FROM tokens WHERE id = $1 RETURNING id, person, is_admin, created_ms");
-        let row = query.bind(id).fetch_all(self.pool().await?).await?.pop();
-        let info =
-            describe(row.ok_or_else(|| Failure::new(Code::NotFound, format!("there is no token `{id}`")))?)?;
-        self.principal(info.clone()).ended.cancel();
-        self.runtime.database().sync().await?;
-        Ok(info)
-    }
-
-    /// Does the same for the tokens that were revoked through another host.
-    pub(crate) async fn end_revoked(&self) -> Result<(), Failure> {
-        let seen: Vec<_> = lock(&self.access.endings).keys().map(TokenId::to_string).collect();
-        if !seen.is_empty() {
-            let query =
-                sqlx::query_scalar("SELECT unnest(string_to_array($1, ' ')) EXCEPT SELECT id FROM tokens");
-            let gone: Vec<String> = query.bind(seen.join(" ")).fetch_all(self.pool().await?).await?;
-            let mut endings = lock(&self.access.endings);
-            gone.iter().filter_map(|id| endings.remove(&id.parse().ok()?)).for_each(|ended| ended.cancel());
+    /// Its open streams end, and its links to sandboxes and previews stop working. `None` if there is no such token.
+    pub async fn revoke_token(&self, id: TokenId) -> Result<Option<TokenInfo>> {
+        let removed = self.records.remove_token(id).await?;
+        if let Some(info) = &removed {
+            self.principal(info.clone()).ended.cancel();
         }
-        Ok(())
+        Ok(removed)
+    }
+
+    /// Does the same for the tokens that are revoked through other hosts. It never returns.
+    pub(crate) async fn keep_ending_revoked(&self) {
+        let mut changes = self.records.subscribe();
+        loop {
+            changes.wait_for(|change| *change == Change::Tokens).await;
+            let seen: Vec<_> = lock(&self.access.endings).keys().copied().collect();
+            let valid = loop {
+                match self.records.tokens_among(&seen).await {
+                    Ok(valid) => break valid,
+                    Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
+                }
+            };
+            let mut endings = lock(&self.access.endings);
+            let revoked = seen.iter().filter(|id| !valid.contains(id));
+            revoked.filter_map(|id| endings.remove(id)).for_each(|ended| ended.cancel());
+        }
     }
 
     /// Whoever has this secret.
-    pub(crate) async fn bearer_of(&self, token: &str) -> Result<Option<Principal>, Failure> {
-        self.find("SELECT id, person, is_admin, created_ms FROM tokens WHERE digest = $1", digest(token))
-            .await
+    pub async fn bearer_of(&self, token: &str) -> Result<Option<Principal>> {
+        Ok(self.records.token_with(&digest(token)).await?.map(|info| self.principal(info)))
     }
 
-    pub(crate) async fn holder_of(&self, id: TokenId) -> Result<Option<Principal>, Failure> {
-        self.find("SELECT id, person, is_admin, created_ms FROM tokens WHERE id = $1", id.to_string()).await
+    pub(crate) async fn holder_of(&self, id: TokenId) -> Result<Option<Principal>> {
+        Ok(self.records.token(id).await?.map(|info| self.principal(info)))
     }
 
     /// Whoever can open the daemon's socket.
@@ -90,12 +69,8 @@ impl State {
         Principal { token: None, user: None, is_admin: true, ended: self.stopping.clone() }
     }
 
-    async fn find(&self, query: &'static str, key: String) -> Result<Option<Principal>, Failure> {
-        let row = sqlx::query_as(query).bind(key).fetch_optional(self.pool().await?).await?;
-        Ok(row.map(describe).transpose()?.map(|info| self.principal(info)))
-    }
-
-    fn principal(&self, TokenInfo { id, user, admin, .. }: TokenInfo) -> Principal {
+    /// The caller that a token stands for.
+    pub fn principal(&self, TokenInfo { id, user, admin, .. }: TokenInfo) -> Principal {
         let ended =
             lock(&self.access.endings).entry(id).or_insert_with(|| self.stopping.child_token()).clone();
         Principal { token: Some(id), user, is_admin: admin, ended }

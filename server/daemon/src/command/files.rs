@@ -1,5 +1,6 @@
 //! Files to and from a guest, as tar streams through the agent's own tools. The daemon never looks inside.
 
+use rewarm_api::{Channel, Code, Command, Event, Files};
 use rewarm_guest::Process;
 use rewarm_guest::protocol::{Stream, Tool};
 use rewarm_images::{Reporter, Workspace};
@@ -7,14 +8,13 @@ use rewarm_machine::Machine;
 
 use super::relay::feed;
 use super::{for_guest, printable};
-use crate::api::{Channel, Command, Event, Files};
-use crate::stream::{Peer, Sender};
-use crate::{Code, Failure};
+use crate::http::stream::{Peer, Sender};
+use crate::{Error, Result};
 
 /// How much of the end of a tool's standard error is shown.
 const MAX_COMPLAINT_BYTES: usize = 4096;
 
-pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) -> Result<(), Failure> {
+pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) -> Result<()> {
     let (machine, Files { path, name, user }) = (workspace.machine(), files);
     let action = format!("copy to {path} in the VM");
     let argv = Tool::Receive.argv().map(str::to_owned).into_iter().chain([path]).chain(name).collect();
@@ -30,7 +30,7 @@ pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) 
     }
 }
 
-pub(crate) async fn download(workspace: &Workspace, files: Files, peer: Peer) -> Result<(), Failure> {
+pub(crate) async fn download(workspace: &Workspace, files: Files, peer: Peer) -> Result<()> {
     copy_out(workspace, &Command { user: files.user, ..Command::default() }, &files.path, &peer).await
 }
 
@@ -40,7 +40,7 @@ pub(super) async fn copy_out(
     request: &Command,
     path: &str,
     peer: &Peer,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let machine = workspace.machine();
     let argv = Tool::Pack.argv().into_iter().chain([path]).map(str::to_owned).collect();
     let pack = for_guest(workspace, &Command { argv, ..request.clone() });
@@ -57,7 +57,7 @@ async fn finish(
     sender: &Sender,
     report: &Reporter,
     action: &str,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let mut complaints = Vec::new();
     let status = loop {
         match machine.checked(process.next().await).await? {
@@ -76,5 +76,5 @@ async fn finish(
         return Ok(());
     }
     let cause = lines.next_back().unwrap_or_else(|| format!("the copy ended with status {status}"));
-    Err(Failure::new(Code::CopyFailed, format!("cannot {action}: {cause}")))
+    Err(Error::new(Code::CopyFailed, format!("cannot {action}: {cause}")))
 }

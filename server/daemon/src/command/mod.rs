@@ -1,7 +1,7 @@
 //! Commands in a guest: starting them, finding them again, and signalling them.
 
 pub(crate) mod files;
-pub(crate) mod paths;
+pub mod paths;
 pub(crate) mod port;
 mod relay;
 pub(crate) mod screen;
@@ -10,15 +10,15 @@ pub(crate) mod whole;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+use rewarm_api::{Attachment, Code, Command, CommandId, CommandInfo, Outcome, VmInfo};
 use rewarm_guest::protocol::{self, CommandStatus, Options};
 use rewarm_images::Workspace;
 use rewarm_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
 use self::relay::Relay;
-use crate::api::{Attachment, Command, CommandId, CommandInfo, Outcome, VmInfo};
-use crate::stream::Peer;
-use crate::{Code, Failure};
+use crate::http::stream::Peer;
+use crate::{Error, Result};
 
 /// How long the agent may take over a request. It answers nothing while it flushes the disk for a snapshot.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -38,7 +38,7 @@ pub(crate) async fn run(
     name: Option<CommandId>,
     command: Command,
     mut peer: Peer,
-) -> Result<Outcome, Failure> {
+) -> Result<Outcome> {
     let (workspace, restored) = (visit.workspace, Instant::now());
     let machine = workspace.machine();
     let started = machine.guest().start_with(for_guest(workspace, &command), options(name, &command));
@@ -59,14 +59,9 @@ pub(crate) async fn run(
     Ok(outcome)
 }
 
-pub(crate) async fn attach(
-    visit: Visit<'_>,
-    name: &str,
-    offset: u64,
-    mut peer: Peer,
-) -> Result<Outcome, Failure> {
+pub(crate) async fn attach(visit: Visit<'_>, name: &str, offset: u64, mut peer: Peer) -> Result<Outcome> {
     let (machine, command, restored) = (visit.workspace.machine(), parse(name)?, Instant::now());
-    let attached = ask(machine, machine.guest().attach(command, offset)).await?;
+    let attached = ask(machine, machine.guest().attach(command.into(), offset)).await?;
     let (protocol::Attached { offset: start, terminal, detached }, input, process) =
         attached.ok_or_else(|| unknown(machine, command))?;
     if start > offset {
@@ -77,28 +72,29 @@ pub(crate) async fn attach(
     Relay { visit, process, attachment }.follow(input, &mut peer, None, restored).await
 }
 
-pub(crate) async fn start_detached(workspace: &Workspace, command: Command) -> Result<CommandInfo, Failure> {
+pub(crate) async fn start_detached(workspace: &Workspace, command: Command) -> Result<CommandInfo> {
     if !command.copy_out.is_empty() {
-        return Err(Failure::new(Code::BadRequest, "a detached command has no client to copy files out to"));
+        return Err(Error::new(Code::BadRequest, "a detached command has no client to copy files out to"));
     }
     let (machine, options) = (workspace.machine(), options(Some(CommandId::random()), &command));
     ask(machine, machine.guest().start_detached(for_guest(workspace, &command), options)).await.map(describe)
 }
 
-pub(crate) async fn list(machine: &Machine) -> Result<Vec<CommandInfo>, Failure> {
+pub(crate) async fn list(machine: &Machine) -> Result<Vec<CommandInfo>> {
     Ok(ask(machine, machine.guest().commands()).await?.into_iter().map(describe).collect())
 }
 
-pub(crate) async fn kill(machine: &Machine, name: &str, signal: i32) -> Result<CommandInfo, Failure> {
+pub(crate) async fn kill(machine: &Machine, name: &str, signal: i32) -> Result<CommandInfo> {
     let command = parse(name)?;
     if !(1..=64).contains(&signal) {
-        return Err(Failure::new(Code::BadRequest, format!("signal {signal} is not from 1 to 64")));
+        return Err(Error::new(Code::BadRequest, format!("signal {signal} is not from 1 to 64")));
     }
-    let signalled = ask(machine, machine.guest().kill(command, signal)).await?;
+    let signalled = ask(machine, machine.guest().kill(command.into(), signal)).await?;
     signalled.map(describe).ok_or_else(|| unknown(machine, command))
 }
 
-pub(crate) fn for_guest(workspace: &Workspace, request: &Command) -> protocol::Command {
+/// A command as the guest takes it, with the image's user, folder and variables.
+pub fn for_guest(workspace: &Workspace, request: &Command) -> protocol::Command {
     let mut command = workspace.command(request.argv.iter().map(String::as_str));
     command.env.extend(request.env.clone());
     command.user = request.user.clone().or(command.user);
@@ -111,37 +107,37 @@ pub(crate) fn for_guest(workspace: &Workspace, request: &Command) -> protocol::C
 /// The guest keeps the time too for a command that may outlive this request.
 fn options(name: Option<CommandId>, command: &Command) -> Options {
     let timeout_ms = name.and(command.timeout).and_then(|limit| limit.as_millis().try_into().ok());
-    Options { name, terminal: command.terminal, timeout_ms }
+    Options { name: name.map(Into::into), terminal: command.terminal.map(Into::into), timeout_ms }
 }
 
-/// A request that the agent refuses is no failure of the VM.
-pub(crate) async fn ask<T>(
+/// A request that the guest refuses is no failure of the VM.
+pub async fn ask<T>(
     machine: &Machine,
     request: impl Future<Output = Result<T, rewarm_guest::Error>>,
-) -> Result<T, Failure> {
+) -> Result<T> {
     match tokio::time::timeout(PATIENCE, request).await {
         Ok(Err(rewarm_guest::Error::Refused(cause))) => {
-            Err(Failure::new(Code::BadRequest, format!("{}: {cause}", machine.id())))
+            Err(Error::new(Code::BadRequest, format!("{}: {cause}", machine.id())))
         }
         Ok(result) => Ok(machine.checked(result).await?),
         Err(_) => {
             let seconds = PATIENCE.as_secs();
-            Err(Failure::new(Code::VmFailed, format!("the guest did not answer within {seconds} s")))
+            Err(Error::new(Code::VmFailed, format!("the guest did not answer within {seconds} s")))
         }
     }
 }
 
-fn parse(name: &str) -> Result<CommandId, Failure> {
-    name.parse().map_err(|error| Failure::new(Code::UnknownCommand, error))
+fn parse(name: &str) -> Result<CommandId> {
+    name.parse().map_err(|error| Error::new(Code::UnknownCommand, error))
 }
 
-fn unknown(machine: &Machine, command: CommandId) -> Failure {
-    Failure::new(Code::UnknownCommand, format!("{} has no command {command}", machine.id()))
+fn unknown(machine: &Machine, command: CommandId) -> Error {
+    Error::new(Code::UnknownCommand, format!("{} has no command {command}", machine.id()))
 }
 
 fn describe(command: CommandStatus) -> CommandInfo {
     CommandInfo {
-        id: command.name,
+        id: command.name.into(),
         line: printable(&command.line),
         user: printable(&command.user),
         pid: command.pid,

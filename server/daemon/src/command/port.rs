@@ -1,20 +1,20 @@
 //! One TCP connection, relayed between a client and a guest's port.
 
+use rewarm_api::{Channel, Closed};
 use rewarm_guest::Event;
-use rewarm_leases::Hold;
+use rewarm_leases::InUse;
 use rewarm_machine::Machine;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
 use super::ask;
 use super::relay::feed;
-use crate::Failure;
-use crate::api::{Channel, Closed};
-use crate::stream::Peer;
+use crate::Result;
+use crate::http::stream::Peer;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
-pub(crate) async fn connect(machine: &Machine, port: u16, mut peer: Peer) -> Result<Closed, Failure> {
+pub(crate) async fn connect(machine: &Machine, port: u16, mut peer: Peer) -> Result<Closed> {
     let (input, mut connection) = ask(machine, machine.guest().connect(port)).await?;
     let inward = async {
         feed(input, &mut peer.input, &peer.sender).await;
@@ -35,11 +35,12 @@ pub(crate) async fn connect(machine: &Machine, port: u16, mut peer: Peer) -> Res
 }
 
 /// A connection for the daemon's own use. It keeps the VM running until it is dropped, the guest ends it, or `ended`.
-pub(crate) async fn open(hold: Hold, port: u16, ended: CancellationToken) -> Result<DuplexStream, Failure> {
-    let (mut input, mut connection) = ask(hold.machine(), hold.machine().guest().connect(port)).await?;
+pub(crate) async fn open(workspace: InUse, port: u16, ended: CancellationToken) -> Result<DuplexStream> {
+    let (mut input, mut connection) =
+        ask(workspace.machine(), workspace.machine().guest().connect(port)).await?;
     let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(async move {
-        let (_hold, (mut source, mut sink)) = (hold, tokio::io::split(ours));
+        let (_hold, (mut source, mut sink)) = (workspace, tokio::io::split(ours));
         let inward = async {
             let mut buffer = vec![0; BUFFER_BYTES];
             while let Ok(length @ 1..) = source.read(&mut buffer).await {

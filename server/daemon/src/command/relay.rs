@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
+use rewarm_api::{Attachment, Channel, Code, Control, Event, Notice, Outcome, Phases};
 use rewarm_guest::protocol::Stream;
 use rewarm_guest::{Input, Process};
 use tokio::sync::mpsc;
 
 use super::Visit;
-use crate::api::{Attachment, Channel, Control, Event, Notice, Outcome, Phases};
-use crate::stream::{Peer, Sender};
-use crate::{Code, Failure};
+use crate::http::stream::{Peer, Sender};
+use crate::{Error, Result};
 
 const DENIAL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -38,7 +38,7 @@ impl Relay<'_> {
         peer: &mut Peer,
         timeout: Option<Duration>,
         restored: Instant,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome> {
         let Peer { report, sender, input: client_input, controls } = peer;
         let (workspace, controller) = (self.visit.workspace, self.process.controller());
         if let Some(attachment) = self.attachment {
@@ -56,7 +56,7 @@ impl Relay<'_> {
                 while let Some(control) = controls.recv().await {
                     match control {
                         Control::Signal { signal } => controller.signal(signal),
-                        Control::Resize(size) => controller.resize(size),
+                        Control::Resize(size) => controller.resize(size.into()),
                         Control::CloseInput => {}
                     }
                 }
@@ -79,11 +79,9 @@ impl Relay<'_> {
         workspace.report_denials(report);
         let too_long =
             |_| format!("the command was killed after its timeout, {}", humantime::format_duration(limit));
-        let ended = ended.map_err(|elapsed| Failure::new(Code::Timeout, too_long(elapsed)))?;
+        let ended = ended.map_err(|elapsed| Error::new(Code::Timeout, too_long(elapsed)))?;
         let status = ended.map_err(|failure| match (failure.code, self.attachment) {
-            (Code::Paused, Some(place)) => {
-                Failure::new(Code::Paused, format!("{failure}; {}", place.advice()))
-            }
+            (Code::Paused, Some(place)) => Error::new(Code::Paused, format!("{failure}; {}", place.advice())),
             _ => failure,
         })?;
 
@@ -96,7 +94,7 @@ impl Relay<'_> {
         Ok(Outcome { status, vm: self.visit.vm.clone(), phases })
     }
 
-    async fn send_output(&mut self, sender: &Sender) -> Result<u8, Failure> {
+    async fn send_output(&mut self, sender: &Sender) -> Result<u8> {
         loop {
             match self.visit.workspace.machine().checked(self.process.next().await).await? {
                 rewarm_guest::Event::Output(stream, bytes) => {

@@ -4,13 +4,13 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use axum::extract::ws::Message;
+use rewarm_api::{Control, Event, Outcome, Screen, StyledText, TerminalSize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use vt100::{Color, Parser};
 
-use crate::Failure;
-use crate::api::{Control, Event, Outcome, Screen, StyledText, TerminalSize};
-use crate::stream::{Peer, Sender};
+use crate::Result;
+use crate::http::stream::{Peer, Sender};
 
 const FRAME: Duration = Duration::from_millis(25);
 const MAX_SCROLLED_ROWS: usize = 1000;
@@ -22,11 +22,11 @@ const PALETTE: [u32; 16] = [
 ];
 
 /// Runs `command` in a terminal of `size`, and sends the client what that shows.
-pub(crate) async fn show<Work: Future<Output = Result<Outcome, Failure>>>(
+pub(crate) async fn show<Work: Future<Output = Result<Outcome>>>(
     size: TerminalSize,
     mut peer: Peer,
     command: impl FnOnce(TerminalSize, Peer) -> Work,
-) -> Result<Outcome, Failure> {
+) -> Result<Outcome> {
     let ((sender, mut messages), (resizes, controls)) = (Sender::new(), mpsc::channel(16));
     let client = std::mem::replace(&mut peer.sender, sender);
     let mut controls = std::mem::replace(&mut peer.controls, controls);

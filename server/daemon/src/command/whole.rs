@@ -1,17 +1,18 @@
 //! A command in one request, for clients that do not stream.
 
-use crate::Failure;
-use crate::api::{Channel, Finished, MAX_INPUT_BYTES, Outcome};
-use crate::stream::Peer;
+use rewarm_api::{Channel, Finished, MAX_INPUT_BYTES, Outcome};
+
+use crate::Result;
+use crate::http::stream::Peer;
 
 /// Of each output. The end is kept, since that is where a failure shows.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// Runs a command with `input`, and gathers its output.
-pub(crate) async fn run<Work: Future<Output = Result<Outcome, Failure>>>(
+pub(crate) async fn run<Work: Future<Output = Result<Outcome>>>(
     input: String,
     command: impl FnOnce(Peer) -> Work,
-) -> Result<Finished, Failure> {
+) -> Result<Finished> {
     let (peer, mut messages) = Peer::with_input(input.as_bytes().chunks(MAX_INPUT_BYTES));
     let gather = async {
         let (mut outputs, mut truncated) = ([Vec::new(), Vec::new()], false);

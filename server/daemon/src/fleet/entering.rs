@@ -4,85 +4,106 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use rewarm_api::{Code, Context};
+use rewarm_blockstore::Store;
 use rewarm_blockstore::remote::Bucket;
-use rewarm_fleet::{Entry, Fleet, Standing, blocking};
-use rewarm_leases::Database;
+use rewarm_fleet::{Entry, Fleet, Membership, Standing};
 use rewarm_network::Authority;
+use rewarm_records::{DatabaseFiles, Records, parse_url};
+use rewarm_storage::wire;
 
-use super::{Member, Peers};
+use super::{Peering, Peers};
 use crate::access::{GRANTS_KEY_FILE, secret};
-use crate::api::Context;
-use crate::config::Config;
-use crate::own_settings::OwnSettings;
 use crate::settings::AUTHORITY_FILE;
-use crate::{Code, Failure, Options};
+use crate::settings::config::Config;
+use crate::settings::own::OwnSettings;
+use crate::{Error, Options, Result};
 
 pub(crate) const UNJOINED: &str =
     "config.toml names a fleet, and this host's daemon or data is not in it yet; run `rewarm host join`";
 
-/// `None` for a single host. One that a command starts on unjoined data is such, so that its VMs can be paused.
-pub(crate) async fn member(options: &Options, settings: &OwnSettings) -> Result<Option<Member>, Failure> {
-    let (data_dir, context) = (&options.data_dir, &options.context);
-    let config = match (settings.as_they_hold(), Standing::of(data_dir)?) {
-        (Ok(config), Standing::Member) if config.database_url.is_none() => {
+/// The fleet that a daemon starts in, and its peering if that has other hosts. A daemon that a command starts on data that
+/// has not joined yet stays alone, so that its VMs can be paused.
+pub(crate) async fn enter_or_stay_alone(
+    options: &Options,
+    settings: &OwnSettings,
+) -> Result<(Arc<Fleet>, Option<Peering>)> {
+    let data_dir = &options.data_dir;
+    let is_member = Standing::of(data_dir)? == Standing::Member;
+    let config = match settings.as_they_hold() {
+        Ok(config) if is_member && config.database_url.is_none() => {
             let message = format!(
                 "{} is a fleet member's, so config.toml needs its `database_url` and `remote`",
                 data_dir.display()
             );
-            return Err(Failure::new(Code::BadConfig, message));
+            return Err(Error::new(Code::BadConfig, message));
         }
-        (config, Standing::Member) => config?,
-        (Ok(config), _) if config.database_url.is_some() && !has_own_data(data_dir) => config,
-        (Ok(config), _) if config.database_url.is_some() && !options.on_demand => {
-            return Err(Failure::new(Code::BadConfig, UNJOINED));
+        config if is_member => config?,
+        Ok(config) if config.database_url.is_some() && !has_own_records(data_dir).await? => config,
+        Ok(config) if config.database_url.is_some() && !options.on_demand => {
+            return Err(Error::new(Code::BadConfig, UNJOINED));
         }
-        _ => return Ok(None),
+        _ => {
+            let records = Records::of_host(data_dir).await?;
+            return Ok((Fleet::of_one(records, Arc::new(Store::open(data_dir)?)), None));
+        }
     };
-    let fleet = enter(data_dir, context, &config).await?;
-    if Standing::of(data_dir)? != Standing::Member {
-        finish(&fleet, data_dir).await?;
+    let (membership, records) = enter(data_dir, &options.context, &config).await?;
+    share_keys(&membership, data_dir).await?;
+    records.retire_copies(data_dir).await?;
+    if !is_member {
+        membership.mark_joined()?;
     }
-    let peers = Peers::bind(config.fleet.address, fleet.link().place()).await?;
-    Ok(Some(Member::new(fleet, peers)))
+    let database = parse_url(config.database_url.as_deref().unwrap_or_default())?;
+    let database = (
+        database.host_str().filter(|host| !host.is_empty()).unwrap_or("localhost"),
+        database.port().unwrap_or(5432),
+    );
+    let peers = Peers::bind(config.fleet.address, database).await?;
+    Ok((Fleet::of_many(Arc::clone(&membership)), Some(Peering::new(membership, peers))))
 }
 
-fn has_own_data(data_dir: &Path) -> bool {
-    let is_filled =
-        |name: &&str| fs::read_dir(data_dir.join(name)).is_ok_and(|mut entries| entries.next().is_some());
-    ["names", "snapshots", "upkeep", "vms", "memories"].iter().any(is_filled)
-        || Database::new(data_dir, None).exists()
+async fn has_own_records(data_dir: &Path) -> Result<bool> {
+    if !DatabaseFiles::of(data_dir).is_in_use() {
+        return Ok(false);
+    }
+    let records = Records::of_host(data_dir).await?;
+    let is_empty = records.is_empty().await?;
+    records.close().await;
+    Ok(!is_empty)
 }
 
 /// With its URL.
-pub(super) fn bucket(context: &Context, config: &Config) -> Result<(Bucket, String), Failure> {
+pub(super) fn bucket(context: &Context, config: &Config) -> Result<(Bucket, String)> {
     let unnamed =
-        || Failure::new(Code::BadConfig, "first put the fleet's `database_url` and `remote` in config.toml");
+        || Error::new(Code::BadConfig, "first put the fleet's `database_url` and `remote` in config.toml");
     let remote = config.remote.clone().ok_or_else(unnamed)?;
-    Ok((Bucket::open(&remote, &context.credentials)?, remote))
+    Ok((Bucket::open(&remote, &wire::credentials(&context.credentials))?, remote))
 }
 
 pub(super) async fn enter(
     data_dir: &Path,
     context: &Context,
     config: &Config,
-) -> Result<Arc<Fleet>, Failure> {
-    let (bucket, timeout) = (bucket(context, config)?, config.fleet.host_timeout);
-    let link = Database::link(config.database_url.as_deref().unwrap_or_default()).await?;
-    Ok(Fleet::enter(Entry { data_dir: data_dir.to_owned(), link, bucket, timeout }).await?)
+) -> Result<(Arc<Membership>, Arc<Records>)> {
+    let (bucket, remote) = bucket(context, config)?;
+    let records = Records::of_fleet(config.database_url.as_deref().unwrap_or_default()).await?;
+    let entry = Entry {
+        data_dir: data_dir.to_owned(),
+        records: Arc::clone(&records),
+        bucket,
+        remote,
+        timeout: config.fleet.host_timeout,
+    };
+    Ok((Membership::enter(entry).await?, records))
 }
 
 /// Links to a VM, and its trust in added credentials, must hold wherever it moves. The first host's keys are the fleet's.
-pub(super) async fn finish(fleet: &Arc<Fleet>, data_dir: &Path) -> Result<(), Failure> {
-    let (fleet, data_dir) = (Arc::clone(fleet), data_dir.to_owned());
-    blocking(move || {
-        let own = fs::read(data_dir.join(GRANTS_KEY_FILE)).ok().filter(|key| key.len() == 32);
-        fleet.share_secret(GRANTS_KEY_FILE, own.unwrap_or_else(|| secret::random_key().into()))?;
-        let path = data_dir.join(AUTHORITY_FILE);
-        let own = Authority::open(&path)
-            .and_then(|_| fs::read(&path))
-            .map_err(rewarm_machine::Error::file(&path))?;
-        fleet.share_secret(AUTHORITY_FILE, own)?;
-        Ok(fleet.mark_joined()?)
-    })
-    .await
+pub(super) async fn share_keys(membership: &Arc<Membership>, data_dir: &Path) -> Result<()> {
+    let own = fs::read(data_dir.join(GRANTS_KEY_FILE)).ok().filter(|key| key.len() == 32);
+    membership.share_key(GRANTS_KEY_FILE, own.unwrap_or_else(|| secret::random_key().into())).await?;
+    let path = data_dir.join(AUTHORITY_FILE);
+    let own =
+        Authority::open(&path).and_then(|_| fs::read(&path)).map_err(rewarm_machine::Error::file(&path))?;
+    Ok(membership.share_key(AUTHORITY_FILE, own).await?)
 }

@@ -1,14 +1,15 @@
 //! The daemon as a member of a fleet: finding the host for each call, and the work that comes with membership.
 
-pub(crate) mod draining;
-pub(crate) mod duties;
+pub(crate) mod chores;
+mod draining;
 pub(crate) mod entering;
-mod errands;
+mod following;
 pub(crate) mod joining;
-mod mirror;
+pub(crate) mod leading;
 mod peers;
 mod placement;
 pub(crate) mod routing;
+mod tasks;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,15 +17,14 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use rewarm_fleet::{Claim, Fleet};
+use rewarm_api::{Code, Context, EngineChoice, HostState};
+use rewarm_fleet::Membership;
 use serde::Deserialize;
-use tokio::sync::Notify;
 
-pub(crate) use self::errands::{Errand, run_errand};
 pub(crate) use self::peers::{Peers, Relayed};
-use crate::api::{Context, Duty, EngineChoice};
+pub use self::tasks::PeerTask;
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
 /// `[fleet]`
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -64,39 +64,48 @@ impl Default for Rules {
     }
 }
 
-pub(crate) struct Member {
-    pub(crate) fleet: Arc<Fleet>,
+/// What the daemon has only as a host among others.
+pub(crate) struct Peering {
+    pub(crate) membership: Arc<Membership>,
     pub(crate) peers: Peers,
-    /// By `host drain`, until that is undone or the daemon restarts.
+    /// Set by `host drain`, until that is undone or the daemon restarts.
     is_drained: AtomicBool,
-    /// Every mirrored record up to this is applied.
+    /// Every write to the names up to this revision has been taken up.
     revision: AtomicI64,
-    /// Has the report sent now.
-    news: Notify,
+    /// Set by a collection, until the objects that it has freed here are unpinned.
+    pub(crate) owes_unpinning: AtomicBool,
+    /// Locked during a drain.
     draining: tokio::sync::Mutex<()>,
 }
 
-impl Member {
-    pub(crate) fn new(fleet: Arc<Fleet>, peers: Peers) -> Self {
-        let (is_drained, revision, news, draining) = Default::default();
-        Self { fleet, peers, is_drained, revision, news, draining }
+impl Peering {
+    fn new(membership: Arc<Membership>, peers: Peers) -> Self {
+        Self {
+            membership,
+            peers,
+            is_drained: AtomicBool::new(false),
+            revision: AtomicI64::new(0),
+            owes_unpinning: AtomicBool::new(true),
+            draining: tokio::sync::Mutex::default(),
+        }
     }
 }
 
 impl State {
-    pub(crate) fn member(&self) -> Result<&Member, Failure> {
+    pub(crate) fn peering(&self) -> Result<&Peering> {
         let single = "this host is in no fleet: `database_url` and `remote` in config.toml make it a member";
-        self.member.as_ref().ok_or_else(|| Failure::new(Code::WrongState, single))
+        self.peering.as_ref().ok_or_else(|| Error::new(Code::WrongState, single))
     }
 
-    pub(crate) fn duty(&self) -> Duty {
-        let is_drained = self.member.as_ref().is_some_and(|member| member.is_drained.load(Ordering::SeqCst));
+    pub(crate) fn host_state(&self) -> HostState {
+        let is_drained =
+            self.peering.as_ref().is_some_and(|peering| peering.is_drained.load(Ordering::SeqCst));
         if self.stopping.is_cancelled() {
-            Duty::Stopped
-        } else if is_drained || self.is_draining.load(Ordering::SeqCst) {
-            Duty::Draining
+            HostState::Stopped
+        } else if is_drained || self.life.is_draining.load(Ordering::SeqCst) {
+            HostState::Draining
         } else {
-            Duty::Ready
+            HostState::Ready
         }
     }
 
@@ -104,18 +113,10 @@ impl State {
     pub(crate) fn localized(&self, theirs: Context) -> Context {
         let ours = &self.options.context;
         let engine = if theirs.engine == EngineChoice::Auto { ours.engine } else { theirs.engine };
-        if self.member.is_some() {
+        if self.peering.is_some() {
             Context { engine, allow: theirs.allow, asker: theirs.asker, ..ours.clone() }
         } else {
             theirs
-        }
-    }
-
-    /// In a fleet, keeps other hosts from what this process has its own lock on.
-    pub(crate) async fn exclude_peers(&self, unit: &str) -> Result<Option<Claim>, Failure> {
-        match &self.member {
-            Some(member) => Ok(Some(member.fleet.wait_for(unit, || {}).await?)),
-            None => Ok(None),
         }
     }
 }

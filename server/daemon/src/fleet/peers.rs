@@ -10,7 +10,9 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue};
 use nix::sys::socket::{setsockopt, sockopt};
-use rewarm_fleet::Peer;
+use rewarm_api::Code;
+use rewarm_machine::lock;
+use rewarm_records::Peer;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -20,11 +22,10 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tokio_util::task::TaskTracker;
 
-use crate::access::lock;
 use crate::http::gate::Arrival;
 use crate::http::{self, header};
 use crate::state::State;
-use crate::{Code, Failure, socket};
+use crate::{Error, Result};
 
 const NAME: &str = "rewarm-host";
 /// How many hosts have passed a request on, and `socket` or the address that it came from.
@@ -46,16 +47,16 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(super) async fn bind(mut address: SocketAddr, database: (&str, u16)) -> Result<Self, Failure> {
+    pub(super) async fn bind(mut address: SocketAddr, database: (&str, u16)) -> Result<Self> {
         if address.ip().is_unspecified() {
             address.set_ip(facing(database).await);
         }
         let unusable = |error: std::io::Error| {
-            Failure::new(Code::BadConfig, format!("cannot listen for the fleet on {address}: {error}"))
+            Error::new(Code::BadConfig, format!("cannot listen for the fleet on {address}: {error}"))
         };
         let listener = TcpListener::bind(address).await.map_err(unusable)?;
         let made = rcgen::generate_simple_self_signed([NAME.to_owned()])
-            .map_err(|error| Failure::new(Code::Internal, error))?;
+            .map_err(|error| Error::new(Code::Internal, error))?;
         Ok(Self {
             address: listener.local_addr().map_err(unusable)?,
             certificate: made.cert.into(),
@@ -65,11 +66,11 @@ impl Peers {
     }
 
     /// Nothing has been sent if this fails.
-    pub(super) async fn dial(&self, Peer { id, report, .. }: &Peer) -> Result<Wire, Failure> {
+    pub(super) async fn dial(&self, Peer { id, report, .. }: &Peer) -> Result<Wire> {
         let connect = async {
             let mut trusted = rustls::RootCertStore::empty();
             trusted.add(hex::decode(&report.certificate)?.into())?;
-            let config = rustls::ClientConfig::builder_with_provider(crate::crypto())
+            let config = rustls::ClientConfig::builder_with_provider(rewarm_api::crypto())
                 .with_protocol_versions(&[&rustls::version::TLS13])?
                 .with_root_certificates(trusted)
                 .with_client_auth_cert(vec![self.certificate.clone()], self.key.clone_key())?;
@@ -81,12 +82,12 @@ impl Peers {
         let connected =
             tokio::time::timeout(HANDSHAKE_LIMIT, connect).await.unwrap_or_else(|late| Err(late.into()));
         connected.map_err(|cause| {
-            Failure::new(Code::Moving, format!("{id} does not answer at {}: {cause}", report.address))
+            Error::new(Code::Moving, format!("{id} does not answer at {}: {cause}", report.address))
         })
     }
 
     fn acceptor(&self) -> Result<TlsAcceptor, rustls::Error> {
-        let provider = crate::crypto();
+        let provider = rewarm_api::crypto();
         let verifier = Arc::new(AnyKey(provider.signature_verification_algorithms));
         let config = rustls::ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?;
@@ -131,7 +132,7 @@ pub(super) fn mark(headers: &mut HeaderMap, arrival: Arrival, Relayed(hops): Rel
         Arrival::Tcp(address) => address.to_string(),
     };
     // No daemon gives way to another host's client.
-    headers.remove(socket::BUILD_HEADER);
+    headers.remove(rewarm_api::socket::BUILD_HEADER);
     headers.insert(HEADER, HeaderValue::try_from(format!("{} {origin}", hops + 1)).expect("it is ASCII"));
 }
 
@@ -150,13 +151,9 @@ fn unmark(request: &mut Request) {
 }
 
 /// Serves peers until the daemon stops. Each connection is a task in `connections`.
-pub(super) async fn serve(
-    state: Arc<State>,
-    router: Router,
-    connections: TaskTracker,
-) -> Result<(), Failure> {
-    let peers = &state.member()?.peers;
-    let acceptor = peers.acceptor().map_err(|error| Failure::new(Code::Internal, error))?;
+pub(super) async fn serve(state: Arc<State>, router: Router, connections: TaskTracker) -> Result<()> {
+    let peers = &state.peering()?.peers;
+    let acceptor = peers.acceptor().map_err(|error| Error::new(Code::Internal, error))?;
     let Some(listener) = lock(&peers.listener).take() else { return Ok(()) };
     http::accept_each(&state, listener, |(stream, _), place| {
         let (state, router, acceptor) = (Arc::clone(&state), router.clone(), acceptor.clone());
@@ -164,7 +161,7 @@ pub(super) async fn serve(
             let stream =
                 tokio::time::timeout(HANDSHAKE_LIMIT, acceptor.accept(watched(stream))).await.ok()?.ok()?;
             let certificate = hex::encode(stream.get_ref().1.peer_certificates()?.first()?);
-            state.member.as_ref()?.fleet.knows(&certificate).await.ok()?.then_some(())?;
+            state.records.knows_certificate(&certificate).await.ok()?.then_some(())?;
             drop(place);
             http::converse(state, router, stream, unmark).await;
             Some(())

@@ -1,24 +1,21 @@
 //! Which host a piece of work is for: the one that has it, or else the best that is free to take it.
 
-use std::time::Duration;
-
-use rewarm_fleet::{Claim, Error as FleetError, Holder, Peer};
+use rewarm_api::{BuildRequest, Code, Context, HostId, HostState, Name, SessionId, Subject, Target, VmId};
+use rewarm_fleet::{Claim, Error as FleetError, Holder};
 use rewarm_machine::Snapshot;
-use rewarm_project::Source;
+use rewarm_records::{Peer, Unit};
+use rewarm_types::Source;
 use rewarm_vmm::Platform;
 use serde::Deserialize;
 
-use super::mirror;
+use super::following;
 use super::peers::Wire;
-use crate::api::{BuildRequest, Context, Duty, Name, SessionId, Subject, Target};
 use crate::state::State;
-use crate::{Code, Failure};
-
-const LEAVING_POLL: Duration = Duration::from_millis(50);
+use crate::{Error, Result};
 
 /// What a call is about.
 pub(super) enum Matter {
-    Vm(String),
+    Vm(VmId),
     Session(SessionId),
     /// A build's log, which its host has while it is being written.
     Build(Name),
@@ -56,7 +53,10 @@ pub(super) struct Wish {
 
 impl State {
     /// `None` if it names a file of this host.
-    pub(super) fn matter_of(&self, Wish { context, target, subject, template }: Wish) -> Option<Matter> {
+    pub(super) async fn matter_of(
+        &self,
+        Wish { context, target, subject, template }: Wish,
+    ) -> Option<Matter> {
         let of_subject = subject.map(|subject| match subject {
             Subject::Image(image) => Target::Image(image),
             Subject::Repository { source, recipe } => {
@@ -73,34 +73,38 @@ impl State {
                 BuildRequest { source: Source::Path(_), .. } | BuildRequest { recipe: Some(_), .. },
             )) => return None,
             Some(Target::Repository(request)) => {
-                images.built_for(&request).ok().flatten().and_then(|image| mirror::current(&image))
+                images.built_for(&request).ok().flatten().and_then(|image| following::current(&image))
             }
             Some(Target::Image(wanted)) => images
                 .get(&wanted.name)
                 .ok()
                 .and_then(|image| Some(image.generation(wanted.generation).ok()?.snapshot.clone())),
-            Some(Target::Snapshot(id)) => self.runtime.find_snapshot(id).ok().map(|record| record.snapshot),
+            Some(Target::Snapshot(id)) => self.records.snapshot(id).await.ok().map(|record| record.snapshot),
             Some(Target::Reboot(_)) | None => None,
         };
         Some(Matter::New(snapshot.map(Box::new)))
     }
 
     /// What is unknown is for the handler here to refuse.
-    pub(super) async fn destination(&self, matter: &Matter, intent: Intent) -> Result<Destination, Failure> {
-        let (member, mut snapshot) = (self.member()?, None);
-        let fleet = &member.fleet;
+    pub(super) async fn destination(&self, matter: &Matter, intent: Intent) -> Result<Destination> {
+        let fleet = self.runtime.fleet();
+        let mut snapshot = None;
         loop {
             let found = match matter {
                 Matter::New(_) if intent == Intent::Take => return Ok(Destination::Here(None)),
                 Matter::New(snapshot) => return self.place(snapshot.as_deref(), None).await,
                 // This needs no database, so a VM serves its own host through an outage.
-                Matter::Vm(id) if self.runtime.has(id) => return Ok(Destination::Here(None)),
-                Matter::Vm(id) => self.runtime.locate(id).await.map_err(Failure::from).map(|found| {
-                    snapshot = Some(found.record.origin);
-                    found.unit
-                }),
-                Matter::Session(id) => self.sessions.unit(*id).await.map_err(Failure::from),
-                Matter::Build(name) => Ok(name.unit()),
+                Matter::Vm(id) if self.runtime.has(*id) => return Ok(Destination::Here(None)),
+                Matter::Vm(id) => {
+                    self.runtime.locate(*id).await.map_err(Error::from).map(|(unit, record)| {
+                        snapshot = Some(record.origin);
+                        unit
+                    })
+                }
+                Matter::Session(id) => {
+                    self.sessions.root_of(*id).await.map(Unit::Session).map_err(Error::from)
+                }
+                Matter::Build(name) => Ok(Unit::Name(name.clone())),
             };
             let unit = match found {
                 Err(failure) if failure.is_unknown() => return Ok(Destination::Here(None)),
@@ -108,15 +112,15 @@ impl State {
             };
             match fleet.held(&unit) {
                 Some(claim) if claim.is_leaving() => {
-                    tokio::time::sleep(LEAVING_POLL).await;
+                    claim.settled().await;
                     continue;
                 }
                 Some(claim) => return Ok(Destination::Here(Some(claim))),
                 None => {}
             }
             let (last, is_lost) = match fleet.holder(&unit).await? {
-                Holder::Live(host) if host != fleet.host() => return self.reach(&host).await,
-                Holder::Live(host) => (Some(host), false),
+                Holder::Live(host) => return self.reach(host).await,
+                Holder::Here => (fleet.host(), false),
                 Holder::Free(last) => (last, false),
                 Holder::Lost(_) => (None, true),
             };
@@ -124,10 +128,9 @@ impl State {
                 if let Matter::Session(id) = matter
                     && let Some(vm) = self.sessions.show(*id).await?.vm
                 {
-                    snapshot =
-                        self.runtime.locate(&vm.to_string()).await.ok().map(|found| found.record.origin);
+                    snapshot = self.runtime.locate(vm).await.ok().map(|(_, record)| record.origin);
                 }
-                if let peer @ Destination::Peer(_) = self.place(snapshot.as_ref(), last.as_deref()).await? {
+                if let peer @ Destination::Peer(_) = self.place(snapshot.as_ref(), last).await? {
                     return Ok(peer);
                 }
             }
@@ -142,18 +145,18 @@ impl State {
         }
     }
 
-    pub(super) async fn reach(&self, host: &str) -> Result<Destination, Failure> {
-        let member = self.member()?;
-        let peer = member.fleet.peer(host).await?;
-        let peer = peer.ok_or_else(|| Failure::new(Code::Moving, format!("{host} has not started yet")))?;
-        Ok(Destination::Peer(Box::new(member.peers.dial(&peer).await?)))
+    pub(super) async fn reach(&self, host: HostId) -> Result<Destination> {
+        let peer = self.records.peer(host).await?;
+        let peer = peer.ok_or_else(|| Error::new(Code::Moving, format!("{host} has not started yet")))?;
+        Ok(Destination::Peer(Box::new(self.peering()?.peers.dial(&peer).await?)))
     }
 
     /// Where no host can resume `snapshot`, any will do: it is rebuilt there, or booted from its disk.
-    async fn place(&self, snapshot: Option<&Snapshot>, last: Option<&str>) -> Result<Destination, Failure> {
-        let (member, memory) =
-            (self.member()?, snapshot.map(|snapshot| snapshot.memory_base.unwrap_or(snapshot.memory)));
-        let (fleet, is_ready) = (&member.fleet, self.duty() == Duty::Ready);
+    async fn place(&self, snapshot: Option<&Snapshot>, last: Option<HostId>) -> Result<Destination> {
+        let peering = self.peering()?;
+        let here = peering.membership.host();
+        let memory = snapshot.map(|snapshot| snapshot.memory_base.unwrap_or(snapshot.memory));
+        let is_ready = self.host_state() == HostState::Ready;
         let suits_this = self
             .platform()
             .await
@@ -161,24 +164,22 @@ impl State {
         // No host could be much better, so the database is not asked.
         if is_ready
             && suits_this
-            && last.is_none_or(|last| last == fleet.host())
-            && memory.is_some_and(|memory| fleet.store().is_materialized(memory))
+            && last.is_none_or(|last| last == here)
             && self.runtime.load() * 2 < self.runtime.rules().max_vms
+            && let Some(memory) = memory
+            && following::is_ready_here(self, memory).await
         {
             return Ok(Destination::Here(None));
         }
-        let mut candidates = match fleet
-            .candidates(memory.map(|id| id.to_string()).as_deref(), last.unwrap_or(fleet.host()))
-            .await
-        {
+        let mut candidates = match self.records.candidates(memory, last.or(Some(here))).await {
             // What this host has it can still start.
             Err(error) if error.is_outage() && is_ready => Vec::new(),
             candidates => candidates?,
         };
         candidates.sort_by_key(|peer| snapshot.is_some_and(|snapshot| !can_resume(peer, snapshot)));
         for peer in candidates {
-            if peer.id != fleet.host() {
-                match member.peers.dial(&peer).await {
+            if peer.id != here {
+                match peering.peers.dial(&peer).await {
                     Ok(wire) => return Ok(Destination::Peer(Box::new(wire))),
                     Err(failure) => tracing::warn!("{failure}"),
                 }
@@ -189,7 +190,7 @@ impl State {
         if is_ready {
             Ok(Destination::Here(None))
         } else {
-            Err(Failure::new(
+            Err(Error::new(
                 Code::HostFull,
                 "no host of the fleet takes work; `rewarm host list` shows their states",
             ))
@@ -197,19 +198,11 @@ impl State {
     }
 
     /// Whether this host, or another of its fleet, could take one more VM and still have a place.
-    pub(crate) async fn has_room_to_spare(&self) -> Result<bool, Failure> {
-        match &self.member {
-            Some(member) if !self.runtime.has_room_to_spare() => {
-                let others = member
-                    .fleet
-                    .candidates(None, "")
-                    .await?
-                    .into_iter()
-                    .filter(|peer| peer.id != member.fleet.host());
-                Ok(others.map(|peer| peer.report).any(|report| report.vms + 2 <= report.max_vms))
-            }
-            _ => Ok(self.runtime.has_room_to_spare()),
-        }
+    pub async fn has_room_to_spare(&self) -> Result<bool> {
+        let has_room = self.runtime.has_room_to_spare();
+        let Some(here) = self.runtime.fleet().host().filter(|_| !has_room) else { return Ok(has_room) };
+        let candidates = self.records.candidates(None, None).await?;
+        Ok(candidates.iter().any(|peer| peer.id != here && peer.report.vms + 2 <= peer.report.max_vms))
     }
 
     /// That of the daemon's own engine.
@@ -218,13 +211,13 @@ impl State {
     }
 
     /// Whether this host should leave the rebuilds of an image to those that can restore it.
-    pub(crate) async fn defers(&self, snapshot: &Snapshot) -> Result<bool, Failure> {
+    pub(crate) async fn defers(&self, snapshot: &Snapshot) -> Result<bool> {
         if self.platform().await.is_some_and(|own| snapshot.obstacle(&own).is_none()) {
             return Ok(false);
         }
-        let fleet = &self.member()?.fleet;
-        let candidates = fleet.candidates(Some(&snapshot.memory.to_string()), "").await?;
-        Ok(candidates.iter().any(|peer| peer.id != fleet.host() && can_resume(peer, snapshot)))
+        let here = self.runtime.fleet().host();
+        let candidates = self.records.candidates(Some(snapshot.memory), None).await?;
+        Ok(candidates.iter().any(|peer| Some(peer.id) != here && can_resume(peer, snapshot)))
     }
 }
 

@@ -5,16 +5,16 @@ use axum::extract::ws::{Message, WebSocket};
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use futures_util::{SinkExt, StreamExt};
+use rewarm_api::{Code, Failure, Reference, VmId};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message as PeerMessage};
 
 use super::peers::{Relayed, Wire, mark};
 use super::placement::{Destination, Intent, Matter};
-use crate::api::{Reference, VmId};
 use crate::http::gate::Arrival;
 use crate::http::{self, Body, MAX_BODY_BYTES};
 use crate::state::State;
-use crate::{Code, Failure};
+use crate::{Error, Result};
 
 /// Past this, a request stays where it is, and fails if its work has moved yet again.
 const MAX_HOPS: u8 = 3;
@@ -32,11 +32,11 @@ pub(crate) struct Unplaced {
 }
 
 /// `vm` is that of a request which names it elsewhere than in its path.
-pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request) -> Result<Routed, Failure> {
+pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request) -> Result<Routed> {
     let (arrival, relayed) =
         (request.extensions().get::<Arrival>().copied(), request.extensions().get::<Relayed>().copied());
     let Some(arrival) =
-        arrival.filter(|_| state.member.is_some() && relayed.is_none_or(|relayed| relayed.0 < MAX_HOPS))
+        arrival.filter(|_| state.peering.is_some() && relayed.is_none_or(|relayed| relayed.0 < MAX_HOPS))
     else {
         return Ok(Routed::Here(request));
     };
@@ -46,11 +46,11 @@ pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request)
     let path = path.strip_prefix(&["v1"]).or(path.strip_prefix(&["v2"])).unwrap_or(&path);
     let works = if relayed.is_some() { Intent::Take } else { Intent::Place };
     let (matter, intent) = match (vm, path) {
-        (Some(vm), _) => (Some(Matter::Vm(vm.to_string())), works),
+        (Some(vm), _) => (Some(Matter::Vm(vm)), works),
         (_, ["vms" | "sandboxes", id] | ["vms", id, "logs"]) => {
-            (Some(Matter::Vm((*id).to_owned())), Intent::Look)
+            (id.parse().ok().map(Matter::Vm), Intent::Look)
         }
-        (_, ["vms" | "sandboxes", id, ..]) => (Some(Matter::Vm((*id).to_owned())), works),
+        (_, ["vms" | "sandboxes", id, ..]) => (id.parse().ok().map(Matter::Vm), works),
         (_, ["sessions", _, "events" | "sharing" | "artifacts", ..]) => (None, works),
         (_, ["sessions", id]) => {
             (id.parse().ok().filter(|_| method == Method::DELETE).map(Matter::Session), Intent::Look)
@@ -72,7 +72,10 @@ pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request)
             let Body(bytes) = Body::read(state, body, MAX_BODY_BYTES).await?;
             let wish = serde_json::from_slice(&bytes).ok();
             request = Request::from_parts(parts, bytes.into());
-            (wish.and_then(|wish| state.matter_of(wish)), works)
+            match wish {
+                Some(wish) => (state.matter_of(wish).await, works),
+                None => (None, works),
+            }
         }
         _ => (None, works),
     };
@@ -89,30 +92,24 @@ pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request)
     }
 }
 
-pub(super) fn lost(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(Code::Interrupted, format!("the host that had the request went away: {cause}"))
+pub(super) fn lost(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Interrupted, format!("the host that had the request went away: {cause}"))
 }
 
 impl Unplaced {
     /// Serves the stream from another host if `first` is for one. Returns false if it is for this host.
-    pub(crate) async fn pass_on(
-        self,
-        state: &State,
-        first: &str,
-        client: &mut WebSocket,
-    ) -> Result<bool, Failure> {
-        let Some(matter) = serde_json::from_str(first).ok().and_then(|wish| state.matter_of(wish)) else {
-            return Ok(false);
-        };
+    pub(crate) async fn pass_on(self, state: &State, first: &str, client: &mut WebSocket) -> Result<bool> {
+        let Ok(wish) = serde_json::from_str(first) else { return Ok(false) };
+        let Some(matter) = state.matter_of(wish).await else { return Ok(false) };
         match state.destination(&matter, Intent::Place).await? {
             Destination::Here(_) => Ok(false),
             Destination::Peer(wire) => self.splice(*wire, first, client).await.map(|()| true),
         }
     }
 
-    async fn splice(self, wire: Wire, first: &str, client: &mut WebSocket) -> Result<(), Failure> {
+    async fn splice(self, wire: Wire, first: &str, client: &mut WebSocket) -> Result<()> {
         let mut handshake =
-            format!("ws://daemon{}", self.uri).into_client_request().map_err(Failure::malformed)?;
+            format!("ws://daemon{}", self.uri).into_client_request().map_err(Error::malformed)?;
         let is_the_callers =
             |name: &str| !name.starts_with("sec-websocket-") && !["connection", "upgrade"].contains(&name);
         for (name, value) in self.headers.iter().filter(|(name, _)| is_the_callers(name.as_str())) {
@@ -121,8 +118,8 @@ impl Unplaced {
         let (mut peer, _) =
             tokio_tungstenite::client_async(handshake, wire).await.map_err(|error| match &error {
                 tungstenite::Error::Http(response) => {
-                    serde_json::from_slice(response.body().as_deref().unwrap_or_default())
-                        .unwrap_or_else(|_| lost(error))
+                    serde_json::from_slice::<Failure>(response.body().as_deref().unwrap_or_default())
+                        .map_or_else(|_| lost(error), Error::from)
                 }
                 _ => lost(error),
             })?;

@@ -1,12 +1,10 @@
 //! The OpenAPI document.
 
 use axum::http::Method;
+use rewarm_api::About;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
-
-use super::Route;
-use crate::Failure;
 
 const SCHEMAS: &str = "#/components/schemas/";
 /// Where a request's schemas are until [`Document::finish`] names them.
@@ -56,7 +54,7 @@ impl Document {
         schema["properties"].as_object().into_iter().flatten().map(parameter).collect()
     }
 
-    pub(super) fn add(&mut self, method: &Method, route: Route, parts: Value) {
+    pub(super) fn add(&mut self, method: &Method, route: About, parts: Value) {
         let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let mut parameters: Vec<_> = names
             .map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }))
@@ -77,7 +75,7 @@ impl Document {
     }
 
     pub(super) fn finish(mut self) -> Value {
-        let failure = json!({ "description": "Why not.", "content": { "application/json": { "schema": self.output::<Failure>() } } });
+        let failure = json!({ "description": "Why not.", "content": { "application/json": { "schema": self.output::<rewarm_api::Failure>() } } });
         let mut schemas = self.outputs.take_definitions(true);
         schemas.extend(
             self.inputs.take_definitions(true).into_iter().map(|(name, schema)| (name + "Input", schema)),

@@ -5,27 +5,28 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::{self, Request};
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use rewarm_leases::to_the_end;
+use rewarm_api::Audited;
+use rewarm_machine::to_the_end;
 
 use super::header;
 use crate::access::Principal;
 use crate::access::audit::Objects;
-use crate::api::Audited;
 use crate::fleet::routing::{self, Routed};
 use crate::state::State;
-use crate::web::browsers;
-use crate::{Failure, socket};
+use crate::{Error, Result};
 
 /// From one address, for requests with no valid token.
 const STRANGERS_PER_SECOND: u32 = 50;
 
 /// How a request arrived. One that does not say is refused.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Arrival {
+pub enum Arrival {
+    /// On the daemon's own socket.
     Socket,
+    /// Over TCP, from this address.
     Tcp(SocketAddr),
 }
 
@@ -34,15 +35,15 @@ pub(crate) async fn by_token(
     extract::State(state): extract::State<Arc<State>>,
     request: Request,
     next: Next,
-) -> Result<Response, Failure> {
+) -> Result<Response> {
     let (headers, is_local) = (request.headers(), request.extensions().get() == Some(&Arrival::Socket));
     let bearer = header(headers, "authorization").and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-    state.admit(header(headers, socket::BUILD_HEADER).filter(|_| is_local))?;
+    state.admit(header(headers, rewarm_api::socket::BUILD_HEADER).filter(|_| is_local))?;
     let who = match bearer.or_else(|| header(headers, "x-api-key")) {
         _ if is_local => Some(state.owner()),
         Some(token) => state.bearer_of(token.trim()).await?,
-        None => browsers::sender(&state, request.method(), headers).await?,
+        None => known_to_a_service(&state, request.method(), headers).await?,
     };
     // A plain `GET` changes nothing. Of the socket's requests, only those that change who may come in are kept.
     let is_read = request.method() == Method::GET && !headers.contains_key("upgrade");
@@ -51,12 +52,21 @@ pub(crate) async fn by_token(
     Ok(pass(state, who, is_notable, request, next).await)
 }
 
-/// Refuses a stranger, and a caller who is too fast.
-pub(crate) fn vet(
+async fn known_to_a_service(
     state: &State,
-    arrival: Option<Arrival>,
-    who: Option<Principal>,
-) -> Result<Principal, Failure> {
+    method: &Method,
+    headers: &HeaderMap,
+) -> Result<Option<Principal>> {
+    for service in state.options.services {
+        if let Some(who) = service.caller(state, method, headers).await? {
+            return Ok(Some(who));
+        }
+    }
+    Ok(None)
+}
+
+/// Refuses a stranger, and a caller who is too fast.
+pub fn vet(state: &State, arrival: Option<Arrival>, who: Option<Principal>) -> Result<Principal> {
     match (arrival, who) {
         (Some(Arrival::Socket), Some(who)) => Ok(who),
         (Some(Arrival::Tcp(_)), Some(who)) => {
@@ -65,12 +75,12 @@ pub(crate) fn vet(
             state.access.throttle.admit(caller, state.api_rules().requests_per_second.get())?;
             Ok(who)
         }
-        _ => slow_strangers(state, arrival, "refused").and(Err(Failure::unauthorized())),
+        _ => slow_strangers(state, arrival, "refused").and(Err(Error::unauthorized())),
     }
 }
 
 /// Each `kind` of request has a share of its own.
-pub(crate) fn slow_strangers(state: &State, arrival: Option<Arrival>, kind: &str) -> Result<(), Failure> {
+pub fn slow_strangers(state: &State, arrival: Option<Arrival>, kind: &str) -> Result<()> {
     match arrival {
         Some(Arrival::Tcp(address)) => {
             state.access.throttle.admit(format!("{kind} {}", address.ip()), STRANGERS_PER_SECOND)
@@ -80,7 +90,7 @@ pub(crate) fn slow_strangers(state: &State, arrival: Option<Arrival>, kind: &str
 }
 
 /// Serves a request as `who`, or has the host that it is for do so. It is audited if it `is_notable`, or is forbidden.
-pub(crate) async fn pass(
+pub async fn pass(
     state: Arc<State>,
     who: Principal,
     is_notable: bool,

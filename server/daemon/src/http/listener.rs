@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::socket::{setsockopt, sockopt};
+use rewarm_api::Code;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,7 +29,7 @@ use tower::ServiceExt;
 use super::finishing_body;
 use super::gate::Arrival;
 use crate::state::State;
-use crate::{Code, Failure, preview};
+use crate::{Error, Result, preview};
 
 /// More wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 8192;
@@ -51,9 +52,9 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) async fn bind(Listen { address, tls }: &Listen) -> Result<Self, Failure> {
+    pub(crate) async fn bind(Listen { address, tls }: &Listen) -> Result<Self> {
         let unusable = |error: std::io::Error| {
-            Failure::new(Code::BadConfig, format!("cannot listen on {address}: {error}"))
+            Error::new(Code::BadConfig, format!("cannot listen on {address}: {error}"))
         };
         let tls = tls.as_ref().map(|(chain, key)| acceptor(chain, key)).transpose()?;
         let socket = TcpListener::bind(address).await.map_err(unusable)?;
@@ -154,16 +155,16 @@ pub(crate) async fn converse(
     }
 }
 
-fn acceptor(chain_file: &Path, key_file: &Path) -> Result<TlsAcceptor, Failure> {
+fn acceptor(chain_file: &Path, key_file: &Path) -> Result<TlsAcceptor> {
     let unusable = |what: &str, path: &Path, cause: &dyn std::fmt::Display| {
-        Failure::new(Code::BadConfig, format!("cannot use the {what} in {}: {cause}", path.display()))
+        Error::new(Code::BadConfig, format!("cannot use the {what} in {}: {cause}", path.display()))
     };
     let chain = CertificateDer::pem_file_iter(chain_file).and_then(Iterator::collect);
     let chain = chain.map_err(|error| unusable("certificate", chain_file, &error))?;
     let key =
         PrivateKeyDer::from_pem_file(key_file).map_err(|error| unusable("private key", key_file, &error))?;
-    let config =
-        rustls::ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions();
+    let config = rustls::ServerConfig::builder_with_provider(rewarm_api::crypto())
+        .with_safe_default_protocol_versions();
     let config = config.and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
     Ok(Arc::new(config.map_err(|error| unusable("certificate", chain_file, &error))?).into())
 }

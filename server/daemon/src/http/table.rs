@@ -11,6 +11,8 @@ use axum::http::{HeaderMap, Method, Uri};
 use axum::middleware::{self, Next};
 use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
+use rewarm_api::kind::{Delete, Get, Long, Post, Posted, Put, Stream};
+use rewarm_api::{About, BYTES, Raw, Route};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,52 +20,28 @@ use serde_json::{Value, json};
 
 use super::document::Document;
 use super::{Body, Query, idempotency};
-use crate::Failure;
 use crate::access::{Call, Principal};
+use crate::http::stream::{self, Peer};
 use crate::state::State;
-use crate::stream::{self, Peer};
+use crate::{Error, Result};
 
 const JSON: &str = "application/json";
-pub(crate) const BYTES: &str = "application/octet-stream";
 
-#[derive(Clone, Copy)]
-pub(crate) struct Route {
-    pub(super) path: &'static str,
-    /// Its `operationId`.
-    pub(super) name: &'static str,
-    pub(super) summary: &'static str,
-    pub(super) is_for_admins: bool,
-    pub(super) takes_key: bool,
-}
-
-/// A route that members may call, on what is theirs: see [`Call`].
-pub(crate) fn member(path: &'static str, name: &'static str, summary: &'static str) -> Route {
-    Route { path, name, summary, is_for_admins: false, takes_key: false }
-}
-
-pub(crate) fn admin(path: &'static str, name: &'static str, summary: &'static str) -> Route {
-    Route { is_for_admins: true, ..member(path, name, summary) }
-}
-
-impl Route {
-    /// It takes an `Idempotency-Key`.
-    pub(crate) fn creating(self) -> Self {
-        Self { takes_key: true, ..self }
-    }
-}
-
-pub(crate) trait Input: DeserializeOwned + JsonSchema + Send + 'static {}
+/// What a route takes.
+pub trait Input: DeserializeOwned + JsonSchema + Send + 'static {}
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for T {}
 
-pub(crate) trait Output: Serialize + JsonSchema + Send + 'static {}
+/// What a route answers.
+pub trait Output: Serialize + JsonSchema + Send + 'static {}
 impl<T: Serialize + JsonSchema + Send + 'static> Output for T {}
 
 /// A handler's future.
-pub(crate) trait Work<T>: Future<Output = Result<T, Failure>> + Send + 'static {}
-impl<T, F: Future<Output = Result<T, Failure>> + Send + 'static> Work<T> for F {}
+pub trait Work<T>: Future<Output = Result<T>> + Send + 'static {}
+impl<T, F: Future<Output = Result<T>> + Send + 'static> Work<T> for F {}
 
+/// The routes so far, and their document.
 #[derive(Default)]
-pub(crate) struct Api {
+pub struct Api {
     router: Router<Arc<State>>,
     document: Document,
 }
@@ -73,23 +51,30 @@ impl Api {
         (self.router, self.document.finish())
     }
 
-    pub(crate) fn get<Q: Input, T: Output, W: Work<T>>(&mut self, route: Route, handler: fn(Call, Q) -> W) {
-        self.with_query(Method::GET, route, handler);
-    }
-
-    pub(crate) fn delete<Q: Input, T: Output, W: Work<T>>(
+    /// Serves a `GET`.
+    pub fn get<P, Q: Input, T: Output, W: Work<T>>(
         &mut self,
-        route: Route,
+        route: Route<Get, P, Q, T>,
         handler: fn(Call, Q) -> W,
     ) {
-        self.with_query(Method::DELETE, route, handler);
+        self.with_query(Method::GET, route.about, handler);
     }
 
-    pub(crate) fn post<B: Input, T: Output, W: Work<T>>(
+    pub(crate) fn delete<P, Q: Input, T: Output, W: Work<T>>(
         &mut self,
-        route: Route,
+        route: Route<Delete, P, Q, T>,
+        handler: fn(Call, Q) -> W,
+    ) {
+        self.with_query(Method::DELETE, route.about, handler);
+    }
+
+    /// Serves a `POST`.
+    pub fn post<P, B: Input, T: Output, W: Work<T>>(
+        &mut self,
+        route: Route<impl Posted, P, B, T>,
         handler: impl Fn(Call, B) -> W + Clone + Send + Sync + 'static,
     ) {
+        let route = route.about;
         let serve = async move |call: Call, uri: Uri, mut headers: HeaderMap, body: Body| {
             let work = handler(call.clone(), body.json()?);
             if !route.takes_key {
@@ -97,20 +82,24 @@ impl Api {
             }
             let work = Box::pin(async { work.await.map(|result| crate::to_json(&result)) });
             let result = idempotency::once(&call, (&uri, &headers, &body.0), work).await?;
-            Ok::<_, Failure>(([(CONTENT_TYPE, JSON)], result))
+            Ok::<_, Error>(([(CONTENT_TYPE, JSON)], result))
         };
         let (body, result) = (self.body::<B>(), self.result::<T>());
         self.add(Method::POST, route, json!({ "requestBody": body, "responses": result }), serve);
     }
 
     /// A WebSocket.
-    pub(crate) fn stream<B: Input, T: Output, W: Work<T>>(
+    pub(crate) fn stream<P, B: Input, T: Output, W: Work<T>>(
         &mut self,
-        route: Route,
+        route: Route<Stream, P, B, T>,
         handler: fn(Call, B, Peer) -> W,
     ) {
+        self.add_stream(route.about, handler);
+    }
+
+    fn add_stream<B: Input, T: Output, W: Work<T>>(&mut self, route: About, handler: fn(Call, B, Peer) -> W) {
         let serve = async move |call: Call, upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>| {
-            Ok::<_, Failure>(stream::serve(call, upgrade.map_err(Failure::malformed)?, handler))
+            Ok::<_, Error>(stream::serve(call, upgrade.map_err(Error::malformed)?, handler))
         };
         let operation = json!({
             "operationId": format!("{}Stream", route.name),
@@ -119,54 +108,66 @@ impl Api {
             "x-result": self.document.output::<T>(),
             "responses": { "101": { "description": "The WebSocket is open." } },
         });
-        self.add(Method::GET, Route { takes_key: false, ..route }, operation, serve);
+        self.add(Method::GET, About { takes_key: false, ..route }, operation, serve);
     }
 
     /// Work that may take long: a WebSocket that shows its progress, and a `POST` that waits for its result.
-    pub(crate) fn long<B: Input, T: Output, W: Work<T>>(
+    pub(crate) fn long<P, B: Input, T: Output, W: Work<T>>(
         &mut self,
-        route: Route,
+        route: Route<Long, P, B, T>,
         handler: fn(Call, B, Peer) -> W,
     ) {
-        self.stream(route, handler);
+        self.add_stream(route.about, handler);
         self.post(route, move |call: Call, request| async move {
             call.attend(handler(call.clone(), request, Peer::absent())).await
         });
     }
 
-    /// A route whose body or answer is not JSON. `Q` is its query.
-    pub(crate) fn other<Q: JsonSchema, X: 'static>(
+    /// A `GET` whose answer is not JSON.
+    pub(crate) fn get_raw<P, Q: JsonSchema, X: 'static>(
         &mut self,
-        (method, route): (Method, Route),
-        (body, responses): (Value, Value),
+        route: Route<Get, P, Q, Raw>,
+        media_type: &str,
         handler: impl Handler<X, Arc<State>>,
     ) {
-        let parameters = self.document.query::<Q>();
-        self.add(
-            method,
-            route,
-            json!({ "parameters": parameters, "requestBody": body, "responses": responses }),
-            handler,
-        );
+        let operation =
+            json!({ "parameters": self.document.query::<Q>(), "responses": raw_result(media_type) });
+        self.add(Method::GET, route.about, operation, handler);
     }
 
-    pub(crate) fn body<B: JsonSchema>(&mut self) -> Value {
+    /// A `POST` whose answer is not JSON.
+    pub(crate) fn post_raw<P, B: JsonSchema, X: 'static>(
+        &mut self,
+        route: Route<Post, P, B, Raw>,
+        handler: impl Handler<X, Arc<State>>,
+    ) {
+        let operation = json!({ "requestBody": self.body::<B>(), "responses": raw_result(BYTES) });
+        self.add(Method::POST, route.about, operation, handler);
+    }
+
+    /// A `PUT` of bytes.
+    pub(crate) fn put<P, Q: JsonSchema, T: JsonSchema, X: 'static>(
+        &mut self,
+        route: Route<Put, P, Q, T>,
+        handler: impl Handler<X, Arc<State>>,
+    ) {
+        let operation = json!({
+            "parameters": self.document.query::<Q>(),
+            "requestBody": { "content": { BYTES: { "schema": { "type": "string", "format": "binary" } } } },
+            "responses": self.result::<T>(),
+        });
+        self.add(Method::PUT, route.about, operation, handler);
+    }
+
+    fn body<B: JsonSchema>(&mut self) -> Value {
         if B::schema_name() == "Nothing" {
             return Value::Null;
         }
         json!({ "required": true, "content": { JSON: { "schema": self.document.input::<B>() } } })
     }
 
-    pub(crate) fn result<T: JsonSchema>(&mut self) -> Value {
+    fn result<T: JsonSchema>(&mut self) -> Value {
         json!({ "200": { "description": "The result.", "content": { JSON: { "schema": self.document.output::<T>() } } } })
-    }
-
-    pub(crate) fn raw_body() -> Value {
-        json!({ "content": { BYTES: { "schema": { "type": "string", "format": "binary" } } } })
-    }
-
-    pub(crate) fn raw_result(media_type: &str) -> Value {
-        json!({ "200": { "description": "The result.", "content": { media_type: { "schema": { "type": "string" } } } } })
     }
 
     /// Puts a type that travels only inside streams into the document.
@@ -177,18 +178,18 @@ impl Api {
     fn with_query<Q: Input, T: Output, W: Work<T>>(
         &mut self,
         method: Method,
-        route: Route,
+        route: About,
         handler: fn(Call, Q) -> W,
     ) {
         let serve = async move |call: Call, Query(query): Query<Q>| handler(call, query).await.map(Json);
-        let result = self.result::<T>();
-        self.other::<Q, _>((method, route), (Value::Null, result), serve);
+        let operation = json!({ "parameters": self.document.query::<Q>(), "responses": self.result::<T>() });
+        self.add(method, route, operation, serve);
     }
 
     fn add<X: 'static>(
         &mut self,
         method: Method,
-        route: Route,
+        route: About,
         operation: Value,
         handler: impl Handler<X, Arc<State>>,
     ) {
@@ -201,11 +202,15 @@ impl Api {
     }
 }
 
-async fn require_admin(request: Request, next: Next) -> Result<axum::response::Response, Failure> {
+fn raw_result(media_type: &str) -> Value {
+    json!({ "200": { "description": "The result.", "content": { media_type: { "schema": { "type": "string" } } } } })
+}
+
+async fn require_admin(request: Request, next: Next) -> Result<axum::response::Response> {
     request
         .extensions()
         .get::<Principal>()
-        .ok_or_else(Failure::unauthorized)?
+        .ok_or_else(Error::unauthorized)?
         .require_admin("use this route")?;
     Ok(next.run(request).await)
 }

@@ -17,6 +17,8 @@ use axum::response::Response;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 
+use crate::Result;
+
 /// How much of an unwanted body is read and thrown away, and for how long.
 const MAX_DISCARDED_BYTES: usize = 16 << 20;
 const DISCARD_LIMIT: Duration = Duration::from_secs(30);

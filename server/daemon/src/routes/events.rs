@@ -2,38 +2,34 @@
 
 use std::convert::Infallible;
 
-use axum::http::{HeaderMap, Method};
+use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
+use rewarm_api::{
+    Code, Event, FeedStart, Page, Paging, RawEvent, SessionInfo, SessionState, User, Watch, routes,
+};
 use rewarm_sessions::{Follower, Update};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::access::Call;
-use crate::api::{Event, Page, RawEvent, SessionInfo, SessionState, User, Watch};
-use crate::http::{Api, Paging, Query, header, member};
-use crate::stream::Peer;
-use crate::{Code, Failure, to_json};
+use crate::http::stream::Peer;
+use crate::http::{Api, Paged, Query, header};
+use crate::{Error, Result, to_json};
 
 pub(super) fn add(api: &mut Api) {
-    let summary = "List a session's events. The cursor is the position of the last one that the client has";
-    api.get(member("/v1/sessions/{session}/events", "listEvents", summary), list);
-    api.stream(member("/v1/sessions/{session}/watch", "watch", "Follow a session's events"), watch);
-    let route =
-        member("/v1/sessions/{session}/feed", "getFeed", "Follow a session's events until it is closed");
-    api.other::<Start, _>((Method::GET, route), (Value::Null, Api::raw_result("text/event-stream")), feed);
+    api.get(routes::LIST_EVENTS, list);
+    api.stream(routes::WATCH, watch);
+    api.get_raw(routes::GET_FEED, "text/event-stream", feed);
 }
 
-fn position(cursor: Option<&str>) -> Result<u64, Failure> {
+fn position(cursor: Option<&str>) -> Result<u64> {
     cursor
         .unwrap_or("0")
         .parse()
-        .map_err(|_| Failure::new(Code::BadRequest, "the cursor is not an event's position"))
+        .map_err(|_| Error::new(Code::BadRequest, "the cursor is not an event's position"))
 }
 
-async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>, Failure> {
+async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>> {
     let (after, limit) = (position(paging.cursor.as_deref())?, paging.limit()?);
     let events = call.sessions.events(call.session()?, after).await?;
     let items: Vec<_> = events.into_iter().take(limit.into()).map(RawEvent).collect();
@@ -42,7 +38,7 @@ async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>, Failure> {
 }
 
 /// A follower loses a session that is made private, or whose repository they lose.
-async fn next(call: &Call, follower: &mut Follower) -> Result<Update, Failure> {
+async fn next(call: &Call, follower: &mut Follower) -> Result<Update> {
     let update = follower.next().await?;
     if !call.who.is_admin {
         call.require_session(call.session()?, true).await?;
@@ -54,7 +50,7 @@ async fn watch(
     call: Call,
     Watch { caller, after, follow, presence }: Watch,
     peer: Peer,
-) -> Result<SessionInfo, Failure> {
+) -> Result<SessionInfo> {
     let id = call.session()?;
     let follower = call.sessions.follow(id, after);
     if call.sessions.show(id).await?.state == SessionState::Working
@@ -64,7 +60,7 @@ async fn watch(
     }
     let tell_presence = async {
         if presence {
-            let mut seat = call.presence.join(id, call.who.user.clone().unwrap_or_else(User::admin));
+            let mut seat = call.access.presence.join(id, call.who.user.clone().unwrap_or_else(User::admin));
             loop {
                 peer.sender.event(Event::Present(seat.changed().await)).await;
             }
@@ -77,12 +73,7 @@ async fn watch(
     }
 }
 
-async fn pass_on(
-    call: &Call,
-    mut follower: Follower,
-    follow: bool,
-    peer: &Peer,
-) -> Result<SessionInfo, Failure> {
+async fn pass_on(call: &Call, mut follower: Follower, follow: bool, peer: &Peer) -> Result<SessionInfo> {
     loop {
         match next(call, &mut follower).await? {
             Update::Events(events) => peer.sender.event(Event::Logged(events)).await,
@@ -97,17 +88,11 @@ async fn pass_on(
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Start {
-    /// The position of the last event that the client has. A `Last-Event-ID` header overrides it.
-    cursor: Option<String>,
-}
-
 async fn feed(
     call: Call,
-    Query(Start { cursor }): Query<Start>,
+    Query(FeedStart { cursor }): Query<FeedStart>,
     headers: HeaderMap,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<impl IntoResponse> {
     let (id, after) = (call.session()?, position(header(&headers, "last-event-id").or(cursor.as_deref()))?);
     call.sessions.show(id).await?;
     let (ended, follower) = (call.who.ended.clone().cancelled_owned(), call.sessions.follow(id, after));

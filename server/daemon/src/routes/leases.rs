@@ -1,44 +1,37 @@
 //! The routes for leases.
 
-use rewarm_leases::Terms;
+use rewarm_api::{Code, Lease, Nothing, Page, Paging, Renew, Target, VmInfo, VmLogs, WarmUp, Warmed, routes};
+use rewarm_records::{Order, Owned, OwnedKind, Terms};
 
-use crate::access::{Call, Kind};
-use crate::api::{Lease, Page, Renew, Target, VmInfo, VmLogs, WarmUp, Warmed};
-use crate::http::{Api, Nothing, Paging, by_time, member};
-use crate::stream::Peer;
-use crate::{Code, Failure, preview, unreadable};
+use crate::access::Call;
+use crate::http::stream::Peer;
+use crate::http::{Api, Paged};
+use crate::{Error, Result, preview};
 
 pub(super) fn add(api: &mut Api) {
-    api.long(member("/v1/leases", "lease", "Lease a VM").creating(), lease);
-    api.long(member("/v1/warm-ups", "warmUp", "Have a VM ready for the next five minutes"), warm_up);
-    api.get(member("/v1/vms", "listVms", "List VMs, oldest first"), list);
-    api.get(member("/v1/vms/{vm}", "getVm", "Show a VM"), show);
-    api.delete(member("/v1/vms/{vm}", "removeVm", "End a VM and delete its files"), remove);
-    api.get(member("/v1/vms/{vm}/logs", "getVmLogs", "Read a VM's console and its services' logs"), logs);
-    api.post(member("/v1/vms/{vm}/renew", "renewLease", "Move a lease's deadline"), renew);
-    api.post(
-        member("/v1/vms/{vm}/previews", "createPreview", "Make a link to a guest's port"),
-        preview::create,
-    );
+    api.long(routes::LEASE, lease);
+    api.long(routes::WARM_UP, warm_up);
+    api.get(routes::LIST_VMS, list);
+    api.get(routes::GET_VM, show);
+    api.delete(routes::REMOVE_VM, remove);
+    api.get(routes::GET_VM_LOGS, logs);
+    api.post(routes::RENEW_LEASE, renew);
+    api.post(routes::CREATE_PREVIEW, preview::create);
 }
 
-async fn lease(
-    call: Call,
-    Lease { context, target, ttl, idle }: Lease,
-    peer: Peer,
-) -> Result<VmInfo, Failure> {
+async fn lease(call: Call, Lease { context, target, ttl, idle }: Lease, peer: Peer) -> Result<VmInfo> {
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
     let lease = async move |call: Call| {
         let settings = call.settings_for(&target, context, &peer.report).await?;
         Ok(call.runtime.lease(target, Terms { ttl, idle }, &settings, &peer.report).await?)
     };
-    call.create((Kind::Vm, 1), lease, |vm: &VmInfo| vec![vm.id.to_string()]).await
+    call.create(OwnedKind::Vm, 1, lease, |vm: &VmInfo| vec![Owned::Vm(vm.id)]).await
 }
 
-async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> Result<Warmed, Failure> {
+async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> Result<Warmed> {
     if matches!(target, Target::Snapshot(_) | Target::Reboot(_)) {
-        return Err(Failure::new(Code::BadRequest, "only an image or a repository can be warmed up"));
+        return Err(Error::new(Code::BadRequest, "only an image or a repository can be warmed up"));
     }
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
@@ -46,26 +39,24 @@ async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> 
     Ok(Warmed { ready: call.runtime.warm_up(target, &settings, &peer.report).await? })
 }
 
-async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>, Failure> {
-    let vms = call.own(Kind::Vm, call.runtime.list_everywhere().await?, |vm| vm.id.to_string()).await?;
-    call.naming_unreadable(unreadable::vms, paging.page(vms, |vm| by_time(vm.created, vm.id))?)
+async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>> {
+    let rows = call.runtime.list(paging.listing(call.who.member(), Order::OldestFirst)?).await?;
+    Ok(call.readable(paging.page_of(rows.into_iter().map(|row| (row.position, row.vm)))?))
 }
 
-async fn show(call: Call, _: Nothing) -> Result<VmInfo, Failure> {
-    Ok(call.runtime.info(call.vm())?)
+async fn show(call: Call, _: Nothing) -> Result<VmInfo> {
+    Ok(call.runtime.info(call.vm()).await?)
 }
 
-async fn remove(call: Call, _: Nothing) -> Result<VmInfo, Failure> {
-    let removed = call.runtime.remove(call.vm()).await?;
-    call.forget(call.vm()).await;
-    Ok(removed)
+async fn remove(call: Call, _: Nothing) -> Result<VmInfo> {
+    Ok(call.runtime.remove(call.vm()).await?)
 }
 
-async fn logs(call: Call, _: Nothing) -> Result<VmLogs, Failure> {
+async fn logs(call: Call, _: Nothing) -> Result<VmLogs> {
     let (console, services) = call.runtime.logs(call.vm()).await?;
     Ok(VmLogs { console, services: services.into_iter().collect() })
 }
 
-async fn renew(call: Call, Renew { ttl }: Renew) -> Result<VmInfo, Failure> {
+async fn renew(call: Call, Renew { ttl }: Renew) -> Result<VmInfo> {
     Ok(call.runtime.renew(call.vm(), ttl).await?)
 }

@@ -16,17 +16,18 @@ mod workbench;
 
 use std::sync::Arc;
 
-use axum::http::Uri;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Json, Router};
+use rewarm_api::{Code, Control, Event, Notice};
 use serde_json::Value;
 
-use crate::api::{Control, Event, Notice};
 use crate::http::{Api, gate};
 use crate::state::State;
-use crate::{Code, Failure, automations, e2b, inbox, web};
+use crate::{Error, Service};
 
-fn table() -> (Router<Arc<State>>, Value) {
+fn table(services: &[&dyn Service]) -> (Router<Arc<State>>, Value) {
     let mut api = Api::default();
     for add in [
         leases::add,
@@ -37,7 +38,6 @@ fn table() -> (Router<Arc<State>>, Value) {
         sessions::add,
         events::add,
         workbench::add,
-        automations::add,
         overview::add,
         credentials::add,
         store::add,
@@ -46,6 +46,7 @@ fn table() -> (Router<Arc<State>>, Value) {
     ] {
         add(&mut api);
     }
+    services.iter().for_each(|service| service.add_to_api(&mut api));
     api.mention::<Event<Value>>();
     api.mention::<Notice>();
     api.mention::<Control>();
@@ -53,27 +54,28 @@ fn table() -> (Router<Arc<State>>, Value) {
 }
 
 /// The API's OpenAPI document.
-pub fn openapi() -> Value {
-    table().1
+pub fn openapi(services: &[&dyn Service]) -> Value {
+    table(services).1
 }
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
-    (table().0)
-        .route("/v1/openapi.json", get(async || Json(openapi())))
-        .merge(e2b::control_routes())
-        .fallback(async |uri: Uri| {
-            e2b::unsupported_route(uri.path())
-                .unwrap_or(Failure::new(Code::NotFound, "this daemon has no such route"))
-        })
-        .method_not_allowed_fallback(async || {
-            Failure::new(Code::WrongMethod, "this route has no such method")
-        })
-        .layer(middleware::from_fn_with_state(Arc::clone(state), gate::by_token))
-        // The rest take a grant or a signature in place of a token, but for health and the web app's own files.
-        .merge(inbox::routes())
-        .merge(web::routes(state))
-        .merge(e2b::sandbox_routes(state))
-        .route("/health/ready", get(operations::readiness))
-        .layer(middleware::from_fn(e2b::reshape_failures))
+    let services = state.options.services;
+    let own = table(services).0.route("/v1/openapi.json", get(async move || Json(openapi(services))));
+    let with_token = (services.iter())
+        .fold(own, |router, service| router.merge(service.token_routes()))
+        .fallback(async || Error::new(Code::NotFound, "this daemon has no such route"))
+        .method_not_allowed_fallback(async || Error::new(Code::WrongMethod, "this route has no such method"))
+        .layer(middleware::from_fn_with_state(Arc::clone(state), gate::by_token));
+    // The rest take a grant or a signature in place of a token, but for health and the web app's own files.
+    let all = (services.iter())
+        .fold(with_token, |router, service| router.merge(service.open_routes(state)))
+        .route("/health/ready", get(operations::readiness));
+    let refresh_settings = async |state: axum::extract::State<Arc<State>>, request: Request, next: Next| {
+        state.refresh_settings().await;
+        next.run(request).await
+    };
+    (services.iter())
+        .fold(all, |router, service| service.wrap(router))
+        .layer(middleware::from_fn_with_state(Arc::clone(state), refresh_settings))
         .with_state(Arc::clone(state))
 }

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::Failure;
+use rewarm_api::{Day, Identity, Nothing, Overview, PullRequestEnd, User, routes};
+
 use crate::access::Call;
-use crate::api::{Day, Identity, Overview, PullRequestEnd, User};
-use crate::http::{Api, Nothing, admin, member};
+use crate::http::Api;
+use crate::{Error, Result};
 
 const DAYS: u64 = 14;
 /// Measuring the store reads every tree in it.
 const MEASURE_LIFE: Duration = Duration::from_mins(5);
 
+/// What the store's owners would take apart, and when that was measured.
+#[derive(Default)]
+struct UnsharedBytes(tokio::sync::Mutex<Option<(Instant, u64)>>);
+
 pub(super) fn add(api: &mut Api) {
-    api.get(member("/v1/me", "getIdentity", "Show the caller"), identity);
-    api.get(admin("/v1/overview", "getOverview", "The host's figures"), overview);
+    api.get(routes::GET_IDENTITY, identity);
+    api.get(routes::GET_OVERVIEW, overview);
 }
 
-async fn identity(call: Call, _: Nothing) -> Result<Identity, Failure> {
+async fn identity(call: Call, _: Nothing) -> Result<Identity> {
     // Pages that need no settings still open while those have a mistake.
-    let options = call.config(None).unwrap_or_default().for_sessions();
-    let connected = call.sessions.forges_of(&call.who.user.clone().unwrap_or_else(User::admin)).await?;
+    let options = call.config().unwrap_or_default().for_sessions();
+    let connected = call.records.forges_of(&call.who.user.clone().unwrap_or_else(User::admin)).await?;
     let unconnected = options.forges.into_iter().filter(|(_, entry)| {
         entry.client_secret_file.is_some()
             && entry.forge().is_ok_and(|forge| !connected.iter().any(|url| url == forge.url()))
@@ -35,15 +40,17 @@ async fn identity(call: Call, _: Nothing) -> Result<Identity, Failure> {
     })
 }
 
-async fn overview(call: Call, _: Nothing) -> Result<Overview, Failure> {
-    let (storage, mut measured) = (Arc::clone(&call.storage), call.unshared_bytes.lock().await);
+async fn overview(call: Call, _: Nothing) -> Result<Overview> {
+    let storage = Arc::clone(&call.storage);
+    let unshared_bytes = call.part::<UnsharedBytes>();
+    let mut measured = unshared_bytes.0.lock().await;
     let known = measured.filter(|(time, _)| time.elapsed() < MEASURE_LIFE);
     let measure = move || {
         let unshared = match known {
             Some(known) => known,
             None => (Instant::now(), storage.usage()?.iter().map(|owner| owner.usage.unique_bytes).sum()),
         };
-        Ok::<_, Failure>((unshared, storage.store().stats()?))
+        Ok::<_, Error>((unshared, storage.store().stats()?))
     };
     let (unshared, stats) = rewarm_machine::blocking(measure).await?;
     *measured = Some(unshared);

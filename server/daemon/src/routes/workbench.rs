@@ -2,39 +2,29 @@
 
 use std::time::{Duration, Instant};
 
-use rewarm_leases::Hold;
+use rewarm_api::{Code, Command, NewPreview, Nothing, Outcome, Preview, TerminalSize, VmInfo, routes};
+use rewarm_leases::InUse;
 
 use crate::access::Call;
-
-use crate::api::{Command, NewPreview, Outcome, Preview, TerminalSize, VmInfo};
 use crate::command::{self, Visit, port, screen, whole};
-use crate::http::{Api, Nothing, member};
-use crate::stream::Peer;
-use crate::{Code, Failure, preview};
+use crate::http::Api;
+use crate::http::stream::Peer;
+use crate::{Error, Result, preview};
 
 const EDITOR_PORT: u16 = 49_984;
 const EDITOR_PATIENCE: Duration = Duration::from_mins(3);
 
 pub(super) fn add(api: &mut Api) {
-    api.stream(
-        member("/v1/sessions/{session}/terminal", "terminal", "Open a shell in a session's VM"),
-        terminal,
-    );
-    api.post(
-        member("/v1/sessions/{session}/previews", "previewSession", "Make a link to a port of its VM"),
-        link,
-    );
-    api.post(
-        member("/v1/sessions/{session}/editor", "openEditor", "Start code-server in its VM, and link to it"),
-        editor,
-    );
+    api.stream(routes::TERMINAL, terminal);
+    api.post(routes::PREVIEW_SESSION, link);
+    api.post(routes::OPEN_EDITOR, editor);
 }
 
-async fn hold(call: &Call) -> Result<(VmInfo, Hold), Failure> {
+async fn workspace(call: &Call) -> Result<(VmInfo, InUse)> {
     let session = call.sessions.show(call.session()?).await?;
     call.require_agent(&session).await?;
-    let vm = session.vm.ok_or_else(|| Failure::new(Code::WrongState, format!("{} has no VM", session.id)))?;
-    Ok(call.runtime.hold(&vm.to_string()).await?)
+    let vm = session.vm.ok_or_else(|| Error::new(Code::WrongState, format!("{} has no VM", session.id)))?;
+    Ok(call.runtime.use_vm(vm).await?)
 }
 
 fn script(text: &str) -> Command {
@@ -43,17 +33,16 @@ fn script(text: &str) -> Command {
 
 async fn run(
     call: &Call,
-    (vm, hold): &(VmInfo, Hold),
+    (vm, workspace): &(VmInfo, InUse),
     command: Command,
     peer: Peer,
-) -> Result<Outcome, Failure> {
-    let visit =
-        Visit { vm: vm.clone(), workspace: hold, requested: Instant::now(), stopping: &call.stopping };
+) -> Result<Outcome> {
+    let visit = Visit { vm: vm.clone(), workspace, requested: Instant::now(), stopping: &call.stopping };
     command::run(visit, None, command, peer).await
 }
 
-async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome, Failure> {
-    let held = hold(&call).await?;
+async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome> {
+    let held = workspace(&call).await?;
     let shell = script("export TERM=xterm-256color; command -v bash >/dev/null && exec bash; exec sh");
     let shown = screen::show(size, peer, |size, peer| {
         run(&call, &held, Command { terminal: Some(size), ..shell }, peer)
@@ -71,15 +60,17 @@ async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome,
     }
 }
 
-async fn link(call: Call, request: NewPreview) -> Result<Preview, Failure> {
-    preview::link(&call, hold(&call).await?.0.id, request).await
+async fn link(call: Call, request: NewPreview) -> Result<Preview> {
+    preview::link(&call, workspace(&call).await?.0.id, request).await
 }
 
-async fn editor(call: Call, _: Nothing) -> Result<Preview, Failure> {
-    let held = hold(&call).await?;
+async fn editor(call: Call, _: Nothing) -> Result<Preview> {
+    let held = workspace(&call).await?;
     let link = preview::link(&call, held.0.id, NewPreview { port: EDITOR_PORT, ttl: None }).await?;
     let is_up = async || {
-        Ok::<_, Failure>(port::open(hold(&call).await?.1, EDITOR_PORT, call.who.ended.clone()).await.is_ok())
+        Ok::<_, Error>(
+            port::open(workspace(&call).await?.1, EDITOR_PORT, call.who.ended.clone()).await.is_ok(),
+        )
     };
     let start = async {
         if is_up().await? {
@@ -91,7 +82,7 @@ async fn editor(call: Call, _: Nothing) -> Result<Preview, Failure> {
             .status
             != 0
         {
-            return Err(Failure::new(
+            return Err(Error::new(
                 Code::NotFound,
                 "this image has no `code-server`; install it in the recipe's `setup`",
             ));
@@ -105,7 +96,7 @@ async fn editor(call: Call, _: Nothing) -> Result<Preview, Failure> {
         }
         Ok(())
     };
-    let late = |_| Failure::new(Code::Timeout, "`code-server` did not listen within 3 minutes");
+    let late = |_| Error::new(Code::Timeout, "`code-server` did not listen within 3 minutes");
     call.attend(async { tokio::time::timeout(EDITOR_PATIENCE, start).await.map_err(late)? })
         .await
         .map(|()| link)

@@ -3,6 +3,7 @@
 
 mod epoch;
 mod process;
+mod values;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -25,10 +26,10 @@ pub enum Error {
     /// The other end is gone.
     #[error("the VM stopped")]
     Closed,
-    /// The guest sent what no agent would.
+    /// The guest sent what no guest init would.
     #[error("the guest broke the protocol: {0}")]
     Protocol(String),
-    /// The agent could not carry out a call.
+    /// The guest init could not carry out a call.
     #[error("in the guest: {0}")]
     Refused(String),
     /// The request does not fit in a frame.
@@ -36,20 +37,20 @@ pub enum Error {
     TooLarge,
 }
 
-/// One epoch of the channel to a guest agent.
+/// One epoch of the channel to a guest init.
 pub struct Guest {
     epoch: Arc<Epoch>,
     tasks: [AbortHandle; 2],
 }
 
 impl Guest {
-    /// Opens a new epoch without waiting for the agent, so that the first command travels with it.
+    /// Opens a new epoch without waiting for the guest init, so that the first command travels with it.
     pub fn open(stream: UnixStream) -> Self {
         let (epoch, tasks) = Epoch::open(stream);
         Self { epoch, tasks }
     }
 
-    /// Waits until the agent has answered.
+    /// Waits until the guest init has answered.
     pub async fn opened(&self) -> Result<(), Error> {
         self.epoch.opened().await
     }

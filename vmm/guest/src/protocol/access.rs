@@ -1,9 +1,6 @@
 //! Commands that outlive an epoch, terminals, and connections to the guest's ports.
 
-use std::fmt;
-use std::str::FromStr;
-
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
 use super::Command;
 
@@ -17,63 +14,13 @@ pub const MAX_ENDED_COMMANDS: usize = 64;
 /// limits above.
 pub const MAX_LISTED_COMMANDS: usize = 8 * MAX_RUNNING_COMMANDS;
 
-/// `cmd` and twelve hexadecimal digits. It names a command in every epoch, and in every clone of its VM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
-pub struct CommandId(u64);
-
-/// Text that is not a command's id.
-#[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a command's id")]
-pub struct NotACommandId(String);
-
-impl CommandId {
-    /// A new id.
-    #[cfg(feature = "client")]
-    pub fn random() -> Self {
-        Self(rand::random::<u64>() >> 16)
-    }
-}
-
-impl fmt::Display for CommandId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "cmd{:012x}", self.0)
-    }
-}
-
-impl FromStr for CommandId {
-    type Err = NotACommandId;
-
-    fn from_str(text: &str) -> Result<Self, NotACommandId> {
-        let id = text.strip_prefix("cmd").and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Self);
-        id.filter(|id| id.to_string() == text).ok_or_else(|| NotACommandId(text.to_owned()))
-    }
-}
-
-/// Text in JSON, and a number on the channel.
-impl Serialize for CommandId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() {
-            serializer.collect_str(self)
-        } else {
-            self.0.serialize(serializer)
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for CommandId {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if deserializer.is_human_readable() {
-            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-        } else {
-            u64::deserialize(deserializer).map(Self)
-        }
-    }
-}
+/// Names a command in every epoch, and in every clone of its VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct CommandId(pub u64);
 
 /// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TerminalSize {
     /// Its height.
     pub rows: u16,

@@ -40,7 +40,6 @@ pub enum FileReply {
 
 /// A file or a folder. For a link that leads somewhere, `is_folder` and `mode` are its target's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FileEntry {
     /// Its absolute path.
     pub path: String,

@@ -1,4 +1,4 @@
-//! The framing, the host's end against a hostile agent, and the agent's file tools.
+//! The framing, the host's end against a hostile guest, and the guest init's file tools.
 
 mod tree;
 
@@ -48,21 +48,24 @@ fn a_delimiter_discards_a_frame_cut_at_any_point() {
     }
 }
 
-/// Plays the agent, after leaving `stale` bytes of an earlier epoch in the stream.
+/// Plays the guest init, after leaving `stale` bytes of an earlier epoch in the stream.
 async fn running_command(stale: &[u8]) -> (Guest, Process, UnixStream) {
-    let (ours, mut agent) = UnixStream::pair().unwrap();
+    let (ours, mut guest_init) = UnixStream::pair().unwrap();
     let guest = Guest::open(ours);
     let (_, process) = guest.start(Command::new(["true"])).unwrap();
     let mut decoder = Decoder::default();
     let epoch = loop {
-        decoder.push(&[agent.read_u8().await.unwrap()]);
+        decoder.push(&[guest_init.read_u8().await.unwrap()]);
         if let Some(Ok(HostMessage::Open { epoch })) = decoder.pop() {
             break epoch;
         }
     };
-    agent.write_all(&[stale, &[0], &frame::encode(&GuestMessage::Opened { epoch })].concat()).await.unwrap();
+    guest_init
+        .write_all(&[stale, &[0], &frame::encode(&GuestMessage::Opened { epoch })].concat())
+        .await
+        .unwrap();
     guest.opened().await.unwrap();
-    (guest, process, agent)
+    (guest, process, guest_init)
 }
 
 fn output(length: usize) -> Vec<u8> {
@@ -73,8 +76,8 @@ fn output(length: usize) -> Vec<u8> {
 async fn what_an_earlier_epoch_left_is_ignored() {
     let stale =
         [output(3), frame::encode(&GuestMessage::Opened { epoch: 0 }), output(9)[..5].to_vec()].concat();
-    let (_guest, mut process, mut agent) = running_command(&stale).await;
-    agent.write_all(&frame::encode(&GuestMessage::Exited { id: Id(1), status: 4 })).await.unwrap();
+    let (_guest, mut process, mut guest_init) = running_command(&stale).await;
+    guest_init.write_all(&frame::encode(&GuestMessage::Exited { id: Id(1), status: 4 })).await.unwrap();
     assert_eq!(process.next().await.unwrap(), Event::Exited(4));
 }
 
@@ -88,8 +91,8 @@ async fn each_breach_closes_the_channel_and_is_named() {
         (frame::encode(&GuestMessage::Opened { epoch: 0 }), "unasked"),
     ];
     for (bytes, cause) in breaches {
-        let (guest, mut process, mut agent) = running_command(&[]).await;
-        agent.write_all(&bytes).await.unwrap();
+        let (guest, mut process, mut guest_init) = running_command(&[]).await;
+        guest_init.write_all(&bytes).await.unwrap();
         let error = process.next().await.unwrap_err();
         assert!(matches!(&error, Error::Protocol(message) if message.contains(cause)), "{error}");
         assert!(guest.start(Command::new(["true"])).is_err());
@@ -98,20 +101,20 @@ async fn each_breach_closes_the_channel_and_is_named() {
 
 #[tokio::test]
 async fn a_flood_of_empty_output_is_bounded_too() {
-    let (guest, _unread, mut agent) = running_command(&[]).await;
-    agent.write_all(&output(0).repeat(WINDOW_BYTES / 64 + 1)).await.unwrap();
+    let (guest, _unread, mut guest_init) = running_command(&[]).await;
+    guest_init.write_all(&output(0).repeat(WINDOW_BYTES / 64 + 1)).await.unwrap();
     let error = guest.call(rewarm_guest::protocol::Call::Trim).await.unwrap_err();
     assert!(error.to_string().contains("overran"), "{error}");
 }
 
 #[tokio::test]
 async fn reading_output_reopens_the_window_and_a_vanished_agent_is_an_error() {
-    let (_guest, mut process, mut agent) = running_command(&[]).await;
+    let (_guest, mut process, mut guest_init) = running_command(&[]).await;
     for _ in 0..3 * WINDOW_BYTES / CHUNK_BYTES {
-        agent.write_all(&output(CHUNK_BYTES)).await.unwrap();
+        guest_init.write_all(&output(CHUNK_BYTES)).await.unwrap();
         assert!(matches!(process.next().await, Ok(Event::Output(Stream::Stdout, _))));
     }
-    drop(agent);
+    drop(guest_init);
     assert!(matches!(process.next().await, Err(Error::Closed)));
 }
 
@@ -124,11 +127,11 @@ async fn a_command_too_large_for_a_frame_is_refused_and_the_channel_lives() {
 
 #[tokio::test]
 async fn a_response_to_another_request_is_a_breach_and_a_refusal_is_made_printable() {
-    let (guest, _process, mut agent) = running_command(&[]).await;
+    let (guest, _process, mut guest_init) = running_command(&[]).await;
     let mut exchange = async |id, result| {
         let response = frame::encode(&GuestMessage::Response { id: Id(id), result });
-        let asked = guest.kill(CommandId::random(), 9);
-        tokio::join!(biased; asked, agent.write_all(&response)).0.unwrap_err()
+        let asked = guest.kill(CommandId(7), 9);
+        tokio::join!(biased; asked, guest_init.write_all(&response)).0.unwrap_err()
     };
     assert_eq!(exchange(2, Err("a\x1b[2Jb".to_owned())).await.to_string(), "in the guest: a [2Jb");
     assert!(matches!(exchange(3, Ok(Response::Connected)).await, Error::Protocol(_)));
@@ -137,7 +140,7 @@ async fn a_response_to_another_request_is_a_breach_and_a_refusal_is_made_printab
 
 #[tokio::test]
 async fn input_waits_for_a_guest_that_is_not_reading() {
-    let (guest, _process, mut agent) = running_command(&[]).await;
+    let (guest, _process, mut guest_init) = running_command(&[]).await;
     // Between them, their windows hold more frames than the channel's queue.
     let mut writers = tokio::task::JoinSet::new();
     for _ in 0..8 {
@@ -149,7 +152,7 @@ async fn input_waits_for_a_guest_that_is_not_reading() {
             process
         });
     }
-    let slow_reader = async { while agent.read_u8().await.is_ok() {} };
+    let slow_reader = async { while guest_init.read_u8().await.is_ok() {} };
     tokio::select! {
         _ = writers.join_all() => {}
         () = slow_reader => panic!("the channel closed"),

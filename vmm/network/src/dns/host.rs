@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use dns_lookup::{AddrFamily, AddrInfoHints, LookupErrorKind, SockType, getaddrinfo};
+use rewarm_types::HostName;
 use simple_dns::RCODE;
 
 use super::message::{Answer, MAX_ADDRESSES};
-use crate::name::HostName;
 
 /// Blocks until the host has resolved `name` as it would for any of its own programs.
 pub(super) fn resolve(name: &HostName) -> Answer {

@@ -2,10 +2,9 @@
 
 use std::net::Ipv4Addr;
 
+use rewarm_types::HostName;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QCLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE};
-
-use crate::name::HostName;
 
 const HEADER_BYTES: usize = 12;
 const MAX_MESSAGE_BYTES: usize = 512;

@@ -11,12 +11,12 @@ use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use message::{Answer, Query};
+use rewarm_types::HostName;
 use simple_dns::RCODE;
 use tokio::task::JoinHandle;
 
 use crate::egress::Egress;
-use crate::name::HostName;
+use message::{Answer, Query};
 
 pub(crate) const PORT: u16 = 53;
 const GUEST_NAME_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);

@@ -7,9 +7,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rewarm_types::HostName;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
-use crate::name::HostName;
 
 const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
 

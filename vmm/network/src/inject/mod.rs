@@ -13,17 +13,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use authority::Authority;
 use hyper::HeaderMap;
+use rewarm_types::HostName;
 use rustls::pki_types::ServerName;
 use rustls::server::Acceptor;
-use tls::Ends;
 use tokio::sync::Mutex;
 
 use crate::blocking::Threads;
-use crate::name::HostName;
 use crate::policy::{Credential, Denial, DenialLog, Policy};
 use crate::stream::Stream;
+pub use authority::Authority;
+use tls::Ends;
 
 /// The most that a guest may send before it has said whom it wants: a TLS record and its header.
 pub(crate) const MAX_OPENING_BYTES: usize = 16 * 1024 + 5;

@@ -4,8 +4,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{StatusCode, Uri, Version};
-
-use crate::name::HostName;
+use rewarm_types::HostName;
 
 /// The first two send a request back as their answer, and the third opens a way to any host.
 const REFUSED_METHODS: [&str; 3] = ["TRACE", "TRACK", "CONNECT"];

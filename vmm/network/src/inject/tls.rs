@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use rewarm_types::HostName;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Authority;
 use crate::SettingError;
-use crate::name::HostName;
 
 const HTTP_1_1: &[u8] = b"http/1.1";
 

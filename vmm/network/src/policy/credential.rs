@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use hyper::header::{self, HeaderName, HeaderValue};
+use rewarm_types::HostName;
 use serde::{Deserialize, Serialize};
 
-use crate::name::HostName;
 use crate::secret::{self, Form};
 use crate::{HostPattern, SettingError};
 

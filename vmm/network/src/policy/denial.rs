@@ -5,8 +5,9 @@ use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rewarm_types::HostName;
+
 use super::Level;
-use crate::name::HostName;
 
 const MAX_DENIALS: usize = 128;
 /// Beyond those, the guest must not decide how fast the daemon's log grows.

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddrV4, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rewarm_types::HostName;
+
 use super::range::Range;
 use super::{HostPattern, Policy, WEB_PORTS};
-use crate::name::HostName;
 
 /// Public package registries. Only their owners and the host's own resolver decide what these names lead to, so a
 /// private address behind one is a mirror that the operator has put there.

@@ -3,7 +3,7 @@
 mod credential;
 mod denial;
 mod mirrors;
-mod pattern;
+
 mod proxy;
 mod range;
 mod route;
@@ -14,18 +14,18 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 
+use rewarm_types::HostName;
+pub use rewarm_types::{HostPattern, HostPatternError};
+use serde::{Deserialize, Serialize};
+
+use crate::GATEWAY_ADDRESS;
 pub use credential::{Credential, Injection};
 pub use denial::Denial;
 pub(crate) use denial::{DenialLog, Reason};
 pub use mirrors::{MirrorFinder, is_public_server, mirrors_in};
-pub use pattern::{HostPattern, HostPatternError};
 pub use proxy::{Proxy, ProxyUrl};
 use range::Range;
 pub(crate) use route::Route;
-use serde::{Deserialize, Serialize};
-
-use crate::GATEWAY_ADDRESS;
-use crate::name::HostName;
 
 const WEB_PORTS: [u16; 2] = [80, 443];
 

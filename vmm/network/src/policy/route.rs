@@ -2,9 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use rewarm_types::HostName;
+
 use super::range::Range;
 use super::{Denial, Policy};
-use crate::name::HostName;
 
 /// What the policy has decided about a connection that it allows.
 #[derive(Debug)]

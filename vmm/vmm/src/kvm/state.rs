@@ -62,7 +62,7 @@ impl Chipset {
     }
 
     /// The monotonic clock goes on from where it stopped, so no timer in the guest sees a stall. The
-    /// agent sets the wall clock.
+    /// guest init sets the wall clock.
     pub(super) fn restore(&self, vm: &VmFd) -> Result<()> {
         for controller in &self.controllers {
             vm.set_irqchip(controller).map_err(refusal("an interrupt controller"))?;

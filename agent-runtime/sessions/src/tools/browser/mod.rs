@@ -6,14 +6,15 @@ mod page;
 mod tests;
 mod video;
 
-use rewarm_model::Call;
+use rewarm_types::model::Call;
+use rewarm_types::session::Entry;
 use serde::Deserialize;
 use tokio::io::DuplexStream;
 
 use self::page::{Action, Page};
 use super::{Done, Tools, invalid, parse};
+use crate::Result;
 use crate::work::Pipe;
-use crate::{Entry, Result};
 
 /// Runs Chromium with its DevTools pipe on standard input and output. The VM is its sandbox.
 const LAUNCH: &str = r#"browser=$(command -v chromium || command -v chromium-headless-shell || command -v google-chrome) ||
@@ -50,7 +51,7 @@ impl InGuest {
 
 impl Tools {
     pub(super) async fn browse(&mut self, call: &Call) -> Result<Done> {
-        let (Browse { action, keep }, vm) = (parse(call)?, self.hands.writable().await?);
+        let (Browse { action, keep }, vm) = (parse(call)?, self.turn_vm.writable().await?);
         self.begin(call, None, Vec::new()).await?;
         let failed = |error: String, process: &Pipe| {
             invalid(format!("the browser failed: {error}\n{}", process.complaint()))

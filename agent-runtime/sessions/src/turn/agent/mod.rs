@@ -6,19 +6,19 @@
 mod link;
 
 use std::collections::HashMap;
-use std::time::SystemTime;
 
 use rewarm_images::CHECKOUT;
-use rewarm_model::{Block, Call, Reply, Stop};
+use rewarm_types::model::{Block, Call, Reply, Stop};
+use rewarm_types::session::{Activity, Entry};
 use serde_json::{Map, Value, json};
 
 use self::link::{Heard, Link, failed};
 use super::request::spoken;
 use super::{Ending, Turn};
+use crate::Result;
 use crate::log::State;
 use crate::redact::abridged;
 use crate::work::{Vm, Work};
-use crate::{Activity, Entry, Result};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_RESULT_BYTES: usize = 64 << 10;
@@ -41,7 +41,7 @@ struct Unlogged {
 impl Turn {
     /// Tells the agent what it has yet to hear, and logs its work until it stops.
     pub(super) async fn ask_agent(&mut self) -> Result<Option<Ending>> {
-        let vm = self.tools.hands.writable().await?;
+        let vm = self.tools.turn_vm.writable().await?;
         self.pass_on_notices().await?;
         let (mut agent, remembers) = match self.agent.take() {
             Some(agent) => (agent, true),
@@ -147,7 +147,7 @@ impl Unlogged {
                         effect: None,
                     };
                     let entries = [self.reply(Some(call), Stop::Done), result];
-                    work.log.append_all(entries.map(|entry| (SystemTime::now(), entry)).into()).await?;
+                    work.log.append_all(entries.map(|entry| (work.log.now(), entry)).into()).await?;
                 }
             }
             _ => {}

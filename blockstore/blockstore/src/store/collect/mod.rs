@@ -39,7 +39,6 @@ const MIN_SMALL_PACKS: usize = 16;
 
 /// What a collection did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Collected {
     /// By how much the packs shrank.

@@ -29,7 +29,6 @@ const SOURCES: [&[&str]; 5] = [
 /// The `AWS_*` variables: keys, an endpoint, a region. They can be sent to another process, and are never
 /// written to disk or to a log.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Credentials(BTreeMap<String, String>);
 

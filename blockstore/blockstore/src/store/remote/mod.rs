@@ -64,7 +64,6 @@ pub struct Remote {
 
 /// What a push or a pull moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Transferred {
     /// The bytes that a push sent, or that a pull received.
     pub bytes: u64,

@@ -39,7 +39,7 @@ impl TinyGuest {
         server: &TcpListener,
     ) -> Result<Self> {
         let kernel = settings.archive.kernel(&say)?;
-        let initramfs = rewarm_images::initramfs(&kernel, programs.agent, &platform, false)?;
+        let initramfs = rewarm_images::initramfs(&kernel, programs.guest_init, &platform, false)?;
         let host = Host::open(&scratch.join("data"), programs)?;
         host.allow_no_landlock(settings.allow_no_landlock);
         let disk = host.store().ingest_file(&File::open(rewarm_debian::create_empty(scratch)?)?)?;
@@ -80,7 +80,7 @@ impl TinyGuest {
     }
 }
 
-/// Runs one of the guest agent's checks, and returns what it printed.
+/// Runs one of the guest init's checks, and returns what it printed.
 pub(super) async fn probe(machine: &Machine, check: &[&str]) -> Result<String> {
     let command = Command::new(Tool::Probe.argv().iter().chain(check).copied());
     let mut output = Vec::new();

@@ -1,7 +1,7 @@
 //! `doctor --vm`: a tiny guest goes through all that an image's VMs do.
 //!
 //! It has a store of its own and no daemon, so it disturbs nothing. Its disk is empty: all that it runs is built into
-//! the guest agent.
+//! the guest init.
 
 mod clock;
 mod guest;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rewarm_daemon::api::{
-    Accepted, NewPrompt, NewSession, Outline, Prompt, SessionId, SessionInfo, Subject, TurnOutcome,
+use rewarm_api::{
+    Accepted, NewPrompt, NewSession, Nothing, Outline, Prompt, SessionId, Subject, TurnOutcome, routes,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -146,9 +146,11 @@ impl Agent<'_> {
         let Accepted { prompt, .. } = match subject {
             Some(subject) => {
                 let outline = Outline { id: Some(id), agent: agent.clone(), ..subject.into() };
-                connection.post("/v1/sessions", &NewSession { outline, shared: false, first }).await?
+                connection
+                    .post(&routes::CREATE_SESSION, &NewSession { outline, shared: false, first })
+                    .await?
             }
-            None => connection.post(&format!("/v1/sessions/{id}/prompts"), &first).await?,
+            None => connection.post(&routes::PROMPT.at(id), &first).await?,
         };
         self.open.borrow_mut().insert(id, (folder, None));
         if self.cancelled.borrow().contains(&id) {
@@ -175,7 +177,7 @@ impl Agent<'_> {
 
     /// It fails if there is no turn to end, which is as good.
     async fn end_turn(&self, id: SessionId) {
-        _ = self.connection.post::<SessionInfo>(&format!("/v1/sessions/{id}/cancel"), &()).await;
+        _ = self.connection.post(&routes::CANCEL_TURN.at(id), &Nothing {}).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rewarm_daemon::api::{Activity, Call, Effect, Entry, SessionEvent, SessionId, TurnOutcome};
+use rewarm_api::{Activity, Call, Effect, Entry, SessionEvent, SessionId, TurnOutcome};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 

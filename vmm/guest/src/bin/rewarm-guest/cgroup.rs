@@ -1,4 +1,4 @@
-//! The cgroups that hold everything but the agent.
+//! The cgroups that hold everything but the guest init.
 
 use std::fs::{self, File};
 use std::io;
@@ -23,8 +23,8 @@ const FREEZE_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The parent of every command's and service's cgroup.
 ///
-/// The scheduler weighs it against the agent, and its children against each other. None of those may take
-/// more than half of the kernel's tasks. So the agent and other commands go on beside a fork bomb.
+/// The scheduler weighs it against the guest init, and its children against each other. None of those may take
+/// more than half of the kernel's tasks. So the guest init and other commands go on beside a fork bomb.
 pub(crate) struct Workload {
     /// Held open because thawing is on the restore path.
     freeze: File,

@@ -1,4 +1,4 @@
-//! The agent's end of the byte stream: a virtio-console port, or vsock where the VMM has only that.
+//! The guest init's end of the byte stream: a virtio-console port, or vsock where the VMM has only that.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};

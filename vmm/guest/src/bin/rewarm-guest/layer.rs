@@ -139,7 +139,7 @@ fn make_folder(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// The agent's mount points cannot be removed, and every guest needs them.
+/// The guest init's mount points cannot be removed, and every guest needs them.
 fn remove(path: &Path) -> io::Result<()> {
     match crate::tools::delete(path) {
         Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(()),

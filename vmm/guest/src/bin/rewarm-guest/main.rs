@@ -1,9 +1,8 @@
-//! The guest agent: PID 1 of every VM, and the file tools that it runs as commands.
+//! The guest init: PID 1 of every VM, and the file tools that it runs as commands.
 //!
 //! It is one thread around one `poll`, which makes it safe to fork. It is also all the code that a
 //! restored guest runs before the first command, so that path makes few system calls.
 
-mod agent;
 mod boot;
 mod cgroup;
 mod channel;
@@ -12,6 +11,7 @@ mod connection;
 mod disk;
 mod files;
 mod flow;
+mod init;
 mod layer;
 mod link;
 mod poll;
@@ -28,7 +28,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let result = if std::process::id() == 1 {
-        boot::mount_system().and_then(|()| agent::Agent::new()?.run())
+        boot::mount_system().and_then(|()| init::Init::new()?.run())
     } else {
         tools::run(&std::env::args_os().skip(1).collect::<Vec<_>>())
     };

@@ -1,4 +1,4 @@
-//! The agent's one wait.
+//! The guest init's one wait.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};

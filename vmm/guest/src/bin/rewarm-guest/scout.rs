@@ -1,4 +1,4 @@
-//! Gets an emulator to translate the code for starting a program while the agent is still waking up.
+//! Gets an emulator to translate the code for starting a program while the guest init is still waking up.
 //!
 //! An emulator translates all code anew after each restore, and that is most of its time. The kernel's
 //! `exec` and `exit`, the dynamic loader and the C library's start-up are the same for every command, so a
@@ -26,7 +26,7 @@ impl Scout {
             return Ok(None);
         }
         let (mut held, hold) = io::pipe()?;
-        // SAFETY: the agent has one thread, so the child may go on running Rust.
+        // SAFETY: the guest init has one thread, so the child may go on running Rust.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
             return Ok(Some(Self { pid: child, _hold: hold }));
         }

@@ -46,7 +46,7 @@ impl Forked {
         arguments.flags = CLONE_INTO_CGROUP;
         arguments.exit_signal = libc::SIGCHLD as u64;
         arguments.cgroup = cgroup.as_raw_fd().cast_unsigned().into();
-        // SAFETY: without `CLONE_VM` this is `fork`, and the agent has one thread, so the child may go on
+        // SAFETY: without `CLONE_VM` this is `fork`, and the guest init has one thread, so the child may go on
         // running Rust.
         let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
         match Errno::result(pid).context("starting a process")? {
@@ -68,7 +68,7 @@ impl Forked {
     pub(crate) fn run(mut self, command: &Command) -> io::Result<Pid> {
         let bytes = postcard::to_stdvec(command).map_err(io::Error::other)?;
         if bytes.len() > DEFAULT_PIPE_BYTES {
-            // The process may be frozen, and only the agent can thaw it. So this write must not wait.
+            // The process may be frozen, and only the guest init can thaw it. So this write must not wait.
             let size = bytes.len().try_into().map_err(io::Error::other)?;
             fcntl(&self.orders, FcntlArg::F_SETPIPE_SZ(size)).context("passing the command on")?;
         }
@@ -77,7 +77,7 @@ impl Forked {
     }
 }
 
-/// For a child of the agent. While it held the agent's ends of pipes and sockets, none could reach its end.
+/// For a child of the guest init. While it held the guest init's ends of pipes and sockets, none could reach its end.
 ///
 /// # Safety
 ///
@@ -113,7 +113,7 @@ fn await_command(
     unistd::dup2_stdin(input)?;
     unistd::dup2_stdout(output)?;
     unistd::dup2_stderr(errors)?;
-    // SAFETY: this process never returns to the agent's code.
+    // SAFETY: this process never returns to the guest init's code.
     unsafe { close_all_but(orders.as_fd()) };
     unistd::setsid()?;
     if io::stdin().is_terminal() {

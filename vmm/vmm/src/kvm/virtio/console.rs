@@ -1,4 +1,4 @@
-//! virtio-console with one port, which carries the channel to the guest agent.
+//! virtio-console with one port, which carries the channel to the guest init.
 //!
 //! The port is announced through the control queues. That makes it a plain character device in the
 //! guest, where the default console would be a terminal.

@@ -78,6 +78,18 @@ impl Bucket {
         _ = store.credentials.bucket.set(Arc::clone(&self.0));
     }
 
+    /// The contents of the small object `name`, if there is one.
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Session::new(&self.0, &Meter::default()).get(name, Part::Whole { max_bytes: MAX_SETTLED_BYTES })
+    }
+
+    /// Deletes the small object `name`, if there is one.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let meter = Meter::default();
+        let session = Session::new(&self.0, &meter);
+        session.wait(&session.start_delete(name)?)
+    }
+
     /// The contents of the small object `name`, which are `proposal` if nobody has proposed any before.
     pub fn settle(&self, name: &str, proposal: Vec<u8>) -> Result<Vec<u8>> {
         let meter = Meter::default();

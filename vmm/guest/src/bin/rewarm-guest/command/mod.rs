@@ -130,7 +130,7 @@ impl Commands {
         });
     }
 
-    /// Clears up after processes have been reaped. A cgroup's last one is always the agent's to reap, since
+    /// Clears up after processes have been reaped. A cgroup's last one is always the guest init's to reap, since
     /// its parent is gone.
     pub(crate) fn tidy(&mut self) {
         let ended: Vec<_> = (self.jobs)

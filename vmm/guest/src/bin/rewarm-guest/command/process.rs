@@ -1,4 +1,4 @@
-//! A command's first process, with its cgroup and the agent's ends of its pipes or its terminal.
+//! A command's first process, with its cgroup and the guest init's ends of its pipes or its terminal.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};

@@ -1,0 +1,58 @@
+//! A fleet of two, with a folder as its bucket. The suite `fleet` has the rest.
+
+use std::time::Duration;
+
+use crate::fixture::built;
+use crate::relay::Relay;
+use crate::sandbox::postgres::Postgres;
+use crate::sandbox::{Sandbox, eventually};
+use crate::session::{Session, has};
+
+const QUIET_SECONDS: usize = 8;
+
+#[test]
+fn two_hosts_share_their_work_ask_the_database_little_and_restore_without_it() {
+    let postgres = Postgres::new();
+    let (first, second) = (built(), Sandbox::new(env!("CARGO_BIN_EXE_rewarm").as_ref()));
+    let (database, relay) = (postgres.database(), Relay::to(postgres.port));
+    let bucket = format!("file://{}", first.sh("mkdir -p shared; realpath shared").trim());
+    if first.postgres_url().is_some() {
+        // The whole suite runs on members, and this test needs a database that it can stop.
+        first.sh(
+            r#"./rewarm store push app "file://$PWD/shared"; ./rewarm shutdown; rm -r "$REWARM_DATA_DIR""#,
+        );
+        first.sh(r#"./rewarm store pull app "file://$PWD/shared""#);
+    }
+    first.name_fleet(&database, &bucket);
+    first.rewarm(&["host", "join"]).ok();
+    second.name_fleet(
+        &database.replace(&format!(":{}/", postgres.port), &format!(":{}/", relay.port)),
+        &bucket,
+    );
+
+    let session = Session::new(&first, &["app", "Go"]);
+    session.shell("echo memory >/run/kept");
+    session.finish("Done.", "answered");
+    let vm = session.vm();
+    let hosts_with_image = || {
+        let hosts = second.json(&["host", "list"]);
+        hosts.as_array().unwrap().iter().filter(|host| host["images"][0] == "app").count()
+    };
+    eventually("both have the image", || hosts_with_image() == 2);
+    assert_eq!(second.exec(&vm, "cat /run/kept").ok(), "memory\n");
+    has(second.rewarm(&["session", "watch", &session.id]).ok(), &["Done."]);
+
+    relay.take();
+    std::thread::sleep(Duration::from_secs(QUIET_SECONDS as u64));
+    let round_trips = relay.take().requests.len();
+    assert!((1..=QUIET_SECONDS).contains(&round_trips), "{round_trips} round trips");
+
+    first.rewarm(&["host", "drain"]).ok();
+    assert_eq!(first.exec(&vm, "cat /run/kept").ok(), "memory\n");
+    assert_eq!((first.vm_processes().len(), second.vm_processes().is_empty()), (0, false));
+
+    postgres.control("stop");
+    second.run("app", "true").ok();
+    second.exec(&vm, "true").ok();
+    postgres.control("start");
+}

@@ -1,0 +1,69 @@
+//! How each image is kept fresh. These records never travel to a remote. A fleet shares them, but not their stages' data.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use rewarm_blockstore::ManifestId;
+use rewarm_types::Source;
+use rewarm_types::image::Attempt;
+use serde::{Deserialize, Serialize};
+
+use crate::{Approved, BaseDefaults};
+
+/// What builds of one name remember. The image itself may not exist yet.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Upkeep {
+    /// Present while it is rebuilt by the clock.
+    pub schedule: Option<Schedule>,
+    /// The settings of whoever last built or scheduled it, in the daemon's own form.
+    pub context: serde_json::Value,
+    /// How the latest build or check ended.
+    pub last: Option<Attempt>,
+    /// Stands for the build secrets of the latest generation.
+    pub secrets_digest: String,
+    /// Its base, if that was made from an OCI image or a Dockerfile.
+    pub base: Option<Stage>,
+    /// Its disk after `setup`.
+    pub setup: Option<Stage>,
+}
+
+/// What to build, and how often.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schedule {
+    /// The repository, without credentials.
+    pub source: Source,
+    /// A branch, tag or commit.
+    pub reference: Option<String>,
+    /// A recipe file to use in place of the repository's own.
+    pub recipe: Option<PathBuf>,
+    /// The longest time between two checks that go well.
+    #[serde(with = "humantime_serde")]
+    pub every: Duration,
+}
+
+/// A disk that a build made on its way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    /// Stands for all that went into it.
+    pub key: String,
+    /// The disk.
+    pub disk: ManifestId,
+    /// When it was made.
+    #[serde(with = "humantime_serde")]
+    pub created: SystemTime,
+    /// The commit that is checked out in it, if any.
+    pub commit: Option<String>,
+    /// What its base brings.
+    pub defaults: BaseDefaults,
+    /// What went into it.
+    #[serde(default)]
+    pub approved: Approved,
+}
+
+impl Upkeep {
+    /// All that it keeps in the store.
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.base.iter().chain(&self.setup)
+    }
+}

@@ -1,0 +1,152 @@
+//! Images, their builds and their schedules.
+
+use std::time::{Duration, SystemTime};
+
+use rewarm_types::schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, AttemptOutcome, BuildRequest, BuildTerms, Context, Engine, Name};
+
+/// Opens `/v1/builds`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Build {
+    /// The caller's settings.
+    #[serde(default)]
+    pub context: Context,
+    /// What to build.
+    #[serde(flatten)]
+    pub request: BuildRequest,
+    /// How.
+    #[serde(flatten)]
+    pub terms: BuildTerms,
+}
+
+/// The result of a build.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Built {
+    /// The image at its latest generation.
+    #[serde(flatten)]
+    pub image: ImageInfo,
+    /// False if that was up to date already.
+    pub built: bool,
+}
+
+/// Opens `/v1/refreshes`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Refresh {
+    /// For images that have no settings of their own. An engine or a settings file that it names is used for all.
+    pub context: Context,
+    /// With none, every image and every schedule.
+    pub names: Vec<Name>,
+}
+
+/// What a refresh did for one image.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Refreshed {
+    /// The image.
+    pub name: Name,
+    /// Its current generation, if it has one.
+    pub generation: Option<u32>,
+    /// How it went.
+    pub outcome: AttemptOutcome,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+/// Posted to `/v1/schedules`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NewSchedule {
+    /// The settings for its builds.
+    #[serde(default)]
+    pub context: Context,
+    /// What to build.
+    #[serde(flatten)]
+    pub request: BuildRequest,
+    /// How often to check it.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
+    pub every: Duration,
+}
+
+/// A schedule. Its image may not exist yet.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleInfo {
+    /// The image.
+    pub name: Name,
+    /// Its repository.
+    pub source: String,
+    /// How often it is checked.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
+    pub every: Duration,
+    /// When it is checked next.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub next: SystemTime,
+    /// How the latest check ended.
+    pub last: Option<Attempt>,
+}
+
+/// An image.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageInfo {
+    /// Its name.
+    pub name: Name,
+    /// Its repository.
+    pub source: String,
+    /// The generation that was asked for, or the current one.
+    #[serde(flatten)]
+    pub generation: GenerationInfo,
+    /// That generation's recipe, as TOML.
+    pub recipe: String,
+    /// The file that the recipe came from, or how it was detected.
+    pub recipe_origin: String,
+    /// Whether a rollback holds its current generation.
+    pub held: bool,
+    /// When its current generation was last known to be up to date.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub fresh: SystemTime,
+    /// How its latest build or check ended.
+    pub last: Option<Attempt>,
+    /// Every generation, oldest first.
+    pub generations: Vec<GenerationInfo>,
+}
+
+/// One generation of an image.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct GenerationInfo {
+    /// Its number.
+    pub generation: u32,
+    /// When it was published.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub created: SystemTime,
+    /// The commit that is checked out in it.
+    pub commit: String,
+    /// Whether it was made from the previous generation.
+    pub incremental: bool,
+    /// The engine that can restore it.
+    pub engine: Engine,
+    /// The guest kernel's release.
+    pub kernel: String,
+    /// The number of vCPUs.
+    pub cpus: u8,
+    /// The size of memory.
+    pub memory_bytes: u64,
+    /// The size of the disk.
+    pub disk_bytes: u64,
+    /// What its build added to the store.
+    pub added_bytes: u64,
+    /// How long its build took.
+    pub build_ms: u64,
+}
+
+/// A build's log.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BuildLog {
+    /// The text.
+    pub log: String,
+}

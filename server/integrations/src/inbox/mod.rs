@@ -1,0 +1,130 @@
+//! Webhooks. Each is checked, made durable and acknowledged, and only then handled.
+//!
+//! After a crash a delivery is handled again, so all that it does must be safe to repeat. It carries the id for any
+//! session that it starts, and its own id is the cause of any prompt.
+
+mod receive;
+mod signatures;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rewarm_api::{DeliveryInfo, Name, Page, Paging, SessionId};
+use rewarm_daemon::access::Call;
+use rewarm_daemon::http::Paged;
+use rewarm_daemon::{Error, Result, State};
+use rewarm_records::Change;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::receive::routes;
+use crate::{automations, forge_events, slack};
+
+const MAX_LANES: usize = 64;
+/// The waits between them double from a second, and come to 17 minutes.
+const MAX_RETRIES: u32 = 10;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Delivery {
+    /// The same for a repeat.
+    pub(crate) id: String,
+    pub(crate) session: SessionId,
+    source: Source,
+    pub(crate) payload: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Source {
+    Slack,
+    Forge { name: String, event: String },
+    Automation(Name),
+}
+
+/// `identity` is what tells it from others of its source.
+async fn store(state: &State, source: Source, (identity, lane): (&[u8], &str), payload: Value) -> Result<()> {
+    let (sender, detail) = match &source {
+        Source::Slack => ("slack".to_owned(), String::new()),
+        Source::Forge { name, event } => (format!("forges/{name}"), format!(" {event:.64}")),
+        Source::Automation(name) => (format!("automations/{name}"), String::new()),
+    };
+    let id =
+        blake3::Hasher::new().update(sender.as_bytes()).update(b"\0").update(identity).finalize().to_hex()
+            [..32]
+            .to_owned();
+    let delivery = Delivery { id, session: SessionId::random(), source, payload };
+    let (source, lane) = (format!("{sender}{detail}"), format!("{sender} {lane:.200}"));
+    Ok(state.records.add_delivery(&delivery.id, &source, &lane, &delivery).await?)
+}
+
+/// It never returns.
+pub(crate) async fn work_through(state: &Arc<State>) {
+    let (mut busy, mut working) = (HashSet::new(), FuturesUnordered::new());
+    let mut changes = state.records.subscribe();
+    loop {
+        // The lanes are tasks, so that none holds a connection while this waits for one.
+        let lanes = state.records.delivery_lanes().await;
+        let is_unread = lanes.is_err();
+        for lane in lanes.unwrap_or_default() {
+            if busy.len() < MAX_LANES && busy.insert(lane.clone()) {
+                let (state, name) = (Arc::clone(state), lane.clone());
+                let task = AbortOnDropHandle::new(tokio::spawn(async move { drain(&state, &name).await }));
+                working.push(async move {
+                    if !matches!(task.await, Ok(Ok(()))) {
+                        tracing::warn!("the webhooks of {lane:?} are held up");
+                        tokio::time::sleep(RETRY_INTERVAL).await;
+                    }
+                    lane
+                });
+            }
+        }
+        tokio::select! {
+            () = changes.wait_for(|change| *change == Change::Deliveries) => {}
+            () = tokio::time::sleep(RETRY_INTERVAL), if is_unread => {}
+            Some(lane) = working.next() => drop(busy.take(&lane)),
+        }
+    }
+}
+
+async fn drain(state: &Arc<State>, lane: &str) -> Result<()> {
+    while let Some((id, body)) = state.records.next_delivery(lane).await? {
+        let outcome =
+            handle_patiently(state, &body).await.unwrap_or_else(|failure| format!("refused: {failure}"));
+        state.records.finish_delivery(&id, &format!("{outcome:.500}")).await?;
+    }
+    Ok(())
+}
+
+async fn handle_patiently(state: &Arc<State>, body: &str) -> Result<String> {
+    // A payload may be nested too deeply to be read within its record.
+    let delivery = serde_json::from_str(body).map_err(Error::malformed)?;
+    for retry in 0..MAX_RETRIES {
+        match handle(state, &delivery).await {
+            Err(failure) if failure.may_pass() => tracing::warn!("a webhook will be tried again: {failure}"),
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_secs(1 << retry)).await;
+    }
+    handle(state, &delivery).await
+}
+
+/// Returns what came of it.
+async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<String> {
+    match &delivery.source {
+        Source::Slack => slack::handle(state, delivery).await,
+        Source::Forge { name, event } => forge_events::handle(state, (name, event), delivery).await,
+        Source::Automation(name) => automations::handle(state, name, delivery).await,
+    }
+}
+
+/// Newest first.
+pub(crate) async fn list(call: Call, paging: Paging) -> Result<Page<DeliveryInfo>> {
+    let deliveries = call.records.deliveries(paging.after()?, paging.limit()? + 1).await?;
+    paging.page_of(deliveries.into_iter().map(|delivery| (delivery.received, delivery)))
+}
