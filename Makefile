@@ -1,12 +1,16 @@
 # Each target installs what it needs first. See docs/development.md.
 
 RELEASE = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release
+DEBUG = $(RELEASE)/../debug
 BENCH = $(RELEASE)/rewarm-benches --rewarm $(RELEASE)/rewarm
 PYTHON = /var/tmp/rewarm-test-peers/python/bin/python -B
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The lab is slow, so `make test` runs there only the modules named `engine`.
 ON_KVM = ::engine::
+
+# Tests spend much of their time waiting, for a deadline or for a guest.
+TEST_THREADS = $(shell echo $$((2 * $$(nproc))))
 
 # The suites that start no VM, but for one test of `disks`.
 NO_VM = blockserver blockstore crash debian diskfile disks github guest members model network project remote rules
@@ -29,12 +33,12 @@ lint: setup
 
 check: lint
 	scripts/peers
-	cargo test --locked --workspace --lib --bins $(NO_VM:%=--test %) -- --skip guest::linux_boots
+	cargo test --locked --workspace --lib --bins $(NO_VM:%=--test %) -- --test-threads $(TEST_THREADS) --skip guest::linux_boots
 
 # The suite runs on qemu first, which leaves its base cached for the lab.
 test: lint
 	scripts/peers
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 	scripts/on-kvm contract $(ON_KVM)
 
 test-full: ON_KVM =
@@ -68,6 +72,9 @@ bench: setup
 	scripts/peers
 	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/listing.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	scripts/released
+	cargo build --locked --workspace --bin rewarm
+	$(PYTHON) benches/against.py --rewarm $(DEBUG)/rewarm --earlier /var/tmp/rewarm-test-peers/rewarm-d2644ae --work $(RELEASE)/bench
 	$(PYTHON) benches/clients.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(BENCH) --work $(RELEASE)/bench fleet
 	$(BENCH) --work $(RELEASE)/bench serving

@@ -126,7 +126,8 @@ impl Connection {
         &self,
         route: &Route<Get, (), Query, Page<T>>,
     ) -> Result<Vec<T>> {
-        let (mut all, mut cursor) = (Vec::new(), None);
+        let mut all = Vec::new();
+        let mut cursor = None;
         loop {
             let paging = Paging { limit: Some(MAX_PAGE_ITEMS), cursor };
             let Page { items, next, unreadable } = self.query(route, &paging.into()).await?;

@@ -12,7 +12,7 @@ pub(crate) struct Percentiles {
 }
 
 impl Percentiles {
-    /// By nearest rank, so each is a time that was measured.
+    /// The percentiles by nearest rank, so that each is a time that was measured.
     pub(crate) fn of(mut samples: Vec<f64>) -> Self {
         samples.sort_by(f64::total_cmp);
         let at = |percent: usize| {

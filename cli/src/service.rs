@@ -31,7 +31,8 @@ pub(crate) fn raise_descriptor_limit() -> Result<()> {
 
 /// From now on SIGINT and SIGTERM do not end the process. The result waits for the next of them.
 pub(crate) fn catch_signals() -> Result<impl AsyncFnMut() -> Signal> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move || {
         tokio::select! {
             _ = interrupt.recv() => Signal::SIGINT,

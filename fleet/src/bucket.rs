@@ -58,7 +58,8 @@ impl Fleet {
         if self.membership.is_none() {
             return Ok(Vec::new());
         }
-        let (store, wanted) = (Arc::clone(&self.store), snapshot.clone());
+        let store = Arc::clone(&self.store);
+        let wanted = snapshot.clone();
         match blocking(move || wanted.pin(&store).ok().filter(|_| store.is_materialized(wanted.memory))).await
         {
             Some(pins) => Ok(pins),
@@ -91,7 +92,8 @@ impl Membership {
                 Some(self.records.pin_chart(self.host, previous).await?)
             }
         };
-        let (membership, parts) = (Arc::clone(self), payload.parts().clone());
+        let membership = Arc::clone(self);
+        let parts = payload.parts().clone();
         let runtime = Handle::current();
         blocking(move || {
             let Self { records, bucket, store, host, .. } = &*membership;
@@ -107,9 +109,10 @@ impl Membership {
         .await
     }
 
-    /// It blocks.
+    /// Makes `parts` readable in this host's store. It blocks.
     fn supply(&self, parts: &Parts, fetch: Fetch) -> Result<Vec<Pin>> {
-        let (bucket, store) = (&self.bucket, &*self.store);
+        let bucket = &self.bucket;
+        let store = &*self.store;
         let present = parts.manifests().map(|id| store.pin(id)).collect::<Result<Vec<_>, _>>().ok();
         let is_ready = || fetch == Fetch::Nothing || bucket.lacks(store, parts).is_ok_and(|lacks| !lacks);
         let pins = match present {

@@ -117,7 +117,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// The same for its upkeep alone.
+    /// Takes up the latest write to a name's upkeep, and not to its record.
     pub async fn catch_up_on_upkeep(&self, name: &Name) -> Result<()> {
         let changes = self.fleet.records.latest_of(name).await?.into_iter();
         changes
@@ -254,7 +254,8 @@ impl Catalog {
         name: &Name,
         change: impl FnOnce(&mut Upkeep) + Send + 'static,
     ) -> Result<()> {
-        let (catalog, name) = (Arc::clone(self), name.clone());
+        let catalog = Arc::clone(self);
+        let name = name.clone();
         to_the_end(async move {
             let mut transaction = catalog.fleet.records.begin(None).await?;
             let change = transaction.change_upkeep(&name, change).await?;
@@ -265,7 +266,8 @@ impl Catalog {
 
     /// Forgets a name's upkeep, even if it is damaged.
     pub async fn remove_upkeep(self: &Arc<Self>, name: &Name) -> Result<()> {
-        let (catalog, name) = (Arc::clone(self), name.clone());
+        let catalog = Arc::clone(self);
+        let name = name.clone();
         to_the_end(async move {
             catalog.fleet.records.make_room().await;
             let mut transaction = catalog.fleet.records.begin(None).await?;

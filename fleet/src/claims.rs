@@ -59,7 +59,7 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
-    /// It starts with those of the last daemon, which are released unless they are [taken up](Fleet::held) in time.
+    /// Starts with the last daemon's claims, which are released unless they are [taken up](Fleet::held) in time.
     pub(crate) fn new(tokens: Vec<(Unit, i64)>) -> Self {
         let own = tokens.into_iter().map(|(unit, token)| (unit, (token, Weak::new()))).collect();
         Self { own: Mutex::new(own), asking: Locks::default(), dropped: Arc::default() }
@@ -159,8 +159,8 @@ impl Fleet {
         if let Some(claim) = self.held(unit) {
             return Ok(claim);
         }
-        let (membership, unit) =
-            (self.membership.clone().expect("a single host has every unit"), unit.clone());
+        let membership = self.membership.clone().expect("a single host has every unit");
+        let unit = unit.clone();
         to_the_end(async move { membership.ask_for(unit).await }).await
     }
 

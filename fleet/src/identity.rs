@@ -59,7 +59,7 @@ impl Identity {
 }
 
 impl Standing {
-    /// That of `data_dir`.
+    /// The standing of `data_dir`.
     pub fn of(data_dir: &Path) -> Result<Self> {
         Ok(Identity::read(data_dir)?
             .map_or(Self::Single, |own| if own.has_joined { Self::Member } else { Self::Joining }))

@@ -125,7 +125,8 @@ impl Membership {
         // A member has the key that is in the bucket already, and so starts while the bucket is away.
         let proposal =
             if row.bytes.is_none() && row.is_in_bucket && Standing::of(&self.data_dir)? != Standing::Member {
-                let (membership, object) = (Arc::clone(self), object.clone());
+                let membership = Arc::clone(self);
+                let object = object.clone();
                 blocking(move || membership.bucket.read(&object)).await?.unwrap_or(own)
             } else {
                 own

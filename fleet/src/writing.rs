@@ -38,7 +38,7 @@ impl Fleet {
         }
     }
 
-    /// The same for a record that is to be removed. That works on a full disk.
+    /// Begins the removal of a record, which works on a full disk.
     pub(crate) async fn begin_removal(&self, user: &str, claim: Option<&Claim>) -> Result<Writing> {
         self.records.make_room().await;
         self.begin(user, &[], claim).await

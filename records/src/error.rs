@@ -80,7 +80,7 @@ impl fmt::Display for RecordId {
 }
 
 impl RecordId {
-    /// For `map_err`.
+    /// Names this record in the error of one that cannot be read.
     pub fn unreadable(self) -> impl FnOnce(versioned::Error) -> Error {
         |cause| Error::Record { id: self, cause }
     }

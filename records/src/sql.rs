@@ -48,7 +48,7 @@ impl Statement {
         self.0.fetch_all(database).await?.iter().map(T::read).collect()
     }
 
-    /// For a statement that gives at most one row. It is read to its end, which is when SQLite commits it.
+    /// Runs a statement that gives at most one row. It is read to its end, which is when SQLite commits it.
     pub(crate) async fn find<T: Row>(self, database: impl Executor<'_, Database = Any>) -> Result<Option<T>> {
         Ok(self.all(database).await?.pop())
     }
@@ -206,7 +206,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// That of the row `id`, which was made at `time`.
+    /// The position of the row `id`, which was made at `time`.
     pub fn new(time: SystemTime, id: impl ToString) -> Self {
         Self { time_ms: unix_ms(time), id: id.to_string() }
     }

@@ -92,7 +92,8 @@ impl Forge {
             } else {
                 format!("ssh://{}", remote.replacen(':', "/", 1))
             };
-            let (theirs, ours) = (Url::parse(&as_url).ok()?, Url::parse(&self.url).ok()?);
+            let theirs = Url::parse(&as_url).ok()?;
+            let ours = Url::parse(&self.url).ok()?;
             let is_here =
                 theirs.scheme() == "ssh" && theirs.host_str()?.eq_ignore_ascii_case(ours.host_str()?);
             is_here.then(|| theirs.path().trim_matches('/').to_owned())?
@@ -116,7 +117,8 @@ impl Forge {
     pub(crate) async fn fetch(&self, request: RequestBuilder, accepted: &str) -> Result<Response> {
         let response = request.header("accept", accepted).timeout(TIMEOUT).send().await;
         let response = response.map_err(|error| self.unreachable(&error))?;
-        let (forge, status) = (self.url.clone(), response.status());
+        let forge = self.url.clone();
+        let status = response.status();
         if status.is_success() {
             return Ok(response);
         } else if status == StatusCode::UNAUTHORIZED {

@@ -4,7 +4,8 @@ use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 /// Keeps the formatting, and makes text of all that acts: HTML, pictures, which call a server, and mentions.
 pub fn inert(markdown: &str) -> String {
-    let (mut code, mut images) = (Vec::new(), Vec::new());
+    let mut code = Vec::new();
+    let mut images = Vec::new();
     for (event, range) in Parser::new(markdown).into_offset_iter() {
         match event {
             Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => code.push(range),
@@ -12,7 +13,8 @@ pub fn inert(markdown: &str) -> String {
             _ => {}
         }
     }
-    let (mut text, mut code) = (String::new(), code.into_iter().peekable());
+    let mut text = String::new();
+    let mut code = code.into_iter().peekable();
     for (at, each) in markdown.char_indices() {
         while code.next_if(|range| range.end <= at).is_some() {}
         match each {
@@ -49,7 +51,8 @@ pub fn visible(markdown: &str) -> String {
         }
     }
     hidden.sort_by_key(|range| range.start);
-    let (mut text, mut shown_from) = (String::new(), 0);
+    let mut text = String::new();
+    let mut shown_from = 0;
     for range in hidden {
         text += markdown.get(shown_from..range.start).unwrap_or_default();
         shown_from = shown_from.max(range.end);

@@ -59,8 +59,8 @@ impl Account {
     pub async fn patch(&self, project: &Project, number: u64) -> Result<String> {
         let suffix = if self.forge.kind == Kind::Gitea { ".diff" } else { "" };
         let request = self.within(project, Method::GET, &format!("pulls/{number}{suffix}"));
-        let (mut response, mut patch) =
-            (self.forge.fetch(request, "application/vnd.github.diff").await?, Vec::new());
+        let mut response = self.forge.fetch(request, "application/vnd.github.diff").await?;
+        let mut patch = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.forge.unreachable(&error))? {
             patch.extend(chunk);
             if patch.len() > MAX_PATCH_BYTES {

@@ -69,7 +69,7 @@ impl Runtime {
         *lock(&self.capacity.rules) = rules;
     }
 
-    /// Those that apply.
+    /// The rules that apply.
     pub fn rules(&self) -> Rules {
         *lock(&self.capacity.rules)
     }

@@ -75,7 +75,8 @@ impl Runtime {
                 status.saved_as == Some(status.state()),
             )
         };
-        let (is_due, may_leave) = (pause_in == Some(Duration::ZERO), leave_in == Some(Duration::ZERO));
+        let is_due = pause_in == Some(Duration::ZERO);
+        let may_leave = leave_in == Some(Duration::ZERO);
         if !is_due && !may_leave && is_saved {
             return pause_in.or(leave_in);
         }

@@ -77,7 +77,7 @@ impl Error {
         matches!(self, Self::Image(Machine(rewarm_machine::Error::Incompatible(_))))
     }
 
-    /// For the restore of the paused VM `id`'s own memory, whose refusal strands it.
+    /// Explains that the paused VM `id` cannot go on, if this host has refused its memory.
     pub(crate) fn stranding(self, id: VmId) -> Self {
         use rewarm_images::Error::Machine;
         match self {

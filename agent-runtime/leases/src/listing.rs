@@ -38,7 +38,7 @@ impl Runtime {
         Ok(page)
     }
 
-    /// Those of `ids` that are leased and can be read, in no order.
+    /// The VMs among `ids` that are leased and can be read, in no order.
     pub async fn list_among(&self, ids: &[VmId]) -> Result<Vec<VmInfo>> {
         let listed = self.describe_rows(self.records().vms_among(ids).await?).await?;
         Ok(listed.into_iter().flat_map(|listed| listed.vm).collect())

@@ -114,7 +114,8 @@ impl Runtime {
         guard.vm.status().is_pausing = true;
         let pause = async {
             let Some(workspace) = guard.workspace()? else { return Ok(None) };
-            let (machine, record) = (workspace.machine(), guard.record());
+            let machine = workspace.machine();
+            let record = guard.record();
             let store = async {
                 let capture = machine.capture_last(&record.origin).await?;
                 let stored = machine.store(&capture).await?;

@@ -63,7 +63,8 @@ impl Runtime {
     /// Ends the warm VMs that nobody wants, such as those of an old generation, and fills each pool. Call it
     /// every so often. It tries every pool, and returns the first failure.
     pub async fn tend_pools(self: &Arc<Self>, pools: &[Pool]) -> Result<()> {
-        let (mut wanted, mut failure) = (Vec::new(), Ok(()));
+        let mut wanted = Vec::new();
+        let mut failure = Ok(());
         for Pool { image, size, settings } in pools {
             match self
                 .images()
@@ -128,7 +129,8 @@ impl Runtime {
         terms: Terms,
         settings: &Settings,
     ) -> Result<Option<VmInfo>> {
-        let (kind, now) = (kind_of(found, settings)?, self.clock().now());
+        let kind = kind_of(found, settings)?;
+        let now = self.clock().now();
         let taken = self.vms().into_iter().filter(|vm| vm.is_running()).find(|vm| {
             let mut status = vm.status();
             let is_taken = status.warm.take_if(|warm| warm.kind == kind).is_some();

@@ -55,7 +55,8 @@ impl Runtime {
 
     /// Puts a leased VM in the table, with its process if it has one.
     pub(crate) async fn recover(self: &Arc<Self>, row: VmRow, claim: Claim) -> Result<Arc<Vm>> {
-        let (id, record) = (row.id, self.localized(row.record?));
+        let id = row.id;
+        let record = self.localized(row.record?);
         self.host().make_directory(id).await?;
         let contact = self.contact(id, &record).await;
         let is_paused = record.paused.is_some();

@@ -198,7 +198,8 @@ impl Runtime {
         terms: Terms,
         warm: Option<Warm>,
     ) -> Result<VmInfo> {
-        let (machine, id) = (workspace.machine(), workspace.machine().id());
+        let machine = workspace.machine();
+        let id = workspace.machine().id();
         let _arriving = self.arriving.take(id).await;
         let mut status = Status { warm, ..self.new_status(record, terms) };
         // A VM that is detached and has no row ends when the next daemon deletes its directory.
@@ -386,7 +387,8 @@ impl Runtime {
         to_the_end(work(Arc::clone(self), self.guard_of(id).await?)).await
     }
 
-    /// In a fleet, a paused VM may be let go of during the wait. It is then claimed again.
+    /// Waits for a VM's guard. In a fleet, this host may let go of a paused VM during the wait, and then claims it
+    /// again.
     async fn guard_of(self: &Arc<Self>, id: VmId) -> Result<VmGuard> {
         loop {
             if let Ok(guard) = self.obtain(id, IfLost::Refuse).await?.guard().await {

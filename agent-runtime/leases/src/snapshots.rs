@@ -41,7 +41,8 @@ impl Runtime {
         let runtime = Arc::clone(self);
         to_the_end(async move {
             let _fetched = runtime.fleet().supply(record.snapshot.parts(), Fetch::Nothing).await?;
-            let (host, snapshot) = (Arc::clone(runtime.host()), record.snapshot.clone());
+            let host = Arc::clone(runtime.host());
+            let snapshot = record.snapshot.clone();
             let _pins = blocking(move || snapshot.pin(host.store())).await?;
             runtime.fleet().add_snapshot(&record).await?;
             Ok(record.id)
@@ -165,7 +166,8 @@ impl Runtime {
 
     /// Captures a running VM, stores that, and records it as the VM's origin.
     async fn checkpoint(&self, guard: &VmGuard, workspace: &Arc<Workspace>) -> Result<(Capture, Stored)> {
-        let (machine, record) = (workspace.machine(), guard.record());
+        let machine = workspace.machine();
+        let record = guard.record();
         let capture = machine.capture(&record.origin).await?;
         let stored = machine.store(&capture).await?;
         self.save(guard, VmRecord { origin: stored.snapshot.clone(), ..record }, Some(Arc::clone(workspace)))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rewarm_types::model::{Block, Call, Reply, Stop, Usage};
 use serde_json::{Value, json};
 
-use crate::client::Decoder;
+use crate::decoder::Decoder;
 use crate::error::Failure;
 use crate::message::Message;
 use crate::{Image, Part, Request};

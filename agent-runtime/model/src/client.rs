@@ -10,6 +10,7 @@ use serde_json::Value;
 use sse_stream::SseStream;
 use tokio::time::timeout;
 
+use crate::decoder::Decoder;
 use crate::error::Failure;
 use crate::{Error, Request, Result, Traits, anthropic, openai};
 
@@ -30,13 +31,6 @@ const OVERFLOW_PHRASES: [&str; 8] = [
     "too many tokens",
     "request_too_large",
 ];
-
-/// One provider's stream of events.
-pub(crate) trait Decoder: Send {
-    fn take(&mut self, event: &Value, on_text: &mut dyn FnMut(&str));
-    /// `has_ended` if the stream had its last event.
-    fn finish(self: Box<Self>, has_ended: bool) -> Result<Reply, Failure>;
-}
 
 /// News of a reply that is on its way.
 #[derive(Clone, Copy, Debug)]

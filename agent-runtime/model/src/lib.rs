@@ -6,9 +6,9 @@
 
 mod anthropic;
 mod client;
+mod decoder;
 mod error;
 mod message;
-
 mod openai;
 mod traits;
 

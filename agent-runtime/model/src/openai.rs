@@ -3,7 +3,7 @@
 use rewarm_types::model::{Block, Call, Reply, Stop, Usage, text_of};
 use serde_json::{Value, json};
 
-use crate::client::Decoder;
+use crate::decoder::Decoder;
 use crate::error::Failure;
 use crate::message::Message;
 use crate::{Image, Part, Request};
@@ -38,7 +38,8 @@ fn picture(image: &Image) -> Value {
 
 /// A tool's message holds only text, so its pictures follow in the user's.
 fn tell(parts: &[Part], messages: &mut Vec<Value>) {
-    let (mut texts, mut pictures) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut pictures = Vec::new();
     for part in parts {
         match part {
             Part::Text(text) => texts.push(&**text),
@@ -84,7 +85,8 @@ pub(crate) struct Stream {
 
 impl Decoder for Stream {
     fn take(&mut self, event: &Value, on_text: &mut dyn FnMut(&str)) {
-        let (choice, usage) = (&event["choices"][0], &event["usage"]);
+        let choice = &event["choices"][0];
+        let usage = &event["usage"];
         if let Some(prompt_tokens) = usage["prompt_tokens"].as_u64() {
             let cache_read_tokens = usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0);
             self.usage = Usage {

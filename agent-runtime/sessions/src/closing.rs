@@ -33,7 +33,8 @@ impl Sessions {
 
     /// Closes a session until its next prompt, unless it or its VM has been used since `time`.
     pub async fn close_if_idle(self: &Arc<Self>, id: SessionId, time: SystemTime) -> Result<()> {
-        let (sessions, session) = (Arc::clone(self), self.session(id).await?);
+        let sessions = Arc::clone(self);
+        let session = self.session(id).await?;
         to_the_end(async move {
             let Ok(_exclusive) = session.exclusive.try_lock() else { return Ok(()) };
             let info = session.log.state().info(id);
@@ -64,7 +65,8 @@ impl Sessions {
             ended => ended?,
         };
         let family = self.family_of(id).await?;
-        let (mut doomed, mut unvisited) = (Vec::new(), vec![info.clone()]);
+        let mut doomed = Vec::new();
+        let mut unvisited = vec![info.clone()];
         while let Some(session) = unvisited.pop() {
             unvisited.extend(family.iter().filter(|other| other.parent == Some(session.id)).cloned());
             doomed.push(session);
@@ -100,7 +102,7 @@ impl Sessions {
         Ok(())
     }
 
-    /// It is boxed because ending a session ends its children.
+    /// Ends a session. The future is boxed because this ends its children too.
     pub(crate) fn end(
         self: &Arc<Self>,
         id: SessionId,

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rewarm_model::Model;
 use rewarm_records::Unit;
 use rewarm_types::SessionId;
 use rewarm_types::session::{Entry, SessionInfo};
-use tokio_util::sync::CancellationToken;
 
 use crate::log::{Log, State};
-use crate::{Environment, Error, Result, Sessions, turn};
+use crate::turn::{self, Ticket};
+use crate::{Environment, Error, Result, Sessions};
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -27,21 +26,6 @@ struct Control {
     is_driven: bool,
     /// By the prompt's position. One from before a restart has none until someone brings its key.
     tickets: HashMap<u64, Ticket>,
-}
-
-/// What lets a prompt's turn run.
-#[derive(Clone)]
-pub(crate) struct Ticket {
-    pub(crate) environment: Arc<Environment>,
-    /// An agent brings its own.
-    pub(crate) model: Option<Model>,
-    pub(crate) cancel: CancellationToken,
-}
-
-impl Ticket {
-    pub(crate) fn new(environment: Arc<Environment>, model: Option<Model>) -> Self {
-        Self { environment, model, cancel: CancellationToken::new() }
-    }
 }
 
 impl Session {
@@ -74,7 +58,8 @@ impl Sessions {
         if std::mem::replace(&mut session.control().is_driven, true) {
             return;
         }
-        let (sessions, session) = (Arc::clone(self), Arc::clone(session));
+        let sessions = Arc::clone(self);
+        let session = Arc::clone(session);
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
             let ending = async {
                 match session.log.claim.get() {
@@ -106,7 +91,8 @@ impl Sessions {
     /// An outage of the database or a full disk interrupts a turn as a crash does. This then waits it out, and leaves
     /// the prompt in the queue.
     async fn run_turn(self: &Arc<Self>, log: &Arc<Log>, prompt: u64, ticket: Ticket) -> Result<()> {
-        let (host, report) = (self.runtime.host(), log.reporter());
+        let host = self.runtime.host();
+        let report = log.reporter();
         let attempt = async {
             let mut ran = turn::run(self, log, prompt, ticket.clone()).await;
             while let Some(error) = ran.as_ref().err().filter(|error| self.is_held_up_by(error)) {

@@ -49,12 +49,12 @@ pub struct Task<'a> {
 }
 
 impl Environment {
-    /// For what its own requester does in the session of `origin`.
+    /// This environment, limited to what its requester may use in the session of `origin`.
     pub(crate) fn confined(&self, origin: &Origin) -> Self {
         self.confined_to(self.requester.clone(), origin)
     }
 
-    /// For the turn of a prompt.
+    /// The environment for the turn of a prompt.
     pub(crate) fn for_prompt(&self, asked: &Asked, origin: &Origin) -> Self {
         self.confined_to(Requester { user: asked.user.clone(), is_admin: asked.is_admin }, origin)
     }

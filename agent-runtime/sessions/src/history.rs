@@ -46,12 +46,14 @@ impl Sessions {
         point: Point,
         environment: Environment,
     ) -> Result<SessionInfo> {
-        let (sessions, session) = (Arc::clone(self), self.session(id).await?);
+        let sessions = Arc::clone(self);
+        let session = self.session(id).await?;
         if !session.log.state().pending.is_empty() {
             return Err(Error::Working(id));
         }
         to_the_end(async move {
-            let (_exclusive, log) = (session.exclusive.lock().await, &session.log);
+            let _exclusive = session.exclusive.lock().await;
+            let log = &session.log;
             if log.state().is_closed {
                 return Err(Error::Closed(id));
             }
@@ -78,7 +80,8 @@ impl Sessions {
         point: Option<Point>,
         environment: Environment,
     ) -> Result<SessionInfo> {
-        let (sessions, original) = (Arc::clone(self), self.session(id).await?);
+        let sessions = Arc::clone(self);
+        let original = self.session(id).await?;
         to_the_end(async move {
             let environment = environment.confined(original.log.state().origin());
             let is_mid_turn = point.is_none() && original.log.state().is_in_turn;
@@ -99,7 +102,8 @@ impl Sessions {
             }
             entries.push((sessions.now(), Entry::Forked { from: id, turn, snapshot }));
             let fork = sessions.insert(SessionId::random()).await;
-            let (_exclusive, log) = (fork.exclusive.lock().await, &fork.log);
+            let _exclusive = fork.exclusive.lock().await;
+            let log = &fork.log;
             log.append_all(entries).await?;
             sessions.records().copy_artifacts(id, log.id).await?;
             if let Err(error) = sessions.revive(log, &environment).await {
@@ -168,7 +172,7 @@ impl Sessions {
         }
     }
 
-    /// The same, after booting a VM that has stopped, whose disk may have work that no snapshot does.
+    /// Takes such a snapshot, after booting a VM that has stopped, whose disk may have work that no snapshot does.
     async fn snapshot_of_booted_vm(
         &self,
         log: &Arc<Log>,

@@ -19,7 +19,7 @@ const SKILL_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
 const MAX_SKILLS: usize = 100;
-/// For all the memories that one prompt brings in.
+/// How much all the memories may take that one prompt brings in.
 const MEMORY_BUDGET_BYTES: usize = 8 << 10;
 const MAX_NAMED_MEMORIES: usize = 50;
 
@@ -164,7 +164,9 @@ pub(crate) fn of_memories(memories: &[MemoryInfo], prompt: &str) -> Vec<Lesson> 
         .collect();
     ranked.sort_by_key(|(score, ..)| Reverse(*score));
 
-    let (mut lessons, mut others, mut room) = (Vec::new(), Vec::new(), MEMORY_BUDGET_BYTES);
+    let mut lessons = Vec::new();
+    let mut others = Vec::new();
+    let mut room = MEMORY_BUDGET_BYTES;
     for (score, name, body) in ranked {
         let text = format!("Remembered as {name}:\n\n{body}");
         match room.checked_sub(text.len()).filter(|_| score.is_some()) {

@@ -39,7 +39,7 @@ pub use logins::Redeemed;
 pub use options::{AgentOptions, ForgeOptions, McpServer, Options, SessionOptions};
 pub use sessions::{Sessions, Spent};
 
-/// For a record that this crate defines.
+/// The JSON of a value that this crate defines, which always has one.
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("records are plain data")
 }

@@ -68,7 +68,8 @@ impl Sessions {
         options: &Options,
         report: &Reporter,
     ) -> Result<LoginInfo> {
-        let (http, (url, known, client_id)) = (self.http().await?, resolve(&forge, options)?);
+        let http = self.http().await?;
+        let (url, known, client_id) = resolve(&forge, options)?;
         let grant = match (token, &known, &client_id) {
             (Some(access_token), ..) => Grant { access_token, expires_in: None, refresh_token: None },
             (None, Some(forge), Some(client_id)) => {
@@ -93,8 +94,9 @@ impl Sessions {
 
     /// Gets the token that a browser has come back with a code for.
     pub async fn redeem(&self, options: &ForgeOptions, given: Return<'_>) -> Result<Redeemed> {
-        let (forge, http, secret_file) =
-            (options.forge()?, self.http().await?, options.client_secret_file.clone());
+        let forge = options.forge()?;
+        let http = self.http().await?;
+        let secret_file = options.client_secret_file.clone();
         let secret =
             OptionFuture::from(secret_file.as_deref().map(rewarm_network::load_secret)).await.transpose()?;
         let app = App { id: options.client_id.as_deref().unwrap_or_default(), secret: secret.as_deref() };
@@ -151,7 +153,9 @@ impl Sessions {
             Some(login) if !is_fresh(&login) => {}
             login => return Ok(login.map(|login| login.token)),
         }
-        let (sessions, user, source) = (Arc::clone(self), user.clone(), source.clone());
+        let sessions = Arc::clone(self);
+        let user = user.clone();
+        let source = source.clone();
         to_the_end(async move {
             let _renewing = sessions.renewing.lock().await;
             let _claim = sessions.runtime.fleet().wait_for(&Unit::Login(user.clone()), || {}).await?;

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Sessions};
 
-/// For what the agent proposes.
+/// The longest memory that the agent may propose.
 pub(crate) const MAX_MEMORY_BYTES: usize = 4096;
-/// For what a person writes.
+/// The longest memory that a person may write.
 const MAX_WRITTEN_BYTES: usize = 1 << 20;
 const MAX_PATH_BYTES: usize = 512;
 const MAX_PROPOSALS: usize = 1000;
@@ -53,7 +53,7 @@ impl Sessions {
         if is_changed { Ok(()) } else { Err(Error::Missing(format!("memory {}", file.display()))) }
     }
 
-    /// Those that a session of `user` on `source` has, the narrowest scope first.
+    /// The memories that a session of `user` on `source` has, the narrowest scope first.
     pub(crate) async fn memories_for(&self, user: &User, source: &Source) -> Result<Vec<MemoryInfo>> {
         let mut memories = Vec::new();
         for scope in Scope::ALL {

@@ -16,7 +16,8 @@ impl Sessions {
     /// Waits until no turn runs under a claim that is [leaving](Claim::set_leaving). The result keeps what lets the
     /// turns go on here, should the claim stay after all.
     pub async fn halt(self: &Arc<Self>, claim: &Claim) -> impl FnOnce() + Send + use<> {
-        let (sessions, halted) = (Arc::clone(self), self.loaded_under(claim));
+        let sessions = Arc::clone(self);
+        let halted = self.loaded_under(claim);
         for session in &halted {
             drop(session.exclusive.lock().await);
         }
@@ -46,7 +47,8 @@ pub(crate) fn describe_loss(state: &State, Loss { uploaded }: Loss) -> Option<St
 
 /// The calls from after `time`, whose effects are gone.
 pub(crate) fn lost_since(state: &State, time: SystemTime) -> String {
-    let (mut calls, mut files) = (0, Vec::new());
+    let mut calls = 0;
+    let mut files = Vec::new();
     for event in (1..=state.len()).map(|position| state.event(position)).filter(|event| event.time > time) {
         match &event.entry {
             Entry::ToolStarted { .. } => calls += 1,

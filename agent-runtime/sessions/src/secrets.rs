@@ -81,7 +81,7 @@ impl Sessions {
         Ok(blocking(search).await?)
     }
 
-    /// Those that the session of `origin` is given.
+    /// The secrets that the session of `origin` is given.
     pub(crate) async fn secrets_for(&self, origin: &Origin) -> Result<Secrets> {
         if origin.untrusted { Ok(Secrets::default()) } else { self.secrets_of(&origin.source).await }
     }

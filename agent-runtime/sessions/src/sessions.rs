@@ -17,8 +17,9 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::driver::{Session, Ticket};
+use crate::driver::Session;
 use crate::log::{Feeds, Log};
+use crate::turn::Ticket;
 use crate::{Environment, Error, Requester, Result, from_json};
 
 const MAX_QUEUED_PROMPTS: usize = 100;
@@ -118,7 +119,8 @@ impl Sessions {
         prompt: Prompt,
         environment: Environment,
     ) -> Result<Accepted> {
-        let (session, environment) = (self.session(id).await?, Arc::new(environment));
+        let session = self.session(id).await?;
+        let environment = Arc::new(environment);
         let earlier = prompt.cause.as_ref().and_then(|cause| session.log.state().causes.get(cause).copied());
         if let Some(prompt) = earlier {
             return Ok(Accepted { session: session.log.state().info(id), prompt });
@@ -143,7 +145,7 @@ impl Sessions {
         Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
     }
 
-    /// For a new session, `first` starts with its creation.
+    /// Adds a prompt to the queue. A new session's `first` entries start with its creation.
     pub(crate) async fn enqueue(
         self: &Arc<Self>,
         session: Arc<Session>,
@@ -170,7 +172,8 @@ impl Sessions {
         let is_admin = environment.requester.is_admin;
         let environment =
             Arc::new(environment.confined_to(Requester { user: user.clone(), is_admin }, &origin));
-        let (source, defaults) = (&origin.source, &environment.options.sessions);
+        let source = &origin.source;
+        let defaults = &environment.options.sessions;
         let name = match &origin.agent {
             Some(_) if budget.cost.is_some() => {
                 return Err(Error::Invalid(
@@ -208,9 +211,11 @@ impl Sessions {
             cause,
         };
         let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (self.now(), entry));
-        let (entries, sessions) = (entries.collect(), Arc::clone(self));
+        let entries = entries.collect();
+        let sessions = Arc::clone(self);
         to_the_end(async move {
-            let (prompt, id) = (session.log.append_all(entries).await?, session.log.id);
+            let prompt = session.log.append_all(entries).await?;
+            let id = session.log.id;
             let info = session.log.state().info(id);
 
             let keep = async {

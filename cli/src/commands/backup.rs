@@ -24,7 +24,8 @@ pub(super) async fn restore(
 ) -> Result<u8> {
     connection.require_local("`restore`")?;
     raise_descriptor_limit()?;
-    let (data_dir, folder) = (connection.data_dir.clone(), folder.map(absolute).transpose()?);
+    let data_dir = connection.data_dir.clone();
+    let folder = folder.map(absolute).transpose()?;
     let embedded = Embedded::load(&data_dir)?;
     let work = async move |report| {
         rewarm_daemon::restore(&data_dir, folder.as_deref(), embedded.programs(), &report).await

@@ -59,7 +59,9 @@ pub(super) async fn restore(
     let first = once(connection, &run).await?;
     connection.progress.silence();
 
-    let (mut totals, mut phases, mut failures) = (Vec::new(), vec![], Vec::new());
+    let mut totals = Vec::new();
+    let mut phases = vec![];
+    let mut failures = Vec::new();
     let bar = ProgressBar::new(count.into());
     for _ in 0..count {
         tokio::time::sleep(PAUSE).await;
@@ -101,7 +103,8 @@ async fn once(connection: &Connection, run: &Run) -> Result<Outcome> {
 
 fn histogram(samples: &[f64]) -> Vec<Bucket> {
     let Percentiles { min_ms, max_ms, .. } = Percentiles::of(samples.to_vec());
-    let (first, width) = (min_ms.floor(), ((max_ms - min_ms.floor()) / f64::from(BUCKETS)).floor() + 1.0);
+    let first = min_ms.floor();
+    let width = ((max_ms - min_ms.floor()) / f64::from(BUCKETS)).floor() + 1.0;
     let bucket = |index| {
         let from_ms = first + width * f64::from(index);
         Bucket {

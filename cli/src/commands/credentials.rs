@@ -69,7 +69,8 @@ pub(super) async fn secret(connection: &Connection, printer: Printer, command: S
 
 /// All of standard input but its last line's end or, on a terminal, one line that is not shown.
 fn read_value(prompt: &str) -> Result<String> {
-    let (mut input, mut bytes) = (stdin().lock().take(MAX_VALUE_BYTES), Vec::new());
+    let mut input = stdin().lock().take(MAX_VALUE_BYTES);
+    let mut bytes = Vec::new();
     if stdin().is_terminal() {
         let _hidden = hide_typing()?;
         eprint!("{prompt}");

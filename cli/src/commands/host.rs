@@ -45,7 +45,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
     Ok(0)
 }
 
-/// With `--server` it would be whichever host a load balancer picks.
+/// This host's id. With `--server` it would be whichever host a load balancer picks, so that is refused.
 async fn own_id(connection: &Connection) -> Result<String> {
     connection.require_local("`host drain` with no host named")?;
     let Status { host, .. } = connection.get(&routes::GET_STATUS).await?;
@@ -54,7 +54,8 @@ async fn own_id(connection: &Connection) -> Result<String> {
 
 async fn join(connection: &Connection) -> Result<Joined> {
     connection.require_local("`host join`")?;
-    let (data_dir, context) = (connection.data_dir.clone(), connection.context.clone());
+    let data_dir = connection.data_dir.clone();
+    let context = connection.context.clone();
     rewarm_daemon::check_join(&data_dir, &context).map_err(rewarm_daemon::failure)?;
     status::stop(connection, false).await?;
     let work = async move |report| rewarm_daemon::join(&data_dir, &context, &report).await;

@@ -21,7 +21,7 @@ use super::vm;
 use crate::context;
 use crate::daemon::{Attempts, Connection};
 
-/// Of a file, or of each of a command's outputs. More would fill a model's context.
+/// How much of a file, or of each of a command's outputs, is returned. More would fill a model's context.
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
 /// A failure is a result that the model sees.
@@ -303,7 +303,8 @@ impl Tools {
 }
 
 pub(super) async fn serve(connection: &Connection) -> Result<u8> {
-    let (client, context) = (connection.client.clone(), connection.context.clone());
+    let client = connection.client.clone();
+    let context = connection.context.clone();
     Tools { client, context, data_dir: connection.local_data_dir() }
         .serve(rmcp::transport::stdio())
         .await?

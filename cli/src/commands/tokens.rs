@@ -47,8 +47,8 @@ pub(super) async fn audit(connection: &Connection, printer: Printer, count: u16)
         connection.query(&routes::LIST_AUDIT, &Paging { limit: Some(count), cursor: None }).await?;
     items.reverse();
     let row = |Audited { time, token, user, address, method, path, objects, status }: &Audited| {
-        let (time, request) =
-            (humantime::format_rfc3339_seconds(*time), format!("{method} {path} {}", objects.join(" ")));
+        let time = humantime::format_rfc3339_seconds(*time);
+        let request = format!("{method} {path} {}", objects.join(" "));
         [
             time.to_string(),
             text(user.as_ref()),

@@ -75,7 +75,8 @@ pub(super) async fn send(
         send_size(&mut writer).await;
     }
     let mut chunks = (role != Role::Watcher).then(read_input).transpose()?;
-    let (mut wanted, mut first_signal) = (false, None);
+    let mut wanted = false;
+    let mut first_signal = None;
     let grace = tokio::time::sleep(Duration::MAX);
     tokio::pin!(grace);
     loop {

@@ -64,7 +64,8 @@ pub(crate) async fn attach<Request: Serialize>(
     request: &Request,
 ) -> Result<u8> {
     let (writer, reader) = connection.call(async |client| client.stream(route, request).await).await?;
-    let (input_wanted, (start, started)) = (Notify::new(), oneshot::channel());
+    let input_wanted = Notify::new();
+    let (start, started) = oneshot::channel();
     let captured = printer.json.then(Default::default);
     let mut receiver =
         Receiver { connection, captured, truncated: false, received: None, shown: None, raw_mode: None };
@@ -76,7 +77,8 @@ pub(crate) async fn attach<Request: Serialize>(
 
     match ending.map_err(anyhow::Error::downcast::<Failure>) {
         Ok(Ending::Done(outcome)) => {
-            let (status, truncated) = (outcome.status, receiver.truncated);
+            let status = outcome.status;
+            let truncated = receiver.truncated;
             let [stdout, stderr] = receiver
                 .captured
                 .unwrap_or_default()

@@ -8,13 +8,16 @@ use crate::sandbox::postgres::Postgres;
 use crate::sandbox::{Sandbox, eventually};
 use crate::session::{Session, has};
 
-const QUIET_SECONDS: usize = 8;
+const QUIET_SECONDS: usize = 12;
 
 #[test]
 fn two_hosts_share_their_work_ask_the_database_little_and_restore_without_it() {
     let postgres = Postgres::new();
     let (first, second) = (built(), Sandbox::new(env!("CARGO_BIN_EXE_rewarm").as_ref()));
-    let (database, relay) = (postgres.database(), Relay::to(postgres.port));
+    let database = postgres.database();
+    let relays = [Relay::to(postgres.port), Relay::to(postgres.port)];
+    let through =
+        |relay: &Relay| database.replace(&format!(":{}/", postgres.port), &format!(":{}/", relay.port));
     let bucket = format!("file://{}", first.sh("mkdir -p shared; realpath shared").trim());
     if first.postgres_url().is_some() {
         // The whole suite runs on members, and this test needs a database that it can stop.
@@ -23,12 +26,9 @@ fn two_hosts_share_their_work_ask_the_database_little_and_restore_without_it() {
         );
         first.sh(r#"./rewarm store pull app "file://$PWD/shared""#);
     }
-    first.name_fleet(&database, &bucket);
+    first.name_fleet(&through(&relays[0]), &bucket);
     first.rewarm(&["host", "join"]).ok();
-    second.name_fleet(
-        &database.replace(&format!(":{}/", postgres.port), &format!(":{}/", relay.port)),
-        &bucket,
-    );
+    second.name_fleet(&through(&relays[1]), &bucket);
 
     let session = Session::new(&first, &["app", "Go"]);
     session.shell("echo memory >/run/kept");
@@ -42,10 +42,13 @@ fn two_hosts_share_their_work_ask_the_database_little_and_restore_without_it() {
     assert_eq!(second.exec(&vm, "cat /run/kept").ok(), "memory\n");
     has(second.rewarm(&["session", "watch", &session.id]).ok(), &["Done."]);
 
-    relay.take();
+    // The first host also does the fleet's chores, which look once more after a turn's last event.
+    std::thread::sleep(Duration::from_secs(2));
+    let round_trips = || relays.each_ref().map(|relay| relay.take().requests.len());
+    round_trips();
     std::thread::sleep(Duration::from_secs(QUIET_SECONDS as u64));
-    let round_trips = relay.take().requests.len();
-    assert!((1..=QUIET_SECONDS).contains(&round_trips), "{round_trips} round trips");
+    let idle = round_trips();
+    assert!(idle.iter().all(|count| (1..=QUIET_SECONDS).contains(count)), "{idle:?}");
 
     first.rewarm(&["host", "drain"]).ok();
     assert_eq!(first.exec(&vm, "cat /run/kept").ok(), "memory\n");

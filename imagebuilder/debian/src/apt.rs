@@ -68,7 +68,8 @@ impl Plan {
     pub(crate) fn parse(simulation: &str) -> Self {
         let step = |line: &str| {
             let mut words = line.split(' ');
-            let (verb, name) = (words.next()?, words.next()?.to_owned());
+            let verb = words.next()?;
+            let name = words.next()?.to_owned();
             match verb {
                 "Inst" => {
                     let details = line.split_once('(')?.1.split_once("])")?.0;

@@ -18,7 +18,8 @@ const FEATURES: &str = "none,has_journal,ext_attr,dir_index,filetype,meta_bg,ext
 
 /// Writes a small file system with nothing in it, which can grow to 16 TiB while mounted. `scratch` is an empty folder.
 pub fn create_empty(scratch: &Path) -> Result<PathBuf> {
-    let (disk, root) = (scratch.join("empty.ext4"), scratch.join("root"));
+    let disk = scratch.join("empty.ext4");
+    let root = scratch.join("root");
     std::fs::create_dir(&root).cannot("create", &root)?;
     create(&disk, &root, Footprint { bytes: 0, files: 0 }).map(|()| disk)
 }

@@ -58,7 +58,9 @@ impl<'a> Booter<'a> {
         with_docker: bool,
         report: &Reporter,
     ) -> Result<Self> {
-        let (archive, guest_init, reporter) = (settings.archive.clone(), host.guest_init(), report.clone());
+        let archive = settings.archive.clone();
+        let guest_init = host.guest_init();
+        let reporter = report.clone();
         let platform = settings.platform.clone();
         let (kernel, initramfs) = blocking(move || {
             let kernel = archive.kernel(&|line| reporter.output(format!("{line}\n").as_bytes()))?;
@@ -76,7 +78,8 @@ impl<'a> Booter<'a> {
         disk_bytes: u64,
         policy: Policy,
     ) -> Result<Machine> {
-        let (kernel, initramfs) = (self.kernel.vmlinux.clone(), self.initramfs.clone());
+        let kernel = self.kernel.vmlinux.clone();
+        let initramfs = self.initramfs.clone();
         let launch = launch(self.settings, policy, Flushes::Ignore);
         Ok(self.host.boot(Boot { size, kernel, initramfs, disk, disk_bytes }, launch).await?)
     }

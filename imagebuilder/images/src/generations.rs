@@ -32,8 +32,8 @@ impl Images {
             || Image { name: name.clone(), source: source.clone(), generations: Vec::new(), held: None };
         let mut image = self.catalog.find_image(name)?.unwrap_or_else(new);
         let previous = image.generations.last().cloned();
-        let (number, snapshot) =
-            (previous.as_ref().map_or(1, |each| each.number + 1), generation.snapshot.clone());
+        let number = previous.as_ref().map_or(1, |each| each.number + 1);
+        let snapshot = generation.snapshot.clone();
         image.generations.push(Generation { number, ..generation });
         let unheld = image.held.filter(|_| moves_hold).map(|_| number);
         image.held = unheld.or(image.held);
@@ -44,7 +44,9 @@ impl Images {
         let dropped: Vec<_> =
             image.generations.extract_if(.., |each| !needed.contains(&each.number)).collect();
 
-        let (catalog, lock, published) = (Arc::clone(&self.catalog), Arc::clone(lock), image.clone());
+        let catalog = Arc::clone(&self.catalog);
+        let lock = Arc::clone(lock);
+        let published = image.clone();
         // The lock and the pins go along, since the publishing goes on even if this future is dropped.
         to_the_end(async move {
             let _pins = pins;
@@ -101,11 +103,12 @@ impl Images {
     ) -> Result<Image> {
         let lock = self.lock(name, report).await?;
         let image = self.get(name)?;
-        let (before, image) =
-            (image.generation(None)?.snapshot.clone(), Image { held: choose(&image)?, ..image });
+        let before = image.generation(None)?.snapshot.clone();
+        let image = Image { held: choose(&image)?, ..image };
         let current = image.generation(None)?.snapshot.clone();
         let _pins = self.fleet().prefetch(current.clone()).await?;
-        let (catalog, published) = (Arc::clone(&self.catalog), Record::Image(image.clone()));
+        let catalog = Arc::clone(&self.catalog);
+        let published = Record::Image(image.clone());
         to_the_end(async move { catalog.publish(published, &lock).await }).await?;
         self.evict(vec![before], Some(current)).await.map(|()| image)
     }

@@ -96,7 +96,8 @@ impl Images {
     /// Forgets whatever a name stands for, even if its record is damaged, with its upkeep and its logs.
     pub async fn remove_locked(&self, name: &Name, lock: Arc<NameLock>) -> Result<()> {
         self.forget_builds(name).await?;
-        let (catalog, name) = (Arc::clone(&self.catalog), name.clone());
+        let catalog = Arc::clone(&self.catalog);
+        let name = name.clone();
         Ok(to_the_end(async move { catalog.remove(&name, &lock).await }).await?)
     }
 
@@ -181,7 +182,8 @@ impl Images {
             return Ok(Err("this is its first use".to_owned()));
         };
         if settings.has_build_secrets(&project.source)
-            && self.catalog.upkeep(&name)?.secrets_digest != settings.build_secrets(&project.source)?.digest()
+            && self.catalog.upkeep(&name)?.secrets_digest
+                != settings.build_secrets(&project.source).await?.digest()
         {
             return Ok(Err("a build secret changed".to_owned()));
         }
@@ -195,7 +197,8 @@ impl Images {
                 reason = obstacle;
                 continue;
             }
-            let (repository, commit) = (Arc::clone(&project.repository), generation.commit.clone());
+            let repository = Arc::clone(&project.repository);
+            let commit = generation.commit.clone();
             match blocking(move || repository.changes_since(&commit)).await? {
                 None => reason = "its commit is no longer in the repository".to_owned(),
                 changes => return Ok(Ok(Found { changes, ..Found::in_image(&image, generation.clone()) })),

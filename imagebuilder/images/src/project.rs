@@ -96,8 +96,9 @@ impl Images {
         if let Source::Url(_) = request.source {
             report.step(format!("Fetching {}", request.source));
         }
-        let (BuildRequest { source, reference, .. }, mirrors) = (request.clone(), self.mirrors_dir());
-        let token = settings.token_for(&source)?;
+        let BuildRequest { source, reference, .. } = request.clone();
+        let mirrors = self.mirrors_dir();
+        let token = settings.token_for(&source).await?;
         let open = move || Repository::open_with(&source, token.as_deref(), reference.as_deref(), &mirrors);
         Ok(Arc::new(blocking(open).await?))
     }

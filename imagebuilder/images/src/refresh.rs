@@ -92,7 +92,8 @@ impl Images {
         // No credential is stored, so the check is made without those in the URL too.
         let request = BuildRequest { source: request.source.without_credentials(), ..request };
         self.open_project(&request, settings, report).await?;
-        let (name, context) = (self.name_for(&request)?, settings.context.clone());
+        let name = self.name_for(&request)?;
+        let context = settings.context.clone();
         let BuildRequest { source, reference, recipe, .. } = request;
         let schedule = Schedule { source, reference, recipe, every };
         let kept = Some(schedule.clone());

@@ -84,7 +84,8 @@ impl Images {
         settings: Option<&Settings>,
     ) -> Result<()> {
         let time = SystemTime::now();
-        let (outcome, error) = (result.unwrap_or(Outcome::Failed), result.err().map(ToString::to_string));
+        let outcome = result.unwrap_or(Outcome::Failed);
+        let error = result.err().map(ToString::to_string);
         let context = settings.map(|settings| settings.context.clone());
         let change = move |record: &mut rewarm_records::Upkeep| {
             let (failures, fresh) =
@@ -114,7 +115,7 @@ impl Images {
         let image = self.catalog.find_image(name)?;
         let latest = image.as_ref().and_then(|image| image.generations.last());
         project.permit.require_size(&project.recipe.recipe.machine)?;
-        let secrets = settings.build_secrets(&project.source)?;
+        let secrets = settings.build_secrets(&project.source).await?;
         let has_rotated = self.catalog.upkeep(name)?.secrets_digest != secrets.digest();
         let base = Base::locate(project, (&self.host, &self.catalog), settings).await?;
         let (method, reason) = choose(latest, (project, &base), has_rotated, occasion, settings).await?;

@@ -37,7 +37,8 @@ impl Reporter {
 
     /// A reporter whose steps and notes name their subject, for work beside other work.
     pub fn about(&self, subject: &impl std::fmt::Display) -> Self {
-        let (listener, subject) = (Arc::clone(&self.listener), subject.to_string());
+        let listener = Arc::clone(&self.listener);
+        let subject = subject.to_string();
         Self::new(move |progress| {
             listener(match progress {
                 Progress::Step(text) => Progress::Step(format!("{subject}: {text}")),

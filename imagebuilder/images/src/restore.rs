@@ -61,8 +61,8 @@ impl Images {
                 self.find_repository(request, repository, settings, report).await
             }
             Target::Snapshot(id) | Target::Reboot(id) => {
-                let (record, reboots) =
-                    (self.records().snapshot(id).await?, matches!(target, Target::Reboot(_)));
+                let record = self.records().snapshot(id).await?;
+                let reboots = matches!(target, Target::Reboot(_));
                 Ok(Found { reboots, ..Found::new(record.lineage, record.snapshot) })
             }
         }
@@ -102,8 +102,9 @@ impl Images {
         flushes: Flushes,
         report: &Reporter,
     ) -> Result<Restored> {
-        let (lineage, mut origin, launch) =
-            (found.lineage.clone(), found.snapshot.clone(), found.launch(settings, flushes)?);
+        let lineage = found.lineage.clone();
+        let mut origin = found.snapshot.clone();
+        let launch = found.launch(settings, flushes)?;
         let _pins;
         if found.reboots {
             (origin, _pins) =

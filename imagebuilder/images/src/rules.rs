@@ -53,7 +53,8 @@ impl Images {
 
     /// If the disk is low, evicts from `cache/`. Fails if it is still low.
     pub async fn make_room(&self, rules: &ImageRules) -> Result<()> {
-        let (host, min_free) = (Arc::clone(&self.host), rules.min_free);
+        let host = Arc::clone(&self.host);
+        let min_free = rules.min_free;
         blocking(move || {
             let (free, wanted) = measure_room(&host, min_free)?;
             if free >= wanted {

@@ -97,7 +97,8 @@ impl Secrets {
         if self.is_empty() {
             return Ok(None);
         }
-        let (host, Self { all, finder }) = (Arc::clone(host), self.clone());
+        let host = Arc::clone(host);
+        let Self { all, finder } = self.clone();
         blocking(move || {
             let store = host.store();
             let since =

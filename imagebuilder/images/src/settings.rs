@@ -1,7 +1,6 @@
 //! What a request brings from the host, and how that gets into a guest.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -89,17 +88,19 @@ impl Settings {
         self.of(source).is_some_and(|own| !own.build_secrets.is_empty())
     }
 
-    pub(crate) fn build_secrets(&self, source: &Source) -> Result<Secrets> {
-        self.of(source).map_or_else(|| Ok(Secrets::default()), |own| Secrets::read(&own.build_secrets))
+    pub(crate) async fn build_secrets(&self, source: &Source) -> Result<Secrets> {
+        let files = self.of(source).map(|own| own.build_secrets.clone()).unwrap_or_default();
+        blocking(move || Secrets::read(&files)).await
     }
 
     /// A URL's own credentials come first.
-    pub(crate) fn token_for(&self, source: &Source) -> Result<Option<String>> {
+    pub(crate) async fn token_for(&self, source: &Source) -> Result<Option<String>> {
         let Source::Url(url) = source else { return Ok(None) };
         let is_on = |forge: &str| url.strip_prefix(forge).is_some_and(|rest| rest.starts_with('/'));
-        let file = self.forge_tokens.iter().find(|(forge, _)| is_on(forge));
-        let token = file.map(|(_, file)| rewarm_network::read_secret(file)).transpose();
-        token.map_err(|error| Error::Setting(error.to_string()))
+        let Some((_, file)) = self.forge_tokens.iter().find(|(forge, _)| is_on(forge)) else {
+            return Ok(None);
+        };
+        rewarm_network::load_secret(file).await.map(Some).map_err(|error| Error::Setting(error.to_string()))
     }
 
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {
@@ -112,7 +113,7 @@ impl Settings {
     }
 
     /// A tar stream of the files that connect a new guest to this host, and a script to run after it.
-    pub(crate) fn system_files(&self) -> Result<(Feed, Option<String>)> {
+    pub(crate) async fn system_files(&self) -> Result<(Feed, Option<String>)> {
         let mut files = vec![
             ("etc/resolv.conf", format!("nameserver {}\n", rewarm_network::GATEWAY_ADDRESS).into_bytes()),
             ("etc/hosts", b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n".to_vec()),
@@ -120,7 +121,7 @@ impl Settings {
         // `update-ca-certificates` finds it there, so it survives an upgrade of Debian's own list.
         let extra = "usr/local/share/ca-certificates/host.crt";
         if let Some(path) = &self.ca_bundle {
-            files.push((extra, fs::read(path).map_err(rewarm_machine::Error::file(path))?));
+            files.push((extra, tokio::fs::read(path).await.map_err(rewarm_machine::Error::file(path))?));
         }
         let feed: Feed = Box::new(move |output: &mut dyn Write| {
             let mut archive = tar::Builder::new(output);

@@ -40,7 +40,8 @@ fn localize(text: &str, args: &BTreeMap<String, String>) -> LocalDockerfile {
         .iter()
         .flat_map(|side| platform.map(|(name, value)| (format!("{side}{name}"), value.to_owned())));
     let mut scope = Scope { variables: given.collect(), ..Scope::default() };
-    let (mut lines, mut local) = (text.lines(), Vec::new());
+    let mut lines = text.lines();
+    let mut local = Vec::new();
     let is_skipped = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
     while let Some(line) = lines.next() {
         if is_skipped(line) {
@@ -49,7 +50,8 @@ fn localize(text: &str, args: &BTreeMap<String, String>) -> LocalDockerfile {
             local.push(if is_syntax { "#" } else { line }.to_owned());
             continue;
         }
-        let (mut parts, mut joined) = (vec![line], line.trim_end().to_owned());
+        let mut parts = vec![line];
+        let mut joined = line.trim_end().to_owned();
         while joined.ends_with('\\')
             && let Some(next) = lines.next()
         {

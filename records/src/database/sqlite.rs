@@ -39,7 +39,7 @@ pub(super) struct Sqlite {
 }
 
 impl DatabaseFiles {
-    /// Those of a data directory, given as an absolute path.
+    /// The files in a data directory, which is given as an absolute path.
     pub fn of(data_dir: &Path) -> Self {
         Self { path: data_dir.join("state/rewarm.sqlite"), data_dir: Some(data_dir.to_owned()) }
     }
@@ -140,7 +140,8 @@ impl DatabaseFiles {
         self.path.with_file_name("reserve")
     }
 
-    /// It is made under another name, so that a kill never leaves an empty file, which would pass for a damaged one.
+    /// Makes a new database under another name first, so that a kill never leaves an empty file, which would pass for a
+    /// damaged one.
     async fn create(&self) -> Result<()> {
         let new = Self::at(&self.path.with_file_name("rewarm.new"));
         let mut connection = AnyConnection::connect(&new.url("rwc")).await?;
@@ -197,7 +198,8 @@ impl Sqlite {
     }
 
     pub(super) async fn sync(&self) -> Result<()> {
-        let (files, inode) = (self.files.clone(), self.inode);
+        let files = self.files.clone();
+        let inode = self.inode;
         blocking(move || {
             check_in_place(&files, inode)?;
             // SQLite holds no lock on its log, which closing it here would release.
@@ -208,11 +210,12 @@ impl Sqlite {
     }
 
     pub(super) async fn check_in_place(&self) -> Result<()> {
-        let (files, inode) = (self.files.clone(), self.inode);
+        let files = self.files.clone();
+        let inode = self.inode;
         blocking(move || check_in_place(&files, inode)).await
     }
 
-    /// It does nothing where the file system cannot set room aside, or is full already.
+    /// Sets room aside, unless the file system cannot or is full already.
     pub(super) async fn reserve_room(&self) {
         let files = self.files.clone();
         blocking(move || {

@@ -56,7 +56,7 @@ impl Transaction {
 }
 
 impl Records {
-    /// Those of `keys` that have a chart.
+    /// Which of `keys` have a chart.
     pub async fn charts_among(&self, keys: &[String]) -> Result<Vec<String>> {
         sql!("SELECT key FROM charts WHERE key = ANY (string_to_array($1, ','))", joined(keys))
             .all(self.pool()?)

@@ -11,5 +11,5 @@ pub use self::snapshot::{Lineage, SnapshotRecord};
 pub use self::upkeep::{Schedule, Stage, Upkeep};
 pub use self::vm::VmRecord;
 
-/// Of each of these records.
+/// The version of each of these records.
 pub(crate) const VERSION: u32 = 1;

@@ -8,12 +8,12 @@ use crate::sql::{Json, Statement, sql};
 use crate::{Records, Result};
 
 impl Records {
-    /// Those of one user.
+    /// The logins of one user.
     pub async fn logins_of<T: DeserializeOwned>(&self, user: &User) -> Result<Vec<T>> {
         self.logins(sql!("SELECT body FROM logins WHERE person = $1", user)).await
     }
 
-    /// Those at the forge of this address, by their users' names.
+    /// The logins at the forge of this address, by their users' names.
     pub async fn logins_at<T: DeserializeOwned>(&self, forge: &str) -> Result<Vec<T>> {
         self.logins(sql!("SELECT body FROM logins WHERE forge = $1 ORDER BY person", forge)).await
     }

@@ -82,7 +82,7 @@ impl Records {
         self.sync().await.map(|()| Some(proposal))
     }
 
-    /// Only removes it.
+    /// Removes a proposal, and changes no memory.
     pub async fn reject_proposal(&self, id: ProposalId) -> Result<Option<MemoryInfo>> {
         Ok(removal(id).find(self.pool()?).await?.map(|Json(proposal)| proposal))
     }

@@ -29,7 +29,7 @@ impl Records {
             .collect())
     }
 
-    /// Those of one repository, by name.
+    /// The secrets of one repository, by name.
     pub async fn secrets_of(&self, repository: &str) -> Result<Vec<SecretRow>> {
         let rows = sql!(
             "SELECT name, value, updated_ms FROM secrets WHERE repository = $1 ORDER BY name",

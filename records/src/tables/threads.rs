@@ -41,7 +41,7 @@ impl Records {
         sql!("DELETE FROM threads WHERE session = $1", session).run(self.pool()?).await.map(drop)
     }
 
-    /// Those that have events to be told of.
+    /// The threads that have events to be told of.
     pub async fn threads_behind(&self) -> Result<Vec<Thread>> {
         let text = "SELECT place, session, told, progress FROM threads
                     WHERE EXISTS (SELECT 1 FROM events WHERE events.session = threads.session AND seq > told)";

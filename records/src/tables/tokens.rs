@@ -36,7 +36,7 @@ impl Records {
             .pop())
     }
 
-    /// Those of `ids` that have not been revoked.
+    /// The tokens among `ids` that have not been revoked.
     pub async fn tokens_among(&self, ids: &[TokenId]) -> Result<Vec<TokenId>> {
         // An id is only letters and digits.
         let ids: String = ids.iter().map(|id| format!(", '{id}'")).collect();

@@ -88,7 +88,7 @@ impl Records {
             .await
     }
 
-    /// Those of `ids` that are leased.
+    /// The VMs among `ids` that are leased.
     pub async fn vms_among(&self, ids: &[VmId]) -> Result<Vec<VmRow>> {
         // An id is only letters and digits.
         let ids: String = ids.iter().map(|id| format!(", '{id}'")).collect();

@@ -117,7 +117,7 @@ async fn refuse_beside_earlier_hosts(database: &mut AnyConnection) -> Result<()>
 }
 
 impl crate::Records {
-    /// For a member's data directory. The copies of the fleet's records that an earlier release kept there go. A memory
+    /// Moves away the copies of the fleet's records that an earlier release kept in a member's data directory. A memory
     /// among them that was written by hand on this host alone becomes a proposal, for a person to approve.
     pub async fn retire_copies(&self, data_dir: &Path) -> Result<()> {
         for (file, bytes) in files::read_memories(data_dir)? {

@@ -157,7 +157,7 @@ impl Failure {
         Self { code, message: message.to_string() }
     }
 
-    /// For a request that cannot be parsed.
+    /// The failure for a request that cannot be parsed.
     pub fn malformed(cause: impl fmt::Display) -> Self {
         Self::new(Code::BadRequest, format!("malformed request: {cause}"))
     }

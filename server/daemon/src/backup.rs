@@ -87,7 +87,8 @@ pub(crate) async fn copy_if_changed(state: &State) {
 async fn copy(state: &State) -> Result<()> {
     let started = SystemTime::now();
     let copy = DatabaseFiles::kept_copy(&state.options.data_dir);
-    let (files, earlier) = (DatabaseFiles::of(&state.options.data_dir), copy.clone());
+    let files = DatabaseFiles::of(&state.options.data_dir);
+    let earlier = copy.clone();
     if blocking(move || is_worth_copying(&files, &earlier)).await? {
         state.records.copy_to(&copy).await?;
         // A write during the copy then counts as after it.

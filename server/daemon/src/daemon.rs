@@ -172,7 +172,8 @@ pub(crate) fn take(data_dir: &Path) -> Result<Option<File>> {
         Err(TryLockError::Error(error)) => return Err(unusable(data_dir)(error)),
     }
     // Where mirrors were stored in a release, VM processes can read them.
-    let (exposed, mirrors) = (data_dir.join("cache/mirrors"), data_dir.join("mirrors"));
+    let exposed = data_dir.join("cache/mirrors");
+    let mirrors = data_dir.join("mirrors");
     _ = std::fs::rename(&exposed, mirrors).or_else(|_| std::fs::remove_dir_all(exposed));
     // The data directory itself may be one that others can read.
     for name in ["vms", "state", "backup", "logs", "mirrors"] {

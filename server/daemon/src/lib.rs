@@ -38,7 +38,7 @@ pub use settings::config::check_config;
 pub use state::{Options, State};
 pub use unreadable::check_data;
 
-/// For a value that the daemon or a service defines.
+/// The JSON of a value that the daemon or a service defines, which always has one.
 pub fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("it is plain data with UTF-8 paths")
 }

@@ -83,8 +83,8 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
 }
 
 pub(crate) async fn render(state: &State) -> Result<String> {
-    let (mut registry, Metrics { phases, leases, requests, .. }) =
-        (Registry::with_prefix("rewarm"), state.metrics.clone());
+    let mut registry = Registry::with_prefix("rewarm");
+    let Metrics { phases, leases, requests, .. } = state.metrics.clone();
     registry.register("restore_phase_seconds", "How long each phase of getting a VM took", phases);
     registry.register("leases", "Leases of images, by whether the pool had a VM", leases);
     registry.register("http_requests", "Requests to the API over TCP", requests);

@@ -20,7 +20,7 @@ use crate::http::{gate, header, relay};
 use crate::state::State;
 use crate::{Error, Result};
 
-/// Of the cookie, and of the parameter that sets it.
+/// The name of the cookie, and of the parameter that sets it.
 const NAME: &str = "rewarm_preview";
 const HEADER: &str = "e2b-traffic-access-token";
 
@@ -70,7 +70,8 @@ async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> 
     state.refresh_settings().await;
     let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| name == NAME);
     let value = |pairs: &[&str]| pairs.first().map(|pair| pair[NAME.len() + 1..].to_owned());
-    let (uri, mut headers) = (request.uri().clone(), request.headers().clone());
+    let uri = request.uri().clone();
+    let mut headers = request.headers().clone();
     let (linked, query): (Vec<_>, Vec<_>) = uri.query().unwrap_or_default().split('&').partition(is_ours);
     let jar = headers
         .get_all(COOKIE)
@@ -101,7 +102,8 @@ async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> 
     let call = Call::for_preview(state, who, vm).await?;
     if !linked.is_empty() {
         // Browsers read a path that starts with two slashes of either kind as another host.
-        let (path, query) = (uri.path().trim_start_matches(['/', '\\']), query.join("&"));
+        let path = uri.path().trim_start_matches(['/', '\\']);
+        let query = query.join("&");
         let location = format!("/{path}{}{query}", if query.is_empty() { "" } else { "?" });
         let reach = match (header(&headers, "sec-fetch-dest"), base(&call)?.scheme()) {
             // In the web app's frame it is on another site, so it is kept for that frame's site alone.

@@ -17,7 +17,7 @@ impl Call {
         Page { items: page.items.into_iter().flatten().collect(), next: page.next, unreadable }
     }
 
-    /// For the last page of an admin's list of disks or of images. A name that cannot be read may be either.
+    /// Adds the unreadable names to the last page of an admin's list of disks or of images, since each may be either.
     pub(crate) fn with_unreadable_names<T>(&self, mut page: Page<T>) -> Page<T> {
         if self.who.is_admin && page.next.is_none() {
             let records = self.runtime.catalog().list().into_iter();

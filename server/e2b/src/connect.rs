@@ -120,7 +120,8 @@ pub(crate) fn stream<Work: Future<Output = Result<()>> + Send + 'static>(
     work: impl FnOnce(Outbox) -> Work,
 ) -> Response {
     let (sender, mut messages) = mpsc::channel(QUEUED_MESSAGES);
-    let (work, pinger) = (work(Outbox(sender.clone())), Outbox(sender.clone()));
+    let work = work(Outbox(sender.clone()));
+    let pinger = Outbox(sender.clone());
     tokio::spawn(async move {
         let ping = async {
             loop {

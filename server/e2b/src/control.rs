@@ -37,13 +37,13 @@ struct Timeout {
     rest: Rest,
 }
 
-/// It resumes a paused sandbox. It may make a running one's timeout later, and never sooner.
+/// Resumes a paused sandbox. A running one's timeout may become later, and never sooner.
 pub(crate) async fn connect(call: Call, body: Body) -> Result<(StatusCode, Json<Value>)> {
     let Timeout { timeout, rest } = body.json()?;
     rest.refuse()?;
     to_the_end(async move {
-        let ((_lock, vm, mut record), timeout_s) =
-            (locked(&call).await?, timeout.unwrap_or(DEFAULT_TIMEOUT_S));
+        let (_lock, vm, mut record) = locked(&call).await?;
+        let timeout_s = timeout.unwrap_or(DEFAULT_TIMEOUT_S);
         let status = if record.end.is_some() { StatusCode::OK } else { StatusCode::CREATED };
         if vm.state != VmState::Running {
             let context = call.keeping_engine(call.options.context.clone(), vm.engine).await;
@@ -76,7 +76,8 @@ pub(crate) async fn set_timeout(call: Call, body: Body) -> Result<StatusCode> {
 pub(crate) async fn pause(call: Call, body: Body) -> Result<StatusCode> {
     body.json::<Rest>()?.refuse()?;
     to_the_end(async move {
-        let (_in_progress, (_lock, vm, record)) = (call.streams.token(), locked(&call).await?);
+        let _in_progress = call.streams.token();
+        let (_lock, vm, record) = locked(&call).await?;
         if record.end.is_none() {
             return Err(Error::new(Code::WrongState, format!("{} is paused already", vm.id)));
         }

@@ -19,7 +19,7 @@ use crate::{templates, unsupported};
 
 /// The default of the calls that predate `/v2`.
 const OLD_TIMEOUT_S: u32 = 15;
-/// Of a sandbox's metadata and variables together.
+/// The limit for a sandbox's metadata and variables together.
 const MAX_RECORD_BYTES: usize = 256 << 10;
 const EVERYWHERE: &str = "0.0.0.0/0";
 
@@ -96,7 +96,8 @@ pub(crate) async fn create(
     body: Body,
 ) -> Result<(StatusCode, Json<Value>)> {
     let default = if uri.path().starts_with("/v2/") { DEFAULT_TIMEOUT_S } else { OLD_TIMEOUT_S };
-    let (request, maker) = (body.json()?, call.clone());
+    let request = body.json()?;
+    let maker = call.clone();
     let work =
         Box::pin(async move { maker.attend(make(&maker, request, default)).await.map(|id| id.to_string()) });
     // Only the id is remembered, so that the database holds no access token.
@@ -140,8 +141,8 @@ async fn make(call: &Call, request: NewSandbox, default_timeout_s: u32) -> Resul
             "a sandbox's metadata and variables are larger than 256 KiB, the limit",
         ));
     }
-    let (context, report) =
-        (Context { allow, asker: call.who.asker(), ..call.options.context.clone() }, Reporter::new(drop));
+    let context = Context { allow, asker: call.who.asker(), ..call.options.context.clone() };
+    let report = Reporter::new(drop);
     let target = call.permitted(target, &context, &report).await?;
     let lease = async move |call: Call| {
         let settings = call.settings_for(&target, context, &report).await?;
@@ -160,12 +161,16 @@ struct Fork {
 }
 
 pub(crate) async fn fork(call: Call, body: Body) -> Result<(StatusCode, Json<Vec<Value>>)> {
-    let (Fork { timeout, count }, (_, parent)) = (body.json()?, record::get(&call, call.vm()).await?);
-    let (timeout_s, count) = (timeout.unwrap_or(DEFAULT_TIMEOUT_S), count.unwrap_or(1));
+    let Fork { timeout, count } = body.json()?;
+    let (_, parent) = record::get(&call, call.vm()).await?;
+    let timeout_s = timeout.unwrap_or(DEFAULT_TIMEOUT_S);
+    let count = count.unwrap_or(1);
     let fork = async move |call: Call| {
         let vms =
             call.runtime.fork(call.vm(), count, Some(lease_for(timeout_s)), Reporter::new(drop)).await?;
-        let (started, end, issuers) = (SystemTime::now(), end_after(timeout_s), vec![call.who.token]);
+        let started = SystemTime::now();
+        let end = end_after(timeout_s);
+        let issuers = vec![call.who.token];
         let record = Record { started, end, timeout_s, issuers, ..parent };
         for vm in &vms {
             record::save(&call, vm.id, &record).await?;

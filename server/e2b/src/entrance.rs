@@ -41,8 +41,10 @@ pub(crate) async fn by_access_token(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let (path, arrival) = (request.uri().path(), request.extensions().get().copied());
-    let (is_notable, is_health) = (NOTABLE.iter().any(|end| path.ends_with(end)), path == "/health");
+    let path = request.uri().path();
+    let arrival = request.extensions().get().copied();
+    let is_notable = NOTABLE.iter().any(|end| path.ends_with(end));
+    let is_health = path == "/health";
     let [id, grant] =
         ["e2b-sandbox-id", "x-access-token"].map(|name| header(request.headers(), name).map(str::to_owned));
     if is_health && id.is_none() {
@@ -59,7 +61,8 @@ pub(crate) async fn by_access_token(
         None => None,
     };
     let (vm, who) = found.unzip();
-    let (who, objects) = (gate::vet(&state, arrival, who)?, Objects::default());
+    let who = gate::vet(&state, arrival, who)?;
+    let objects = Objects::default();
     if let Some(vm) = vm {
         objects.add(vm.to_string());
         request.extensions_mut().insert(vm);
@@ -74,7 +77,8 @@ async fn signer(state: &State, writes: bool, uri: Uri) -> Result<Option<(VmId, P
         extract::Query::try_from_uri(&uri).map_err(Error::malformed)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let Some(signature) = signature.filter(|_| end.is_none_or(|end| end >= now)) else { return Ok(None) };
-    let (operation, user) = (if writes { "write" } else { "read" }, username.unwrap_or_default());
+    let operation = if writes { "write" } else { "read" };
+    let user = username.unwrap_or_default();
     // Without this, the end of a path could pass for the operation and the user.
     if user.contains(':') {
         return Ok(None);

@@ -130,8 +130,8 @@ async fn watch(sandbox: Sandbox, request: Request) -> Result<Response> {
 }
 
 async fn create_watcher(sandbox: &Sandbox, path: String, recursive: bool) -> Result<String> {
-    let (changes, id) =
-        (sandbox.paths().await?.watch(path, recursive).await?, format!("{:016x}", rand::random::<u64>()));
+    let changes = sandbox.paths().await?.watch(path, recursive).await?;
+    let id = format!("{:016x}", rand::random::<u64>());
     let mut notes = lock(&sandbox.memory.notes);
     let watchers = &mut notes.entry(sandbox.id).or_default().watchers;
     if watchers.len() >= MAX_WATCHERS {
@@ -146,7 +146,8 @@ async fn create_watcher(sandbox: &Sandbox, path: String, recursive: bool) -> Res
 
 async fn poll(sandbox: &Sandbox, id: &str) -> Result<Vec<Value>> {
     let watcher = lock(&sandbox.memory.notes).entry(sandbox.id).or_default().watchers.get(id).cloned();
-    let (mut changes, mut events) = (watcher.ok_or_else(no_watcher)?.lock_owned().await, Vec::new());
+    let mut changes = watcher.ok_or_else(no_watcher)?.lock_owned().await;
+    let mut events = Vec::new();
     let deadline = tokio::time::Instant::now() + POLL_PATIENCE;
     while events.len() < MAX_POLLED_EVENTS
         && let Ok(change) = tokio::time::timeout_at(deadline, changes.change()).await

@@ -32,7 +32,8 @@ use rewarm_daemon::http::header;
 use rewarm_daemon::{Chore, Error, Result, Service, State, chores};
 use serde_json::json;
 
-/// It decides what the SDKs ask for. Later ones have files' metadata, which is not kept here.
+/// The version of E2B's guest daemon that is reported, which decides what the SDKs ask for. Later ones have files'
+/// metadata, which is not kept here.
 const ENVD_VERSION: &str = "0.5.7";
 
 const CONTROL_PREFIXES: [&str; 7] =
@@ -63,7 +64,7 @@ impl Service for E2b {
     }
 }
 
-/// Those that take a token.
+/// The routes that take a token.
 fn control_routes() -> Router<Arc<State>> {
     Router::new()
         .route("/sandboxes", post(creation::create))
@@ -79,7 +80,7 @@ fn control_routes() -> Router<Arc<State>> {
         .route("/templates/{template}", delete(templates::remove))
 }
 
-/// Those that take a sandbox's own token, or a signature made with it.
+/// The routes that take a sandbox's own token, or a signature made with it.
 fn sandbox_routes(state: &Arc<State>) -> Router<Arc<State>> {
     Router::new()
         .route("/process.Process/{method}", post(process::serve))
@@ -100,7 +101,8 @@ fn unsupported(what: &str) -> Error {
 /// Gives the failures of E2B's routes the shapes that its SDKs read.
 async fn reshape_failures(request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    let (is_control, is_plain) = (is_control(path), path == "/files" || path == "/health");
+    let is_control = is_control(path);
+    let is_plain = path == "/files" || path == "/health";
     let is_rpc = path.starts_with("/process.") || path.starts_with("/filesystem.");
     let is_stream =
         header(request.headers(), "content-type").is_some_and(|kind| kind.starts_with(connect::STREAM));

@@ -70,7 +70,8 @@ pub(crate) async fn list(call: Call, query: RawQuery) -> Result<Response> {
     };
 
     // A sandbox's metadata is in its body, so rows are read a batch at a time until the page is full.
-    let (paging, mut wanted) = (filters.paging()?, Vec::new());
+    let paging = filters.paging()?;
+    let mut wanted = Vec::new();
     let mut listing = Listing { limit: Some(MAX_PAGE_ITEMS), ..filters.listing(&call)? };
     while wanted.len() <= paging.limit()?.into() {
         let rows = call.records.sandboxes::<Record>(&listing).await?;

@@ -23,7 +23,7 @@ use crate::connect::{self, Outbox};
 use crate::entrance::Sandbox;
 use crate::unsupported;
 
-/// Of a command that is larger, only the start of its line is listed.
+/// The most that is kept of how a command was started. A larger one is listed by the start of its line.
 const MAX_NOTE_BYTES: usize = 16 << 10;
 /// A login shell's profile replaces the image's `PATH`, and this puts that first again.
 const RESTORE_PATH: &str = "PATH=$REWARM_PATH:$PATH; unset REWARM_PATH PROMPT_COMMAND";
@@ -106,7 +106,8 @@ pub(crate) async fn serve(
     extract::Path(method): extract::Path<String>,
     request: Request,
 ) -> Result<Response> {
-    let (call, limit) = (sandbox.call.clone(), connect::timeout(request.headers()));
+    let call = sandbox.call.clone();
+    let limit = connect::timeout(request.headers());
     let joined = match &*method {
         "Start" => start(&sandbox, connect::only(&call, request).await?, limit).await?,
         "Connect" => join(&sandbox, &connect::only::<About>(&call, request).await?.process).await?.1,
@@ -127,8 +128,9 @@ pub(crate) async fn serve(
 }
 
 async fn start(sandbox: &Sandbox, request: Start, limit: Option<std::time::Duration>) -> Result<Joined> {
-    let (Start { process: config, pty, tag, stdin }, workspace, home) =
-        (request, sandbox.use_vm().await?, sandbox.home().await?);
+    let Start { process: config, pty, tag, stdin } = request;
+    let workspace = sandbox.use_vm().await?;
+    let home = sandbox.home().await?;
     let note = json!({ "config": config, "tag": tag });
     let cwd = config.cwd.unwrap_or_default();
     let cwd = if cwd == "~" { "" } else { cwd.strip_prefix("~/").unwrap_or(&cwd) };
@@ -139,7 +141,8 @@ async fn start(sandbox: &Sandbox, request: Start, limit: Option<std::time::Durat
         workdir: Some(Path::new(home).join(cwd).display().to_string()),
         ..Command::default()
     };
-    let (name, machine) = (rewarm_api::CommandId::random().into(), workspace.machine());
+    let name = rewarm_api::CommandId::random().into();
+    let machine = workspace.machine();
     let timeout_ms = limit.and_then(|limit| limit.as_millis().try_into().ok());
     let options = Options { name: Some(name), terminal: pty.map(Into::into), timeout_ms };
     let started = machine.guest().start_with(keeping_path(for_guest(&workspace, &request)), options);
@@ -231,8 +234,8 @@ async fn list(sandbox: &Sandbox) -> Result<Vec<Value>> {
 
 /// From the end of its output so far.
 async fn join(sandbox: &Sandbox, Selector { pid, tag }: &Selector) -> Result<(Input, Joined)> {
-    let (workspace, unknown) =
-        (sandbox.use_vm().await?, || Error::new(Code::UnknownCommand, "that process is not running"));
+    let workspace = sandbox.use_vm().await?;
+    let unknown = || Error::new(Code::UnknownCommand, "that process is not running");
     let is_it = |(status, entry): &(CommandStatus, Value)| {
         *pid == Some(status.pid) || tag.as_ref().is_some_and(|tag| entry["tag"] == *tag)
     };
@@ -254,8 +257,8 @@ async fn change(sandbox: &Sandbox, method: &str, about: About) -> Result<()> {
             let signals = [("SIGNAL_SIGKILL", 9), ("SIGNAL_SIGTERM", 15)];
             let signal =
                 signals.into_iter().find(|(name, number)| about.signal == *name || about.signal == *number);
-            let ((_, signal), machine) =
-                (signal.ok_or_else(|| unsupported("that signal"))?, joined.workspace.machine());
+            let (_, signal) = signal.ok_or_else(|| unsupported("that signal"))?;
+            let machine = joined.workspace.machine();
             ask(machine, machine.guest().kill(joined.status.name, signal)).await?;
         }
         _ => return Err(unsupported("this call")),

@@ -142,7 +142,7 @@ impl Record {
         })
     }
 
-    /// With the caller's ways in.
+    /// The same description, with the caller's access tokens.
     pub(crate) async fn describe_for(&self, call: &Call, vm: &VmInfo) -> Result<Value> {
         let mut sandbox = self.describe(vm);
         for (field, purpose) in

@@ -18,7 +18,7 @@ use crate::creation::Rest;
 use crate::listing::{Filters, respond};
 use crate::{record, unsupported};
 
-/// With the variables of the sandbox that a snapshot was taken of.
+/// What a template stands for, with the variables of the sandbox that a snapshot was taken of.
 pub(crate) async fn resolve(call: &Call, template: &str) -> Result<(Target, BTreeMap<String, String>)> {
     if let Some((snapshot, env)) = call.records.sandbox_snapshot(template, &call.who.scope()).await? {
         return Ok((Target::Snapshot(snapshot), env));
@@ -43,7 +43,8 @@ struct NewSnapshot {
 
 /// A name that is in use moves to the new snapshot.
 pub(crate) async fn snapshot(call: Call, body: Body) -> Result<(StatusCode, Json<Value>)> {
-    let (NewSnapshot { name, rest }, (_, record)) = (body.json()?, record::get(&call, call.vm()).await?);
+    let NewSnapshot { name, rest } = body.json()?;
+    let (_, record) = record::get(&call, call.vm()).await?;
     rest.refuse()?;
 
     let take = async move |call: Call| {

@@ -17,7 +17,7 @@ const MIN_WAIT: Duration = Duration::from_millis(500);
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const ENDINGS_AT_ONCE: usize = 4;
 
-/// It never returns.
+/// Ends or pauses each sandbox at its timeout, for ever.
 pub(crate) async fn enforce(state: &State) {
     let mut changes = state.records.subscribe();
     loop {

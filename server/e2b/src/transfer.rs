@@ -44,7 +44,8 @@ pub(crate) async fn upload(
 }
 
 async fn write(sandbox: &Sandbox, path: String, request: Request) -> Result<Vec<FileEntry>> {
-    let (paths, (parts, body)) = (sandbox.paths().await?, request.into_parts());
+    let paths = sandbox.paths().await?;
+    let (parts, body) = request.into_parts();
     let mut body = Body::from_stream(chunks(body, sandbox.call.patience()));
     if header(&parts.headers, "content-encoding") == Some("gzip") {
         let packed = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
@@ -55,8 +56,8 @@ async fn write(sandbox: &Sandbox, path: String, request: Request) -> Result<Vec<
     }
     let mut request = Request::from_parts(parts, body);
     axum::extract::DefaultBodyLimit::disable().apply(&mut request);
-    let (mut form, mut written) =
-        (axum::extract::Multipart::from_request(request, &()).await.map_err(Error::malformed)?, Vec::new());
+    let mut form = axum::extract::Multipart::from_request(request, &()).await.map_err(Error::malformed)?;
+    let mut written = Vec::new();
     while let Some(field) = form.next_field().await.map_err(Error::malformed)? {
         // A signature covers the query's path, so that one wins.
         let path = if path.is_empty() { field.file_name().unwrap_or_default() } else { &path }.to_owned();

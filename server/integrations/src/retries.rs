@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-/// With waits that double from a second to four minutes, about an hour.
+/// How often to try. With waits that double from a second to four minutes, that is about an hour.
 const MAX_ATTEMPTS: u32 = 22;
 
 /// How often each thing has failed, and when it is due again.

@@ -49,7 +49,7 @@ impl Place {
     }
 }
 
-/// It never returns.
+/// Tells each place of its session's new events, for ever.
 pub(crate) async fn keep_telling(state: &Arc<State>) {
     let mut changes = state.records.subscribe();
     let mut retries = Retries::new();

@@ -166,7 +166,7 @@ pub(crate) async fn set_paused(copy: &Records, row: VmRow, time: Option<SystemTi
     Ok(transaction.commit().await?)
 }
 
-/// It fails on a record that cannot be read. Images' stages are left out, since a build makes them again.
+/// What the records name, without images' stages, which a build makes again. It fails on a record that cannot be read.
 pub(crate) async fn contents_of(records: &Records) -> Result<Contents> {
     let mut contents = Contents::default();
     for change in records.names_since(0).await? {

@@ -99,7 +99,9 @@ async fn bring_in(backup: &Backup, records: &Records, host: &Arc<Host>) -> Resul
         .collect();
     let mut manifests = contents_of(records).await?.manifests;
     manifests.extend(stopped.iter().map(|(_, disk, _)| disk));
-    let (remote, folder, host) = (backup.remote()?, backup.folder.clone(), Arc::clone(host));
+    let remote = backup.remote()?;
+    let folder = backup.folder.clone();
+    let host = Arc::clone(host);
     blocking(move || {
         let store = host.store();
         let copied_bytes = if manifests.is_empty() {

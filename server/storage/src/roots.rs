@@ -57,7 +57,8 @@ impl Storage {
         }
         // A member's store is a cache. It keeps what its own VMs need, and the bucket has the rest.
         let is_cache = self.fleet().membership().is_some();
-        let (records, all) = (self.fleet().records(), Listing::default());
+        let records = self.fleet().records();
+        let all = Listing::default();
         let overlays = self.host.overlays()?;
         let mut vms: BTreeMap<VmId, Vec<Result<Vec<ManifestId>>>> =
             overlays.iter().map(|(id, _)| (*id, Vec::new())).collect();

@@ -22,7 +22,8 @@ impl Storage {
             }),
             _ => Record::Disk(disk?),
         };
-        let (name, manifests) = (wanted.name.to_string(), record.manifests());
+        let name = wanted.name.to_string();
+        let manifests = record.manifests();
         let pins = self.pins(Ok(manifests.clone()))?;
         let seen = remote.record(&name)?;
         let is_there = seen.as_ref().is_some_and(|seen| seen.manifests == manifests);
@@ -60,7 +61,8 @@ impl Storage {
         let (left, whole): (Vec<_>, Vec<_>) =
             theirs.manifests().into_iter().partition(|&id| terms.lazy && id == disk);
         let record = merge(name, self.catalog.find(name)?, theirs, terms.force)?;
-        let (mut pins, mut transferred) = (Vec::new(), Transferred::default());
+        let mut pins = Vec::new();
+        let mut transferred = Transferred::default();
         for (manifests, lazy) in [(whole, false), (left, true)].into_iter().filter(|(ids, _)| !ids.is_empty())
         {
             let (pinned, more) = self.store().pull(remote, &manifests, lazy, meter)?;
@@ -110,7 +112,8 @@ fn merge(name: &Name, ours: Option<Record>, theirs: Record, force: bool) -> Resu
         }
         (Some(Record::Image(mut ours)), Record::Image(theirs)) if ours.source == theirs.source => {
             let latest = ours.generations.last().map(|latest| latest.number);
-            let (current, new) = (ours.generation(latest)?, theirs.generation(None)?);
+            let current = ours.generation(latest)?;
+            let new = theirs.generation(None)?;
             if current.snapshot != new.snapshot {
                 let number = new.number.max(current.number.saturating_add(1));
                 ours.generations.push(Generation { number, ..new.clone() });

@@ -66,7 +66,8 @@ impl Storage {
 
     /// Reads all that the roots hold.
     pub fn verify(&self, meter: &Meter) -> Result<Health> {
-        let (mut pinned, mut damaged) = (Vec::new(), Vec::new());
+        let mut pinned = Vec::new();
+        let mut damaged = Vec::new();
         for root in self.roots()? {
             let owner = root.label();
             match self.pins(root.manifests) {

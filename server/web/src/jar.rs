@@ -24,7 +24,7 @@ impl<'a> Jar<'a> {
         self.url.as_ref().is_some_and(|url| url.scheme() == "https")
     }
 
-    /// With this prefix, no other host of the domain can set it, such as a preview.
+    /// A cookie's full name. With this prefix no other host of the domain can set it, such as a preview.
     fn full(&self, name: &str) -> String {
         format!("{}rewarm_{name}", if self.is_secure() { "__Host-" } else { "" })
     }

@@ -44,7 +44,8 @@ pub(crate) async fn methods(
     extract::State(state): extract::State<Arc<State>>,
     headers: HeaderMap,
 ) -> impl IntoResponse {
-    let (jar, forges) = (Jar::new(&state, &headers), state.config().unwrap_or_default().forges.clone());
+    let jar = Jar::new(&state, &headers);
+    let forges = state.config().unwrap_or_default().forges.clone();
     let names: Vec<_> =
         forges.iter().filter(|(_, forge)| forge.client_secret_file.is_some()).map(|(name, _)| name).collect();
     ([jar.remove(REFUSAL)], Json(json!({ "forges": names, "refusal": jar.get(REFUSAL) })))
@@ -121,7 +122,8 @@ async fn sign_in(state: &State, jar: &Jar<'_>, attempt: &Attempt, code: &str) ->
         state.sessions.keep_login(who.user.unwrap_or_else(User::admin), login).await?;
         return Ok(None);
     }
-    let (account, url) = (login.profile().clone(), forge.forge()?.url().to_owned());
+    let account = login.profile().clone();
+    let url = forge.forge()?.url().to_owned();
     let is_in = |names: &[String]| names.iter().any(|name| name.eq_ignore_ascii_case(&account.login));
     let admin = is_in(&forge.admins);
     if !admin && !is_in(&forge.members) && !forge.members.iter().any(|name| name == "*") {

@@ -64,7 +64,8 @@ impl Machine {
         self.host().require_room()?;
         let (capturing, prepared) =
             tokio::join!(self.on_vm(Vm::prepare_capture), self.make_ready(Call::Prepare, PREPARE_LIMIT));
-        let (capturing, ()) = (capturing?, prepared?);
+        let capturing = capturing?;
+        let () = prepared?;
         let started = Instant::now();
         let captured = async {
             self.make_ready(Call::Freeze, FREEZE_LIMIT).await?;
@@ -72,7 +73,8 @@ impl Machine {
         };
         let captured = captured.await;
         self.guest().wake(None);
-        let (capturing, pause) = (captured?, started.elapsed());
+        let capturing = captured?;
+        let pause = started.elapsed();
         let parts = self.on_vm(|vm| vm.finish_capture(capturing)).await?;
         Ok(Capture { parts: Arc::new(parts), origin: origin.clone(), pause })
     }
@@ -114,10 +116,12 @@ impl Machine {
 
     /// Hashes and stores what a capture changed.
     pub async fn store(&self, capture: &Capture) -> Result<Stored> {
-        let (host, flat) = (Arc::clone(self.host()), self.origin().flat);
+        let host = Arc::clone(self.host());
+        let flat = self.origin().flat;
         let Capture { parts, origin, .. } = capture.clone();
         self.on_vm(move |vm| {
-            let (store, overlay) = (host.store(), vm.overlay());
+            let store = host.store();
+            let overlay = vm.overlay();
             let mut pins = origin.pin(store)?;
             // The disk goes first, so that the guest's page cache is found in the store already.
             let disk = match &parts.frozen {
@@ -150,7 +154,8 @@ impl Machine {
     pub async fn settle(&self, capture: &Capture, stored: &Stored) -> Result<()> {
         self.origin().pins.lock().unwrap_or_else(PoisonError::into_inner).clear();
         let Some(frozen) = capture.parts.frozen else { return Ok(()) };
-        let (host, disk) = (Arc::clone(self.host()), stored.snapshot.disk);
+        let host = Arc::clone(self.host());
+        let disk = stored.snapshot.disk;
         self.on_vm(move |vm| Ok(vm.settle(frozen, &host.store().reader(&host.store().pin(disk)?)?)?)).await
     }
 
@@ -165,7 +170,8 @@ impl Machine {
     pub async fn fork(&self, capture: &Capture, launch: Launch) -> Result<Machine> {
         let Capture { parts, origin, .. } = capture.clone();
         let frozen = parts.frozen.ok_or(Error::Paused)?;
-        let (host, parent) = (Arc::clone(self.host()), Vm::overlay_in(&self.host().directory(self.id())));
+        let host = Arc::clone(self.host());
+        let parent = Vm::overlay_in(&self.host().directory(self.id()));
         // On `qemu` a capture holds all that differs from the mapped file.
         let flat = self.origin().flat.filter(|_| launch.platform.engine() == Engine::Qemu);
         let config = launch.config(origin.machine, origin.disk_bytes);

@@ -52,7 +52,8 @@ pub struct Launch {
 
 impl Launch {
     pub(crate) fn config(&self, machine: rewarm_vmm::Machine, disk_bytes: u64) -> Config {
-        let (platform, limits) = (self.platform.clone(), self.limits.clone());
+        let platform = self.platform.clone();
+        let limits = self.limits.clone();
         let disk = Disk { bytes: disk_bytes, flushes: self.flushes };
         Config { platform, machine, disk, limits, record_working_set: false }
     }
@@ -169,7 +170,9 @@ impl Host {
         let memory = rewarm_vmm::memory_file("rewarm-guest-memory")?;
         memory.set_len(boot.size.memory_bytes).map_err(Error::in_memory)?;
         let kept = memory.try_clone().map_err(Error::in_memory)?;
-        let (platform, size, disk_bytes) = (launch.platform.clone(), boot.size, boot.disk_bytes);
+        let platform = launch.platform.clone();
+        let size = boot.size;
+        let disk_bytes = boot.disk_bytes;
         let config = launch.config(size, disk_bytes);
         let mut machine = self
             .launch(None, config, launch.policy, move |store, _| {
@@ -188,7 +191,8 @@ impl Host {
 
     /// Takes over a machine that an earlier daemon [detached](Machine::detach).
     pub async fn attach(self: &Arc<Self>, id: VmId, policy: Policy) -> Result<Machine> {
-        let (path, alive) = (self.directory(id), Arc::clone(&self.alive).read_owned().await);
+        let path = self.directory(id);
+        let alive = Arc::clone(&self.alive).read_owned().await;
         let (vm, ports) = blocking(move || Vm::attach(&path)).await?;
         let process = Process::new(vm, Directory { path: self.directory(id), is_new: false }, alive);
         process.mark_detached();
@@ -206,7 +210,8 @@ impl Host {
         prepare: impl FnOnce(&Store, &Path) -> Result<Prepared> + Send + 'static,
     ) -> Result<Machine> {
         self.check_jail()?;
-        let (host, id) = (Arc::clone(self), resumed.unwrap_or_else(VmId::random));
+        let host = Arc::clone(self);
+        let id = resumed.unwrap_or_else(VmId::random);
         let directory = Directory { path: self.directory(id), is_new: resumed.is_none() };
         let alive = Arc::clone(&self.alive).read_owned().await;
         let (process, ports, origin) = blocking(move || {
@@ -229,7 +234,8 @@ impl Host {
 
     /// Stores the disk of a VM that has no process, as of its last flush. `None` if it never had one.
     pub async fn salvage(self: &Arc<Self>, id: VmId) -> Result<Option<Pin>> {
-        let (host, overlay) = (Arc::clone(self), Vm::overlay_in(&self.directory(id)));
+        let host = Arc::clone(self);
+        let overlay = Vm::overlay_in(&self.directory(id));
         blocking(move || {
             Overlay::inspect(&overlay)?.map(|_| Ok(host.store.commit(&overlay)?.pin)).transpose()
         })

@@ -57,7 +57,9 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if !*self.detached.get_mut() {
-            let (vm, directory, alive) = (Arc::clone(&self.vm), self.directory.clone(), self.alive.take());
+            let vm = Arc::clone(&self.vm);
+            let directory = self.directory.clone();
+            let alive = self.alive.take();
             std::thread::spawn(move || {
                 vm.stop();
                 directory.abandon();

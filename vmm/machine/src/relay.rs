@@ -15,7 +15,8 @@ pub(crate) struct Relay(AbortHandle);
 impl Relay {
     pub(crate) fn start(store: &Store, socket: std::os::unix::net::UnixDatagram) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        let (socket, answer) = (UnixDatagram::from_std(socket)?, Arc::new(store.relay()));
+        let socket = UnixDatagram::from_std(socket)?;
+        let answer = Arc::new(store.relay());
         let task = tokio::spawn(async move {
             let mut request = [0; 64];
             while let Ok(length) = socket.recv(&mut request).await {

@@ -122,11 +122,13 @@ impl Host {
         }
         let config = Config { record_working_set, ..launch.config(snapshot.machine, snapshot.disk_bytes) };
         let saved_state = snapshot.state;
-        let (host, snapshot) = (Arc::clone(self), snapshot.clone());
+        let host = Arc::clone(self);
+        let snapshot = snapshot.clone();
         let launched = self.launch(resumed, config, launch.policy, move |store, _| {
             let pins = snapshot.pin(host.store())?;
             let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
-            let (state, working_set) = (cached(store, snapshot.state)?, working_set_of(store, &snapshot)?);
+            let state = cached(store, snapshot.state)?;
+            let working_set = working_set_of(store, &snapshot)?;
             let start = Start::Restore { memory, state, working_set, stored, captured: None };
             Ok(Prepared { disk: store.pin(snapshot.disk)?, start, origin: Origin::new(flat, pins) })
         });
@@ -141,7 +143,8 @@ impl Host {
     /// A later snapshot is its base's flat file, which other VMs share, and its own changes. With neither
     /// in `cache/`, it is rebuilt whole, and the disk's recorded blocks are fetched meanwhile.
     pub(crate) fn memory_of(self: &Arc<Self>, snapshot: &Snapshot) -> Result<Memory> {
-        let (store, id) = (self.store(), snapshot.memory);
+        let store = self.store();
+        let id = snapshot.memory;
         if let Some(flat) = snapshot.memory_base
             && store.materialized(id).is_none()
             && let Some((file, base)) = store.materialized(flat).zip(store.pin(flat).ok())
@@ -162,7 +165,8 @@ impl Host {
             return Ok(Memory { flat: id, file, stored: None });
         }
         if let Some(reads) = snapshot.reads {
-            let (host, disk) = (Arc::clone(self), snapshot.disk);
+            let host = Arc::clone(self);
+            let disk = snapshot.disk;
             // What this misses is fetched when the guest reads it.
             std::thread::spawn(move || host.store().fetch_ahead(disk, reads));
         }

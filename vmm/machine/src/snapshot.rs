@@ -45,7 +45,8 @@ impl Snapshot {
     /// Why it cannot be resumed on `platform`, if it cannot.
     pub fn obstacle(&self, platform: &Platform) -> Option<String> {
         platform.obstacle(&self.platform).or_else(|| {
-            let (theirs, ours) = (self.protocol, protocol::VERSION);
+            let theirs = self.protocol;
+            let ours = protocol::VERSION;
             (theirs != ours)
                 .then(|| format!("its guest init speaks protocol {theirs}, and this version {ours}"))
         })

@@ -135,7 +135,8 @@ impl Log {
         let log = Arc::clone(self);
         to_the_end(async move {
             log.claim_for(&entries).await?;
-            let (mut has_failed, redactor) = (log.settle().await?, log.redactor());
+            let mut has_failed = log.settle().await?;
+            let redactor = log.redactor();
             let (first, is_closed) = {
                 let state = log.state();
                 (state.len() + 1, state.is_closed)
@@ -168,7 +169,8 @@ impl Log {
     /// The frequent events leave the summary as it is. The others are written together with the summary of the state
     /// after them, so a failure takes that state back.
     async fn write(&self, events: Vec<Event>) -> Result<()> {
-        let (records, fence) = (self.runtime.records(), self.claim.get().and_then(Claim::fence));
+        let records = self.runtime.records();
+        let fence = self.claim.get().and_then(Claim::fence);
         if let [Event { entry, .. }] = &events[..]
             && matches!(
                 entry,
@@ -203,7 +205,8 @@ impl Log {
 
     /// Makes notes of a build's or a restore's steps.
     pub(crate) fn reporter(self: &Arc<Self>) -> Reporter {
-        let (log, (sender, mut texts)) = (Arc::clone(self), mpsc::channel::<String>(QUEUED_NOTES));
+        let log = Arc::clone(self);
+        let (sender, mut texts) = mpsc::channel::<String>(QUEUED_NOTES);
         tokio::spawn(async move {
             while let Some(text) = texts.recv().await {
                 _ = log.note(text).await;

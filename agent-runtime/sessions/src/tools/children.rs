@@ -46,15 +46,20 @@ impl Tools {
         let tree = self.turn_vm.writable().await?.tree().await?;
         let ids: Vec<_> = tasks.iter().map(|_| SessionId::random()).collect();
         self.begin(call, None, ids.clone()).await?;
-        let (work, children) = (Arc::clone(&self.work), ids.iter().copied().zip(tasks).collect());
+        let work = Arc::clone(&self.work);
+        let children = ids.iter().copied().zip(tasks).collect();
         to_the_end(async move { start(&work, children, tree).await }).await?;
         self.gather(&ids).await
     }
 
     /// Waits for each child, takes its answer and its changes, and closes it.
     pub(super) async fn gather(&self, ids: &[SessionId]) -> Result<Done> {
-        let (sessions, vm) = (&self.work.sessions, self.turn_vm.writable().await?);
-        let (mut text, mut steps, mut usage, mut cost) = (String::new(), 0, Usage::default(), None);
+        let sessions = &self.work.sessions;
+        let vm = self.turn_vm.writable().await?;
+        let mut text = String::new();
+        let mut steps = 0;
+        let mut usage = Usage::default();
+        let mut cost = None;
         for &id in ids {
             let child = match sessions.session(id).await {
                 Err(Error::Unknown(_)) => {
@@ -110,7 +115,8 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
         (state.turn.clone(), state.start.clone(), state.vm, state.conversation.secrets.clone())
     };
     let (start, vm) = start.zip(vm).ok_or_else(|| invalid("the session has no VM"))?;
-    let (asked, count) = (&work.asked, u32::try_from(children.len()).expect("they are few"));
+    let asked = &work.asked;
+    let count = u32::try_from(children.len()).expect("they are few");
     let budget = Budget {
         steps: Some((asked.budget.max_steps().saturating_sub(turn.steps) / (count + 1)).max(1)),
         cost: asked.budget.cost.map(|cost| (cost - turn.cost) / f64::from(count + 1)),
@@ -127,7 +133,9 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
             Entry::SecretsGiven { version: version.clone() },
             Entry::Told { topic: Some("delegation".to_owned()), text: BRIEF.to_owned() },
         ];
-        let (user, author, model) = (asked.user.clone(), Some(asked.author.clone()), asked.model.clone());
+        let user = asked.user.clone();
+        let author = Some(asked.author.clone());
+        let model = asked.model.clone();
         let child = work.sessions.insert(id).await;
         work.sessions
             .enqueue(

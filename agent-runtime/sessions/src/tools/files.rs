@@ -56,7 +56,8 @@ pub(super) struct Search {
 
 impl Tools {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Result<Done> {
-        let (path, vm) = (absolute(&path), self.turn_vm.readable().await?);
+        let path = absolute(&path);
+        let vm = self.turn_vm.readable().await?;
         let bytes = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -64,7 +65,8 @@ impl Tools {
         if bytes.contains(&0) {
             return Err(invalid(format!("{path} is not text")));
         }
-        let (text, first) = (self.work.log.redactor().text_of(&bytes), offset.unwrap_or(1).max(1));
+        let text = self.work.log.redactor().text_of(&bytes);
+        let first = offset.unwrap_or(1).max(1);
         let mut shown = String::new();
         for (number, line) in (1..).zip(text.lines()).skip(first - 1) {
             if shown.len() > MAX_SHOWN_BYTES || limit.is_some_and(|limit| number - first >= limit) {
@@ -79,7 +81,8 @@ impl Tools {
 
     pub(super) async fn write(&self, call: &Call) -> Result<Done> {
         let Replace { path, content } = parse(call)?;
-        let (path, vm) = (absolute(&path), self.turn_vm.writable().await?);
+        let path = absolute(&path);
+        let vm = self.turn_vm.writable().await?;
         let is_seen = self.work.log.state().conversation.seen.contains_key(&path);
         // The model may have seen the file through the shell, and redacted there too.
         if (is_seen || self.work.log.redactor().has_stand_in(&content))
@@ -97,7 +100,8 @@ impl Tools {
 
     pub(super) async fn edit(&self, call: &Call) -> Result<Done> {
         let Edit { path, mut old, mut new, all } = parse(call)?;
-        let (path, vm) = (absolute(&path), self.turn_vm.writable().await?);
+        let path = absolute(&path);
+        let vm = self.turn_vm.writable().await?;
         let present = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -125,7 +129,8 @@ impl Tools {
     }
 
     pub(super) async fn search(&self, Search { pattern, path }: Search) -> Result<Done> {
-        let (vm, path) = (self.turn_vm.readable().await?, path.filter(|path| !path.is_empty()));
+        let vm = self.turn_vm.readable().await?;
+        let path = path.filter(|path| !path.is_empty());
         let path = path.as_deref().unwrap_or(".");
         let argv = match pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
             Some(pattern) => vec!["git", "grep", "--untracked", "-nIE", "-e", pattern, "--", path],
@@ -133,10 +138,8 @@ impl Tools {
                 vec!["git", "-c", "core.quotePath=false", "ls-files", "-co", "--exclude-standard", "--", path]
             }
         };
-        let (machine, options) = (
-            vm.workspace.machine(),
-            Options { timeout_ms: Some(SEARCH_SECONDS * 1000), ..Options::default() },
-        );
+        let machine = vm.workspace.machine();
+        let options = Options { timeout_ms: Some(SEARCH_SECONDS * 1000), ..Options::default() };
         let (_, mut process) = machine.checked(machine.guest().start_with(vm.command(argv), options)).await?;
         let output = vm.collect(&mut process, std::time::Duration::from_secs(SEARCH_SECONDS)).await?;
         let text = if output.total_bytes == 0 {

@@ -24,7 +24,7 @@ use crate::knowledge::{self, SERVERS_FILE};
 use crate::work::Pipe;
 use crate::{Error, McpServer, Result};
 
-/// For starting a server and one call to it.
+/// How long starting a server and one call to it may take.
 const TIMEOUT: Duration = Duration::from_mins(5);
 const MAX_IMAGES: usize = 4;
 
@@ -82,7 +82,8 @@ impl Tools {
     }
 
     async fn unpack(&self, result: &Value) -> Done {
-        let (mut texts, mut images) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut images = Vec::new();
         for item in result["content"].as_array().into_iter().flatten() {
             let text = item["text"].as_str().or(item["resource"]["text"].as_str());
             match (text, item["data"].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok())) {

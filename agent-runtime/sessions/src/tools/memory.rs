@@ -33,7 +33,8 @@ impl Tools {
         if self.work.origin.untrusted {
             return Err(invalid("a session that an outsider's text steers has no memories"));
         }
-        let (work, name) = (&self.work, name.strip_prefix(&format!("{}/", scope.name())).unwrap_or(&name));
+        let work = &self.work;
+        let name = name.strip_prefix(&format!("{}/", scope.name())).unwrap_or(&name);
         let folder = scope.folder(&work.asked.user, &work.origin.source);
         let present = work.sessions.records().memories_in(&folder).await?;
         let present =
@@ -61,7 +62,8 @@ impl Tools {
             }
         };
         self.begin(call, None, Vec::new()).await?;
-        let (id, reason) = (ProposalId::random(), reason.map(|reason| format!("{reason:.500}")));
+        let id = ProposalId::random();
+        let reason = reason.map(|reason| format!("{reason:.500}"));
         work.sessions
             .propose(id, &MemoryInfo { id: Some(id), scope, file, text, reason, session: Some(work.log.id) })
             .await?;

@@ -65,7 +65,8 @@ impl Tools {
         if shell.command.contains('\0') {
             return Err(invalid("a command cannot hold a NUL"));
         }
-        let (vm, name) = (self.turn_vm.writable().await?, CommandId::random());
+        let vm = self.turn_vm.writable().await?;
+        let name = CommandId::random();
         self.begin(call, Some(name), Vec::new()).await?;
         let options = Options { name: Some(name.into()), ..Options::default() };
         if shell.background == Some(true) {
@@ -87,7 +88,8 @@ impl Tools {
     }
 
     pub(super) async fn rejoin_shell(&self, call: &Call, name: CommandId) -> Result<Done> {
-        let (shell, vm) = (parse(call)?, self.turn_vm.writable().await?);
+        let shell = parse(call)?;
+        let vm = self.turn_vm.writable().await?;
         let (attached, input, process) =
             vm.ask(vm.workspace.machine().guest().attach(name.into(), 0)).await?.ok_or_else(interrupted)?;
         input.close();
@@ -115,7 +117,8 @@ impl Tools {
     }
 
     pub(super) async fn job(&self, Job { id, wait_seconds, kill }: Job) -> Result<Done> {
-        let (vm, unknown) = (self.turn_vm.writable().await?, || invalid(format!("there is no job {id}")));
+        let vm = self.turn_vm.writable().await?;
+        let unknown = || invalid(format!("there is no job {id}"));
         let guest = vm.workspace.machine().guest();
         let status = vm
             .ask(guest.kill(id.into(), if kill == Some(true) { SIGKILL } else { 0 }))
@@ -127,7 +130,8 @@ impl Tools {
             .saturating_sub((JOB_TAIL_BYTES + MAX_SECRET_BYTES) as u64)
             .max(status.kept_from);
         let (_, _, mut process) = vm.ask(guest.attach(id.into(), offset)).await?.ok_or_else(unknown)?;
-        let (mut output, due) = (Output::default(), status.output_bytes.saturating_sub(offset));
+        let mut output = Output::default();
+        let due = status.output_bytes.saturating_sub(offset);
         let backlog = async {
             while !output.is_over()
                 && ((output.total_bytes as u64) < due || status.status.is_some() || kill == Some(true))

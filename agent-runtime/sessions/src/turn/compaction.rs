@@ -18,7 +18,8 @@ const MAX_ENTRY_BYTES: usize = 4 << 10;
 /// A model that cannot take this much cannot work at all.
 const MIN_TRANSCRIPT_BYTES: usize = 2 << 10;
 
-/// It leaves room for a reply, and for the results that the last count has not seen.
+/// The size in tokens at which to compact. It leaves room for a reply, and for the results that the last count has not
+/// seen.
 pub(super) fn threshold(model: &Model) -> u64 {
     let traits = model.traits();
     (traits.context_tokens - u64::from(traits.output_tokens).min(traits.context_tokens / 2)) / 5 * 4
@@ -50,7 +51,8 @@ impl Turn {
 
     /// The conversation as text, and what is kept of it word for word.
     fn transcript(&self) -> (String, String) {
-        let (state, mut transcript) = (self.work.log.state(), String::from("The transcript:\n\n"));
+        let state = self.work.log.state();
+        let mut transcript = String::from("The transcript:\n\n");
         let mut add =
             |label: &str, text: &str, limit| _ = writeln!(transcript, "[{label}] {}", abridged(text, limit));
         for position in &state.conversation.positions {

@@ -206,7 +206,8 @@ impl Turn {
         if let Some((reason, details)) = self.check(vm, base, head).await? {
             return refuse(reason, details);
         }
-        let (outgoing, redactor) = (vm.outgoing(head, known).await?, self.work.log.redactor());
+        let outgoing = vm.outgoing(head, known).await?;
+        let redactor = self.work.log.redactor();
         let added = outgoing.added();
         if let Some(secret) = redactor.find(&added) {
             return refuse(format!("it holds the value of {secret}"), take_out());
@@ -241,7 +242,8 @@ impl Turn {
     /// Runs the checks of `base`, which the model cannot edit, and of the image's recipe if that came from elsewhere.
     /// Returns what failed, and its output.
     async fn check(&self, vm: &Vm, base: &Arc<Repository>, commit: &str) -> Result<Option<(String, String)>> {
-        let (base, log) = (Arc::clone(base), &self.work.log);
+        let base = Arc::clone(base);
+        let log = &self.work.log;
         let mut checks = BTreeMap::new();
         let committed = blocking(move || base.committed_recipe()).await?;
         if committed.as_ref().is_none_or(|committed| committed.origin != vm.workspace.recipe_origin()) {
@@ -250,7 +252,8 @@ impl Turn {
         checks.extend(committed.into_iter().flat_map(|committed| committed.recipe.checks));
 
         let timeout = vm.workspace.recipe().build.timeout;
-        let (mut failed, mut details) = (Vec::new(), String::new());
+        let mut failed = Vec::new();
+        let mut details = String::new();
         for (name, command) in checks {
             let options = Options { timeout_ms: timeout.as_millis().try_into().ok(), ..Options::default() };
             let output = vm.collect(&mut vm.start_verifying(&command, options).await?, timeout).await?;

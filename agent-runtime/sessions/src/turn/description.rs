@@ -41,7 +41,8 @@ pub(super) fn of_evidence(links: &[(String, String)]) -> String {
 fn code(text: &str) -> String {
     let line = format!("{:.400}", text.split_whitespace().collect::<Vec<_>>().join(" "));
     let longest = line.split(|each| each != '`').map(str::len).max().unwrap_or(0);
-    let (fence, space) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    let fence = "`".repeat(longest + 1);
+    let space = if longest > 0 { " " } else { "" };
     format!("{fence}{space}{line}{space}{fence}")
 }
 

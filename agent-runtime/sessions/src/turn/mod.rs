@@ -8,6 +8,7 @@ mod delivery;
 mod description;
 mod proposal;
 mod request;
+mod ticket;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use rewarm_model::{Image, Model};
 use rewarm_types::model::Stop;
 use rewarm_types::session::{Entry, Outcome};
 
-use crate::driver::Ticket;
+pub(crate) use self::ticket::Ticket;
 use crate::log::{Log, OpenCall};
 use crate::tools::Tools;
 use crate::work::{TurnVm, Work};
@@ -204,7 +205,8 @@ impl Turn {
 
     /// The ending, if the turn has used up its steps or its money.
     fn spent(&self) -> Option<Ending> {
-        let (state, budget) = (self.work.log.state(), self.work.asked.budget);
+        let state = self.work.log.state();
+        let budget = self.work.asked.budget;
         let message = if state.turn.steps >= budget.max_steps() {
             format!("the turn used its {} steps", budget.max_steps())
         } else {

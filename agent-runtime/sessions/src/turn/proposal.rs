@@ -15,7 +15,8 @@ impl Turn {
             let state = work.log.state();
             (state.delivery.clone(), state.conversation.verified.clone())
         };
-        let (source, user) = (&work.origin.source, &work.asked.user);
+        let source = &work.origin.source;
+        let user = &work.asked.user;
         let Some(commit) = delivery
             .pushed
             .filter(|pushed| delivery.pull_request.is_none_or(|(_, described)| described != *pushed))
@@ -39,7 +40,8 @@ impl Turn {
 
         let checks: Vec<_> = delivery.checks.values().filter(|check| check.commit == commit).collect();
         let mut text = description::of_work(summary, &commit, &checks, &verified);
-        let (head, title) = (work.log.id.branch(), work.title());
+        let head = work.log.id.branch();
+        let title = work.title();
         let propose = || async {
             let proposal =
                 Proposal { head: &head, base: base.branch().unwrap_or_default(), title: &title, body: &text };

@@ -17,7 +17,8 @@ use crate::{Result, tools};
 
 const SYSTEM: &str = include_str!("system.md");
 
-/// Only the turn's latest pictures go to the model. So one that its provider refuses fails that turn and no later one.
+/// How many of the turn's latest pictures go to the model. One that its provider refuses then fails that turn and no
+/// later one.
 const MAX_IMAGES: usize = 20;
 
 /// The knowledge that the conversation lacks, to be logged. Knowledge that cannot be read is no reason to stop.
@@ -96,7 +97,9 @@ impl Turn {
         is_shown: bool,
     ) -> Result<Reply, ModelError> {
         let log = &self.work.log;
-        let (after, mut offset, mut report) = (log.state().len(), 0, None);
+        let after = log.state().len();
+        let mut offset = 0;
+        let mut report = None;
         let on_activity = |activity: Streamed<'_>| match activity {
             Streamed::Text(text) if is_shown => {
                 log.show(Activity { after, offset, text: text.to_owned() });
@@ -141,7 +144,8 @@ impl Turn {
     }
 
     fn history(&self) -> History {
-        let (state, mut history) = (self.work.log.state(), History::default());
+        let state = self.work.log.state();
+        let mut history = History::default();
         for position in &state.conversation.positions {
             match &state.event(*position).entry {
                 Entry::TurnStarted { prompt, .. } => {

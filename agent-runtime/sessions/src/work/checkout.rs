@@ -179,7 +179,7 @@ impl Vm {
         ))
     }
 
-    /// Those of [`Self::merged`] that the merge of `remote` has brought without their content.
+    /// The paths in [`Self::merged`] that the merge of `remote` has brought without their content.
     pub(crate) async fn hollow(&self, remote: &str, start: &str) -> Result<Vec<String>> {
         let listing = self
             .git(r#"hollow_among "$1" "$2" <.git/rewarm-changed"#, &[remote, start], &[], MAX_NAMES_BYTES)
@@ -187,7 +187,7 @@ impl Vm {
         lines(listing, "listing the merged files")
     }
 
-    /// For those `paths` that are submodules, which have just been replaced.
+    /// Notes the state of each of `paths` that is a submodule, which has just been replaced.
     pub(crate) async fn note_submodules(&self, paths: &[String]) -> Result<()> {
         let paths: Vec<_> = paths.iter().map(String::as_str).collect();
         let noted = self.git(r#"for path; do note_submodule "$path"; done"#, &paths, &[], 0).await?;
@@ -204,7 +204,7 @@ impl Vm {
         lines(listing, "looking at the submodules")
     }
 
-    /// Those of `paths`, which are within the checkout, that exist and are not committed.
+    /// Which of `paths`, all within the checkout, exist and are not committed.
     pub(crate) async fn untracked_among(&self, paths: &[&str]) -> Result<Vec<String>> {
         if paths.is_empty() {
             return Ok(Vec::new());

@@ -1,22 +1,22 @@
 //! Taking new Git LFS objects out of the guest, and pushing them before the commits that point to them.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Write;
 use std::sync::Arc;
 
 use rewarm_guest::Event;
 use rewarm_guest::protocol::{Options, Stream};
-use rewarm_machine::Error as HostError;
+use rewarm_machine::{Error as HostError, blocking};
 use rewarm_project::Repository;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use tokio::fs::{self, File};
+use tokio::io::AsyncWriteExt;
 
 use super::{Vm, Work};
 use crate::redact::MAX_SECRET_BYTES;
 use crate::{Error, Result};
 
-/// For all objects of one push together.
+/// The limit for all objects of one push together.
 const MAX_BYTES: u64 = 2 << 30;
 const ABSENT: u8 = 4;
 /// A pointer whose object the guest lacks came from the repository, which has the object.
@@ -40,8 +40,9 @@ impl Work {
     /// Copies the objects with these `ids` that the guest has.
     pub(crate) async fn take_large_files(&self, vm: &Vm, ids: BTreeSet<String>) -> Result<Taken> {
         let scratch = self.sessions.runtime.images().mirrors_dir();
-        let storage = fs::create_dir_all(&scratch).and_then(|()| tempfile::tempdir_in(&scratch));
-        let storage = storage.map_err(HostError::file(&scratch))?;
+        fs::create_dir_all(&scratch).await.map_err(HostError::file(&scratch))?;
+        let storage =
+            blocking(move || tempfile::tempdir_in(&scratch).map_err(HostError::file(&scratch))).await?;
         let mut taken = LargeFiles { storage, ids: Vec::new(), total_bytes: 0 };
         for id in ids {
             if let Some(reason) = self.take_object(vm, id, &mut taken).await? {
@@ -55,12 +56,14 @@ impl Work {
     async fn take_object(&self, vm: &Vm, id: String, taken: &mut LargeFiles) -> Result<Option<String>> {
         let path = Repository::large_file_in(taken.storage.path(), &id);
         let folder = path.parent().expect("an object lies in a folder");
-        let file = fs::create_dir_all(folder).and_then(|()| File::create(&path));
-        let mut file = file.map_err(HostError::file(&path))?;
+        fs::create_dir_all(folder).await.map_err(HostError::file(folder))?;
+        let mut file = File::create(&path).await.map_err(HostError::file(&path))?;
         let in_guest = Repository::large_file_in(".git/lfs".as_ref(), &id).display().to_string();
         let mut process = vm.start(["sh", "-c", READ, &in_guest], Options::default()).await?;
         // A secret may lie across two pieces of output.
-        let (redactor, mut hasher, mut window) = (self.log.redactor(), Sha256::new(), Vec::new());
+        let redactor = self.log.redactor();
+        let mut hasher = Sha256::new();
+        let mut window = Vec::new();
         let status = loop {
             let bytes = match vm.ask(process.next()).await? {
                 Event::Output(Stream::Stdout, bytes) => bytes,
@@ -78,8 +81,9 @@ impl Work {
                 return Ok(Some(format!("a file in Git LFS holds the value of {secret}")));
             }
             hasher.update(&bytes);
-            file.write_all(&bytes).map_err(HostError::file(&path))?;
+            file.write_all(&bytes).await.map_err(HostError::file(&path))?;
         };
+        file.flush().await.map_err(HostError::file(&path))?;
         let digest: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         match status {
             ABSENT => {}

@@ -52,7 +52,8 @@ impl Work {
         environment: Arc<Environment>,
     ) -> Arc<Self> {
         let state = log.state();
-        let (origin, asked) = (state.origin().clone(), state.prompt(prompt).clone());
+        let origin = state.origin().clone();
+        let asked = state.prompt(prompt).clone();
         Arc::new(Self {
             sessions: Arc::clone(sessions),
             log: Arc::clone(log),

@@ -50,7 +50,8 @@ impl Output {
 
     /// All of it, or its head and tail and where the rest is. It is redacted before it is cut.
     pub(crate) async fn shown(&self, vm: &Vm, log: &Log) -> Result<String> {
-        let (redactor, kept) = (log.redactor(), [&*self.start, &self.end].concat());
+        let redactor = log.redactor();
+        let kept = [&*self.start, &self.end].concat();
         let text = redactor.text_of(&kept);
         if text.len() <= SHOWN_HEAD_BYTES + SHOWN_TAIL_BYTES {
             return Ok(text);

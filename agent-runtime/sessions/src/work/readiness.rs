@@ -37,9 +37,10 @@ enum Stage {
 }
 
 impl TurnVm {
-    /// In the middle of a turn, the checkout is left as it is.
+    /// Starts getting the VM ready. In the middle of a turn, the checkout is left as it is.
     pub(crate) fn prepare(work: &Arc<Work>, is_mid_turn: bool) -> Self {
-        let (work, (sender, stage)) = (Arc::clone(work), watch::channel(Stage::Starting));
+        let work = Arc::clone(work);
+        let (sender, stage) = watch::channel(Stage::Starting);
         let task = tokio::spawn(async move {
             sender.send_replace(match work.prepare(&sender, is_mid_turn).await {
                 Ok(vm) => Stage::Writable(vm),
@@ -113,7 +114,8 @@ impl Work {
 
     /// Leases a VM of the image, and moves its checkout to the repository's head.
     async fn start(&self, stage: &watch::Sender<Stage>) -> Result<Arc<Vm>> {
-        let (images, report) = (self.sessions.runtime.images(), self.log.reporter());
+        let images = self.sessions.runtime.images();
+        let report = self.log.reporter();
         let settings = &Settings { builder: self.builder().await, ..self.environment.settings.clone() };
         let lease = async |image| {
             let workspace = self.sessions.lease(&self.log, Target::Image(image), &self.environment).await?;
@@ -126,7 +128,8 @@ impl Work {
                 // With a reference, a path's working tree stays out.
                 let fetch = self.fetch(self.origin.reference.clone().or_else(|| Some("HEAD".to_owned())));
                 let (vm, repository) = tokio::join!(lease(image.clone()), fetch);
-                let (vm, repository) = (vm?, whole(repository?)?);
+                let vm = vm?;
+                let repository = whole(repository?)?;
                 let rules = settings.builder.submodule_rules(&built.plan.approved);
                 let compared = Repository::clone(&repository).with_submodule_rules(rules);
                 (image, repository, blocking(move || compared.changes_since(&built.commit)).await?, vm)
@@ -154,7 +157,8 @@ impl Work {
         self.give_secrets(&vm).await?;
         self.follow(&vm, changed.clone()).await?;
         let tree = vm.begin(&self.log.id.branch(), &changed).await?;
-        let (commit, branch) = (repository.commit().to_owned(), repository.branch().map(str::to_owned));
+        let commit = repository.commit().to_owned();
+        let branch = repository.branch().map(str::to_owned);
         self.log.append(Entry::Ready(Start { image, commit, branch, tree })).await?;
         Ok(vm)
     }
@@ -190,7 +194,8 @@ impl Work {
             return Ok(());
         }
         let rules = self.builder().await.submodule_rules(vm.workspace.approved());
-        let (repository, remote) = (repository.clone().with_submodule_rules(rules), remote.to_owned());
+        let repository = repository.clone().with_submodule_rules(rules);
+        let remote = remote.to_owned();
         let paths: Vec<_> = hollow.iter().map(PathBuf::from).collect();
         let fetch = move || {
             let changes = repository.contents_at(&remote, &paths)?;

@@ -22,14 +22,16 @@ impl Work {
 
     /// The repository as far as it can be had at once, for the knowledge that the first request needs.
     pub(crate) async fn repository_at_hand(&self) -> Result<Option<Repository>> {
-        let (images, origin) = (self.sessions.runtime.images(), self.origin.clone());
+        let images = self.sessions.runtime.images();
+        let origin = self.origin.clone();
         let start = self.log.state().start.as_ref().map(|start| start.commit.clone());
         let image = match &origin.image {
             Some(image) => images.get(&image.name).ok(),
             None => images.built_for(&self.build_request())?,
         };
         let commit = start.clone().or_else(|| Some(image?.generation(None).ok()?.commit.clone()));
-        let (reference, mirrors) = (start.or(origin.reference), images.mirrors_dir());
+        let reference = start.or(origin.reference);
+        let mirrors = images.mirrors_dir();
         Ok(blocking(move || {
             Repository::at_hand(&origin.source, reference.as_deref(), commit.as_deref(), &mirrors)
         })
@@ -38,7 +40,8 @@ impl Work {
 
     /// Fetches the repository, and resolves `reference` in it.
     pub(crate) async fn fetch(&self, reference: Option<String>) -> Result<Arc<Repository>> {
-        let (source, mirrors) = (self.origin.source.clone(), self.sessions.runtime.images().mirrors_dir());
+        let source = self.origin.source.clone();
+        let mirrors = self.sessions.runtime.images().mirrors_dir();
         let open =
             move |token: Option<&str>| Repository::open_with(&source, token, reference.as_deref(), &mirrors);
         self.with_credentials(open).await.map(Arc::new)
@@ -60,7 +63,9 @@ impl Work {
             let pushing = Some(Pushing { commit: commit.clone(), commits: commits.clone() });
             work.log.append(Entry::Note { text: format!("Pushing {commit:.12}"), pushing }).await?;
             work.sessions.runtime.records().sync().await?;
-            let (source, branch, head) = (work.origin.source.clone(), work.log.id.branch(), commit.clone());
+            let source = work.origin.source.clone();
+            let branch = work.log.id.branch();
+            let head = commit.clone();
             let scratch = work.sessions.runtime.images().mirrors_dir();
             let push = move |token: Option<&str>| {
                 repository.push((&source, token), (&head, &pack), &branch, &scratch)
@@ -77,8 +82,9 @@ impl Work {
     /// Logs a push whose end nobody saw, if the branch in `repository` has it.
     pub(crate) async fn settle_push(&self, repository: &Arc<Repository>) -> Result<()> {
         let Some(pushing) = self.log.state().delivery.pushing.clone() else { return Ok(()) };
-        let (repository, branch, commit) =
-            (Arc::clone(repository), self.log.id.branch(), pushing.commit.clone());
+        let repository = Arc::clone(repository);
+        let branch = self.log.id.branch();
+        let commit = pushing.commit.clone();
         if blocking(move || repository.branch_has(&branch, &commit)).await? {
             let branch = self.log.id.branch();
             self.log
@@ -119,7 +125,8 @@ impl Work {
         &self,
         contact: Arc<impl Fn(Option<&str>) -> Result<T, GitError> + Send + Sync + 'static>,
     ) -> Result<T> {
-        let (source, mut tokens) = (&self.origin.source, Vec::new());
+        let source = &self.origin.source;
+        let mut tokens = Vec::new();
         for entry in self.environment.options.forges.values() {
             if let (Some(file), Some(_)) = (&entry.token_file, entry.forge()?.project(&source.to_string())) {
                 tokens.push(rewarm_network::load_secret(file).await?);
@@ -157,7 +164,8 @@ impl Work {
 
     /// The head of the session's branch in `repository`, if it has been pushed.
     pub(crate) async fn remote_head(&self, repository: &Arc<Repository>) -> Result<Option<String>> {
-        let (repository, branch) = (Arc::clone(repository), self.log.id.branch());
+        let repository = Arc::clone(repository);
+        let branch = self.log.id.branch();
         Ok(blocking(move || repository.head_of(&branch)).await?)
     }
 
@@ -197,7 +205,8 @@ impl Work {
                 state.delivery.clone(),
             )
         };
-        let (repository, tip) = (Arc::clone(repository), head.to_owned());
+        let repository = Arc::clone(repository);
+        let tip = head.to_owned();
         let pack = blocking(move || repository.pack(&tip, &base)).await?;
         let pushed = delivery.pushed.unwrap_or_default();
         if head != pushed {

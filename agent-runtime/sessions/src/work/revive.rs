@@ -108,7 +108,8 @@ impl Sessions {
         environment: &Environment,
     ) -> Result<InUse> {
         let terms = Terms { ttl: LEASE_TIME, idle: Some(environment.options.sessions.pause_after) };
-        let (agent, mut settings) = (log.state().origin().agent.clone(), environment.settings.clone());
+        let agent = log.state().origin().agent.clone();
+        let mut settings = environment.settings.clone();
         if let Some(agent) = agent.and_then(|name| environment.options.agents.get(&name)) {
             settings.policy.injection.credentials.extend_from_slice(&agent.credentials);
         }

@@ -80,7 +80,8 @@ impl Vm {
         argv: impl IntoIterator<Item = &'a str>,
         options: Options,
     ) -> Result<Process> {
-        let (machine, command) = (self.workspace.machine(), self.command(argv));
+        let machine = self.workspace.machine();
+        let command = self.command(argv);
         let (input, process) = machine.checked(machine.guest().start_with(command, options)).await?;
         input.close();
         Ok(process)
@@ -137,7 +138,8 @@ impl Vm {
                 std::future::pending().await
             };
             let read = async {
-                let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+                let mut stdout = Vec::new();
+                let mut stderr = Vec::new();
                 let status = loop {
                     match process.next().await? {
                         Event::Output(Stream::Stdout, bytes) => stdout.extend(bytes),

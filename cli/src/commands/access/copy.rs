@@ -50,7 +50,7 @@ pub(super) async fn copy(
     printer.print(&Copied { source, destination }, |_| String::new())
 }
 
-/// Only a VM's id counts before the colon, so other names with one are local.
+/// Splits `ID:PATH`. Only a VM's id counts before the colon, so other names with one are local.
 fn in_vm(text: &str) -> Option<(&str, &str)> {
     let (id, path) = text.split_once(':').filter(|(id, _)| id.parse::<VmId>().is_ok())?;
     Some((id, if path.is_empty() { "." } else { path }))

@@ -48,7 +48,8 @@ pub(super) async fn forward(connection: &Connection, printer: Printer, id: &str,
     let forwarding = Forwarding { address: listener.local_addr()?, vm: id, port: ports.guest };
     printer.print(&forwarding, |forwarding| forwarding.address.to_string())?;
 
-    let (route, request) = (routes::CONNECT.at(vm), Connect { port: ports.guest });
+    let route = routes::CONNECT.at(vm);
+    let request = Connect { port: ports.guest };
     let mut relays = JoinSet::new();
     loop {
         tokio::select! {

@@ -14,7 +14,7 @@ use crate::daemon::Connection;
 use crate::output::{Printer, listing, relative};
 use crate::{context, copy_out, terminal};
 
-/// For a shell whose client has no terminal.
+/// The size of a shell whose client has no terminal.
 const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
 pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> Result<u8> {
@@ -46,8 +46,8 @@ pub(super) async fn dispatch(
             return terminal::attach(connection, printer, &routes::EXEC.at(vm::parse(&id)?), &request).await;
         }
         AccessCommand::Exec { id, detach: true, command } => {
-            let (route, request) =
-                (routes::START_COMMAND.at(vm::parse(&id)?), request(command.options, command.argv));
+            let route = routes::START_COMMAND.at(vm::parse(&id)?);
+            let request = request(command.options, command.argv);
             let started = connection.post(&route, &request).await?;
             printer.print(&started, |command: &CommandInfo| command.id.to_string())?;
         }
@@ -73,10 +73,8 @@ pub(super) async fn dispatch(
             })?;
         }
         AccessCommand::Kill { id, command, signal } => {
-            let (route, request) = (
-                routes::KILL_COMMAND.at(vm::parse(&id)?, parse_command(&command)?),
-                rewarm_api::Kill { signal },
-            );
+            let route = routes::KILL_COMMAND.at(vm::parse(&id)?, parse_command(&command)?);
+            let request = rewarm_api::Kill { signal };
             let signalled = connection.post(&route, &request).await?;
             printer.print(&signalled, |_: &CommandInfo| String::new())?;
         }

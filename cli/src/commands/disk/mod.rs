@@ -32,8 +32,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 ImageFormat::Raw => DiskFormat::Raw,
                 ImageFormat::Qcow2 => DiskFormat::Qcow2,
             });
-            let ((file, input), options) =
-                (upload(&file, connection.is_remote)?, ImportOptions { format, allow_backing_outside });
+            let (file, input) = upload(&file, connection.is_remote)?;
+            let options = ImportOptions { format, allow_backing_outside };
             let request = Import { file, naming: Naming { name, force }, options };
             let disk =
                 connection.exchange(&routes::IMPORT_DISK, &request, Pipes { input, output: None }).await?;

@@ -118,7 +118,8 @@ async fn open_overlay(
         return Ok(Served { slot, overlay: Arc::new(overlay), is_resumed: true });
     }
 
-    let (manifest, slot) = (disk?.manifest.parse()?, slots.create(name).map_err(failure)?);
+    let manifest = disk?.manifest.parse()?;
+    let slot = slots.create(name).map_err(failure)?;
     drop(slots);
     let base = open(connection, manifest).await?.with_decoded_cache();
     let len = base.len();

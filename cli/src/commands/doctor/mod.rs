@@ -42,7 +42,8 @@ struct Check {
 
 pub(super) fn examine(connection: &Connection, printer: Printer, with_vm: bool) -> Result<u8> {
     let host = nix::sys::utsname::uname()?;
-    let (system, machine) = (host.sysname().display(), host.machine().display());
+    let system = host.sysname().display();
+    let machine = host.machine().display();
     if host.sysname() != "Linux" || host.machine() != "x86_64" {
         bail!(Failure::new(
             Code::BadRequest,

@@ -89,7 +89,8 @@ impl Repair<'_> {
              End your answer with the whole corrected recipe, in one ```toml block.",
             if self.session.is_none() { BRIEF } else { "" }
         );
-        let (user, model) = (identity::user(Who { user: None })?, self.options.model.clone());
+        let user = identity::user(Who { user: None })?;
+        let model = self.options.model.clone();
         let prompt = Prompt { model, ..Prompt::new(user, text) };
         let next = NewPrompt { caller: caller.clone(), prompt };
         let accepted: Accepted = match self.session {
@@ -122,7 +123,8 @@ impl Repair<'_> {
         let mut failure = None;
         for text in own.into_iter().chain([String::new()]) {
             std::fs::write(&file, text)?;
-            let (name, recipe) = (Some(self.name.clone()), Some(file.path().to_owned()));
+            let name = Some(self.name.clone());
+            let recipe = Some(file.path().to_owned());
             failure = self.build(BuildRequest { name, recipe, ..self.request.clone() }).await?;
             if failure.is_none() {
                 break;

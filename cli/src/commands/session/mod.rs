@@ -31,8 +31,8 @@ pub(super) async fn dispatch(
     let nothing = |_: &SessionInfo| String::new();
     match command {
         SessionCommand::New { target, prompt, reference, recipe, agent, shared } => {
-            let (subject, waits) =
-                (context::subject(connection.is_remote, &target, recipe.as_deref())?, prompt.wait);
+            let subject = context::subject(connection.is_remote, &target, recipe.as_deref())?;
+            let waits = prompt.wait;
             let folder =
                 Some(Path::new(&target)).filter(|_| !connection.is_remote && target.starts_with(['.', '/']));
             let first = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, folder)? };
@@ -45,8 +45,8 @@ pub(super) async fn dispatch(
             return if waits { wait(connection, printer, &caller, accepted).await } else { Ok(0) };
         }
         SessionCommand::Prompt { id, prompt } => {
-            let (waits, request) =
-                (prompt.wait, NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, None)? });
+            let waits = prompt.wait;
+            let request = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, None)? };
             let accepted: Accepted = connection.post(&routes::PROMPT.at(parse(&id)?), &request).await?;
             if waits {
                 return wait(connection, printer, &caller, accepted).await;
@@ -84,10 +84,8 @@ pub(super) async fn dispatch(
                 return Err(Failure::new(Code::NotFound, format!("there is no artifact `{name}`")).into());
             }
             let route = routes::GET_ARTIFACT.at(parse(&id)?, name.clone());
-            let (bytes, file) = (
-                connection.call(async |client| client.get_bytes(&route, &Nothing {}).await).await?,
-                file.unwrap_or(name.into()),
-            );
+            let bytes = connection.call(async |client| client.get_bytes(&route, &Nothing {}).await).await?;
+            let file = file.unwrap_or(name.into());
             std::fs::write(&file, bytes).with_context(|| file.display().to_string())?;
             printer.print(&json!({ "file": file.to_string_lossy() }), |_| String::new())?;
         }
@@ -223,8 +221,8 @@ async fn events(
     following: Following,
     waits: bool,
 ) -> Result<()> {
-    let (Following { id, after, follow: follows }, mut lines) =
-        (following, Lines { events: Vec::new(), is_one_value: printer.json });
+    let Following { id, after, follow: follows } = following;
+    let mut lines = Lines { events: Vec::new(), is_one_value: printer.json };
     let until = if follows {
         Until::Closed
     } else if waits {
@@ -248,7 +246,8 @@ fn describe(session: &SessionInfo) -> String {
     fn text(value: Option<impl ToString>) -> String {
         value.map(|value| value.to_string()).unwrap_or_default()
     }
-    let (usage, users) = (session.usage, session.users.iter().map(ToString::to_string).collect::<Vec<_>>());
+    let usage = session.usage;
+    let users = session.users.iter().map(ToString::to_string).collect::<Vec<_>>();
     let mut turns: Vec<u32> = session.snapshots.keys().flat_map(|turn| turn.parse()).collect();
     turns.sort_unstable();
     let input = usage.total_tokens() - usage.output_tokens;

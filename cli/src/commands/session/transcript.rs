@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::watch::Sink;
 use crate::output::printable;
 
-/// Of a result, only its end is shown.
+/// How many of a result's last lines are shown.
 const RESULT_LINES: usize = 6;
 
 const PLAIN: &str = "";
@@ -165,7 +165,7 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
         self.out.flush()
     }
 
-    /// Only a terminal shows a reply as it comes. One that is joined late, or has a gap, is shown once it is whole.
+    /// Shows a reply as it comes, on a terminal. One that is joined late, or has a gap, is shown once it is whole.
     fn activity(&mut self, Activity { after, offset, text }: Activity) -> io::Result<()> {
         if self.out.get_ref().is_terminal() && after >= self.last_reply && offset == self.streamed.len() {
             self.streamed += &text;

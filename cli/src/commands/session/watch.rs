@@ -92,7 +92,8 @@ impl Cursor<'_> {
         caller: &Caller,
         id: SessionId,
     ) -> Result<Option<TurnOutcome>> {
-        let (route, mut lost_daemons) = (routes::WATCH.at(id), 0);
+        let route = routes::WATCH.at(id);
+        let mut lost_daemons = 0;
         loop {
             let request = Watch {
                 caller: caller.clone(),

@@ -67,7 +67,8 @@ impl Base {
                 (disk.to_string(), Kind::Disk(host.store().pin(disk)?))
             }
             System::Dockerfile(options) => {
-                let (repository, wanted) = (Arc::clone(&project.repository), options.clone());
+                let repository = Arc::clone(&project.repository);
+                let wanted = options.clone();
                 let local = blocking(move || repository.dockerfile(&wanted)).await?;
                 let mut parents = Vec::new();
                 for (name, tag) in local.parents {
@@ -117,7 +118,8 @@ impl Build<'_> {
                 (key, found)
             }
             Kind::Dockerfile(_) => {
-                let (inputs, secrets) = (&self.project.inputs_digest, self.secrets.digest());
+                let inputs = &self.project.inputs_digest;
+                let secrets = self.secrets.digest();
                 let key = digest_of(&(&base.digest, &recipe.base, recipe.machine.disk, inputs, secrets));
                 let found = self.catalog.upkeep(self.name)?.base;
                 let found = found.filter(|stage| self.can_reuse(stage, &key));
@@ -137,7 +139,8 @@ impl Build<'_> {
                 };
                 let pin = self.unpack(layers).await?;
                 self.secrets.refuse_in(self.host, None, pin.manifest(), "the base").await?;
-                let (disk, created) = (pin.manifest(), SystemTime::now());
+                let disk = pin.manifest();
+                let created = SystemTime::now();
                 (pin, Stage { key, disk, created, commit: None, defaults, approved: self.project.approved() })
             }
         };
@@ -163,7 +166,8 @@ impl Build<'_> {
         self.report.step("Unpacking the base");
         let machine = self.boot_installer(&empty, disk_bytes).await?;
         for layer in layers {
-            let (step, command) = (format!("unpacking {}", layer.name), Command::new(Tool::Layer.argv()));
+            let step = format!("unpacking {}", layer.name);
+            let command = Command::new(Tool::Layer.argv());
             run_reported(&machine, &step, command, Some(layer.into_feed()), self.report).await?;
         }
         let unpacked = machine.into_disk().await?;
@@ -182,7 +186,9 @@ impl Build<'_> {
     pub(super) async fn debian(&mut self, spec: &BaseSpec) -> Result<Pin> {
         self.report.step(format!("Getting the kernel and a Debian {} base", spec.suite));
         self.update_base(spec).await;
-        let (archive, spec, report) = (self.settings.archive.clone(), spec.clone(), self.report.clone());
+        let archive = self.settings.archive.clone();
+        let spec = spec.clone();
+        let report = self.report.clone();
         let base =
             blocking(move || archive.base(&spec, &|line| report.output(format!("{line}\n").as_bytes())));
         let file = match base.await? {
@@ -198,7 +204,8 @@ impl Build<'_> {
     /// Packages' scripts run in a VM with no network, so the host needs neither root nor namespaces.
     pub(super) async fn install(&mut self, unfinished: Unfinished) -> Result<PathBuf> {
         self.report.step("Installing the base, once for this list of packages");
-        let (host, file) = (Arc::clone(self.host), unfinished.disk().to_owned());
+        let host = Arc::clone(self.host);
+        let file = unfinished.disk().to_owned();
         let staged = blocking(move || ingest(&host, &file)).await?;
         let machine = self.boot_installer(&staged, staged.len).await?;
         let command = Command::new(Unfinished::COMMAND.iter().copied());

@@ -41,7 +41,8 @@ impl Build<'_> {
         let disk = self.debian(spec).await?;
         self.boot_new(&builder, &disk, BaseDefaults::default()).await?;
 
-        let (workspace, report) = (self.running.as_ref().expect("it has just booted"), self.report);
+        let workspace = self.running.as_ref().expect("it has just booted");
+        let report = self.report;
         let exported = self.host.store().temp_file()?;
         let build = async {
             report.step(format!("Building {}", file.options.path));
@@ -58,8 +59,8 @@ impl Build<'_> {
             workspace.report_denials(report);
             built?;
 
-            let (mut config, inspect) =
-                (Vec::new(), format!("docker inspect --format '{{{{json .Config}}}}' {TAG}"));
+            let mut config = Vec::new();
+            let inspect = format!("docker inspect --format '{{{{json .Config}}}}' {TAG}");
             fetch(workspace, &inspect, &mut config, MAX_CONFIG_BYTES, report).await?;
             let export = format!("id=$(docker create --network none {TAG} none) && docker export $id");
             fetch(workspace, &export, &mut std::io::BufWriter::new(&exported), wanted.disk, report).await?;
@@ -94,7 +95,8 @@ async fn fetch(
     limit_bytes: u64,
     report: &crate::Reporter,
 ) -> Result<()> {
-    let (mut received, mut written) = (0, Ok(()));
+    let mut received = 0;
+    let mut written = Ok(());
     let output = |stream, bytes: &[u8]| match stream {
         Stream::Stderr => report.output(bytes),
         Stream::Stdout => {

@@ -77,11 +77,13 @@ impl Build<'_> {
         defaults: BaseDefaults,
     ) -> Result<()> {
         self.boot(recipe, disk, defaults).await?;
-        let (workspace, report, repository) =
-            (self.workspace(), self.report, Arc::clone(&self.project.repository));
+        let workspace = self.workspace();
+        let report = self.report;
+        let repository = Arc::clone(&self.project.repository);
         report.step(format!("Checking out {:.12}", repository.commit()));
-        let (machine, step) = (&workspace.machine, "preparing the system");
-        let (files, script) = self.settings.system_files()?;
+        let machine = &workspace.machine;
+        let step = "preparing the system";
+        let (files, script) = self.settings.system_files().await?;
         run_reported(machine, step, Command::new(Tool::Unpack.argv()), Some(files), report).await?;
         let script = [MAKE_CHECKOUT, script.as_deref().unwrap_or_default()].join("\n");
         let command = Command::new(["sh", "-c", &script, "sh", workspace.user().unwrap_or("root"), CHECKOUT]);

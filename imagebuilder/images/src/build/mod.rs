@@ -100,7 +100,8 @@ impl<'a> Build<'a> {
         self.cleaning = cleaning;
         self.update_kernel().await;
         let Project { recipe, repository, inputs_digest, source, .. } = self.project;
-        let (steps, machine) = (&recipe.recipe.build.setup, &recipe.recipe.machine);
+        let steps = &recipe.recipe.build.setup;
+        let machine = &recipe.recipe.machine;
         let of_system = (&base.digest, &recipe.recipe.base, machine.disk, &machine.user, &recipe.recipe.env);
         let key = digest_of(&(of_system, source, steps, inputs_digest, self.secrets.digest()));
         let mut set_up = SystemTime::now();
@@ -178,8 +179,8 @@ impl<'a> Build<'a> {
         else {
             return Ok(None);
         };
-        let (disk, changes) =
-            (self.host.store().pin(stage.disk).ok(), self.project.commits_since(commit).await?);
+        let disk = self.host.store().pin(stage.disk).ok();
+        let changes = self.project.commits_since(commit).await?;
         Ok(disk.zip(changes).map(|(disk, changes)| (stage, disk, changes)))
     }
 
@@ -215,8 +216,8 @@ impl<'a> Build<'a> {
         let typical_command = workspace.shell("echo");
         let plan = crate::Plan { approved: self.project.approved(), ..workspace.plan };
         let mut stored = workspace.machine.into_snapshot(self.origin.as_ref()).await?;
-        let (Snapshot { disk, memory, .. }, earlier) =
-            (stored.snapshot.clone(), start.previous.map(|each| each.disk));
+        let Snapshot { disk, memory, .. } = stored.snapshot.clone();
+        let earlier = start.previous.map(|each| each.disk);
         self.secrets.refuse_in(self.host, earlier, disk, "the image's disk").await?;
         self.secrets.refuse_in(self.host, None, memory, "the image's memory").await?;
         self.try_out(&mut stored, &plan, &typical_command, reads).await?;
@@ -244,8 +245,10 @@ impl<'a> Build<'a> {
 
     /// Returns what the `warm` commands read from the disk.
     async fn start_and_warm(&mut self) -> Result<Reads> {
-        let (workspace, report) = (self.running.as_ref().expect("a machine runs"), self.report);
-        let (build, is_booted) = (&workspace.recipe.build, self.origin.is_none());
+        let workspace = self.running.as_ref().expect("a machine runs");
+        let report = self.report;
+        let build = &workspace.recipe.build;
+        let is_booted = self.origin.is_none();
         let (running, others) = workspace.recipe.services.split_at(self.started_services);
         let steps = async {
             workspace.restart_services(running, report).await?;

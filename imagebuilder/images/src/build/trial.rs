@@ -34,7 +34,8 @@ impl Build<'_> {
             for service in &workspace.recipe.services {
                 workspace.wait_until_ready(service).await?;
             }
-            let (host, reads) = (Arc::clone(host), workspace.machine.add_reads(reads).await?);
+            let host = Arc::clone(host);
+            let reads = workspace.machine.add_reads(reads).await?;
             let reads = blocking(move || host.store().ingest_bytes(&reads.encode())).await?;
             snapshot.reads = Some(reads.manifest);
             pins.push(reads.pin);

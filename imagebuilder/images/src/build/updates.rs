@@ -42,7 +42,8 @@ impl Build<'_> {
     pub(super) async fn update_kernel(&self) {
         let Some(max_age) = self.max_age() else { return };
         self.report.step("Looking for a newer kernel");
-        let (archive, report) = (self.settings.archive.clone(), self.report.clone());
+        let archive = self.settings.archive.clone();
+        let report = self.report.clone();
         let refresh =
             move || archive.refresh_kernel(max_age, &|line| report.output(format!("{line}\n").as_bytes()));
         if let Err(error) = blocking(refresh).await {
@@ -58,7 +59,8 @@ impl Build<'_> {
     }
 
     async fn try_update_base(&mut self, spec: BaseSpec, max_age: Duration) -> Result<()> {
-        let (archive, report) = (self.settings.archive.clone(), self.report.clone());
+        let archive = self.settings.archive.clone();
+        let report = self.report.clone();
         let refresh = move || {
             archive.refresh_base(&spec, max_age, &|line| report.output(format!("{line}\n").as_bytes()))
         };

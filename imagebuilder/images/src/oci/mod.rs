@@ -150,7 +150,8 @@ impl OciImage {
     }
 
     async fn blob(&self, wanted: &OciDescriptor, limit_bytes: u64, host: &Host) -> Result<File, Problem> {
-        let (digest, size) = (wanted.digest.clone(), wanted.size.unsigned_abs());
+        let digest = wanted.digest.clone();
+        let size = wanted.size.unsigned_abs();
         if size > limit_bytes {
             return Err(format!("{digest} is larger than {limit_bytes} bytes, the limit").into());
         }
@@ -189,7 +190,8 @@ impl Pulled {
 }
 
 fn verify(digest: &str, mut content: impl Read) -> Result<(), Problem> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
     loop {
         match content.read(&mut buffer) {
             Ok(0) => break,

@@ -80,7 +80,8 @@ impl Registry {
     }
 
     pub(super) async fn blob(&self, digest: &str, size: u64, file: File) -> Result<File, Problem> {
-        let (mut file, mut received) = (tokio::fs::File::from_std(file), 0);
+        let mut file = tokio::fs::File::from_std(file);
+        let mut received = 0;
         let mut stream = self.client.pull_blob_stream(&self.reference, digest).await?;
         while let Some(bytes) = stream.try_next().await? {
             received += bytes.len() as u64;

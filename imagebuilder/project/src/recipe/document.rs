@@ -90,7 +90,8 @@ impl<'a> Value<'a> {
         let Some((name, value)) = entries.iter().find(|(name, _)| !schema.keys.contains(name)) else {
             return Ok(Table(entries));
         };
-        let ((file, line), key) = (value.place(), (*name).to_owned());
+        let (file, line) = value.place();
+        let key = (*name).to_owned();
         if let Some(other) = others.iter().find(|other| other.keys.contains(name)) {
             return Err(RecipeError::MisplacedKey { file, line, key, section: other.section });
         }

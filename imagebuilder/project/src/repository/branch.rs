@@ -60,7 +60,8 @@ impl Repository {
         }
         let scratch = fs::create_dir_all(scratch_dir).and_then(|()| tempfile::tempdir_in(scratch_dir));
         let scratch = scratch.cannot("create a folder in", scratch_dir)?;
-        let (objects, received) = (scratch.path(), scratch.path().join("received"));
+        let objects = scratch.path();
+        let received = scratch.path().join("received");
         let own = Git::new(&self.dir, "rev-parse")
             .args(["--path-format=absolute", "--git-path", "objects"])
             .run()?;

@@ -176,7 +176,8 @@ impl Repository {
         // Each record is two letters, for the index and the working tree, a space and a path. A file that left the
         // index but not the disk comes again later as untracked, unless it is ignored.
         for (letters, path) in git::fields(&output).filter_map(|record| record.split_at_checked(3)) {
-            let (index, working_tree) = (letters[0], letters[1]);
+            let index = letters[0];
+            let working_tree = letters[1];
             let now = match (index, working_tree) {
                 (b'U', _) | (_, b'U') => State::Edited,
                 (b'D', _) | (_, b'D') => State::Absent,
@@ -229,7 +230,8 @@ impl Changes {
             archive.add_path(path, &repository.dir.join(path), |mode| mode)?;
         }
         if !blobs.is_empty() {
-            let (mut objects, mut large) = (Objects::new(&repository.dir)?, LargeFiles::new(repository));
+            let mut objects = Objects::new(&repository.dir)?;
+            let mut large = LargeFiles::new(repository);
             for (path, blob) in blobs {
                 archive.add_blob(path, blob, &mut objects, &mut large)?;
             }

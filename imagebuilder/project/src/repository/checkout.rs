@@ -112,7 +112,8 @@ impl Repository {
         if listing.is_empty() {
             return Err(Error::NothingCommitted(self.source.clone()));
         }
-        let (mut objects, mut large) = (Objects::new(&self.dir)?, LargeFiles::new(self));
+        let mut objects = Objects::new(&self.dir)?;
+        let mut large = LargeFiles::new(self);
         for (name, blob) in git::fields(&listing).filter_map(listed_blob) {
             archive.add_blob(name, &blob, &mut objects, &mut large)?;
         }
@@ -129,6 +130,7 @@ fn listed_blob(entry: &[u8]) -> Option<(&Path, Blob)> {
 pub(super) fn listed_entry(entry: &[u8]) -> Option<(&Path, &str, &str)> {
     let mut parts = entry.splitn(2, |byte| *byte == b'\t');
     let mut words = str::from_utf8(parts.next()?).ok()?.split(' ');
-    let (mode, id) = (words.next()?, words.nth(1)?);
+    let mode = words.next()?;
+    let id = words.nth(1)?;
     Some((Path::new(OsStr::from_bytes(parts.next()?)), mode, id))
 }

@@ -40,7 +40,8 @@ impl Contact<'_> {
     }
 
     fn git_with_token(self, dir: &Path, subcommand: &'static str) -> Git {
-        let (public, mut settings) = (public_url(self.url), SETTINGS.to_vec());
+        let public = public_url(self.url);
+        let mut settings = SETTINGS.to_vec();
         if self.url != public || self.token.is_some() {
             // git would hand the URL's credentials to the user's helper, to be stored.
             settings.push("credential.helper=");

@@ -35,7 +35,8 @@ impl Tree {
     pub(super) fn new(repository: &Repository) -> Result<Self> {
         // "./" is the folder that git runs in, which a bare repository refuses.
         let stem = format!("{}:{}", repository.commit, if repository.is_subfolder() { "./" } else { "" });
-        let (objects, id_bytes) = (Objects::new(&repository.dir)?, repository.commit.len() / 2);
+        let objects = Objects::new(&repository.dir)?;
+        let id_bytes = repository.commit.len() / 2;
         let mut tree = Self { files: Files::Committed { objects, stem, id_bytes }, top: Vec::new() };
         tree.top = tree.list("")?;
         if tree.top.is_empty() && repository.is_subfolder() {
@@ -63,7 +64,8 @@ impl Tree {
                 objects.read_start(&format!("{stem}{name}"), "blob", limit)
             }
             Files::Folder(root) => {
-                let (path, mut bytes) = (root.join(name), Vec::new());
+                let path = root.join(name);
+                let mut bytes = Vec::new();
                 if !path.is_file() {
                     return Ok(None);
                 }

@@ -56,7 +56,7 @@ impl Client {
         Self(Place::Local { data_dir: data_dir.to_owned(), build })
     }
 
-    /// For a daemon that listens at an `http` or `https` address.
+    /// A client of the daemon that listens at an `http` or `https` address.
     pub fn remote(address: &str, token: &str) -> Result<Self, Failure> {
         Place::remote(address, token).map(Self)
     }

@@ -156,7 +156,7 @@ pub struct Transferred {
 pub struct Credentials(pub BTreeMap<String, String>);
 
 impl Credentials {
-    /// Those of this process.
+    /// The credentials in this process's environment.
     pub fn from_env() -> Self {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

@@ -97,13 +97,13 @@ impl Call {
         }
     }
 
-    /// For a request whose VM is not in its path.
+    /// A call about a VM that is not named in its path.
     pub async fn for_vm(state: Arc<State>, who: Principal, vm: VmId) -> Result<Self> {
         let call = Self { vm: Some(vm), ..Self::new(state, who, Vec::new()) };
         call.require_vm(true).await.map(|()| call)
     }
 
-    /// For a preview, which those in a session may have of its VM too.
+    /// A call for a preview. Those in a session may preview its VM too.
     pub(crate) async fn for_preview(state: Arc<State>, who: Principal, vm: VmId) -> Result<Self> {
         let call = Self { vm: Some(vm), ..Self::new(state, who, Vec::new()) };
         match call.require_vm(true).await {
@@ -128,7 +128,7 @@ impl Call {
         self.who.require_admin(&format!("enter a VM of the agent `{name}` without being among its `users`"))
     }
 
-    /// For a member who spoke elsewhere.
+    /// A call for a member who spoke elsewhere, such as in Slack.
     pub fn on_behalf(state: &Arc<State>, user: &User) -> Self {
         let who = Principal {
             token: None,

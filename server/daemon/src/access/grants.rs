@@ -11,7 +11,7 @@ use super::{Principal, secret};
 use crate::state::State;
 use crate::{Error, Result};
 
-/// In the data directory.
+/// The key that signs sandboxes' tokens and preview links, in the data directory.
 pub(crate) const GRANTS_KEY_FILE: &str = "state/grants.key";
 
 /// What a grant opens.

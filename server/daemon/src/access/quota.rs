@@ -84,7 +84,8 @@ impl Call {
         made: fn(&T) -> Vec<Owned>,
     ) -> Result<T> {
         let reservation = self.reserve(kind, count).await?;
-        let (work, call) = (make(self.clone()), self.clone());
+        let work = make(self.clone());
+        let call = self.clone();
         let owned = async move {
             let _reservation = reservation;
             let result = work.await?;
@@ -121,7 +122,7 @@ impl Call {
         Ok(Some(Reservation { counts: Arc::clone(counts), key, count }))
     }
 
-    /// For a prompt or a rewind, which reopens a session that was closed for being idle.
+    /// Counts a session that was closed for being idle against the quota, before a prompt or a rewind reopens it.
     pub(crate) async fn reserve_to_reopen(&self, id: SessionId) -> Result<Option<Reservation>> {
         if self.who.is_admin || !self.sessions.show(id).await?.reopens {
             Ok(None)

@@ -49,7 +49,7 @@ impl Call {
         }
     }
 
-    /// For a list, from which a refusal only drops an entry.
+    /// Whether the caller has a right. A list uses this, since a refusal only drops an entry from it.
     pub async fn has_right(&self, source: &Source, needed: Right) -> bool {
         match self.who.member() {
             Some(user) => self.voucher(user, source, needed, Refusal::Believe).await.is_ok(),
@@ -91,7 +91,8 @@ impl Call {
     /// leaving has a say in it.
     async fn prepare(&self, target: Target, context: &Context, report: &Reporter) -> Result<()> {
         let settings = self.settings_for(&target, Context { allow: None, ..context.clone() }, report).await?;
-        let (call, report) = (self.clone(), report.clone());
+        let call = self.clone();
+        let report = report.clone();
         to_the_end(async move {
             call.attend(async { Ok(call.runtime.images().find(target, &settings, &report).await.map(drop)?) })
                 .await
@@ -138,8 +139,8 @@ impl Call {
         Ok(())
     }
 
-    /// For a session of `image` that starts from `reference`. The host's copy of a repository has more than a member may
-    /// read: its owner's stash, and the branches of private sessions.
+    /// Fails unless the caller may start a session of `image` from `reference`. The host's copy of a repository has
+    /// more than a member may read: its owner's stash, and the branches of private sessions.
     pub(crate) async fn require_reference(
         &self,
         image: &Name,

@@ -35,7 +35,7 @@ impl State {
         Ok(())
     }
 
-    /// For a collection that nobody waits for.
+    /// Collects the store when nobody waits for the result, and logs a failure.
     pub(crate) async fn collect_or_warn(&self) {
         if let Err(error) = self.collect().await {
             tracing::warn!("cannot collect the store: {error}");
@@ -53,7 +53,7 @@ impl State {
     }
 }
 
-/// It never returns.
+/// Collects the store and trims the cache when that is due, for ever.
 pub(super) async fn keep_room(state: &State) {
     let mut last_ended = Instant::now();
     let mut last_took = Duration::ZERO;
@@ -83,12 +83,14 @@ pub(super) async fn keep_room(state: &State) {
 }
 
 async fn is_low_on_room(state: &State, config: &Arc<Config>) -> bool {
-    let (runtime, config) = (Arc::clone(&state.runtime), Arc::clone(config));
+    let runtime = Arc::clone(&state.runtime);
+    let config = Arc::clone(config);
     rewarm_machine::blocking(move || runtime.images().is_low_on_room(&config.images)).await
 }
 
 async fn trim_cache(state: &State, config: &Config) {
-    let (storage, max_bytes) = (Arc::clone(&state.storage), config.cache.max_size.0);
+    let storage = Arc::clone(&state.storage);
+    let max_bytes = config.cache.max_size.0;
     if let Err(error) = rewarm_machine::blocking(move || storage.store().trim_cache(max_bytes)).await {
         tracing::warn!("cannot trim the cache: {error}");
     }

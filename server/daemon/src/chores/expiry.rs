@@ -17,7 +17,7 @@ use crate::settings::config::Config;
 use crate::state::State;
 use crate::{Result, to_json};
 
-/// In the data directory. It lets daemons that run only briefly add up to a grace period.
+/// Where the grace periods are saved, in the data directory, so that daemons that run only briefly add up to one.
 const WATCHES_FILE: &str = "state/expiry.json";
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SAVE: u32 = 60;
@@ -59,7 +59,7 @@ impl Watches {
     }
 }
 
-/// It never returns.
+/// Deletes what has been kept for long enough, for ever.
 pub(crate) async fn keep_expiring(state: &Arc<State>) {
     let path = state.options.data_dir.join(WATCHES_FILE);
     // Losing the file only starts each period again.

@@ -31,7 +31,7 @@ pub(crate) fn together(chores: Vec<Chore>) -> impl Future<Output = ()> {
     JoinSet::from_iter(chores).join_all().map(drop)
 }
 
-/// It never returns.
+/// Runs all of this host's chores, for ever.
 pub(crate) async fn run(state: &Arc<State>) {
     let mut chores = chores!(
         state,

@@ -16,7 +16,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// An image that does not restore should not cost a VM each second.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
-/// It never returns.
+/// Keeps the pools of warm VMs full, for ever.
 pub(super) async fn keep_full(state: &State) {
     let mut changes = state.records.subscribe();
     loop {

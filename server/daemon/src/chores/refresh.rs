@@ -26,7 +26,7 @@ const MAX_WAIT: Duration = Duration::from_mins(1);
 /// How many images are fetched and compared at once. `[images] max_builds` bounds those that go on to build.
 const CHECKS_AT_ONCE: usize = 16;
 
-/// For an image whose failure could not even be recorded, which leaves it due.
+/// How soon an image is checked again if even its failure could not be recorded, which leaves it due.
 const UNRECORDED_RETRY_INTERVAL: Duration = Duration::from_mins(1);
 
 /// How long the other hosts leave a check to the one that built the last generation.
@@ -40,7 +40,7 @@ enum Check {
 }
 
 impl State {
-    /// Those in the settings file win over those that commands made.
+    /// All schedules. One in the settings file wins over one that a command made.
     pub(crate) fn schedules(&self, config: &Config) -> Result<BTreeMap<Name, Schedule>> {
         let images = self.runtime.images();
         let mut schedules = BTreeMap::from_iter(images.schedules());
@@ -61,7 +61,8 @@ impl State {
     }
 
     pub(crate) fn describe_schedule(&self, name: Name, schedule: &Schedule) -> Result<ScheduleInfo> {
-        let (last, every) = (self.runtime.images().upkeep(&name)?.last, schedule.every);
+        let last = self.runtime.images().upkeep(&name)?.last;
+        let every = schedule.every;
         let next = next_check(&name, every, last.as_ref()).max(SystemTime::now());
         Ok(ScheduleInfo { name, source: schedule.source.to_string(), every, next, last })
     }
@@ -107,7 +108,8 @@ impl State {
         name: Name,
         caller: &Context,
     ) -> Refreshed {
-        let (images, settings) = (self.runtime.images(), self.settings_of(&name, caller).await);
+        let images = self.runtime.images();
+        let settings = self.settings_of(&name, caller).await;
         let (outcome, error) =
             match images.refresh(&name, schedule, settings.as_ref().map_err(for_the_record), &report).await {
                 Ok(attempt) => (attempt.outcome, attempt.error),
@@ -117,7 +119,7 @@ impl State {
         Refreshed { name, generation, outcome, error }
     }
 
-    /// In a fleet every host finds an image due, and one checks it.
+    /// Checks an image if it is due. In a fleet every host finds it due, and only one checks it.
     async fn check_if_due(&self, name: &Name, schedule: Schedule, caller: &Context) -> Result<Check> {
         let images = self.runtime.images();
         if let Some(latest) = images.get(name).ok().and_then(|mut image| image.generations.pop())
@@ -147,7 +149,7 @@ impl State {
         ))
     }
 
-    /// Those of whoever last built or scheduled the image, since cron has no environment to speak of.
+    /// The settings of whoever last built or scheduled the image, since cron has no environment to speak of.
     async fn settings_of(&self, name: &Name, caller: &Context) -> Result<Settings> {
         let images = self.runtime.images();
         let own = serde_json::from_value(images.upkeep(name)?.context)
@@ -175,7 +177,8 @@ fn for_the_record(failure: &Error) -> String {
     "its settings have a mistake, which the daemon's log shows".to_owned()
 }
 
-/// It never returns. Builds that it has begun end with the daemon, and are due again in the next.
+/// Rebuilds images as they fall due, for ever. A build that is under way ends with the daemon, and is due again in the
+/// next.
 pub(crate) async fn follow_schedules(state: &State) {
     let caller = Context { engine: EngineChoice::Auto, config: None, ..state.options.context.clone() };
     // A name with no time is being refreshed.

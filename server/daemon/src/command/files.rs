@@ -15,7 +15,8 @@ use crate::{Error, Result};
 const MAX_COMPLAINT_BYTES: usize = 4096;
 
 pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) -> Result<()> {
-    let (machine, Files { path, name, user }) = (workspace.machine(), files);
+    let machine = workspace.machine();
+    let Files { path, name, user } = files;
     let action = format!("copy to {path} in the VM");
     let argv = Tool::Receive.argv().map(str::to_owned).into_iter().chain([path]).chain(name).collect();
     let receive = for_guest(workspace, &Command { argv, user, ..Command::default() });

@@ -39,11 +39,13 @@ pub(crate) async fn run(
     command: Command,
     mut peer: Peer,
 ) -> Result<Outcome> {
-    let (workspace, restored) = (visit.workspace, Instant::now());
+    let workspace = visit.workspace;
+    let restored = Instant::now();
     let machine = workspace.machine();
     let started = machine.guest().start_with(for_guest(workspace, &command), options(name, &command));
     let (input, process) = machine.checked(started).await?;
-    let (vm, terminal) = (machine.id(), command.terminal.is_some());
+    let vm = machine.id();
+    let terminal = command.terminal.is_some();
     let attachment = name.map(|command| Attachment { vm, command, offset: 0, terminal, detached: false });
     let report = peer.report.clone();
     let follow = Relay { visit, process, attachment }.follow(input, &mut peer, command.timeout, restored);
@@ -60,7 +62,9 @@ pub(crate) async fn run(
 }
 
 pub(crate) async fn attach(visit: Visit<'_>, name: &str, offset: u64, mut peer: Peer) -> Result<Outcome> {
-    let (machine, command, restored) = (visit.workspace.machine(), parse(name)?, Instant::now());
+    let machine = visit.workspace.machine();
+    let command = parse(name)?;
+    let restored = Instant::now();
     let attached = ask(machine, machine.guest().attach(command.into(), offset)).await?;
     let (protocol::Attached { offset: start, terminal, detached }, input, process) =
         attached.ok_or_else(|| unknown(machine, command))?;
@@ -76,7 +80,8 @@ pub(crate) async fn start_detached(workspace: &Workspace, command: Command) -> R
     if !command.copy_out.is_empty() {
         return Err(Error::new(Code::BadRequest, "a detached command has no client to copy files out to"));
     }
-    let (machine, options) = (workspace.machine(), options(Some(CommandId::random()), &command));
+    let machine = workspace.machine();
+    let options = options(Some(CommandId::random()), &command);
     ask(machine, machine.guest().start_detached(for_guest(workspace, &command), options)).await.map(describe)
 }
 

@@ -44,14 +44,15 @@ impl Paths {
         }
     }
 
-    /// For a request that answers with one entry.
+    /// Makes a request that answers with one entry.
     pub async fn entry(&self, request: FileRequest) -> Result<FileEntry> {
         self.start(request).await?.1.entry().await
     }
 
-    /// For one that answers with any number.
+    /// Makes a request that answers with any number of entries.
     pub async fn entries(&self, request: FileRequest) -> Result<Vec<FileEntry>> {
-        let (mut replies, mut entries) = (self.start(request).await?.1, Vec::new());
+        let mut replies = self.start(request).await?.1;
+        let mut entries = Vec::new();
         while let Some(FileReply::Entry(entry)) = replies.patiently().await? {
             entries.push(entry);
             if entries.len() > MAX_LISTED_FILES || replies.received_bytes > MAX_LISTING_BYTES {

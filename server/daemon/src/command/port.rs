@@ -40,7 +40,8 @@ pub(crate) async fn open(workspace: InUse, port: u16, ended: CancellationToken) 
         ask(workspace.machine(), workspace.machine().guest().connect(port)).await?;
     let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(async move {
-        let (_hold, (mut source, mut sink)) = (workspace, tokio::io::split(ours));
+        let _hold = workspace;
+        let (mut source, mut sink) = tokio::io::split(ours);
         let inward = async {
             let mut buffer = vec![0; BUFFER_BYTES];
             while let Ok(length @ 1..) = source.read(&mut buffer).await {

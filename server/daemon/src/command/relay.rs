@@ -40,7 +40,8 @@ impl Relay<'_> {
         restored: Instant,
     ) -> Result<Outcome> {
         let Peer { report, sender, input: client_input, controls } = peer;
-        let (workspace, controller) = (self.visit.workspace, self.process.controller());
+        let workspace = self.visit.workspace;
+        let controller = self.process.controller();
         if let Some(attachment) = self.attachment {
             sender.notice(Notice::Attached(attachment)).await;
         }

@@ -27,13 +27,15 @@ pub(crate) async fn show<Work: Future<Output = Result<Outcome>>>(
     mut peer: Peer,
     command: impl FnOnce(TerminalSize, Peer) -> Work,
 ) -> Result<Outcome> {
-    let ((sender, mut messages), (resizes, controls)) = (Sender::new(), mpsc::channel(16));
+    let (sender, mut messages) = Sender::new();
+    let (resizes, controls) = mpsc::channel(16);
     let client = std::mem::replace(&mut peer.sender, sender);
     let mut controls = std::mem::replace(&mut peer.controls, controls);
     let (size, rows, columns) = bounded(size);
     let emulate = async {
-        let (mut terminal, mut is_changed, mut next) =
-            (Parser::new(rows, columns, MAX_SCROLLED_ROWS), false, Instant::now());
+        let mut terminal = Parser::new(rows, columns, MAX_SCROLLED_ROWS);
+        let mut is_changed = false;
+        let mut next = Instant::now();
         loop {
             tokio::select! {
                 message = messages.recv() => match message {

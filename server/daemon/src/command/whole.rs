@@ -5,7 +5,7 @@ use rewarm_api::{Channel, Finished, MAX_INPUT_BYTES, Outcome};
 use crate::Result;
 use crate::http::stream::Peer;
 
-/// Of each output. The end is kept, since that is where a failure shows.
+/// How much of each output is returned. The end is kept, since that is where a failure shows.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// Runs a command with `input`, and gathers its output.
@@ -15,7 +15,8 @@ pub(crate) async fn run<Work: Future<Output = Result<Outcome>>>(
 ) -> Result<Finished> {
     let (peer, mut messages) = Peer::with_input(input.as_bytes().chunks(MAX_INPUT_BYTES));
     let gather = async {
-        let (mut outputs, mut truncated) = ([Vec::new(), Vec::new()], false);
+        let mut outputs = [Vec::new(), Vec::new()];
+        let mut truncated = false;
         while let Some(message) = messages.recv().await {
             let axum::extract::ws::Message::Binary(bytes) = message else { continue };
             let Some((&channel, bytes)) = bytes.split_first() else { continue };

@@ -34,12 +34,12 @@ impl Error {
         Self { code, message: message.to_string() }
     }
 
-    /// For a request with no valid token.
+    /// The error for a request with no valid token.
     pub fn unauthorized() -> Self {
         Self::new(Code::Unauthorized, "the token is missing, revoked or not valid for this")
     }
 
-    /// For a request that cannot be parsed.
+    /// The error for a request that cannot be parsed.
     pub fn malformed(cause: impl fmt::Display) -> Self {
         Failure::malformed(cause).into()
     }

@@ -46,7 +46,8 @@ impl State {
         Ok(drained)
     }
 
-    /// It tries all, and returns the first failure. Commands in VMs have until `deadline` to end.
+    /// Moves all work to other hosts, and returns the first failure once it has tried all. Commands in VMs have until
+    /// `deadline` to end.
     pub(crate) async fn move_all(self: &Arc<Self>, deadline: Instant) -> Result<Drained> {
         let peering = self.peering()?;
         let _alone = peering.draining.lock().await;

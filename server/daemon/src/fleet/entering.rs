@@ -73,7 +73,7 @@ async fn has_own_records(data_dir: &Path) -> Result<bool> {
     Ok(!is_empty)
 }
 
-/// With its URL.
+/// The fleet's bucket, with its URL.
 pub(super) fn bucket(context: &Context, config: &Config) -> Result<(Bucket, String)> {
     let unnamed =
         || Error::new(Code::BadConfig, "first put the fleet's `database_url` and `remote` in config.toml");

@@ -36,7 +36,7 @@ pub(super) async fn fetch_present(state: &State) {
     }
 }
 
-/// It never returns.
+/// Takes up each write to the names, for ever.
 pub(super) async fn follow(state: &Arc<State>) {
     let Ok(peering) = state.peering() else { return };
     let mut changes = state.records.subscribe();
@@ -71,7 +71,9 @@ pub(super) async fn follow(state: &Arc<State>) {
 }
 
 fn begin(state: &Arc<State>, revised: Revised<Record>, room: &Arc<Semaphore>, done: &Arc<Notify>) -> Pending {
-    let (state, room, done) = (Arc::clone(state), Arc::clone(room), Arc::clone(done));
+    let state = Arc::clone(state);
+    let room = Arc::clone(room);
+    let done = Arc::clone(done);
     let revision = revised.revision;
     let is_done = Arc::<AtomicBool>::default();
     let mark = Arc::clone(&is_done);

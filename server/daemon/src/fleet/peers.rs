@@ -156,7 +156,9 @@ pub(super) async fn serve(state: Arc<State>, router: Router, connections: TaskTr
     let acceptor = peers.acceptor().map_err(|error| Error::new(Code::Internal, error))?;
     let Some(listener) = lock(&peers.listener).take() else { return Ok(()) };
     http::accept_each(&state, listener, |(stream, _), place| {
-        let (state, router, acceptor) = (Arc::clone(&state), router.clone(), acceptor.clone());
+        let state = Arc::clone(&state);
+        let router = router.clone();
+        let acceptor = acceptor.clone();
         connections.spawn(async move {
             let stream =
                 tokio::time::timeout(HANDSHAKE_LIMIT, acceptor.accept(watched(stream))).await.ok()?.ok()?;

@@ -205,7 +205,7 @@ impl State {
         Ok(candidates.iter().any(|peer| peer.id != here && peer.report.vms + 2 <= peer.report.max_vms))
     }
 
-    /// That of the daemon's own engine.
+    /// The platform of the daemon's own engine.
     pub(crate) async fn platform(&self) -> Option<Platform> {
         self.runtime.host().select(self.options.context.engine).await.ok().map(|selection| selection.platform)
     }

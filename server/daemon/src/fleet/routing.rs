@@ -33,15 +33,16 @@ pub(crate) struct Unplaced {
 
 /// `vm` is that of a request which names it elsewhere than in its path.
 pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request) -> Result<Routed> {
-    let (arrival, relayed) =
-        (request.extensions().get::<Arrival>().copied(), request.extensions().get::<Relayed>().copied());
+    let arrival = request.extensions().get::<Arrival>().copied();
+    let relayed = request.extensions().get::<Relayed>().copied();
     let Some(arrival) =
         arrival.filter(|_| state.peering.is_some() && relayed.is_none_or(|relayed| relayed.0 < MAX_HOPS))
     else {
         return Ok(Routed::Here(request));
     };
-    let (uri, method, is_stream) =
-        (request.uri().clone(), request.method().clone(), request.headers().contains_key("upgrade"));
+    let uri = request.uri().clone();
+    let method = request.method().clone();
+    let is_stream = request.headers().contains_key("upgrade");
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
     let path = path.strip_prefix(&["v1"]).or(path.strip_prefix(&["v2"])).unwrap_or(&path);
     let works = if relayed.is_some() { Intent::Take } else { Intent::Place };
@@ -124,7 +125,8 @@ impl Unplaced {
                 _ => lost(error),
             })?;
         peer.send(PeerMessage::text(first)).await.map_err(lost)?;
-        let ((mut to_peer, mut from_peer), (mut to_client, mut from_client)) = (peer.split(), client.split());
+        let (mut to_peer, mut from_peer) = peer.split();
+        let (mut to_client, mut from_client) = client.split();
         let inward = async {
             while let Some(Ok(message)) = from_client.next().await {
                 match message {

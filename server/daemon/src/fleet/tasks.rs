@@ -87,7 +87,8 @@ impl State {
 
     async fn perform_here(self: &Arc<Self>, task: PeerTask) -> Result<Value> {
         let environment = |context| self.environment(Caller { context, keys: None });
-        let (own, sessions) = (self.options.context.clone(), &self.sessions);
+        let own = self.options.context.clone();
+        let sessions = &self.sessions;
         match task {
             PeerTask::Start(outline, prompt, cause) => {
                 drop(sessions.create(outline, Prompt { cause, ..prompt }, environment(own).await?).await?)
@@ -127,7 +128,8 @@ async fn send(wire: Wire, task: &PeerTask) -> Result<Value> {
         Request::post(PATH).header("host", "daemon").body(to_json(task).into()).map_err(Error::malformed)?;
     mark(request.headers_mut(), Arrival::Socket, Relayed(0));
     let response = http::relay(wire, request).await.map_err(lost)?;
-    let (status, body) = (response.status(), response.into_body().collect().await.map_err(lost)?.to_bytes());
+    let status = response.status();
+    let body = response.into_body().collect().await.map_err(lost)?.to_bytes();
     let unknown = |_| Error::new(Code::Internal, format!("another host answered {status}"));
     if status.is_success() {
         serde_json::from_slice(&body).map_err(unknown)
@@ -136,7 +138,8 @@ async fn send(wire: Wire, task: &PeerTask) -> Result<Value> {
     }
 }
 
-/// Only the peers' listener has this route, and no request that a client sent is passed on to it.
+/// Carries out another host's task. Only the peers' listener has this route, and no client's request is passed on to
+/// it.
 pub(super) async fn serve(
     extract::State(state): extract::State<Arc<State>>,
     Extension(arrival): Extension<Arrival>,

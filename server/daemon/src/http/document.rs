@@ -43,7 +43,8 @@ impl Document {
     pub(super) fn query<T: JsonSchema>(&mut self) -> Vec<Value> {
         let schema = Value::from(T::json_schema(&mut self.inputs));
         let parameter = |(name, field): (&String, &Value)| {
-            let (mut field, required) = (field.clone(), schema["required"].as_array());
+            let mut field = field.clone();
+            let required = schema["required"].as_array();
             // A query has no null.
             if let Some(kind) = field["type"].get(0).cloned() {
                 field["type"] = kind;

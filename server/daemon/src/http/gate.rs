@@ -30,13 +30,14 @@ pub enum Arrival {
     Tcp(SocketAddr),
 }
 
-/// For the routes that take a token.
+/// Lets a request in by its token.
 pub(crate) async fn by_token(
     extract::State(state): extract::State<Arc<State>>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let (headers, is_local) = (request.headers(), request.extensions().get() == Some(&Arrival::Socket));
+    let headers = request.headers();
+    let is_local = request.extensions().get() == Some(&Arrival::Socket);
     let bearer = header(headers, "authorization").and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
     state.admit(header(headers, rewarm_api::socket::BUILD_HEADER).filter(|_| is_local))?;

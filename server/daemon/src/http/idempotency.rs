@@ -18,7 +18,8 @@ pub(crate) const KEY_LIFE: Duration = Duration::from_hours(24);
 /// By its caller and key, the lock of each request in progress.
 type InProgress = Locks<(String, String)>;
 
-/// With a key, `work` goes on even if the caller leaves, and a repeat waits for it. A failure is not remembered.
+/// Does `work` once for each idempotency key. With a key it goes on even if the caller leaves, and a repeat waits for
+/// it. A failure is not remembered.
 pub async fn once(
     call: &Call,
     (uri, headers, body): (&Uri, &HeaderMap, &[u8]),
@@ -31,7 +32,9 @@ pub async fn once(
             format!("an idempotency key is from 1 to {MAX_KEY_BYTES} characters of ASCII"),
         )
     })?;
-    let (person, key, state) = (call.who.scope(), key.to_owned(), Arc::clone(&call.state));
+    let person = call.who.scope();
+    let key = key.to_owned();
+    let state = Arc::clone(&call.state);
     let digest =
         blake3::Hasher::new().update(uri.path().as_bytes()).update(&[0]).update(body).finalize().to_string();
     let guard = state.part::<InProgress>().take((person.clone(), key.clone())).await;

@@ -103,7 +103,8 @@ async fn receive(
     (stream, address): (TcpStream, SocketAddr),
     place: OwnedSemaphorePermit,
 ) {
-    let (patience, stopping) = (state.patience(), state.stopping.clone());
+    let patience = state.patience();
+    let stopping = state.stopping.clone();
     _ = stream.set_nodelay(true);
     _ = setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_LIMIT_MS);
     _ = setsockopt(&stream, sockopt::KeepAlive, &true).and(setsockopt(&stream, sockopt::TcpKeepIdle, &60));
@@ -131,9 +132,12 @@ pub(crate) async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mark: impl Fn(&mut Request),
 ) {
-    let (patience, stopping) = (state.patience(), state.stopping.clone());
+    let patience = state.patience();
+    let stopping = state.stopping.clone();
     let service = hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
-        let (state, router, mut request) = (Arc::clone(&state), router.clone(), request.map(Body::new));
+        let state = Arc::clone(&state);
+        let router = router.clone();
+        let mut request = request.map(Body::new);
         mark(&mut request);
         let serve = async move |request| match preview::addressee(&request) {
             Some(addressee) => preview::serve(state, addressee, request).await,

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::http::stream::{Peer, Sender};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
-/// As much as an ingest takes at once, so that the client goes on sending meanwhile.
+/// How many pieces of input may wait: as many as an ingest takes at once, so that the client goes on sending meanwhile.
 const QUEUED_INPUTS: usize = (16 << 20) / MAX_INPUT_BYTES;
 
 /// Dropping the future, as a client's leaving does, cancels the work.

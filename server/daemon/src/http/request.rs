@@ -82,7 +82,7 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// For a request that took longer than `patience` to arrive.
+/// The error for a request that took longer than `patience` to arrive.
 pub fn too_slow(patience: Duration) -> Error {
     Error::new(
         Code::TooSlow,

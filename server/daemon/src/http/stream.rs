@@ -35,7 +35,7 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    /// For a request that only waits for its result.
+    /// Stands in for the client of a request that only waits for its result.
     pub(crate) fn absent() -> Self {
         Self::with_input([].into_iter()).0
     }
@@ -44,7 +44,8 @@ impl Peer {
     pub(crate) fn with_input<'a>(
         chunks: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> (Self, mpsc::Receiver<Message>) {
-        let ((queue, input), (sender, messages)) = (mpsc::channel(chunks.len() + 1), Sender::new());
+        let (queue, input) = mpsc::channel(chunks.len() + 1);
+        let (sender, messages) = Sender::new();
         chunks.for_each(|chunk| _ = queue.try_send(Bytes::copy_from_slice(chunk)));
         (Self { report: Reporter::new(drop), sender, input, controls: mpsc::channel(1).1 }, messages)
     }

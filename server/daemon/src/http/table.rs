@@ -84,7 +84,8 @@ impl Api {
             let result = idempotency::once(&call, (&uri, &headers, &body.0), work).await?;
             Ok::<_, Error>(([(CONTENT_TYPE, JSON)], result))
         };
-        let (body, result) = (self.body::<B>(), self.result::<T>());
+        let body = self.body::<B>();
+        let result = self.result::<T>();
         self.add(Method::POST, route, json!({ "requestBody": body, "responses": result }), serve);
     }
 

@@ -30,7 +30,8 @@ fn position(cursor: Option<&str>) -> Result<u64> {
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<RawEvent>> {
-    let (after, limit) = (position(paging.cursor.as_deref())?, paging.limit()?);
+    let after = position(paging.cursor.as_deref())?;
+    let limit = paging.limit()?;
     let events = call.sessions.events(call.session()?, after).await?;
     let items: Vec<_> = events.into_iter().take(limit.into()).map(RawEvent).collect();
     let next = (items.len() == usize::from(limit)).then(|| (after + u64::from(limit)).to_string());
@@ -95,7 +96,8 @@ async fn feed(
 ) -> Result<impl IntoResponse> {
     let (id, after) = (call.session()?, position(header(&headers, "last-event-id").or(cursor.as_deref()))?);
     call.sessions.show(id).await?;
-    let (ended, follower) = (call.who.ended.clone().cancelled_owned(), call.sessions.follow(id, after));
+    let ended = call.who.ended.clone().cancelled_owned();
+    let follower = call.sessions.follow(id, after);
     let batches =
         stream::unfold((call, follower, after), move |(call, mut follower, mut after)| async move {
             let mut batch = Vec::new();

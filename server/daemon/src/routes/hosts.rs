@@ -17,9 +17,10 @@ async fn list(call: Call, paging: Paging) -> Result<Page<HostInfo>> {
     paging.page(call.hosts().await?, |host| host.id.to_string())
 }
 
-/// By its id or, if no other has it, its name.
+/// Finds a host by its id or, if no other has the same, by its name.
 async fn find(call: &Call) -> Result<HostInfo> {
-    let (wanted, mut hosts) = (call.path_part("host"), call.hosts().await?);
+    let wanted = call.path_part("host");
+    let mut hosts = call.hosts().await?;
     hosts.retain(|host| host.id.to_string() == wanted || host.name == wanted);
     if hosts.len() > 1 {
         return Err(Error::new(

@@ -96,7 +96,8 @@ async fn create(mut call: Call, request: NewSession) -> Result<Accepted> {
             *source = request.source;
         }
     }
-    let (environment, prompt) = (call.environment_for(first.caller).await?, spoken_by(&call, first.prompt)?);
+    let environment = call.environment_for(first.caller).await?;
+    let prompt = spoken_by(&call, first.prompt)?;
     // An admin who starts one in someone's name starts it for them.
     call.who.user = Some(prompt.user.clone());
     let create = async move |call: Call| Ok(call.sessions.create(outline, prompt, environment).await?);
@@ -113,7 +114,7 @@ async fn show(call: Call, _: Nothing) -> Result<SessionInfo> {
     Ok(call.sessions.show(call.session()?).await?)
 }
 
-/// Those who have joined a session may prompt, cancel and fork it. The rest is for its owner.
+/// Fails unless the caller owns the session. Those who have only joined it may prompt, cancel and fork it.
 async fn owned(call: &Call) -> Result<SessionId> {
     if call.is_owner(&call.ownership(call.session()?).await?) {
         return call.session();
@@ -126,7 +127,8 @@ async fn remove(call: Call, _: Nothing) -> Result<SessionInfo> {
 }
 
 async fn prompt(call: Call, NewPrompt { caller, prompt }: NewPrompt) -> Result<Accepted> {
-    let (id, environment) = (call.session()?, call.environment_for(caller).await?);
+    let id = call.session()?;
+    let environment = call.environment_for(caller).await?;
     let _counted = call.reserve_to_reopen(id).await?;
     Ok(call.sessions.prompt(id, spoken_by(&call, prompt)?, environment).await?)
 }
@@ -161,7 +163,8 @@ async fn cancel(call: Call, _: Nothing) -> Result<SessionInfo> {
 }
 
 async fn rewind(call: Call, at: AtTurn) -> Result<SessionInfo> {
-    let (id, point) = (owned(&call).await?, point_of(&at)?.unwrap_or(Point::PreviousTurn));
+    let id = owned(&call).await?;
+    let point = point_of(&at)?.unwrap_or(Point::PreviousTurn);
     let _counted = call.reserve_to_reopen(id).await?;
     Ok(call.sessions.rewind(id, point, call.environment_for(at.caller).await?).await?)
 }
@@ -174,7 +177,8 @@ fn point_of(at: &AtTurn) -> Result<Option<Point>> {
 }
 
 async fn fork(call: Call, at: AtTurn) -> Result<SessionInfo> {
-    let (id, point) = (call.session()?, point_of(&at)?);
+    let id = call.session()?;
+    let point = point_of(&at)?;
     let environment = call.environment_for(at.caller).await?;
     let fork = async move |call: Call| Ok(call.sessions.fork(id, point, environment).await?);
     call.create(OwnedKind::Session, 1, fork, |fork: &SessionInfo| vec![Owned::Session(fork.id)]).await

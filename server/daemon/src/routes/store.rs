@@ -122,8 +122,9 @@ async fn make_disk(
 }
 
 async fn import(call: Call, Import { file, naming, options }: Import, mut peer: Peer) -> Result<Disk> {
-    let (storage, report, step) =
-        (Arc::clone(&call.storage), peer.report.clone(), format!("Importing {}", naming.name));
+    let storage = Arc::clone(&call.storage);
+    let report = peer.report.clone();
+    let step = format!("Importing {}", naming.name);
     let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
         storage.import(input, options, meter)
     });
@@ -133,8 +134,9 @@ async fn import(call: Call, Import { file, naming, options }: Import, mut peer: 
 async fn export(call: Call, Export { name, credentials }: Export, peer: Peer) -> Result<Disk> {
     // A member reads its bucket with the daemon's keys, whatever the caller has.
     let credentials = Some(use_credentials(&call, credentials)?).filter(|_| call.peering.is_none());
-    let (storage, step, mut output) =
-        (Arc::clone(&call.storage), format!("Exporting {name}"), Output(peer.sender.clone()));
+    let storage = Arc::clone(&call.storage);
+    let step = format!("Exporting {name}");
+    let mut output = Output(peer.sender.clone());
     let send = move |meter: &Meter| {
         let disk = storage.contents(&name)?;
         let pin = storage.store().pin(disk.manifest)?;
@@ -154,8 +156,9 @@ async fn export(call: Call, Export { name, credentials }: Export, peer: Peer) ->
 
 async fn apply(call: Call, Apply { file, naming, base, credentials }: Apply, mut peer: Peer) -> Result<Disk> {
     use_credentials(&call, credentials)?;
-    let (storage, report, step) =
-        (Arc::clone(&call.storage), peer.report.clone(), "Applying the diff".to_owned());
+    let storage = Arc::clone(&call.storage);
+    let report = peer.report.clone();
+    let step = "Applying the diff".to_owned();
     let store = metered::run_on_upload(&mut peer, file, step, move |input, meter| {
         storage.apply(input, base.as_ref(), meter)
     });
@@ -163,7 +166,8 @@ async fn apply(call: Call, Apply { file, naming, base, credentials }: Apply, mut
 }
 
 async fn commit(call: Call, Commit { overlay, naming }: Commit, peer: Peer) -> Result<Disk> {
-    let (storage, step) = (Arc::clone(&call.storage), format!("Storing {}", naming.name));
+    let storage = Arc::clone(&call.storage);
+    let step = format!("Storing {}", naming.name);
     make_disk(
         &call,
         naming,
@@ -175,7 +179,8 @@ async fn commit(call: Call, Commit { overlay, naming }: Commit, peer: Peer) -> R
 
 async fn diff(call: Call, Diff { base, target, format, credentials }: Diff, peer: Peer) -> Result<Diffed> {
     use_credentials(&call, credentials)?;
-    let (storage, step) = (Arc::clone(&call.storage), format!("Comparing {base} with {target}"));
+    let storage = Arc::clone(&call.storage);
+    let step = format!("Comparing {base} with {target}");
     let mut output = BufWriter::with_capacity(MAX_INPUT_BYTES, Output(peer.sender.clone()));
     let write = move |meter: &_| {
         let diffed = storage.diff(&[base, target], format, &mut output, meter)?;
@@ -193,7 +198,8 @@ async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Pee
         return Err(failure);
     }
     let budget = cache_bytes.unwrap_or(call.config_for(config.as_deref()).await?.cache.max_size.0);
-    let (storage, report) = (Arc::clone(&call.storage), peer.report.clone());
+    let storage = Arc::clone(&call.storage);
+    let report = peer.report.clone();
     let sweep = move |meter: &_| {
         let trimmed_cache_bytes = storage.store().trim_cache(budget)?;
         let spared =
@@ -230,7 +236,8 @@ async fn verify(call: Call, Verify { rebuild_index }: Verify, peer: Peer) -> Res
 
 async fn push(call: Call, Push { name, url, force, credentials }: Push, peer: Peer) -> Result<Transfer> {
     let credentials = use_credentials(&call, credentials)?;
-    let (storage, step) = (Arc::clone(&call.storage), format!("Pushing {name}"));
+    let storage = Arc::clone(&call.storage);
+    let step = format!("Pushing {name}");
     let push = move |meter: &_| storage.push(&name, &Remote::open(&url, &credentials)?, force, meter);
     metered::run(&peer.sender, step, push).await
 }
@@ -244,7 +251,8 @@ async fn pull(call: Call, Pull { name, url, terms, credentials }: Pull, peer: Pe
         ));
     }
     let lock = lock(&call, &name, &peer.report).await?;
-    let (storage, step) = (Arc::clone(&call.storage), format!("Pulling {name}"));
+    let storage = Arc::clone(&call.storage);
+    let step = format!("Pulling {name}");
     let pull = move |meter: &_| storage.pull(&name, &Remote::open(&url, &credentials)?, terms, &lock, meter);
     metered::run(&peer.sender, step, pull).await
 }

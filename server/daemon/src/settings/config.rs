@@ -271,10 +271,8 @@ impl Config {
         for ScheduleEntry { repository, name, reference, recipe, every } in std::mem::take(&mut self.schedule)
         {
             let under = |error: &dyn std::fmt::Display| format!("under [[schedule]]: {error}");
-            let (source, every) = (
-                source(&repository, folder).map_err(|error| under(&error))?,
-                every.unwrap_or(DEFAULT_INTERVAL),
-            );
+            let source = source(&repository, folder).map_err(|error| under(&error))?;
+            let every = every.unwrap_or(DEFAULT_INTERVAL);
             rewarm_images::check_interval(every).map_err(|error| under(&error))?;
             let recipe = recipe.map(|file| folder.join(file));
             self.schedules.push((name, Schedule { source, reference, recipe, every }));
@@ -305,8 +303,10 @@ impl Config {
     }
 
     pub fn for_sessions(&self) -> rewarm_sessions::Options {
-        let (sessions, models) = (self.sessions.clone(), self.models.clone());
-        let (agents, hooks) = (self.agents.clone(), self.hooks.clone());
+        let sessions = self.sessions.clone();
+        let models = self.models.clone();
+        let agents = self.agents.clone();
+        let hooks = self.hooks.clone();
         rewarm_sessions::Options {
             sessions,
             models,

@@ -27,7 +27,7 @@ use crate::settings::own::Problem;
 use crate::state::State;
 use crate::{Error, Result};
 
-/// In the data directory.
+/// The certificate authority that guests trust, in the data directory.
 pub(crate) const AUTHORITY_FILE: &str = "authority.pem";
 
 /// What the settings say of every VM, whatever its repository.
@@ -58,7 +58,7 @@ impl MachineSettings {
         }
     }
 
-    /// Those of an empty `config.toml`.
+    /// The settings that an empty `config.toml` gives.
     pub fn by_default(context: &Context) -> Self {
         Self::new(&Config::default(), context)
     }
@@ -82,7 +82,8 @@ impl State {
         let Some(named) = named.filter(|named| *named != self.own_settings.path()) else {
             return self.config();
         };
-        let (own_settings, named) = (Arc::clone(&self.own_settings), named.to_owned());
+        let own_settings = Arc::clone(&self.own_settings);
+        let named = named.to_owned();
         let config = blocking(move || own_settings.read_named(&named)).await?;
         check_membership(&config, self.peering.is_some()).map(|()| Arc::new(config))
     }
@@ -95,7 +96,8 @@ impl State {
 
     /// Takes up any edit of the daemon's own file. It is parsed only if its text has changed.
     pub(crate) async fn refresh_settings(&self) {
-        let (own_settings, runtime) = (Arc::clone(&self.own_settings), Arc::clone(&self.runtime));
+        let own_settings = Arc::clone(&self.own_settings);
+        let runtime = Arc::clone(&self.runtime);
         let is_member = self.peering.is_some();
         blocking(move || {
             let has_changed = own_settings.refresh(|config| check_membership(config, is_member));
@@ -120,7 +122,7 @@ impl State {
         self.api_rules().client_timeout
     }
 
-    /// For `auto`, the engine that a memory was saved on comes first, if it can run here.
+    /// Settles `auto` on the engine that a memory was saved on, if that can run here.
     pub async fn keeping_engine(&self, context: Context, engine: rewarm_types::vm::Engine) -> Context {
         let keeps =
             context.engine == EngineChoice::Auto && self.runtime.host().select(engine.into()).await.is_ok();

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::settings::config::{Config, mistake_in};
 use crate::{Error, Result};
 
-/// In the data directory.
+/// The last good settings, in the data directory.
 const KEPT_FILE: &str = "state/settings.json";
 const VERSION: u32 = 1;
 
@@ -193,7 +193,8 @@ impl OwnSettings {
         if let Ok(mut kept) = memory.kept.clone()
             && !is_blank(&text)
         {
-            let (named, default) = (Retention::of(&config), Retention::of(&Config::default()));
+            let named = Retention::of(&config);
+            let default = Retention::of(&Config::default());
             let if_set = |named, default| if named == default { Duration::ZERO } else { named };
             let asked = Retention {
                 paused: if_set(named.paused, default.paused),

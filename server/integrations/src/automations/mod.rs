@@ -51,7 +51,7 @@ fn find(state: &State, name: &Name) -> Result<Rule> {
     state.config()?.automations.get(name).cloned().ok_or_else(unknown)
 }
 
-/// For an automation's own webhook.
+/// Handles what was posted to an automation's own webhook.
 pub(crate) async fn handle(state: &Arc<State>, name: &Name, delivery: &Delivery) -> Result<String> {
     let rule = find(state, name)?;
     fire(state, (name, &rule), &delivery.id, trigger::read(&rule.trigger, &delivery.payload)).await
@@ -139,7 +139,8 @@ async fn list(call: Call, paging: Paging) -> Result<Page<AutomationInfo>> {
 
 async fn run_now(call: Call, NewRun { event }: NewRun) -> Result<RunInfo> {
     let name = call.path_part("name").parse()?;
-    let (rule, alone) = (find(&call, &name)?, SessionId::random().to_string());
+    let rule = find(&call, &name)?;
+    let alone = SessionId::random().to_string();
     let mut occurrence = trigger::read(&rule.trigger, &event);
     if event.is_null() {
         "Started by hand".clone_into(&mut occurrence.title);

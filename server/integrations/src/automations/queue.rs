@@ -29,7 +29,7 @@ struct Pending {
     has_queued: bool,
 }
 
-/// It never returns.
+/// Follows the automations' schedules and starts their runs, for ever.
 pub(crate) async fn keep_running(state: &Arc<State>) {
     let mut changes = state.records.subscribe();
     let mut checked = BTreeMap::new();
@@ -92,7 +92,8 @@ async fn follow_schedules(
 }
 
 async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<SessionId>) -> Result<Pending> {
-    let (mut working, mut is_one_starting) = (Vec::new(), false);
+    let mut working = Vec::new();
+    let mut is_one_starting = false;
     for id in state.records.working_runs().await? {
         let (end, error) = match state.sessions.show(id).await {
             Err(rewarm_sessions::Error::Unknown(_)) => {
@@ -148,7 +149,8 @@ async fn try_to_start(state: &Arc<State>, run: &QueuedRun, retries: &mut Retries
 }
 
 async fn start(state: &Arc<State>, run: &QueuedRun) -> Result<()> {
-    let (id, name) = (run.id, &run.automation);
+    let id = run.id;
+    let name = &run.automation;
     let rule = find(state, name)?;
     let Task { prompt, place, reference, is_untrusted } =
         serde_json::from_str(&run.task).map_err(|error| Error::new(Code::Damaged, error))?;

@@ -30,7 +30,7 @@ pub(crate) struct Occurrence {
 }
 
 impl Occurrence {
-    /// It is answered at `place`, and its session starts from `reference`.
+    /// Has the event answered at `place`, and its session start from `reference`.
     pub(crate) fn at(self, place: Place, reference: Option<String>) -> Self {
         Self { place: Some(place), reference, ..self }
     }
@@ -45,8 +45,8 @@ pub(crate) fn read(trigger: &Trigger, event: &Value) -> Occurrence {
             _ => None,
         })
     };
-    let (mut text, mut asks_nothing) =
-        (if event.is_null() { String::new() } else { format!("{event:#}") }, false);
+    let mut text = if event.is_null() { String::new() } else { format!("{event:#}") };
+    let mut asks_nothing = false;
     let (title, url, fingerprint) = match trigger {
         Trigger::Cron { .. } => (Some("Scheduled run".to_owned()), None, None),
         Trigger::Webhook { .. } => {

@@ -25,7 +25,8 @@ impl Event<'_> {
 
     /// On a session's own pull request it needs no mention, unless it approves.
     pub(super) async fn answer_review(&self) -> Result<String> {
-        let (review, pull) = (&self.payload["review"], Standing::of(&self.payload["pull_request"]));
+        let review = &self.payload["review"];
+        let pull = Standing::of(&self.payload["pull_request"]);
         let Some(number) = self.number() else { return ignored("it names no pull request") };
         let sender = self.sender().await?;
         let account = replies::account(self.state, &self.options, &sender.0, &self.images[0].source).await?;
@@ -70,7 +71,8 @@ impl Event<'_> {
             Some(pull) => self.session_of(pull).await?.filter(SessionInfo::takes_prompts),
             None => None,
         };
-        let (place, new) = (self.place(number), self.delivery.session);
+        let place = self.place(number);
+        let new = self.delivery.session;
         let pass = async {
             if let Some(session) = own.map(|session| session.id).or(place.session(&call).await?) {
                 require_joining(&call, session).await?;

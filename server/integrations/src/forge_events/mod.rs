@@ -61,7 +61,8 @@ pub(crate) async fn handle(
     let Some(options) = state.config()?.forges.get(name).cloned() else {
         return ignored("the forge has left config.toml");
     };
-    let (forge, payload) = (options.forge()?, &delivery.payload);
+    let forge = options.forge()?;
+    let payload = &delivery.payload;
     let project = forge.project(&format!("{}/{}", forge.url(), text(&payload["repository"]["full_name"])));
     let Some(project) = project else { return ignored("it names no repository") };
     let mut images = state.runtime.images().list();
@@ -88,7 +89,8 @@ pub(crate) async fn handle(
 }
 
 impl Event<'_> {
-    /// Only images that exist, each from its own source and ref. So nothing that was pushed elsewhere is built.
+    /// Refreshes the images that follow the pushed ref. Each is built from its own source and ref, so never from what
+    /// was pushed elsewhere.
     async fn refresh(&self) -> Result<String> {
         let pushed = text(&self.payload["ref"]);
         let short =

@@ -27,7 +27,8 @@ impl Event<'_> {
 
     /// A commit's first failure is enough: the model can run the other checks itself.
     pub(super) async fn mend(&self) -> Result<String> {
-        let (status, run) = (self.payload, &self.payload["check_run"]);
+        let status = self.payload;
+        let run = &self.payload["check_run"];
         let either = |first, second| [text(first), text(second)].concat();
         if !["failure", "error", "timed_out"].contains(&&*either(&status["state"], &run["conclusion"])) {
             return ignored("it is no failure");
@@ -40,7 +41,8 @@ impl Event<'_> {
         else {
             return ignored("no open session's branch is at that commit");
         };
-        let (cause, limit) = (format!("ci {commit}"), self.options.max_ci_fixes);
+        let cause = format!("ci {commit}");
+        let limit = self.options.max_ci_fixes;
         let mut earlier = self.state.sessions.causes(session.id).await?;
         earlier.retain(|each| each.starts_with("ci "));
         if earlier.contains(&cause) {
@@ -62,8 +64,8 @@ impl Event<'_> {
         if let Some(pull) = &session.pull_request {
             self.place(pull.number).follow(self.state, session.id, false).await?;
         }
-        let (call, budget) =
-            (Call::on_behalf(self.state, &user), self.state.sessions.first_budget(session.id).await?);
+        let call = Call::on_behalf(self.state, &user);
+        let budget = self.state.sessions.first_budget(session.id).await?;
         call.prompt_once(session.id, Prompt { budget, ..Prompt::new(user, prompt).caused_by(cause) }).await?;
         Ok(format!("prompted {}", session.id))
     }
@@ -73,7 +75,8 @@ fn end_of(pull: &Standing) -> PullRequestEnd {
     if pull.is_merged { PullRequestEnd::Merged } else { PullRequestEnd::Closed }
 }
 
-/// It never returns. Forges do not send again what they could not deliver, so open pull requests are looked at too.
+/// Looks for pull requests that have ended, for ever, since a forge does not send a webhook again that it could not
+/// deliver.
 pub(crate) async fn watch_open_pull_requests(state: &Arc<State>) {
     loop {
         let mut forges = state.config().unwrap_or_default().forges.clone();

@@ -24,7 +24,8 @@ pub(super) async fn account(
     Ok(Account::new(options.forge()?, &token, state.sessions.http().await?.clone()))
 }
 
-/// Only of the turns that the forge asked for: it may be public, and the rest of the session is not.
+/// Answers on the forge, but only for the turns that it asked for: it may be public, and the rest of the session is
+/// not.
 pub(crate) async fn tell(
     state: &State,
     (repository, number): (&str, u64),
@@ -44,7 +45,8 @@ pub(crate) async fn tell(
     if !is_for_forge {
         return Ok(());
     }
-    let (session, message) = (state.sessions.show(id).await?, inert(&format!("{message:.30000}")));
+    let session = state.sessions.show(id).await?;
+    let message = inert(&format!("{message:.30000}"));
     let mut text = match (outcome, session.pull_request) {
         // The delivery has said so itself.
         (TurnOutcome::Delivered, Some(pull)) if pull.number == number => return Ok(()),

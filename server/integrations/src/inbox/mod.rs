@@ -59,13 +59,15 @@ async fn store(state: &State, source: Source, (identity, lane): (&[u8], &str), p
             [..32]
             .to_owned();
     let delivery = Delivery { id, session: SessionId::random(), source, payload };
-    let (source, lane) = (format!("{sender}{detail}"), format!("{sender} {lane:.200}"));
+    let source = format!("{sender}{detail}");
+    let lane = format!("{sender} {lane:.200}");
     Ok(state.records.add_delivery(&delivery.id, &source, &lane, &delivery).await?)
 }
 
-/// It never returns.
+/// Handles the webhooks as they arrive, for ever.
 pub(crate) async fn work_through(state: &Arc<State>) {
-    let (mut busy, mut working) = (HashSet::new(), FuturesUnordered::new());
+    let mut busy = HashSet::new();
+    let mut working = FuturesUnordered::new();
     let mut changes = state.records.subscribe();
     loop {
         // The lanes are tasks, so that none holds a connection while this waits for one.
@@ -73,7 +75,8 @@ pub(crate) async fn work_through(state: &Arc<State>) {
         let is_unread = lanes.is_err();
         for lane in lanes.unwrap_or_default() {
             if busy.len() < MAX_LANES && busy.insert(lane.clone()) {
-                let (state, name) = (Arc::clone(state), lane.clone());
+                let state = Arc::clone(state);
+                let name = lane.clone();
                 let task = AbortOnDropHandle::new(tokio::spawn(async move { drain(&state, &name).await }));
                 working.push(async move {
                     if !matches!(task.await, Ok(Ok(()))) {

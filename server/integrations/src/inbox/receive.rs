@@ -24,7 +24,7 @@ const MAX_BYTES: u32 = 25 << 20;
 /// A body up to this size never waits for room.
 const SMALL_BYTES: u32 = 64 << 10;
 
-/// For what all unverified large bodies may hold in memory.
+/// How much memory all large bodies may take before they are verified.
 const READING_BYTES: usize = 256 << 20;
 
 /// The memory that is left for large bodies.
@@ -91,8 +91,8 @@ async fn slack(state: Shared, request: Request) -> Result<Response> {
     let event = &payload["event"];
     if event["type"] == "message" || event["type"] == "app_mention" {
         // One mention may come as two events, and each of them several times.
-        let (identity, lane) =
-            (format!("{} {}", event["channel"], event["ts"]), event["channel"].to_string());
+        let identity = format!("{} {}", event["channel"], event["ts"]);
+        let lane = event["channel"].to_string();
         store(&state, Source::Slack, (identity.as_bytes(), &lane), payload).await?;
     }
     Ok(StatusCode::OK.into_response())

@@ -30,7 +30,8 @@ impl Scheme {
         let hexadecimal =
             |name, prefix| get(name).strip_prefix(prefix).and_then(|text| hex::decode(text).ok());
         let signs = |key: &[u8], prefix: &str, tags: Vec<Vec<u8>>| {
-            let (key, signed) = (hmac::Key::new(hmac::HMAC_SHA256, key), [prefix.as_bytes(), body].concat());
+            let key = hmac::Key::new(hmac::HMAC_SHA256, key);
+            let signed = [prefix.as_bytes(), body].concat();
             tags.iter().take(4).any(|tag| hmac::verify(&key, &signed, tag).is_ok())
         };
         let signs_in = |name, label, prefix: &str| {

@@ -50,7 +50,8 @@ pub(super) async fn choose(call: &Call, slack: &Slack, channel: &str, texts: [&s
 
 /// Whether `text` has the image's name as a word, or the repository's `OWNER/NAME` alone or in an address.
 fn names(text: &str, image: &str, source: &str) -> bool {
-    let (text, source) = (text.to_lowercase(), source.to_lowercase());
+    let text = text.to_lowercase();
+    let source = source.to_lowercase();
     let project: Vec<_> =
         source.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).take(2).collect();
     text.split(|each: char| !each.is_alphanumeric() && !"-_./".contains(each)).any(|word| {

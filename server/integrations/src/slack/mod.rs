@@ -35,7 +35,8 @@ struct Message<'a> {
 }
 
 pub(crate) async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<String> {
-    let (event, slack) = (&delivery.payload["event"], Slack::new(state).await?);
+    let event = &delivery.payload["event"];
+    let slack = Slack::new(state).await?;
     let field = |name: &str| event[name].as_str().unwrap_or_default();
     let bot = delivery.payload["authorizations"][0]["user_id"].as_str().unwrap_or_default();
     let is_own = field("user") == bot
@@ -153,7 +154,8 @@ async fn converse(
             .map(|()| format!("prompted {session}"));
     }
 
-    let (key, reply_to) = (to_json(place), (message.channel, message.thread));
+    let key = to_json(place);
+    let reply_to = (message.channel, message.thread);
     let waiting = call.records.waiting_prompt(&key, user).await?;
     if waiting.is_none() && !message.is_mention {
         return Ok("ignored: no mention".to_owned());

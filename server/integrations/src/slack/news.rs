@@ -7,14 +7,15 @@ use rewarm_records::Thread;
 use super::client::Slack;
 use super::text::{escaped, link};
 
-/// Of `events`, only the last may be a turn's start or end.
+/// Posts news of `events`, of which only the last may be a turn's start or end.
 pub(crate) async fn tell(
     state: &State,
     at: (&str, &str),
     thread: &mut Thread,
     events: &[SessionEvent],
 ) -> Result<()> {
-    let (slack, session) = (Slack::new(state).await?, state.sessions.show(thread.session).await?);
+    let slack = Slack::new(state).await?;
+    let session = state.sessions.show(thread.session).await?;
     let page = state
         .page_of(session.id)
         .map_or_else(|| session.id.to_string(), |url| link(&url, "Open the session"));

@@ -15,7 +15,7 @@ pub(super) fn link(url: &str, label: &str) -> String {
     format!("<{}|{label}>", escaped(url).replace('|', "%7C"))
 }
 
-/// As it was typed.
+/// A message's text as it was typed.
 pub(super) fn plain(markup: &str) -> String {
     let mut parts = markup.split('<');
     let mut text = parts.next().unwrap_or_default().to_owned();

@@ -51,7 +51,8 @@ impl InGuest {
 
 impl Tools {
     pub(super) async fn browse(&mut self, call: &Call) -> Result<Done> {
-        let (Browse { action, keep }, vm) = (parse(call)?, self.turn_vm.writable().await?);
+        let Browse { action, keep } = parse(call)?;
+        let vm = self.turn_vm.writable().await?;
         self.begin(call, None, Vec::new()).await?;
         let failed = |error: String, process: &Pipe| {
             invalid(format!("the browser failed: {error}\n{}", process.complaint()))

@@ -9,10 +9,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 
 use super::devtools::{DevTools, Error};
-use super::video::Video;
+use super::video::{HEIGHT, Video, WIDTH};
 
-pub(super) const WIDTH: u16 = 1280;
-pub(super) const HEIGHT: u16 = 800;
 const LOAD_LIMIT: Duration = Duration::from_secs(60);
 const MAX_WAIT_SECONDS: f64 = 60.0;
 /// How often a page that is loading or being waited for is looked at.
@@ -20,7 +18,7 @@ const GLANCE: Duration = Duration::from_millis(200);
 /// How long the video shows the result of each action.
 const DWELL: Duration = Duration::from_secs(1);
 
-/// Of an element, it scrolls it into view and returns its middle.
+/// A script that scrolls an element into view, and returns its middle.
 const LOCATE: &str = "(selector => {
     const element = document.querySelector(selector);
     if (!element) throw new Error('nothing matches the selector');

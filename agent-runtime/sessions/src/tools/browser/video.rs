@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::page::{HEIGHT, WIDTH};
+/// The size of a page, and so of its video.
+pub(super) const WIDTH: u16 = 1280;
+pub(super) const HEIGHT: u16 = 800;
 
 /// Gitea and GitHub both take a file of this size. Later frames are left out.
 const MAX_BYTES: usize = 10 << 20;
@@ -69,7 +71,7 @@ fn cluster(time_ms: u32, frame: &[u8]) -> Vec<u8> {
     )
 }
 
-/// In EBML: its id, its size in eight bytes, and its content.
+/// An EBML element: its id, its size in eight bytes, and its content.
 fn element(id: u32, content: &[u8]) -> Vec<u8> {
     let size = content.len() as u64 | 1 << 56;
     [&id.to_be_bytes()[id.leading_zeros() as usize / 8..], &size.to_be_bytes(), content].concat()

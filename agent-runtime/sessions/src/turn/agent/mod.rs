@@ -51,7 +51,8 @@ impl Turn {
         let prompt = json!({ "sessionId": agent.session, "prompt": [{ "type": "text", "text": text }] });
         agent.link.ask("session/prompt", prompt).await;
 
-        let (work, mut unlogged) = (&*self.work, Unlogged::default());
+        let work = &*self.work;
+        let mut unlogged = Unlogged::default();
         let answer = loop {
             if let Some(ending) = self.spent() {
                 return Ok(Some(ending));
@@ -130,7 +131,8 @@ impl Unlogged {
         match update["sessionUpdate"].as_str() {
             Some("agent_message_chunk") if self.text.len() < MAX_TEXT_BYTES => {
                 let text = abridged(update["content"]["text"].as_str().unwrap_or_default(), MAX_TEXT_BYTES);
-                let (after, offset) = (work.log.state().len(), self.text.len());
+                let after = work.log.state().len();
+                let offset = self.text.len();
                 self.text += &text;
                 work.log.show(Activity { after, offset, text });
             }
@@ -138,7 +140,8 @@ impl Unlogged {
                 let (call, fields) = self.merge(&update)?;
                 if let Some(status @ ("completed" | "failed")) = update["status"].as_str() {
                     self.calls.remove(&call.id);
-                    let (is_error, text) = (status == "failed", result_of(&fields, work));
+                    let is_error = status == "failed";
+                    let text = result_of(&fields, work);
                     let result = Entry::ToolResult {
                         call: call.id.clone(),
                         text,

@@ -60,7 +60,8 @@ fn send(mut message: Value) -> std::io::Result<()> {
 /// Until the editor closes its end. Turns that are under way go on.
 pub(in crate::commands) async fn serve(connection: &Connection, options: Acp) -> Result<u8> {
     let agent = Agent { connection, options, open: RefCell::default(), cancelled: RefCell::default() };
-    let (mut lines, mut requests) = (BufReader::new(tokio::io::stdin()).lines(), FuturesUnordered::new());
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    let mut requests = FuturesUnordered::new();
     loop {
         tokio::select! {
             biased;
@@ -118,7 +119,8 @@ impl Agent<'_> {
             }
             None => folder.to_str().context("the folder's name is not UTF-8")?,
         };
-        let (id, subject) = (SessionId::random(), context::subject(self.connection.is_remote, target, None)?);
+        let id = SessionId::random();
+        let subject = context::subject(self.connection.is_remote, target, None)?;
         self.open.borrow_mut().insert(id, (folder, Some(subject)));
         Ok(json!({ "sessionId": id }))
     }
@@ -132,7 +134,9 @@ impl Agent<'_> {
     }
 
     async fn prompt(&self, Params { session_id, prompt, .. }: Params) -> Result<Value> {
-        let (id, connection, caller) = (parse(&session_id)?, self.connection, self.connection.caller());
+        let id = parse(&session_id)?;
+        let connection = self.connection;
+        let caller = self.connection.caller();
         let (folder, subject) = self.open.borrow().get(&id).cloned().context("that session is not open")?;
         self.cancelled.borrow_mut().remove(&id);
         let Acp { model, agent, who, .. } = &self.options;
@@ -175,7 +179,7 @@ impl Agent<'_> {
         Ok(Value::Null)
     }
 
-    /// It fails if there is no turn to end, which is as good.
+    /// Cancels the session's turn, if it has one.
     async fn end_turn(&self, id: SessionId) {
         _ = self.connection.post(&routes::CANCEL_TURN.at(id), &Nothing {}).await;
     }

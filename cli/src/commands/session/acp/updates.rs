@@ -68,16 +68,15 @@ impl Sink for Updates {
                 self.update("user_message_chunk", json!({ "content": content(&asked.text) }))
             }
             Entry::Reply { reply, .. } => {
-                let (text, streamed) = (reply.text(), std::mem::take(&mut self.streamed));
+                let text = reply.text();
+                let streamed = std::mem::take(&mut self.streamed);
                 self.last_reply = seq;
                 self.say(text.strip_prefix(&streamed).unwrap_or(&text))?;
                 reply.calls().try_for_each(|call| self.announce(call))
             }
             Entry::ToolResult { call, text, is_error, effect, .. } => {
-                let (status, shown) = (
-                    if is_error { "failed" } else { "completed" },
-                    json!([{ "type": "content", "content": content(&text) }]),
-                );
+                let status = if is_error { "failed" } else { "completed" };
+                let shown = json!([{ "type": "content", "content": content(&text) }]);
                 self.update(
                     "tool_call_update",
                     json!({ "toolCallId": call, "status": status, "content": shown }),
