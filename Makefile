@@ -9,12 +9,6 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 # The lab is slow, so `make test` runs there only the modules named `engine`.
 ON_KVM = ::engine::
 
-# Tests spend much of their time waiting, for a deadline or for a guest.
-TEST_THREADS = $(shell echo $$((2 * $$(nproc))))
-
-# The suites that start no VM, but for one test of `disks`.
-NO_VM = blockserver blockstore crash debian diskfile disks github guest members model network project remote rules
-
 .PHONY: build run check test test-full lint fuzz bench setup
 .NOTPARALLEL:
 
@@ -33,12 +27,12 @@ lint: setup
 
 check: lint
 	scripts/peers
-	cargo test --locked --workspace --lib --bins $(NO_VM:%=--test %) -- --test-threads $(TEST_THREADS) --skip guest::linux_boots
+	scripts/suites quick
 
 # The suite runs on qemu first, which leaves its base cached for the lab.
 test: lint
 	scripts/peers
-	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
+	scripts/suites all
 	scripts/on-kvm contract $(ON_KVM)
 
 test-full: ON_KVM =

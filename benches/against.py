@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--rewarm", required=True)
     parser.add_argument("--earlier", required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--count", type=int, default=60)
     arguments = parser.parse_args()
     work = arguments.work / "against"
     shutil.rmtree(work, ignore_errors=True)

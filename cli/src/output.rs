@@ -41,7 +41,9 @@ pub(crate) fn report_failure(error: &anyhow::Error, json: bool) {
     let code = error.downcast_ref::<Failure>().map_or(Code::Internal, |failure| failure.code);
     let message = format!("{error:#}");
     _ = writeln!(stderr(), "error: {message}");
-    if let Some(hint) = hint(code) {
+    // The hint for damage is about blocks. A damaged record or database names its own remedy.
+    let has_remedy = code == Code::Damaged && message.contains("`rewarm ");
+    if let Some(hint) = hint(code).filter(|_| !has_remedy) {
         _ = writeln!(stderr(), "hint: {hint}");
     }
     if json {

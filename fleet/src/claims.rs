@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{Error, Fleet, Membership, Result};
 
 /// How long a wait for a claim goes without news before it asks again.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
+const RECHECK_INTERVAL: Duration = Duration::from_mins(5);
 
 /// This host's right to a unit. All its holders in this process share it.
 #[derive(Clone)]

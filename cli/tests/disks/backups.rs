@@ -23,9 +23,9 @@ fn a_backup_restores_a_whole_host_and_a_second_one_copies_only_what_is_new() {
     assert!((1 << 20..2 << 20).contains(&copied), "{copied}");
 
     sandbox.refuses("restore", "busy", &["rewarm shutdown"]);
-    sandbox.sh(
-        r#"./rewarm shutdown; rm -r "$REWARM_DATA_DIR"; ./rewarm restore "my backup"; ./rewarm store verify"#,
-    );
+    sandbox.sh(r#"./rewarm shutdown; rm -r "$REWARM_DATA_DIR"; ./rewarm restore "my backup""#);
+    assert!(sandbox.data("names").is_file(), "the first release could start here, and free everything");
+    sandbox.rewarm(&["store", "verify"]).ok();
     assert_eq!(sandbox.disk_names(), ["a", "c"]);
     sandbox.assert_disk("a", "a.raw");
     sandbox.assert_disk("c", "c.raw");
@@ -54,6 +54,7 @@ fn a_lost_database_lets_nothing_be_collected_and_its_copy_brings_it_back() {
     let before = packs(&sandbox);
     sandbox.sh(LOSE_DATABASE);
     sandbox.refuses("store gc", "damaged", &["rewarm restore"]);
+    assert!(!sandbox.rewarm(&["disk", "list"]).exits(1).1.contains("store verify"));
     assert_eq!(packs(&sandbox), before);
 
     sandbox.sh("./rewarm restore; ./rewarm store gc");

@@ -1,5 +1,6 @@
 //! Giving the first release one of everything, and using all of it afterwards.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde_json::json;
@@ -81,9 +82,6 @@ impl<'a> Filled<'a> {
             assert_eq!(host.exec(vm, "cat /run/kept").ok().trim(), vm);
         }
 
-        let socket = "cd \"$REWARM_DATA_DIR/run\"; curl -sf --unix-socket daemon.sock http://rewarm/v1/me";
-        has(host.sh(&format!("{socket} -H 'Authorization: Bearer {}'", self.token)), &["ada"]);
-
         self.session.prompt("More");
         has(self.session.peek(|request| request.body.to_string()), &["echo first >notes", "approved"]);
         let told = self.session.shell("cat /run/kept; echo second >>notes; printf %s $API_KEY | wc -c");
@@ -91,5 +89,13 @@ impl<'a> Filled<'a> {
         self.session.finish("Done.", "delivered");
         let pushed = self.sandbox.sh(&format!("git -C app.git show {}:notes", self.session.branch()));
         assert_eq!(pushed, "first\nsecond\n");
+
+        // Only a port asks for a token.
+        let mut daemon = host.rewarm_command(&["serve", "--listen", "127.0.0.1:0"]).spawn().unwrap();
+        let mut lines = BufReader::new(daemon.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+        let url = lines.find_map(|line| Some(line[line.find("http://")?..].to_owned())).unwrap();
+        has(host.sh(&format!("curl -sf {url}v1/me -H 'Authorization: Bearer {}'", self.token)), &["ada"]);
+        host.rewarm(&["shutdown", "--force"]).ok();
+        daemon.wait().unwrap();
     }
 }

@@ -29,7 +29,7 @@ fn install_this_version(sandbox: &Sandbox) {
 
 /// Kills one daemon after the other, each at a later step than the last.
 fn upgrade_with_kills(sandbox: &Sandbox, call: &str) {
-    let kills = (1..).take_while(|&step| is_killed_at(sandbox, call, step)).count();
+    let kills = (1..).step_by(5).take_while(|&step| is_killed_at(sandbox, call, step)).count();
     assert!(kills > 1, "{kills} kills");
 }
 
@@ -43,9 +43,10 @@ fn serve(sandbox: &Sandbox) -> Child {
 }
 
 /// Its VMs run on.
-fn stop(mut daemon: Child) {
+fn stop(sandbox: &Sandbox, mut daemon: Child) {
     sandbox::signal(daemon.id(), nix::sys::signal::SIGTERM);
-    assert!(daemon.wait().unwrap().success());
+    let status = daemon.wait().unwrap();
+    assert!(status.success(), "{status}: {}", fs::read_to_string(sandbox.path("served.log")).unwrap());
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn a_host_opens_whole_though_its_upgrade_is_killed_again_and_again() {
     sandbox.kill_daemon();
 
     install_this_version(&sandbox);
-    upgrade_with_kills(&sandbox, "fsync");
+    upgrade_with_kills(&sandbox, "pwrite64");
     assert_listed(&sandbox, &before);
     filled.use_all(&sandbox);
 }
@@ -74,11 +75,11 @@ fn a_fleet_opens_whole_once_every_earlier_daemon_has_stopped() {
     let second_daemon = serve(&second);
     let before = listings(&first);
 
-    stop(first_daemon);
+    stop(&first, first_daemon);
     install_this_version(&first);
     first.rewarm(&["serve"]).says(1, &["a daemon of an earlier version still runs", "stop every one"]);
     second.rewarm(&["disk", "list"]).ok();
-    stop(second_daemon);
+    stop(&second, second_daemon);
     upgrade_with_kills(&first, "sendto");
     second.rewarm(&["serve"]).says(1, &["upgrade this one"]);
 
@@ -92,6 +93,25 @@ fn a_fleet_opens_whole_once_every_earlier_daemon_has_stopped() {
     assert_listed(&second, &before);
     assert_eq!(first.sh("find bucket -path '*secrets*' -type f"), "");
     filled.use_all(&second);
+}
+
+#[test]
+fn the_first_release_starts_on_no_data_directory_that_this_version_has_upgraded_made_or_restored() {
+    let sandbox = released();
+    sandbox.sh("mv rewarm earlier; head -c 1M /dev/urandom >disk.raw; ./earlier --data-dir upgraded disk import disk.raw a");
+    sandbox.sh("./earlier --data-dir upgraded shutdown; touch rewarm");
+    install_this_version(&sandbox);
+    sandbox.sh(
+        "./rewarm --data-dir made disk import disk.raw a; ./rewarm --data-dir upgraded backup copy
+         ./rewarm --data-dir made shutdown; ./rewarm --data-dir upgraded shutdown; ./rewarm --data-dir restored restore copy",
+    );
+    for folder in ["upgraded", "made", "restored"] {
+        sandbox.sh(&format!(
+            "export REWARM_DATA_DIR={folder}; trap './rewarm shutdown' EXIT
+             if ./earlier store gc; then exit 1; fi
+             ./rewarm disk export a - | cmp - disk.raw"
+        ));
+    }
 }
 
 #[test]

@@ -120,6 +120,7 @@ impl DatabaseFiles {
     /// Puts `replacement` in the database's place. What was there moves to the new folder `aside`, since it may hold
     /// what a copy lacks. No daemon may be running.
     pub fn replace(&self, replacement: &Path, aside: &Path) -> Result<()> {
+        self.data_dir.as_deref().map_or(Ok(()), upgrade::block_earlier_release)?;
         // The database goes first. Without its log it might pass for a whole one.
         for path in [self.path.clone(), self.beside("-wal"), self.beside("-shm")] {
             if let Some(name) = path.file_name().filter(|_| path.exists()) {

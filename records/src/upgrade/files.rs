@@ -12,8 +12,8 @@ pub(super) type Files = Vec<(String, Vec<u8>)>;
 /// Where they go once the database has them. Nothing reads them there.
 const RETIRED: &str = "backup/before-upgrade";
 
-/// Folders that are replaced with a plain file. That keeps the earlier release from starting, finding no names and
-/// freeing everything. It also fails a program that would write a memory where none is read.
+/// Folders that are plain files in every data directory, new ones too. That keeps the earlier release from starting,
+/// finding no names and freeing everything. It also fails a program that would write a memory where none is read.
 const BLOCKED: [(&str, &str); 2] = [
     ("names", "Disks and images are in the database: see `rewarm disk list` and `rewarm image list`.\n"),
     ("memories", "Memories are in the database: see `rewarm memory --help`.\n"),
@@ -61,18 +61,15 @@ pub(crate) fn retire_files(data_dir: &Path) -> Result<()> {
         fs::remove_dir(&path).or_else(|_| fs::rename(&path, retired.join(name))).map_err(Error::file(&path))
     };
     if !["names", "memories", "upkeep", "snapshots"].iter().any(|name| data_dir.join(name).is_dir()) {
-        return Ok(());
+        return block_earlier_release(data_dir);
     }
     // It marks the work as unfinished, and goes last.
     fs::create_dir_all(data_dir.join("upkeep"))
         .and_then(|()| fs::create_dir_all(&retired))
         .map_err(Error::file(&retired))?;
-    for (name, notice) in BLOCKED {
-        let path = data_dir.join(name);
+    for (name, _) in BLOCKED {
         retire(name)?;
-        fs::write(&path, notice)
-            .and_then(|()| File::open(data_dir)?.sync_all())
-            .map_err(Error::file(&path))?;
+        block_earlier_release(data_dir)?;
     }
     for path in vm_files(data_dir)? {
         let vm = path.parent().and_then(Path::file_name).unwrap_or_default();
@@ -80,6 +77,19 @@ pub(crate) fn retire_files(data_dir: &Path) -> Result<()> {
     }
     retire("snapshots")?;
     retire("upkeep")
+}
+
+/// Writes those of the [`BLOCKED`] files that are missing.
+pub(crate) fn block_earlier_release(data_dir: &Path) -> Result<()> {
+    for (name, notice) in BLOCKED {
+        let path = data_dir.join(name);
+        if !path.exists() {
+            fs::write(&path, notice)
+                .and_then(|()| File::open(data_dir)?.sync_all())
+                .map_err(Error::file(&path))?;
+        }
+    }
+    Ok(())
 }
 
 fn vm_files(data_dir: &Path) -> Result<Vec<PathBuf>> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, AnyPool, SqlSafeStr};
 
-pub(crate) use self::files::{has_files, is_of_files, retire_files};
+pub(crate) use self::files::{block_earlier_release, has_files, is_of_files, retire_files};
 use crate::database::has_data;
 use crate::sql::sql;
 use crate::{Error, Result};

@@ -32,7 +32,7 @@ pub(crate) async fn enforce(state: &State) {
 
 /// Returns how long it is until the next is due.
 async fn end_those_due(state: &State) -> Result<Duration> {
-    let Some(first) = state.records.first_sandbox_end().await? else { return Ok(MAX_WAIT) };
+    let Some(first) = state.records.first_sandbox_end().await? else { return Ok(Duration::MAX) };
     let now = state.time.settled();
     if let Ok(wait) = first.duration_since(now) {
         return Ok(wait.min(MAX_WAIT));

@@ -88,7 +88,7 @@ async fn follow_schedules(
         checked.insert(name.clone(), now);
     }
     let waits = rules.values().filter_map(|rule| rule.next_after(now)?.duration_since(now).ok());
-    Ok(waits.fold(MAX_WAIT, Duration::min))
+    Ok(waits.min().map_or(Duration::MAX, |wait| wait.min(MAX_WAIT)))
 }
 
 async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<SessionId>) -> Result<Pending> {
