@@ -39,7 +39,10 @@ pub(super) async fn dispatch(
             let file = path_of(connection, file)?;
             let mut bytes = Vec::new();
             stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes).context("reading standard input")?;
-            let request = SetMemory { file, text: Some(context::text_of(bytes, "the memory")?) };
+            let text = context::text_of(bytes, "the memory")?;
+            // That is what a pipe gives when its first command has failed.
+            ensure!(!text.trim().is_empty(), "standard input is empty; `rewarm memory rm` removes a memory");
+            let request = SetMemory { file, text: Some(text) };
             printer.print(&connection.post(&routes::SET_MEMORY, &request).await?, |()| String::new())?;
         }
         MemoryCommand::Rm(file) => {

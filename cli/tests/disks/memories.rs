@@ -26,6 +26,7 @@ fn a_memory_is_written_edited_shown_and_removed() {
 fn an_edit_that_is_refused_is_kept_and_one_that_is_abandoned_changes_nothing() {
     let sandbox = empty();
     sandbox.sh("echo first | ./rewarm memory write everyone/a.md");
+    sandbox.rewarm(&["memory", "write", "everyone/a.md"]).says(1, &["standard input is empty"]);
     sandbox.sh("! EDITOR='echo second >\"$0\"; false' ./rewarm memory edit everyone/a.md");
     let said = sandbox.sh("! TMPDIR=$PWD EDITOR='seq 200000 >' ./rewarm memory edit everyone/a.md 2>&1");
     assert!(said.contains("1 MiB, the limit") && said.contains("your edit is kept in"), "{said}");
