@@ -1,4 +1,4 @@
-//! The web app: its files, which are in the binary, and signing a browser in.
+//! The web app: its files, which are inside the binary, and signing a browser in.
 
 #![forbid(unsafe_code)]
 
