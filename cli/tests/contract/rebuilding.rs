@@ -19,7 +19,7 @@ mod engine {
 
         sandbox.sh("cd app; echo three >code.txt; git commit -qam rewritten --amend; git branch -m trunk");
         assert_eq!(sandbox.rewarm(&["image", "refresh"]).ok(), "app@3  built\n");
-        sandbox.sh("mv app away; rm -r \"$REWARM_DATA_DIR/cache\"");
+        sandbox.sh("mv app away; mv \"$REWARM_DATA_DIR/cache\" gone");
         sandbox.rewarm(&["image", "refresh"]).says(1, &["app failed: cannot fetch"]);
         let steps = "update migrate warm update migrate warm";
         assert_eq!(
