@@ -132,6 +132,11 @@ impl Machine {
         self.network.denials()
     }
 
+    /// Why the latest few connections and lookups have failed. Each is returned once.
+    pub fn take_network_failures(&self) -> Vec<String> {
+        self.network.take_failures()
+    }
+
     /// Waits for the guest init's first answer.
     pub async fn ready(&self) -> Result<()> {
         self.patiently(self.guest.opened()).await

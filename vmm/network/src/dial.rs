@@ -50,7 +50,11 @@ impl Dialler {
 
     pub(crate) fn dial(self: &Arc<Self>, route: Route) -> Dial {
         let dialler = Arc::clone(self);
-        Box::pin(async move { tokio::time::timeout(CONNECT_TIMEOUT, dialler.open(&route)).await? })
+        let too_slow =
+            |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {CONNECT_TIMEOUT:?}"));
+        Box::pin(async move {
+            tokio::time::timeout(CONNECT_TIMEOUT, dialler.open(&route)).await.map_err(too_slow)?
+        })
     }
 
     async fn open(&self, route: &Route) -> io::Result<Server> {

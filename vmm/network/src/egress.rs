@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rewarm_types::HostName;
 
 use crate::dial::{Dial, Dialler};
+use crate::failures::{FailureLog, Witness};
 use crate::policy::{DenialLog, Policy};
 
 const MAX_REMEMBERED_ANSWERS: usize = 4096;
@@ -17,6 +18,7 @@ const HOST_ADDRESSES_LIFETIME: Duration = Duration::from_secs(1);
 pub(crate) struct Egress {
     policy: Arc<Policy>,
     denials: DenialLog,
+    pub(crate) failures: FailureLog,
     dialler: Arc<Dialler>,
     /// What the host's resolver told this VM, latest first. Entries outlive their time to live, because
     /// many programs keep an address for as long as they run.
@@ -32,6 +34,7 @@ impl Egress {
             dialler: Dialler::new(Arc::clone(&policy), denials.clone()),
             policy,
             denials,
+            failures: FailureLog::default(),
             answers: VecDeque::new(),
             host_addresses: Vec::new(),
             host_addresses_read_at: None,
@@ -56,10 +59,17 @@ impl Egress {
         self.answers.iter().filter(|(known, _)| *known == address).map(|(_, name)| name).collect()
     }
 
+    /// Where the failure of a connection to `destination` goes.
+    pub(crate) fn witness(&self, destination: SocketAddrV4) -> Witness {
+        let named =
+            self.names_of(*destination.ip()).first().map(|name| format!("{name}:{}", destination.port()));
+        Witness { log: self.failures.clone(), server: named.unwrap_or_else(|| destination.to_string()) }
+    }
+
     /// Connects to `destination` if the policy allows it. Records the denial if not.
     pub(crate) fn dial(&mut self, destination: SocketAddrV4) -> Option<Dial> {
         if let Err(error) = self.refresh_host_addresses() {
-            tracing::warn!(%destination, %error, "refusing a connection: cannot list the host's addresses");
+            self.witness(destination).record(format_args!("cannot list the host's addresses: {error}"));
             return None;
         }
         match self.policy.route(destination, &self.names_of(*destination.ip()), &self.host_addresses) {

@@ -11,6 +11,7 @@ mod dial;
 mod dns;
 mod egress;
 mod error;
+mod failures;
 mod forward;
 #[cfg(fuzzing)]
 pub mod fuzzing;

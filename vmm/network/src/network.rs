@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use crate::dns::DnsServer;
 use crate::egress::Egress;
+use crate::failures::FailureLog;
 use crate::link::Link;
 use crate::policy::{Denial, DenialLog, Policy};
 use crate::stack::Stack;
@@ -24,6 +25,7 @@ pub struct Network {
     stack: Arc<Mutex<Option<Stack>>>,
     task: JoinHandle<()>,
     denials: DenialLog,
+    failures: FailureLog,
 }
 
 impl Network {
@@ -37,17 +39,24 @@ impl Network {
     /// Outside a tokio runtime that has I/O and time enabled.
     pub fn start(link: UnixDatagram, policy: Policy, guest_name: String) -> io::Result<Network> {
         let denials = DenialLog::new(guest_name.clone());
-        let stack =
-            Stack::new(Link::new(link)?, Egress::new(policy, denials.clone()), DnsServer::new(&guest_name));
+        let failures = FailureLog::new(guest_name.clone());
+        let mut egress = Egress::new(policy, denials.clone());
+        egress.failures = failures.clone();
+        let stack = Stack::new(Link::new(link)?, egress, DnsServer::new(&guest_name));
         let stack = Arc::new(Mutex::new(Some(stack)));
         let span = tracing::info_span!("network", guest = guest_name);
         let task = tokio::spawn(run(Arc::clone(&stack)).instrument(span));
-        Ok(Network { stack, task, denials })
+        Ok(Network { stack, task, denials, failures })
     }
 
     /// The first 128 distinct denials, oldest first. Later calls return the same ones, then any new ones.
     pub fn denials(&self) -> Vec<Denial> {
         self.denials.all()
+    }
+
+    /// Why the latest few connections and lookups have failed that the policy allowed. Each is returned once.
+    pub fn take_failures(&self) -> Vec<String> {
+        self.failures.take()
     }
 }
 

@@ -10,6 +10,7 @@ mod tests;
 use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use rewarm_types::HostName;
 use simple_dns::RCODE;
@@ -23,6 +24,8 @@ const GUEST_NAME_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
 /// Each occupies one of the runtime's blocking threads, which all VMs share.
 const MAX_RUNNING_LOOKUPS: usize = 8;
 const MAX_WAITING_QUERIES: usize = 256;
+/// How long a C library waits for an answer, unless it is told otherwise.
+const GUEST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A message for one of the guest's UDP ports.
 pub(crate) struct Reply {
@@ -42,6 +45,19 @@ struct Lookup {
     /// The queries that wait for it, each with the port that it came from.
     queries: Vec<(u16, Query)>,
     task: Option<JoinHandle<Answer>>,
+    asked_at: Instant,
+}
+
+impl Lookup {
+    fn failure(&self, answer: &Answer) -> Option<String> {
+        let waited = self.asked_at.elapsed();
+        match answer {
+            Answer::Error(RCODE::NameError) => Some("the host's resolver knows no such name".to_owned()),
+            Answer::Error(_) => Some("the host's resolver could not answer".to_owned()),
+            _ if waited > GUEST_PATIENCE => Some(format!("the host's resolver took {} s", waited.as_secs())),
+            _ => None,
+        }
+    }
 }
 
 impl DnsServer {
@@ -58,11 +74,20 @@ impl DnsServer {
                 Answer::Addresses(vec![GUEST_NAME_ADDRESS])
             }
             Ok(name) if !egress.admit_lookup(&name) => Answer::Error(RCODE::NameError),
-            Ok(_) if self.waiting_queries() >= MAX_WAITING_QUERIES => Answer::Error(RCODE::ServerFailure),
+            Ok(name) if self.waiting_queries() >= MAX_WAITING_QUERIES => {
+                let cause = format_args!("{MAX_WAITING_QUERIES} queries are waiting, the limit");
+                egress.failures.record(format_args!("a lookup of {name}"), cause);
+                Answer::Error(RCODE::ServerFailure)
+            }
             Ok(name) => {
                 match self.lookups.iter_mut().find(|lookup| lookup.name == name) {
                     Some(lookup) => lookup.queries.push((port, query)),
-                    None => self.lookups.push(Lookup { name, queries: vec![(port, query)], task: None }),
+                    None => self.lookups.push(Lookup {
+                        name,
+                        queries: vec![(port, query)],
+                        task: None,
+                        asked_at: Instant::now(),
+                    }),
                 }
                 return None;
             }
@@ -86,6 +111,9 @@ impl DnsServer {
             };
             let lookup = self.lookups.remove(index);
             let answer = result.unwrap_or(Answer::Error(RCODE::ServerFailure));
+            if let Some(cause) = lookup.failure(&answer) {
+                egress.failures.record(format_args!("a lookup of {}", lookup.name), cause);
+            }
             if let Answer::Addresses(addresses) = &answer {
                 egress.remember_answer(&lookup.name, addresses);
             }

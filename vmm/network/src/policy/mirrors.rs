@@ -11,7 +11,7 @@ use super::{HostPattern, Policy, WEB_PORTS};
 
 /// Public package registries. Only their owners and the host's own resolver decide what these names lead to, so a
 /// private address behind one is a mirror that the operator has put there.
-const REGISTRIES: [&str; 17] = [
+const REGISTRIES: [&str; 21] = [
     "deb.debian.org",
     "security.debian.org",
     "archive.ubuntu.com",
@@ -28,6 +28,10 @@ const REGISTRIES: [&str; 17] = [
     "rubygems.org",
     "index.rubygems.org",
     "repo.maven.apache.org",
+    "repo1.maven.org",
+    "plugins.gradle.org",
+    "services.gradle.org",
+    "repo.packagist.org",
     "index.docker.io",
 ];
 /// A build that finds more is scanning, and the rest are not kept.

@@ -1,5 +1,6 @@
 //! One connection's life: dialling the server, then relaying.
 
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, ready};
 
@@ -9,11 +10,13 @@ use super::endpoint::Endpoint;
 use super::relay::Relay;
 use super::segment::Segment;
 use crate::dial::Dial;
+use crate::failures::Witness;
 use crate::link::Link;
 
 pub(super) struct Connection {
     syn: Segment<'static>,
     phase: Phase,
+    witness: Witness,
 }
 
 enum Phase {
@@ -24,8 +27,8 @@ enum Phase {
 }
 
 impl Connection {
-    pub(super) fn new(syn: &Segment<'_>, dial: Dial) -> Self {
-        Self { syn: syn.without_payload(), phase: Phase::Dialling(dial) }
+    pub(super) fn new(syn: &Segment<'_>, dial: Dial, witness: Witness) -> Self {
+        Self { syn: syn.without_payload(), phase: Phase::Dialling(dial), witness }
     }
 
     /// Whether `segment` shows that the guest has forgotten this connection and is reusing its port.
@@ -40,7 +43,10 @@ impl Connection {
 
     pub(super) fn receive(&mut self, segment: Segment<'_>, link: &mut Link) {
         self.contain(link, |connection, link| match &mut connection.phase {
-            Phase::Dialling(_) if segment.tcp.control == TcpControl::Rst => connection.phase = Phase::Over,
+            Phase::Dialling(_) if segment.tcp.control == TcpControl::Rst => {
+                connection.witness.record("the guest gave up before the server had answered");
+                connection.phase = Phase::Over;
+            }
             Phase::Dialling(_) => {}
             Phase::Relaying(relay) => relay.receive(segment, link),
             Phase::Over => segment.refuse(link),
@@ -65,11 +71,17 @@ impl Connection {
         if let Phase::Dialling(dial) = &mut self.phase {
             match ready!(dial.as_mut().poll(context)) {
                 Ok(server) => {
-                    self.phase =
-                        Phase::Relaying(Box::new(Relay::new(Endpoint::accept(self.syn, link), server)));
+                    self.phase = Phase::Relaying(Box::new(Relay::new(
+                        Endpoint::accept(self.syn, link),
+                        server,
+                        self.witness.clone(),
+                    )));
                 }
                 Err(error) => {
-                    tracing::debug!(destination = %self.syn.flow.destination, %error, "cannot connect");
+                    // A denial has been recorded as such.
+                    if error.kind() != ErrorKind::PermissionDenied || error.raw_os_error().is_some() {
+                        self.witness.record(error);
+                    }
                     self.reset(link);
                 }
             }
@@ -85,7 +97,7 @@ impl Connection {
     fn contain<R>(&mut self, link: &mut Link, work: impl FnOnce(&mut Self, &mut Link) -> R) -> Option<R> {
         let result = catch_unwind(AssertUnwindSafe(|| work(self, link))).ok();
         if result.is_none() {
-            tracing::warn!(destination = %self.syn.flow.destination, "resetting a connection after a panic");
+            self.witness.record("the gateway's TCP panicked");
             self.reset(link);
         }
         result

@@ -65,7 +65,7 @@ impl Connections {
             if !connection.is_superseded_by(&segment) {
                 connection.receive(segment, link);
             } else if let Some(dial) = egress.dial(flow.destination) {
-                *connection = Connection::new(&segment, dial);
+                *connection = Connection::new(&segment, dial, egress.witness(flow.destination));
             } else {
                 segment.refuse(link);
             }
@@ -73,12 +73,13 @@ impl Connections {
         } else if !segment.opens_connection() {
             segment.refuse(link);
         } else if self.table.len() >= MAX_CONNECTIONS {
-            tracing::debug!(destination = %flow.destination, "refusing a connection: {MAX_CONNECTIONS} are open");
+            egress.witness(flow.destination).record(format_args!("{MAX_CONNECTIONS} are open, the limit"));
             segment.refuse(link);
         } else if let Some(dial) = egress.dial(flow.destination) {
             let ticket = Arc::new(Ticket { flow, is_queued: false.into(), enqueue: self.enqueue.clone() });
             ticket.wake_by_ref();
-            self.table.insert(flow, (Connection::new(&segment, dial), ticket));
+            self.table
+                .insert(flow, (Connection::new(&segment, dial, egress.witness(flow.destination)), ticket));
         } else {
             segment.refuse(link);
         }

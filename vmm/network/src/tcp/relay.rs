@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::endpoint::{Ending, Endpoint};
 use super::segment::Segment;
 use crate::dial::Server;
+use crate::failures::Witness;
 use crate::inject::{Candidates, MAX_OPENING_BYTES, Verdict};
 use crate::link::Link;
 use crate::stream::Stream;
@@ -32,10 +33,13 @@ pub(super) struct Relay {
     /// The guest gets a reset, but first whatever the server had said: that is often the reason.
     server_failed: bool,
     timer: Pin<Box<Sleep>>,
+    witness: Witness,
+    /// When the server answered, until either side has sent anything.
+    silent_since: Option<Instant>,
 }
 
 impl Relay {
-    pub(super) fn new(guest: Endpoint, Server { stream, candidates }: Server) -> Self {
+    pub(super) fn new(guest: Endpoint, Server { stream, candidates }: Server, witness: Witness) -> Self {
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
         Self {
             guest,
@@ -46,6 +50,8 @@ impl Relay {
             download_ended: false,
             server_failed: false,
             timer,
+            witness,
+            silent_since: Some(Instant::now()),
         }
     }
 
@@ -116,7 +122,7 @@ impl Relay {
                 (if let Poll::Ready(Ok(count)) = written { count } else { 0 }, written)
             });
             match written {
-                Ok(Poll::Ready(Ok(_))) => {}
+                Ok(Poll::Ready(Ok(_))) => self.silent_since = None,
                 Ok(Poll::Ready(Err(error))) => self.fail(&error),
                 Ok(Poll::Pending) | Err(RecvError::InvalidState) => return,
                 Err(RecvError::Finished) => {
@@ -147,10 +153,13 @@ impl Relay {
                     self.download_ended = true;
                     // A failed write takes the socket's error with it, and reads then look like a clean end.
                     if !self.server_failed {
+                        if self.silent_since.is_some() && !self.upload_ended {
+                            self.record("the server closed it");
+                        }
                         self.guest.socket().close();
                     }
                 }
-                Ok(Poll::Ready(Ok(_))) => {}
+                Ok(Poll::Ready(Ok(_))) => self.silent_since = None,
                 Ok(Poll::Ready(Err(error))) => {
                     self.download_ended = true;
                     self.fail(&error);
@@ -160,8 +169,21 @@ impl Relay {
         }
     }
 
+    /// A server that gives up on a silent guest shows that the guest was too slow, and not the network.
+    fn record(&self, cause: impl std::fmt::Display) {
+        match self.silent_since {
+            Some(since) => self.witness.record(format_args!(
+                "{cause}, when the guest had sent nothing for {} s",
+                since.elapsed().as_secs()
+            )),
+            None => self.witness.record(cause),
+        }
+    }
+
     fn fail(&mut self, error: &io::Error) {
-        tracing::debug!(%error, "a connection to a server failed");
+        if !self.server_failed {
+            self.record(error);
+        }
         self.server_failed = true;
         self.upload_ended = true;
     }

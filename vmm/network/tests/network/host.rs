@@ -65,6 +65,13 @@ impl Host {
         assert!(self.denials().iter().any(|denial| denial.contains(text)), "{:?}", self.denials());
     }
 
+    #[track_caller]
+    pub(crate) fn assert_failed(&self, cause: &str) {
+        let failures = self.network.as_ref().unwrap().take_failures();
+        let start = format!("a connection to 10.213.77.1:{} failed: {cause}", self.port);
+        assert!(matches!(&failures[..], [failure] if failure.starts_with(&start)), "{failures:?}");
+    }
+
     pub(crate) fn denials(&self) -> Vec<String> {
         self.network.as_ref().unwrap().denials().iter().map(ToString::to_string).collect()
     }

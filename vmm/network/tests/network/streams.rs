@@ -93,6 +93,7 @@ fn a_closed_port_refuses_the_handshake() {
         !guest.socket(handle).is_open()
     });
     assert!(host.denials().is_empty());
+    host.assert_failed("Connection refused");
 }
 
 #[test]
@@ -117,6 +118,7 @@ fn a_servers_reset_reaches_the_guest_after_its_last_words() {
     SockRef::from(&server).set_linger(Some(Duration::ZERO)).unwrap();
     drop(server);
     assert_eq!(guest.receive_all(handle), (b"go away".to_vec(), End::Reset));
+    host.assert_failed("Connection reset");
 }
 
 #[test]
