@@ -128,6 +128,8 @@ impl Subject {
     /// One restore through the daemon's API. Returns its phases.
     pub(crate) async fn request(&self, image: Image, argv: &[&str], expected: &[u8]) -> Result<[f64; 3]> {
         let run = Run {
+            test: false,
+            copy_in: Vec::new(),
             context: Context { engine: serde_json::from_value(self.engine.into())?, ..Context::default() },
             target: Target::Image(image.name.parse()?),
             command: rewarm_api::Command {

@@ -13,7 +13,7 @@ use crate::arguments::{EngineArgument, Global};
 const CA_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
-const MIRROR_VARIABLES: [&str; 9] = [
+const MIRROR_VARIABLES: [&str; 12] = [
     "PIP_INDEX_URL",
     "PIP_EXTRA_INDEX_URL",
     "PIP_TRUSTED_HOST",
@@ -23,6 +23,9 @@ const MIRROR_VARIABLES: [&str; 9] = [
     "npm_config_registry",
     "COREPACK_NPM_REGISTRY",
     "GOPROXY",
+    "BUNDLE_MIRROR__ALL",
+    "MAVEN_MIRROR_URL",
+    "COMPOSER_MIRROR",
 ];
 
 pub(crate) fn data_dir(global: &Global) -> Result<PathBuf> {

@@ -218,6 +218,7 @@ impl Connection {
                     Incoming::Event(Event::InputWanted) => wanted.notify_one(),
                     Incoming::Event(
                         Event::Copied(_)
+                        | Event::FilesWanted
                         | Event::Logged(_)
                         | Event::Replying(_)
                         | Event::Present(_)

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod context;
+mod copy_in;
 mod copy_out;
 mod daemon;
 mod identity;
@@ -26,7 +27,7 @@ fn main() -> ExitCode {
     let Arguments { global, command } = Arguments::parse();
     let passes_status_on = match &command {
         Command::Vm(VmCommand::Access(access)) => access.passes_status_on(),
-        other => matches!(other, Command::Run(_)),
+        other => matches!(other, Command::Run(_) | Command::Test(_)),
     };
     let json = global.json;
     ExitCode::from(commands::dispatch(global, command).unwrap_or_else(|error| {

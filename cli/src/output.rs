@@ -83,9 +83,6 @@ fn hint(code: Code) -> Option<&'static str> {
             "`rewarm vm start SNAPSHOT --reboot` boots a snapshot's disk afresh; an image named without @N is built \
              again for this host"
         }
-        Code::BuildFailed => {
-            "`rewarm image logs NAME` shows a build's whole log, and `rewarm image build REPO --keep-failed` keeps its VM"
-        }
         Code::VmFailed => {
             "other VMs are unaffected; `rewarm vm logs ID` shows a leased VM's console. If the guest ran out of \
              memory, raise `[machine] memory` in rewarm.toml; otherwise start another VM"

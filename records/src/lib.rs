@@ -19,7 +19,7 @@ pub use self::error::{Error, RecordId, Result};
 pub use self::fleet::{Beat, ClaimRow, Fence, Heartbeat, KeyRow, Listener, Peer, Report, Unit, chart_key};
 pub use self::formats::{
     Approved, BaseDefaults, Disk, Generation, Image, Lineage, Plan, Record, Schedule, SnapshotRecord, Stage,
-    Upkeep, VmRecord, versioned,
+    Updated, Upkeep, VmRecord, versioned,
 };
 pub use self::sql::{Listing, Order, Position, unix_ms};
 pub use self::tables::{

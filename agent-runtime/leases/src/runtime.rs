@@ -128,7 +128,7 @@ impl Runtime {
         Ok((vm.info(), InUse { runtime: Arc::clone(self), vm, workspace }))
     }
 
-    /// Leases a VM: a warm one if there is one and `target` has no changes to bring in, or else a new one.
+    /// Leases a VM: a warm one if there is one and `target` has no files to bring in, or else a new one.
     pub async fn lease(
         self: &Arc<Self>,
         target: Target,
@@ -139,10 +139,15 @@ impl Runtime {
         check_terms(terms)?;
         let may_be_warm = matches!(target, Target::Image(_) | Target::Repository(_));
         let found = self.timed("find", self.images.find(target, settings, report)).await?;
-        if may_be_warm && found.changes.as_ref().is_none_or(|changes| changes.is_empty()) {
+        if may_be_warm && found.changes.as_ref().is_none_or(|changes| !changes.has_files()) {
             let warm = self.take_warm(&found, terms, settings).await?;
             self.note(Measure::Pool { hit: warm.is_some() });
             if let Some(vm) = warm {
+                if let Some(changes) = found.changes.filter(|changes| changes.git.is_some())
+                    && let Err(error) = Box::pin(self.use_vm(vm.id)).await?.1.bring_in(changes, report).await
+                {
+                    return self.remove(vm.id).await.and(Err(error.into()));
+                }
                 return Ok(vm);
             }
         }

@@ -159,7 +159,9 @@ impl Sessions {
             (held, _) => held?,
         };
         self.conceal(&log, &origin, &environment).await?;
-        Ok(log.redactor().redact_bytes(&Vm::new(workspace, None).diff(&start.commit).await?))
+        let vm = Vm::new(workspace, None);
+        let from = vm.merged_base(&start).await?.unwrap_or(start.commit);
+        Ok(log.redactor().redact_bytes(&vm.diff(&from).await?))
     }
 
     /// A new snapshot of the session's VM, if it has one that is still there.

@@ -14,16 +14,42 @@ pub(crate) struct Run {
     /// An image, a snapshot, or a repository: a path that starts with . or /, or a git URL
     #[arg(value_name = "IMAGE|SNAPSHOT|REPO")]
     pub(crate) target: String,
+    #[command(flatten)]
+    pub(crate) options: RunOptions,
+    #[command(flatten)]
+    pub(crate) command: GuestCommand,
+}
+
+#[derive(Args)]
+pub(crate) struct Test {
+    /// A repository, as a path that starts with . or / or as a git URL, or an image
+    #[arg(value_name = "REPO|IMAGE", default_value = ".")]
+    pub(crate) target: String,
+    #[command(flatten)]
+    pub(crate) options: RunOptions,
+    #[command(flatten)]
+    pub(crate) command: CommandOptions,
+    /// Arguments for the test command
+    #[arg(last = true, value_name = "ARGS")]
+    pub(crate) arguments: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    /// A branch, tag or commit, in place of the repository's head and its uncommitted files
+    #[arg(long = "ref", value_name = "REF")]
+    pub(crate) reference: Option<String>,
     /// A recipe to use in place of the repository's rewarm.toml
     #[arg(long, value_name = "FILE")]
     pub(crate) recipe: Option<PathBuf>,
+    /// First put this file or folder in the VM, at DEST or at the same path within /workspace
+    #[arg(long, value_name = "PATH[:DEST]")]
+    pub(crate) copy_in: Vec<String>,
     /// Afterwards, fetch this file or folder into the current directory
     #[arg(long, value_name = "PATH")]
     pub(crate) copy_out: Vec<String>,
     #[command(flatten)]
     pub(crate) network: NetworkOptions,
-    #[command(flatten)]
-    pub(crate) command: GuestCommand,
 }
 
 #[derive(Args)]
@@ -40,6 +66,9 @@ pub(crate) struct CommandOptions {
     /// Set a variable; NAME alone takes its value from here
     #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = variable)]
     pub(crate) env: Vec<(String, String)>,
+    /// Set the variables in this file of NAME=VALUE lines; --env wins
+    #[arg(long, value_name = "FILE")]
+    pub(crate) env_file: Vec<PathBuf>,
     /// Run as this user
     #[arg(long, short)]
     pub(crate) user: Option<String>,

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use self::access::Run;
+use self::access::{Run, Test};
 pub(crate) use self::image::{ImageCommand, Init, What};
 pub(crate) use self::platform::{
     Acp, AutomationCommand, DaemonOptions, HostCommand, LogFormat, TokenCommand,
@@ -26,10 +26,7 @@ pub(crate) use self::vm::{SnapshotCommand, VmCommand};
 
 /// Restores a repository's pre-warmed VM, services running, in a fraction of a second
 #[derive(Parser)]
-#[command(
-    version,
-    after_help = "Start with:\n  rewarm doctor\n  rewarm run ./some-repo -- python3 -m pytest -q"
-)]
+#[command(version, after_help = "Start with:\n  rewarm doctor\n  rewarm test ./some-repo")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(crate) global: Global,
@@ -81,6 +78,8 @@ pub(crate) enum Command {
     },
     /// Restore a private VM, run a command in /workspace, and discard the VM
     Run(Run),
+    /// Run a project's tests in a private VM
+    Test(Test),
     /// Have an agent work on a repository, from a prompt to a pull request
     #[command(subcommand)]
     Session(SessionCommand),

@@ -51,6 +51,8 @@ pub(super) async fn restore(
 ) -> Result<u8> {
     let command = Command { argv, ..Command::default() };
     let run = Run {
+        test: false,
+        copy_in: Vec::new(),
         context: connection.context.clone(),
         target: context::target(connection.is_remote, target, None)?,
         command,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rewarm_api::{
-    Build, BuildLog, BuildRequest, BuildTerms, Built, GenerationInfo, ImageInfo, Nothing, ScheduleInfo,
-    WarmUp, Warmed, routes,
+    Build, BuildLog, BuildRequest, BuildTerms, Built, FailedBuild, GenerationInfo, ImageInfo, Name, Nothing,
+    ScheduleInfo, WarmUp, Warmed, routes,
 };
 
 use super::refresh;
@@ -52,9 +52,15 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             )?;
         }
         ImageCommand::List { max_age } => return list(connection, printer, max_age).await,
-        ImageCommand::Show { image } => {
-            printer.print(&connection.get(&routes::GET_IMAGE.at(image.clone())).await?, describe)?
-        }
+        ImageCommand::Show { image } => match connection.get(&routes::GET_IMAGE.at(image.clone())).await {
+            Ok(shown) => printer.print(&shown, describe)?,
+            Err(error) => {
+                // There is still no such image, which scripts go by.
+                let failed = failed_build(connection, &image.name).await.ok_or(error)?;
+                printer.print(&failed, describe_failed)?;
+                return Ok(1);
+            }
+        },
         ImageCommand::Logs { image } => {
             printer.print(
                 &connection.get(&routes::GET_BUILD_LOG.at(image.clone())).await?,
@@ -75,6 +81,10 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         ImageCommand::Rm { names } => {
             let mut removed: Vec<ImageInfo> = Vec::new();
             for name in names {
+                if failed_build(connection, &name).await.is_some() {
+                    connection.delete(&routes::FORGET_FAILED_BUILD.at(name)).await?;
+                    continue;
+                }
                 removed.extend(connection.remove(&routes::REMOVE_IMAGE.at(name.clone()), &name).await?);
             }
             printer.print(&removed, |_| String::new())?;
@@ -117,7 +127,21 @@ fn numbered(image: &ImageInfo) -> String {
 
 async fn list(connection: &Connection, printer: Printer, max_age: Option<Duration>) -> Result<u8> {
     let images: Vec<ImageInfo> = connection.list(&routes::LIST_IMAGES).await?;
+    let failed: Vec<FailedBuild> = connection.list(&routes::LIST_FAILED_BUILDS).await?;
     printer.print(&images, |images| {
+        let failed_row = |FailedBuild { name, source, last }: &FailedBuild| {
+            let none = String::new;
+            [
+                name.to_string(),
+                "none".to_owned(),
+                none(),
+                none(),
+                refresh::last_result(Some(last)),
+                none(),
+                none(),
+                source.clone(),
+            ]
+        };
         let row = |image: &ImageInfo| {
             let [generation, built, commit, engine, added] = summary(&image.generation);
             let generation = if image.held { format!("{generation}, held") } else { generation };
@@ -126,9 +150,13 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
         };
         listing(
             ["NAME", "GENERATION", "BUILT", "COMMIT", "LAST RESULT", "ENGINE", "ADDED", "SOURCE"],
-            images.iter().map(row),
+            images.iter().map(row).chain(failed.iter().map(failed_row)),
         )
     })?;
+    for FailedBuild { name, last, .. } in &failed {
+        let cause = last.error.as_deref().unwrap_or_default().split([';', '\n']).next().unwrap_or_default();
+        say(&format!("{name} has no image: {}. `rewarm image show {name}` has more", printable(cause)));
+    }
     let is_stale =
         |image: &&ImageInfo| max_age.is_some_and(|limit| image.fresh.elapsed().is_ok_and(|age| age > limit));
     let mut stale: Vec<_> = images.iter().filter(is_stale).map(|image| image.name.to_string()).collect();
@@ -147,6 +175,20 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
         say(&format!("older than --max-age: {}", stale.join(", ")));
     }
     Ok(u8::from(!stale.is_empty()))
+}
+
+async fn failed_build(connection: &Connection, name: &Name) -> Option<FailedBuild> {
+    connection.list(&routes::LIST_FAILED_BUILDS).await.ok()?.into_iter().find(|failed| failed.name == *name)
+}
+
+fn describe_failed(FailedBuild { name, source, last }: &FailedBuild) -> String {
+    let head = fields([
+        ("image", format!("{name}, which no build has finished")),
+        ("source", source.clone()),
+        ("last result", refresh::last_result(Some(last))),
+    ]);
+    let error = printable(last.error.as_deref().unwrap_or_default());
+    format!("{head}\n{error}\n\n`rewarm image logs {name}` shows the whole log.")
 }
 
 fn describe(image: &ImageInfo) -> String {

@@ -13,6 +13,7 @@ mod init;
 mod mcp;
 mod memory;
 mod refresh;
+mod run;
 mod serve;
 mod session;
 mod snapshot;
@@ -59,7 +60,8 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Completions { shell } => print_completions(printer, shell),
         Command::Mcp => as_client(mcp::serve(connection)),
         Command::Acp(options) => as_client(session::acp::serve(connection, options)),
-        Command::Run(run) => as_client(access::run(connection, printer, run)),
+        Command::Run(run) => as_client(run::command(connection, printer, run)),
+        Command::Test(test) => as_client(run::tests(connection, printer, test)),
         Command::Session(command) => as_client(session::dispatch(connection, printer, command)),
         Command::Login(options) => as_client(credentials::login(connection, printer, options)),
         Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use rewarm_api::{Keys, Nothing, Shutdown, Status, routes};
 use rewarm_daemon::{Daemon, Listen, Options, Service, failure};
 use rewarm_machine::SystemClock;
+use tokio::runtime::Builder;
 
 use crate::arguments::DaemonOptions;
 use crate::daemon::{self, Connection};
@@ -19,6 +20,8 @@ pub(super) const SERVICES: &[&dyn Service] =
     &[&rewarm_e2b::E2b, &rewarm_integrations::Integrations, &rewarm_web::Web];
 
 const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
+/// A debug build copies a request's future on the stack many times, and an overflow would end the daemon.
+const STACK_BYTES: usize = 8 * 1024 * 1024;
 
 pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u8> {
     let DaemonOptions { listen, tls_cert, tls_key, log_format, pause_on_exit, on_demand } = options;
@@ -48,7 +51,7 @@ pub(super) fn serve(connection: &Connection, options: DaemonOptions) -> Result<u
         services: SERVICES,
         clock: Arc::new(SystemClock),
     };
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let lock = runtime.block_on(async {
         let daemon = match Daemon::start(options()).await.map_err(failure)? {
             Some(daemon) => daemon,

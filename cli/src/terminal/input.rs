@@ -66,9 +66,13 @@ impl Signals {
 /// a second signal, or when it outlasts the first.
 pub(super) async fn send(
     mut writer: StreamWriter,
+    files: Vec<File>,
     started: oneshot::Receiver<Signals>,
     input_wanted: &Notify,
 ) -> Result<Signal> {
+    for file in files {
+        send_file(&mut writer, file, input_wanted).await?;
+    }
     let Ok(mut signals) = started.await else { return std::future::pending().await };
     let role = signals.role;
     if role == Role::Terminal {
@@ -104,6 +108,18 @@ pub(super) async fn send(
                 }
             }
         }
+    }
+}
+
+async fn send_file(writer: &mut StreamWriter, mut file: File, wanted: &Notify) -> Result<()> {
+    let mut buffer = vec![0; MAX_INPUT_BYTES];
+    loop {
+        let length = file.read(&mut buffer)?;
+        if length == 0 {
+            return Ok(());
+        }
+        wanted.notified().await;
+        writer.input(buffer[..length].to_vec()).await;
     }
 }
 

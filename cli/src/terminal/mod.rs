@@ -3,6 +3,7 @@
 mod input;
 mod raw;
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -63,6 +64,17 @@ pub(crate) async fn attach<Request: Serialize>(
     route: &Route<Stream, (), Request, Outcome>,
     request: &Request,
 ) -> Result<u8> {
+    attach_with_files(connection, printer, route, request, Vec::new()).await
+}
+
+/// The same, for a request that has the tar streams in `files` to send before its command starts.
+pub(crate) async fn attach_with_files<Request: Serialize>(
+    connection: &Connection,
+    printer: Printer,
+    route: &Route<Stream, (), Request, Outcome>,
+    request: &Request,
+    files: Vec<File>,
+) -> Result<u8> {
     let (writer, reader) = connection.call(async |client| client.stream(route, request).await).await?;
     let input_wanted = Notify::new();
     let (start, started) = oneshot::channel();
@@ -71,7 +83,7 @@ pub(crate) async fn attach<Request: Serialize>(
         Receiver { connection, captured, truncated: false, received: None, shown: None, raw_mode: None };
     let ending = tokio::select! {
         ending = receiver.receive(reader, start, &input_wanted) => ending,
-        signal = input::send(writer, started, &input_wanted) => signal.map(Ending::Left),
+        signal = input::send(writer, files, started, &input_wanted) => signal.map(Ending::Left),
     };
     receiver.raw_mode = None;
 
@@ -140,6 +152,7 @@ impl Receiver<'_> {
                     }
                     input_wanted.notify_one();
                 }
+                Incoming::Event(Event::FilesWanted) => input_wanted.notify_one(),
                 Incoming::Event(Event::Copied(path)) => copies.unpack(&path)?,
                 Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
                 Incoming::Event(Event::Done(outcome)) => return Ok(Ending::Done(Box::new(outcome))),

@@ -21,4 +21,5 @@ mod restoring;
 mod sandbox;
 mod snapshots;
 mod storing;
+mod testing;
 mod working_tree;

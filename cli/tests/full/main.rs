@@ -5,6 +5,7 @@ mod environments;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
 mod gitea;
+mod projects;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
 #[path = "../../../agent-runtime/model/tests/scripted/mod.rs"]

@@ -57,6 +57,6 @@ fn a_clean_build_installs_the_base_again_only_if_debian_has_newer_packages() {
     assert!(said.contains("Debian has newer versions of sed\n"), "{said}");
     assert_eq!(version(), newest);
     let said = build_apart(&sandbox, "--clean");
-    assert!(said.contains("lists of Debian bookworm") && !said.contains("Installing the base"), "{said}");
+    assert!(said.contains("lists of Debian bookworm") && !said.contains("Adding packages"), "{said}");
     assert!(!said.contains("Unpacking the kernel") && !said.contains("going on with"), "{said}");
 }

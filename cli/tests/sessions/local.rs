@@ -115,3 +115,22 @@ fn a_missing_or_wrong_key_model_or_prompt_gets_one_clear_line() {
         assert_eq!(refusal(Ran(waiting.wait_with_output().unwrap()), 1).lines().last(), Some(line));
     }
 }
+
+#[test]
+fn the_base_moves_with_each_turn_and_what_is_merged_from_it_is_not_the_sessions_work() {
+    let sandbox = built();
+    let session = Session::new(&sandbox, &["./app", "Add a note"]);
+    has(session.shell("echo note >note; git log --format=%s origin/main"), &["first"]);
+    session.finish("Added.", "delivered");
+
+    sandbox.sh("cd app; echo theirs >theirs; git add .; git commit -qm second; git tag v2");
+    session.prompt("Merge the base");
+    has(
+        session.shell("git merge -q --no-edit origin/main && git describe --tags && cat theirs note"),
+        &["v2-2-", "theirs\nnote"],
+    );
+    session.finish("Merged.", "delivered");
+    let diff = session.verb("diff", &[]).ok();
+    assert!(diff.contains("+note") && !diff.contains("+theirs"), "{diff}");
+    assert_eq!(sandbox.sh(&format!("git -C app diff --name-only main {}", session.branch())), "note\n");
+}

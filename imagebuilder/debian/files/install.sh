@@ -1,5 +1,5 @@
 #!/bin/sh
-# Turns the staged root file system into an installed Debian system. Runs as root, inside a VM.
+# Installs the staged packages, on a new root file system or on a finished one. Runs as root, inside a VM.
 set -eu
 
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LC_ALL=C
@@ -7,16 +7,18 @@ export DEBIAN_FRONTEND=noninteractive DEBCONF_NONINTERACTIVE_SEEN=true
 unset TMPDIR
 umask 022
 
-# The files belong to whoever staged them.
-find / -xdev \( ! -uid 0 -o ! -gid 0 \) -exec chown --no-dereference 0:0 {} +
-chmod 1777 /tmp
+if [ -e /.installer/is-new ]; then
+    # The files belong to whoever staged them.
+    find / -xdev \( ! -uid 0 -o ! -gid 0 \) -exec chown --no-dereference 0:0 {} +
+    chmod 1777 /tmp
+fi
 
 cd /.installer
 while read -r arguments; do
     # The words of a step are options and package names. Warnings about forced dependencies are expected, so
     # they are shown only after a failure.
     # shellcheck disable=SC2086
-    dpkg --no-triggers --log=/dev/null $arguments </dev/null 2>errors || {
+    dpkg --no-triggers --force-confold --log=/dev/null $arguments </dev/null 2>errors || {
         tail -n 40 errors >&2
         exit 1
     }

@@ -171,14 +171,28 @@ impl<'a> Apt<'a> {
 
     /// Plans the installation of packages, given by name or by apt pattern.
     pub(crate) fn plan(&self, wanted: &[&str]) -> Result<Plan> {
+        self.simulate("install", wanted)
+    }
+
+    /// Also plans the updates of the packages that are installed.
+    pub(crate) fn plan_with_updates(&self, wanted: &[&str]) -> Result<Plan> {
+        self.simulate("dist-upgrade", wanted)
+    }
+
+    fn simulate(&self, action: &str, wanted: &[&str]) -> Result<Plan> {
         let simulation = tool::run_or(
             // Immediate configuration guards a running system, at the price of many more dpkg runs.
             self.command("apt-get")
-                .args(["--simulate", "-oAPT::Immediate-Configure=false", "install", "--"])
+                .args(["--simulate", "-oAPT::Immediate-Configure=false", action, "--"])
                 .args(wanted),
             |output| Error::Unresolvable { suite: self.suite.to_owned(), output },
         )?;
         Ok(Plan::parse(&String::from_utf8_lossy(&simulation)))
+    }
+
+    /// Makes later plans start from a system whose dpkg has this status file.
+    pub(crate) fn assume_status(&self, status: &[u8]) -> Result<()> {
+        self.write(STATUS_FILE, status)
     }
 
     /// Makes later plans start from a system that has the packages with these control files.
@@ -189,11 +203,9 @@ impl<'a> Apt<'a> {
         self.write(STATUS_FILE, status)
     }
 
-    /// Names the packages that have newer versions, of a system whose dpkg has this status file.
-    pub(crate) fn upgrades(&self, status: &[u8]) -> Result<Vec<String>> {
-        self.write(STATUS_FILE, status)?;
+    /// Names the installed packages that have newer versions.
+    pub(crate) fn upgrades(&self) -> Result<Vec<String>> {
         let simulation = tool::run(self.command("apt-get").args(["--simulate", "dist-upgrade"]))?;
-        self.write(STATUS_FILE, "")?;
         Ok(upgraded(&String::from_utf8_lossy(&simulation)))
     }
 

@@ -1,6 +1,7 @@
 //! Makes a base's file system, and reads from one.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::deb::Footprint;
@@ -21,16 +22,29 @@ pub fn create_empty(scratch: &Path) -> Result<PathBuf> {
     let disk = scratch.join("empty.ext4");
     let root = scratch.join("root");
     std::fs::create_dir(&root).cannot("create", &root)?;
-    create(&disk, &root, Footprint { bytes: 0, files: 0 }).map(|()| disk)
+    create(&disk, &root, Footprint { bytes: 0, files: 0 }).map(|_| disk)
 }
 
-/// Writes a file system that holds `root`, with room to install packages of this footprint.
-pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<()> {
-    // The packages and their files are on the disk together. The rest is for what maintainer scripts generate.
-    let size_bytes = 2 * footprint.bytes + BYTES_PER_INODE * footprint.files + (JOURNAL_MIB + 64) * MIB;
-    File::create_new(disk)
-        .and_then(|file| file.set_len(size_bytes.next_multiple_of(BLOCK_GROUP_BYTES)))
-        .cannot("create", disk)?;
+/// The room to install packages of this footprint. The packages and their files are on the disk together, and the
+/// rest is for what maintainer scripts generate.
+fn room_for(footprint: Footprint) -> u64 {
+    2 * footprint.bytes + BYTES_PER_INODE * footprint.files + (JOURNAL_MIB + 64) * MIB
+}
+
+/// The size to which a finished `disk` must grow for packages of this footprint. Its free blocks are holes.
+pub(crate) fn size_to_add(disk: &Path, footprint: Footprint) -> Result<u64> {
+    let file = disk.metadata().cannot("read", disk)?;
+    // Tables of inodes are holes too, and take a part of each group of blocks.
+    let used_bytes = file.blocks() * 512 + file.len() / 16;
+    // A file system that compresses counts fewer blocks than the guest does, so only half of the rest counts as free.
+    let free_bytes = file.len().saturating_sub(used_bytes) / 2;
+    Ok((file.len() + room_for(footprint).saturating_sub(free_bytes)).next_multiple_of(BLOCK_GROUP_BYTES))
+}
+
+/// Writes a file system that holds `root`, with room to install packages of this footprint. Returns its size.
+pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<u64> {
+    let size_bytes = room_for(footprint).next_multiple_of(BLOCK_GROUP_BYTES);
+    File::create_new(disk).and_then(|file| file.set_len(size_bytes)).cannot("create", disk)?;
     tool::run(
         tool::command("mke2fs")
             // The host's defaults may name features that the guest's kernel or tools lack.
@@ -44,7 +58,7 @@ pub(crate) fn create(disk: &Path, root: &Path, footprint: Footprint) -> Result<(
     for mount_point in ["dev", "proc", "run", "sys"] {
         tool::run(tool::command("debugfs").args(["-w", "-R", &format!("mkdir {mount_point}")]).arg(disk))?;
     }
-    Ok(())
+    Ok(size_bytes)
 }
 
 /// Returns the content of a file that is not empty.

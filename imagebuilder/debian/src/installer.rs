@@ -1,4 +1,4 @@
-//! Stages a root file system that installs itself.
+//! Stages a root file system that installs itself, or the packages to add to one.
 //!
 //! The essential packages are unpacked far enough to run a shell and dpkg. `/.installer` holds every package and
 //! the list of dpkg runs that install them properly, which is what gives files their owners and mode bits.
@@ -22,8 +22,17 @@ const MERGED: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 /// dpkg keeps the owner and mode of a folder that exists. In these, essential packages have only root's.
 const EXTRACTED: [&str; 7] = ["bin", "etc", "lib", "lib64", "sbin", "usr", "var/cache"];
 
-const FILES: [(&str, u32, &str); 5] = [
-    (".installer/install.sh", 0o644, include_str!("../files/install.sh")),
+/// Where the packages are, within the root.
+pub(crate) const FOLDER: &str = ".installer";
+pub(crate) const STATUS_FILE: &str = "/var/lib/dpkg/status";
+
+const SCRIPT: &str = include_str!("../files/install.sh");
+
+const FILES: [(&str, u32, &str); 6] = [
+    // Its presence tells the script that the system is new.
+    (".installer/is-new", 0o644, ""),
+    // A login through `su` or `sudo` would otherwise get a limit of 1,024.
+    ("etc/security/limits.d/rewarm.conf", 0o644, "* - nofile 1048576\nroot - nofile 1048576\n"),
     ("etc/apt/apt.conf.d/50rewarm", 0o644, include_str!("../files/apt.conf")),
     ("etc/dpkg/dpkg.cfg.d/rewarm", 0o644, include_str!("../files/dpkg.cfg")),
     ("usr/sbin/policy-rc.d", 0o755, include_str!("../files/policy-rc.d")),
@@ -54,8 +63,20 @@ pub(crate) fn stage(apt: &Apt, packages: &[&str], root: &Path) -> Result<Footpri
     let plan = apt.plan(packages)?;
     let rest = fetch(apt, &plan, root)?;
 
-    create_file(&root.join(".installer/steps"), 0o644, steps(&essential_plan, &plan).as_bytes())?;
+    write_script(root, &(essential_step(&essential_plan) + &steps(&plan)))?;
     Ok(essential.iter().chain(&rest).map(|deb| deb.footprint).sum())
+}
+
+/// Fills `root` with an installer of what `packages` add to the system that `apt` assumes.
+pub(crate) fn stage_addition(apt: &Apt, packages: &[&str], root: &Path) -> Result<Footprint> {
+    let plan = apt.plan_with_updates(packages)?;
+    write_script(root, &steps(&plan))?;
+    Ok(fetch(apt, &plan, root)?.iter().map(|deb| deb.footprint).sum())
+}
+
+fn write_script(root: &Path, steps: &str) -> Result<()> {
+    create_file(&root.join(FOLDER).join("install.sh"), 0o644, SCRIPT.as_bytes())?;
+    create_file(&root.join(FOLDER).join("steps"), 0o644, steps.as_bytes())
 }
 
 fn fetch(apt: &Apt, plan: &Plan, root: &Path) -> Result<Vec<Deb>> {
@@ -69,23 +90,28 @@ fn fetch(apt: &Apt, plan: &Plan, root: &Path) -> Result<Vec<Deb>> {
         .collect()
 }
 
+/// The essential packages depend on each other in circles, and already work.
+fn essential_step(essential: &Plan) -> String {
+    let files: String = essential.packages().map(|package| format!(" {}.deb", package.name)).collect();
+    format!("--force-depends --install{files}\n")
+}
+
 /// One line of arguments for each dpkg run.
-fn steps(essential: &Plan, rest: &Plan) -> String {
-    // The essential packages depend on each other in circles, and already work.
-    let mut text = String::from("--force-depends --install");
-    text.extend(essential.packages().map(|package| format!(" {}.deb", package.name)));
-    for run in rest.0.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
+fn steps(plan: &Plan) -> String {
+    let mut text = String::new();
+    for run in plan.0.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
         text.push_str(match run[0] {
-            Step::Unpack(_) => "\n--unpack",
-            Step::Configure(_) => "\n--configure",
-            Step::Remove(_) => "\n--force-depends --remove",
+            Step::Unpack(_) => "--auto-deconfigure --unpack",
+            Step::Configure(_) => "--configure",
+            Step::Remove(_) => "--force-depends --remove",
         });
         text.extend(run.iter().map(|step| match step {
             Step::Unpack(package) => format!(" {}.deb", package.name),
             Step::Configure(name) | Step::Remove(name) => format!(" {name}"),
         }));
+        text.push('\n');
     }
-    text + "\n"
+    text
 }
 
 /// Creates a folder and its parents with modes that owe nothing to the caller's umask.
@@ -112,15 +138,13 @@ mod tests {
 
     #[test]
     fn neighbouring_steps_of_one_kind_share_a_dpkg_run() {
-        let essential = Plan::parse("Inst dash (1 Debian [amd64])\nConf dash (1 Debian [amd64])");
         let rest = Plan::parse(
             "Inst a (1 Debian [all])\nInst b (1 Debian [all])\nConf a (1 Debian [all])\n\
              Inst c (1 Debian [all])\nConf b (1 Debian [all])\nConf c (1 Debian [all])",
         );
         assert_eq!(
-            steps(&essential, &rest),
-            "--force-depends --install dash.deb\n--unpack a.deb b.deb\n--configure a\n--unpack c.deb\n\
-             --configure b c\n"
+            steps(&rest),
+            "--auto-deconfigure --unpack a.deb b.deb\n--configure a\n--auto-deconfigure --unpack c.deb\n--configure b c\n"
         );
     }
 }

@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 use rewarm_blockstore::Pin;
 use rewarm_types::{Name, Reference};
 
-use crate::Found;
 use crate::secrets::Secrets;
+use crate::{Found, likely_fix};
 
 /// The result of an operation on an image.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,6 +22,8 @@ pub enum Error {
     Store(#[from] rewarm_blockstore::Error),
     #[error(transparent)]
     Debian(#[from] rewarm_debian::Error),
+    #[error("{cause}{}", .pinned_in.as_ref().map(|file| pin_advice(file, .tool)).unwrap_or_default())]
+    Tool { tool: &'static str, cause: rewarm_conda::Error, pinned_in: Option<String> },
     #[error(transparent)]
     Project(#[from] rewarm_project::Error),
     #[error(transparent)]
@@ -69,6 +71,11 @@ pub enum Error {
     NothingEarlier(Name),
     #[error("`{0}` has no schedule, unless one in config.toml")]
     NotScheduled(Name),
+    #[error(
+        "{cause}\n`rewarm image logs {name}` shows the whole log, and `rewarm image build {repository} --keep-failed` keeps \
+         the VM."
+    )]
+    Build { name: Name, repository: String, cause: Box<Error> },
     #[error("{}", .0.cause)]
     Kept(Box<Kept>),
 }
@@ -123,8 +130,16 @@ impl Error {
 }
 
 fn ending(log_tail: &str) -> String {
+    let fix = likely_fix(log_tail).map(|fix| format!("\nThe likely fix: {fix}.")).unwrap_or_default();
     match log_tail.trim_end() {
         "" => ", and printed nothing".to_owned(),
-        tail => format!("; its log ends:\n{tail}"),
+        tail => format!("; its log ends:\n{tail}{fix}"),
     }
+}
+
+fn pin_advice(file: &str, tool: &str) -> String {
+    format!(
+        "\nThat version is pinned in {file}. To use another, write `extends = \"auto\"` and `tools.{tool} = \"VERSION\"` in \
+         rewarm.toml."
+    )
 }

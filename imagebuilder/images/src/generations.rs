@@ -44,6 +44,7 @@ impl Images {
         let dropped: Vec<_> =
             image.generations.extract_if(.., |each| !needed.contains(&each.number)).collect();
 
+        let updated = self.catalog.upkeep(name)?.updated.map(|updated| updated.snapshot);
         let catalog = Arc::clone(&self.catalog);
         let lock = Arc::clone(lock);
         let published = image.clone();
@@ -53,7 +54,12 @@ impl Images {
             let name = published.name.clone();
             catalog.publish(Record::Image(published), &lock).await?;
             Ok::<_, Error>(
-                catalog.change_upkeep(&name, |record| record.secrets_digest = secrets_digest).await?,
+                catalog
+                    .change_upkeep(&name, |record| {
+                        record.secrets_digest = secrets_digest;
+                        record.updated = None;
+                    })
+                    .await?,
             )
         })
         .await?;
@@ -67,8 +73,11 @@ impl Images {
             self.has_garbage.store(true, Ordering::SeqCst);
         }
         let replaced = previous.filter(|each| Some(each.number) != image.held);
-        self.evict(dropped.into_iter().chain(replaced).map(|old| old.snapshot).collect(), Some(snapshot))
-            .await?;
+        self.evict(
+            dropped.into_iter().chain(replaced).map(|old| old.snapshot).chain(updated).collect(),
+            Some(snapshot),
+        )
+        .await?;
         if let Some(held) = image.held.filter(|held| *held != number) {
             report.note(format!("{} stays current until `rewarm image release {name}`", numbered(held)));
         }

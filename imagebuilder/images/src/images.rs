@@ -12,6 +12,7 @@ use rewarm_records::{Lineage, Record, Records};
 use rewarm_types::image::BuildRequest;
 use rewarm_types::{Name, Reference, Source};
 
+use crate::behind::Behind;
 use crate::permit::Permit;
 use crate::project::Project;
 use crate::refresh::BuildSlots;
@@ -27,6 +28,7 @@ pub struct Images {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) build_slots: BuildSlots,
     pub(crate) has_garbage: AtomicBool,
+    pub(crate) behind: Behind,
     /// By saved state, why this host refused a generation that nothing in its record spoke against.
     refusals: Mutex<HashMap<ManifestId, String>>,
 }
@@ -47,6 +49,7 @@ impl Images {
             catalog,
             build_slots: BuildSlots::default(),
             has_garbage: AtomicBool::new(false),
+            behind: Behind::default(),
             refusals: Mutex::default(),
         }
     }
@@ -199,9 +202,13 @@ impl Images {
             }
             let repository = Arc::clone(&project.repository);
             let commit = generation.commit.clone();
-            match blocking(move || repository.changes_since(&commit)).await? {
+            let git_digest = generation.git_digest.clone();
+            match blocking(move || repository.changes_since(&commit, &git_digest)).await? {
                 None => reason = "its commit is no longer in the repository".to_owned(),
-                changes => return Ok(Ok(Found { changes, ..Found::in_image(&image, generation.clone()) })),
+                changes => {
+                    self.note_if_behind(&image, project, settings);
+                    return Ok(Ok(Found { changes, ..Found::in_image(&image, generation.clone()) }));
+                }
             }
         }
         Ok(Err(reason))

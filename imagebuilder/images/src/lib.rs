@@ -4,11 +4,15 @@
 //! and knows its recipe: a build makes one from a base, and a restore gives one back.
 #![forbid(unsafe_code)]
 
+mod advice;
+mod behind;
 mod boot;
 mod build;
 mod error;
+mod features;
 mod generations;
 mod images;
+mod login;
 mod logs;
 mod oci;
 mod permit;
@@ -22,10 +26,12 @@ mod secrets;
 mod services;
 mod settings;
 mod sync;
+mod updated;
 mod workspace;
 
 use rewarm_records::{Generation, Image, Plan};
 
+pub use advice::likely_fix;
 pub use boot::initramfs;
 pub use error::{Error, Kept, Result};
 pub use images::{DEFAULT_IMAGE, Images};

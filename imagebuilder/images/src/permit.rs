@@ -125,6 +125,18 @@ impl Permit {
         self.used().extend(approved);
     }
 
+    /// Whether the build may start from a stage into which `approved` went, for another repository.
+    pub(crate) fn may_share(&self, approved: &Approved) -> bool {
+        matches!(self.builder, Builder::Operator) || self.record(BTreeSet::new()).covers(approved)
+    }
+
+    /// What this build itself has used so far.
+    pub(crate) fn own_use(&self) -> Approved {
+        let mut used = self.used().clone();
+        used.hosts.extend(self.finder.found());
+        used
+    }
+
     /// All that is approved by now, if the build has fetched these `submodules`.
     pub(crate) fn record(&self, submodules: BTreeSet<String>) -> Approved {
         let mut record = Approved { hosts: self.finder.found(), submodules, ..Approved::default() };

@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::time::{Duration, SystemTime};
 
 use rewarm_records::{Schedule, Upkeep};
-use rewarm_types::Name;
 use rewarm_types::image::{Attempt, BuildRequest, Outcome};
+use rewarm_types::{Name, Source};
 use tokio::sync::watch;
 
 use crate::renew::Occasion;
@@ -165,6 +165,29 @@ impl Images {
         // A full disk may have kept even the failure from being recorded.
         let recorded = self.upkeep(name)?.last.filter(|last| last.time >= asked);
         recorded.ok_or_else(|| failure.unwrap_or(Error::Moved))
+    }
+
+    /// Each name whose every build has failed, with its repository and its latest attempt.
+    pub fn failed_first_builds(&self) -> Vec<(Name, Source, Attempt)> {
+        let without_image = self
+            .catalog
+            .upkeeps()
+            .into_iter()
+            .filter(|(name, _)| matches!(self.catalog.find(name), Ok(None)));
+        let failed = |(name, record): (Name, Result<Upkeep, _>)| {
+            let Upkeep { source, last, .. } = record.ok()?;
+            Some((name, source?, last.filter(|last| last.outcome == Outcome::Failed)?))
+        };
+        without_image.filter_map(failed).collect()
+    }
+
+    /// Forgets one of [`Self::failed_first_builds`], with its schedule.
+    pub async fn forget_failed(&self, name: &Name) -> Result<()> {
+        let _lock = self.lock(name, &Reporter::new(drop)).await?;
+        if self.failed_first_builds().iter().all(|(failed, ..)| failed != name) {
+            return Err(rewarm_records::Error::UnknownImage(name.clone().into()).into());
+        }
+        self.forget_builds(name).await
     }
 
     /// Forgets the stages and logs of names whose first build failed long ago, unless they are `wanted`.

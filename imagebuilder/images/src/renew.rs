@@ -68,13 +68,20 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Renewed> {
+        let source = project.as_ref().ok().map(|project| project.source.to_string());
         let result =
             async { Box::pin(self.try_renew((name, lock), project?, occasion, settings, report)).await }
                 .await;
         let outcome =
             result.as_ref().map(|done| if done.is_built { Outcome::Built } else { Outcome::Unchanged });
         let recorded = self.record(name, outcome, Some(settings)).await;
-        result.and_then(|renewed| recorded.map(|()| renewed))
+        match (result, source) {
+            (Err(cause), Some(source)) if cause.is_of_recipe() || matches!(cause, Error::Trial(_)) => {
+                let repository = shlex::try_quote(&source).map_or(source.clone(), String::from);
+                Err(Error::Build { name: name.clone(), repository, cause: Box::new(cause) })
+            }
+            (result, _) => result.and_then(|renewed| recorded.map(|()| renewed)),
+        }
     }
 
     pub(crate) async fn record(
@@ -114,6 +121,10 @@ impl Images {
     ) -> Result<Renewed> {
         let image = self.catalog.find_image(name)?;
         let latest = image.as_ref().and_then(|image| image.generations.last());
+        if image.is_none() {
+            let source = project.source.clone();
+            self.catalog.change_upkeep(name, |record| record.source = Some(source)).await?;
+        }
         project.permit.require_size(&project.recipe.recipe.machine)?;
         let secrets = settings.build_secrets(&project.source).await?;
         let has_rotated = self.catalog.upkeep(name)?.secrets_digest != secrets.digest();

@@ -37,11 +37,21 @@ pub struct Found {
     pub(crate) runs_hooks: bool,
     /// The commit of an image that may be built again if this host refuses it.
     pub(crate) rebuild_from: Option<String>,
+    /// What keeps a snapshot that is no generation.
+    pub(crate) _pins: Vec<Pin>,
 }
 
 impl Found {
     pub(crate) fn new(lineage: Lineage, snapshot: Snapshot) -> Self {
-        Self { lineage, snapshot, changes: None, reboots: false, runs_hooks: true, rebuild_from: None }
+        Self {
+            lineage,
+            snapshot,
+            changes: None,
+            reboots: false,
+            runs_hooks: true,
+            rebuild_from: None,
+            _pins: Vec::new(),
+        }
     }
 
     /// How a machine of it would run.
@@ -58,7 +68,9 @@ impl Images {
             Target::Image(image) => self.find_image(image, settings, report).await,
             Target::Repository(request) => {
                 let repository = self.open_repository(&request, settings, report).await?;
-                self.find_repository(request, repository, settings, report).await
+                // Unboxed, these would be part of every caller's future, and of the stack that moves it.
+                let found = Box::pin(self.find_repository(request, repository, settings, report)).await?;
+                Box::pin(self.with_update_done(found, settings, report)).await
             }
             Target::Snapshot(id) | Target::Reboot(id) => {
                 let record = self.records().snapshot(id).await?;

@@ -20,6 +20,7 @@ pub struct ImageRules {
     #[serde(with = "humantime_serde")]
     pub(crate) clean_every: Duration,
     pub(crate) debian_updates: bool,
+    pub(crate) follow_paths: bool,
     pub(crate) max_builds: NonZero<usize>,
     min_free: Option<ByteSize>,
     pub(crate) http_registries: Vec<String>,
@@ -32,6 +33,7 @@ impl Default for ImageRules {
             keep: NonZero::new(5).expect("it is not zero"),
             clean_every: Duration::from_hours(24),
             debian_updates: true,
+            follow_paths: true,
             max_builds: NonZero::new(cpus / 4).unwrap_or(NonZero::<usize>::MIN),
             min_free: None,
             http_registries: Vec::new(),

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rewarm_conda::Channel;
 use rewarm_debian::Archive;
 use rewarm_guest::protocol::Command;
 use rewarm_machine::{Feed, Machine, blocking};
@@ -27,8 +28,20 @@ const TRUST_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_
 const TRUST_AUTHORITY: &str =
     r#"[ -s "$1" ] || { mkdir -p "${1%/*}" && printf '\n%s' "$2" >>"$3" && printf %s "$2" >"$1"; }"#;
 
+/// Adds to the trust store `$store` those certificates in `$own` that it lacks, and leaves only those in `$own`.
+///
+/// Python reads the whole store between connecting and its TLS handshake. With each certificate there twice, that takes
+/// an emulated guest on a busy host so long that servers hang up.
+const ADD_AUTHORITIES: &str = r#"touch $store
+awk -v store=$store '{ sub(/\r$/, "") } /^-----BEGIN/ { pem = "" } { pem = pem $0 "\n" }
+    /^-----END/ && !seen[pem]++ && FILENAME != store { printf "%s", pem }' $store $own >$own.new && mv $own.new $own
+cat $own >>$store"#;
+
 /// A snapshot's guest may be in any state, and must not hold up its restore for ever.
 const TRUST_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The gateway loses no query, so one that is slow waits for a busy host. A C library would give up after 10 s.
+const RESOLVER_OPTIONS: &str = "options timeout:15 attempts:3";
 
 /// The host's side of a build or a restore.
 #[derive(Clone, Debug)]
@@ -45,6 +58,8 @@ pub struct Settings {
     pub limits: Limits,
     /// Where the kernel and the bases come from.
     pub archive: Archive,
+    /// Where tools come from that Debian lacks.
+    pub channel: Channel,
     /// The host's certificate authorities, which a built guest trusts too.
     pub ca_bundle: Option<PathBuf>,
     /// Variables that name the host's package mirrors.
@@ -115,7 +130,10 @@ impl Settings {
     /// A tar stream of the files that connect a new guest to this host, and a script to run after it.
     pub(crate) async fn system_files(&self) -> Result<(Feed, Option<String>)> {
         let mut files = vec![
-            ("etc/resolv.conf", format!("nameserver {}\n", rewarm_network::GATEWAY_ADDRESS).into_bytes()),
+            (
+                "etc/resolv.conf",
+                format!("nameserver {}\n{RESOLVER_OPTIONS}\n", rewarm_network::GATEWAY_ADDRESS).into_bytes(),
+            ),
             ("etc/hosts", b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n".to_vec()),
         ];
         // `update-ca-certificates` finds it there, so it survives an upgrade of Debian's own list.
@@ -130,7 +148,10 @@ impl Settings {
             }
             Ok(archive.finish()?)
         });
-        Ok((feed, self.ca_bundle.is_some().then(|| format!("cat /{extra} >>{TRUST_STORE}"))))
+        Ok((
+            feed,
+            self.ca_bundle.is_some().then(|| format!("own=/{extra} store={TRUST_STORE}\n{ADD_AUTHORITIES}")),
+        ))
     }
 }
 

@@ -1,26 +1,17 @@
 //! Bringing a restored workspace from its image's commit to the repository as it is now.
 
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rewarm_guest::protocol::Tool;
-use rewarm_machine::Feed;
-use rewarm_project::Changes;
+use rewarm_guest::protocol::{Stream, Tool};
+use rewarm_project::{Changes, GitState};
 
 use crate::workspace::{run_reported, within_timeout};
 use crate::{Reporter, Result, Workspace};
 
-/// Takes in the pack on standard input, then moves the branch `$2`, if any, and the index to commit
-/// `$1`. The files are right already. git is told not to look at those of Git LFS, which hold their content.
-const MOVE_HEAD: &str = r#"command -v git >/dev/null || exit 0
-git index-pack --stdin --fix-thin >/dev/null &&
-if [ -n "$2" ]; then
-    { read -r head <.git/HEAD && [ "$head" = "ref: refs/heads/$2" ] || git symbolic-ref HEAD "refs/heads/$2"; } &&
-    git update-ref HEAD "$1"
-else git update-ref --no-deref HEAD "$1"; fi && git read-tree --reset -i "$1" &&
-if [ -e .gitattributes ]; then git ls-files -z ':(attr:filter=lfs)' | git update-index -z --assume-unchanged --stdin; fi"#;
+/// A guest is not trusted to keep its listing of references short.
+const MAX_LISTING_BYTES: usize = 64 << 20;
 
 impl Workspace {
     /// Brings in `changes`, and [follows](Self::follow) them.
@@ -31,13 +22,48 @@ impl Workspace {
     }
 
     /// Writes `changes` to the checkout, and does no more.
-    pub async fn bring_in(&self, changes: Changes, report: &Reporter) -> Result<()> {
-        if changes.is_empty() {
-            return Ok(());
+    pub async fn bring_in(&self, mut changes: Changes, report: &Reporter) -> Result<()> {
+        let git = changes.git.take();
+        let changes = Arc::new(changes);
+        if changes.has_files() {
+            let count = changes.removed.len() + changes.written.len();
+            report.step(format!("Bringing in {count} changed file{}", if count == 1 { "" } else { "s" }));
+            within_timeout(&self.recipe, report, self.write_files(&changes, report)).await?;
         }
-        let count = changes.removed.len() + changes.written.len();
-        report.step(format!("Bringing in {count} changed file{}", if count == 1 { "" } else { "s" }));
-        within_timeout(&self.recipe, report, self.write_changes(&Arc::new(changes), report)).await
+        match git {
+            Some(state) => self.update_git(state, &changes.known_commit, report).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the checkout's git `state`, if the guest has git. The files are right already, and it has `known_commit`.
+    pub async fn update_git(&self, state: GitState, known_commit: &str, report: &Reporter) -> Result<()> {
+        let update = async {
+            let mut listing = Vec::new();
+            let keep = |stream, bytes: &[u8]| {
+                if stream == Stream::Stdout && listing.len() < MAX_LISTING_BYTES {
+                    listing.extend_from_slice(bytes);
+                }
+            };
+            let has_git = self.machine.run(self.shell(GitState::READ_LISTING), None, keep).await? == 0;
+            let Some(update) = state.update_from(&listing).filter(|_| has_git) else { return Ok(()) };
+            let known_commit = known_commit.to_owned();
+            self.run_tool(
+                Tool::Unpack,
+                Box::new(move |output| Ok(update.write_tar(&known_commit, output)?)),
+                report,
+            )
+            .await?;
+            run_reported(
+                &self.machine,
+                "updating the checkout's git",
+                self.shell(GitState::APPLY),
+                None,
+                report,
+            )
+            .await
+        };
+        within_timeout(&self.recipe, report, update).await
     }
 
     /// Runs the steps that these changed files call for, and restarts the services.
@@ -56,7 +82,7 @@ impl Workspace {
         within_timeout(&self.recipe, report, follow).await
     }
 
-    async fn write_changes(&self, changes: &Arc<Changes>, report: &Reporter) -> Result<()> {
+    async fn write_files(&self, changes: &Arc<Changes>, report: &Reporter) -> Result<()> {
         // Removals go first, so that a file can take the place of a folder.
         if !changes.removed.is_empty() {
             let paths: Vec<_> =
@@ -69,13 +95,6 @@ impl Workspace {
             let changes = Arc::clone(changes);
             self.run_tool(Tool::Unpack, Box::new(move |output| Ok(changes.write_tar(output)?)), report)
                 .await?;
-        }
-        if let Some(head) = &changes.head {
-            let branch = head.branch.as_deref().unwrap_or_default();
-            let command = self.command(["sh", "-c", MOVE_HEAD, "sh", &head.commit, branch]);
-            let changes = Arc::clone(changes);
-            let pack: Feed = Box::new(move |output: &mut dyn Write| Ok(changes.write_pack(output)?));
-            run_reported(&self.machine, "moving the checkout's HEAD", command, Some(pack), report).await?;
         }
         Ok(())
     }

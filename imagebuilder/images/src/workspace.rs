@@ -12,7 +12,7 @@ use rewarm_project::Recipe;
 
 use crate::{Error, Plan, Reporter, Result, Settings};
 
-/// Where the checkout is in every guest.
+/// Leads to the checkout in every guest. It is a link if the recipe has the checkout elsewhere.
 pub const CHECKOUT: &str = "/workspace";
 
 /// A machine with its image's recipe.
@@ -25,13 +25,16 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub(crate) fn new(machine: Machine, recipe: Recipe, plan: Plan) -> Self {
-        Self { machine, recipe, plan, secrets: Mutex::default(), reported_denials: Mutex::default() }
-    }
-
     /// For a machine of the image that has `plan`.
     pub fn of(machine: Machine, plan: &Plan) -> Result<Self> {
-        Ok(Self::new(machine, recipe_of(plan)?, plan.clone()))
+        let recipe = whole_recipe(plan)?;
+        Ok(Self {
+            machine,
+            recipe,
+            plan: plan.clone(),
+            secrets: Mutex::default(),
+            reported_denials: Mutex::default(),
+        })
     }
 
     /// Runs the recipe's hooks for a machine that has just become a copy of another.
@@ -72,11 +75,20 @@ impl Workspace {
             self.plan.environment.iter().chain(base).map(|(name, value)| (name.clone(), value.clone()));
         let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner).clone();
         Command {
-            env: variables.chain(self.recipe.env_over(base)).chain(secrets).collect(),
-            workdir: Some(CHECKOUT.to_owned()),
+            env: variables
+                .chain(self.recipe.env_over(base))
+                .chain(self.plan.base.login.clone())
+                .chain(secrets)
+                .collect(),
+            workdir: Some(self.checkout().to_owned()),
             user: self.user().map(str::to_owned),
             ..Command::new(argv)
         }
+    }
+
+    /// Where the checkout really is.
+    pub fn checkout(&self) -> &str {
+        self.recipe.machine.workspace.as_deref().unwrap_or(CHECKOUT)
     }
 
     /// Who runs commands, in place of root.
@@ -108,10 +120,16 @@ impl Workspace {
             command.env.insert(0, ("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned()));
             let result =
                 run_reported(&self.machine, &format!("{key} step `{title}`"), command, None, report).await;
-            self.report_denials(report);
-            result?;
+            self.explained(result, report)?;
         }
         Ok(())
+    }
+
+    /// Tells of what the network refused during a step and, if the step failed, of what failed on the network.
+    pub(crate) fn explained(&self, result: Result<()>, report: &Reporter) -> Result<()> {
+        self.report_denials(report);
+        let failures = self.machine.take_network_failures();
+        result.inspect_err(|_| failures.into_iter().for_each(|failure| report.note(failure)))
     }
 
     /// Runs one of the guest init's file tools on the checkout.
@@ -174,4 +192,9 @@ pub(crate) async fn run_reported(
 /// The recipe that a machine was set up by.
 pub(crate) fn recipe_of(plan: &Plan) -> Result<Recipe> {
     Ok(Recipe::parse(&plan.recipe, &plan.origin)?)
+}
+
+/// That recipe, with what its base and its features add.
+pub(crate) fn whole_recipe(plan: &Plan) -> Result<Recipe> {
+    Ok(recipe_of(plan)?.with_metadata(&plan.base.metadata)?)
 }

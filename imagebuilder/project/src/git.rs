@@ -1,11 +1,12 @@
 //! Runs git, out of reach of an environment that points it at another repository.
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 
 /// Set for hooks and aliases, among others, from which rewarm may be run.
 const MISLEADING_VARIABLES: [&str; 17] = [
@@ -128,6 +129,16 @@ pub(crate) fn check(subcommand: &'static str, output: Output) -> Result<Vec<u8>>
         return Ok(output.stdout);
     }
     Err(Error::Git { subcommand, message: String::from_utf8_lossy(&output.stderr).trim_end().to_owned() })
+}
+
+/// A file to give a command as its input, which unlike a pipe holds any amount.
+pub(crate) fn input_of(bytes: &[u8]) -> Result<File> {
+    let write = || {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(bytes)?;
+        file.rewind().map(|()| file)
+    };
+    write().cannot("write in", &std::env::temp_dir())
 }
 
 /// The NUL-terminated fields of a command's output.

@@ -4,18 +4,23 @@
 
 #![forbid(unsafe_code)]
 
+mod debian_versions;
 mod detect;
+mod devcontainer;
 mod dockerfile;
+mod env_file;
 mod error;
 mod git;
 mod recipe;
 mod repository;
 
 pub use detect::first_recipe;
+pub use devcontainer::{Feature, FeatureRequest, FeatureSource, in_install_order};
 pub use dockerfile::LocalDockerfile;
+pub use env_file::parse_env_file;
 pub use error::{Error, Result};
 pub use recipe::{
-    BaseSection, BuildSection, Dockerfile, HooksSection, MachineSection, NetworkSection, Recipe, RecipeError,
-    RecipeText, Service, System,
+    BaseSection, BuildSection, DEFAULT_PATH, DevcontainerSection, Dockerfile, HooksSection, MachineSection,
+    NetworkSection, Recipe, RecipeError, RecipeText, Service, System, UserEnvProbe,
 };
-pub use repository::{Changes, NewHead, Push, Repository, SubmoduleRules, Tree};
+pub use repository::{Changes, Edits, GitState, GitUpdate, Push, Repository, SubmoduleRules, Tree};

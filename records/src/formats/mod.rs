@@ -8,7 +8,7 @@ mod vm;
 
 pub use self::name::{Approved, BaseDefaults, Disk, Generation, Image, Plan, Record};
 pub use self::snapshot::{Lineage, SnapshotRecord};
-pub use self::upkeep::{Schedule, Stage, Upkeep};
+pub use self::upkeep::{Schedule, Stage, Updated, Upkeep};
 pub use self::vm::VmRecord;
 
 /// The version of each of these records.

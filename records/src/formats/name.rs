@@ -62,6 +62,9 @@ pub struct Generation {
     pub created: SystemTime,
     /// The commit that is checked out in it.
     pub commit: String,
+    /// Stands for its checkout's branches, tags and remotes.
+    #[serde(default)]
+    pub git_digest: String,
     /// The branch, tag or commit that the build asked for.
     pub reference: Option<String>,
     /// The branch that is checked out in it.
@@ -120,6 +123,13 @@ pub struct Approved {
 }
 
 impl Approved {
+    /// Whether it has all that `other` has.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.hosts.is_subset(&self.hosts)
+            && other.bases.is_subset(&self.bases)
+            && other.submodules.is_subset(&self.submodules)
+    }
+
     /// Adds all that `other` has.
     pub fn extend(&mut self, other: Self) {
         self.hosts.extend(other.hosts);
@@ -128,13 +138,19 @@ impl Approved {
     }
 }
 
-/// The environment and the user of an OCI image. The recipe's own win.
+/// What an OCI image and the features on it bring. The recipe's own values win.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BaseDefaults {
     /// Its variables.
     pub environment: BTreeMap<String, String>,
     /// A name or a number, perhaps with `:` and a group's.
     pub user: Option<String>,
+    /// The entries of its `devcontainer.metadata` label, and then one for each feature.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metadata: Vec<serde_json::Map<String, serde_json::Value>>,
+    /// The variables that the user's shell sets, in a development container. These win over the recipe's `PATH`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub login: BTreeMap<String, String>,
 }
 
 impl Record {

@@ -1,9 +1,11 @@
 //! How each image is kept fresh. These records never travel to a remote. A fleet shares them, but not their stages' data.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rewarm_blockstore::ManifestId;
+use rewarm_machine::Snapshot;
 use rewarm_types::Source;
 use rewarm_types::image::Attempt;
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,25 @@ pub struct Upkeep {
     pub base: Option<Stage>,
     /// Its disk after `setup`.
     pub setup: Option<Stage>,
+    /// Its repository, which is known from here while there is no image yet.
+    pub source: Option<Source>,
+    /// Its machine after `update` for a working tree's uncommitted files.
+    pub updated: Option<Updated>,
+}
+
+/// A generation into which uncommitted files have been brought.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Updated {
+    /// Stands for the generation and its network policy.
+    pub key: String,
+    /// The commit that is checked out in it.
+    pub commit: String,
+    /// By path, a digest of each file that differs from the commit.
+    pub files: BTreeMap<String, String>,
+    /// Stands for the state of its git.
+    pub git_digest: String,
+    /// The machine.
+    pub snapshot: Snapshot,
 }
 
 /// What to build, and how often.
@@ -59,10 +80,19 @@ pub struct Stage {
     /// What went into it.
     #[serde(default)]
     pub approved: Approved,
+    /// Present if it was made with no checkout. It then serves any project that has none of these names at its top.
+    #[serde(default)]
+    pub looked_for: Option<BTreeSet<String>>,
 }
 
 impl Upkeep {
     /// All that it keeps in the store.
+    pub fn manifests(&self) -> Vec<ManifestId> {
+        let updated = self.updated.iter().flat_map(|updated| updated.snapshot.manifests());
+        self.stages().map(|stage| stage.disk).chain(updated).collect()
+    }
+
+    /// The disks that its builds have made.
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
         self.base.iter().chain(&self.setup)
     }

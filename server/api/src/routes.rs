@@ -97,6 +97,10 @@ pub const ROLL_BACK_IMAGE: Route<Post, (Reference,), Nothing, ImageInfo> =
     admin("/v1/images/{image}/rollback", "rollBackImage", "Hold an image at an earlier generation");
 pub const RELEASE_IMAGE: Route<Post, (Name,), Nothing, ImageInfo> =
     admin("/v1/images/{image}/release", "releaseImage", "End a rollback's hold");
+pub const LIST_FAILED_BUILDS: Route<Get, (), Paging, Page<FailedBuild>> =
+    member("/v1/failed-builds", "listFailedBuilds", "List the first builds that failed");
+pub const FORGET_FAILED_BUILD: Route<Delete, (Name,), Nothing, ()> =
+    admin("/v1/failed-builds/{image}", "forgetFailedBuild", "Forget a first build that failed");
 pub const LIST_SCHEDULES: Route<Get, (), Paging, Page<ScheduleInfo>> =
     admin("/v1/schedules", "listSchedules", "List schedules");
 pub const SCHEDULE: Route<Post, (), NewSchedule, ScheduleInfo> =

@@ -85,6 +85,8 @@ pub struct State {
 pub(crate) struct Life {
     pub(crate) started: SystemTime,
     pub(crate) has_schedules: AtomicBool,
+    /// Whether a path's image is about to be rebuilt, or is being.
+    pub(crate) follows_path: AtomicBool,
     /// Set once a signal has come, while work in progress may still finish.
     pub(crate) is_draining: AtomicBool,
     last_use: Mutex<Instant>,
@@ -118,6 +120,7 @@ impl State {
             life: Life {
                 started: SystemTime::now(),
                 has_schedules: AtomicBool::new(false),
+                follows_path: AtomicBool::new(false),
                 is_draining: AtomicBool::new(false),
                 last_use: Mutex::new(Instant::now()),
             },
@@ -195,6 +198,7 @@ impl State {
         if !self.streams.is_empty()
             || self.peering.is_some()
             || self.life.has_schedules.load(Ordering::SeqCst)
+            || self.life.follows_path.load(Ordering::SeqCst)
             || self.runtime.warm_vms() > 0
             || self.runtime.list_here().iter().any(|vm| vm.state == VmState::Running)
         {

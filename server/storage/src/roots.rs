@@ -50,7 +50,7 @@ impl Storage {
         }
         for (name, record) in self.catalog.upkeeps() {
             // A stage is pinned before it is used, so one that is lost with its record is only made again.
-            let disks = record.map_or(Vec::new(), |record| record.stages().map(|stage| stage.disk).collect());
+            let disks = record.map_or(Vec::new(), |record| record.manifests());
             if !disks.is_empty() {
                 roots.push(root(OwnerKind::BuildCache, &name, None, Ok(disks)));
             }

@@ -153,6 +153,9 @@ pub enum Tool {
     Files,
     /// Carries out the check of `rewarm doctor --vm` that follows.
     Probe,
+    /// Covers the folder that follows with an empty one, and prints each name that is looked up in it, with a NUL.
+    /// It prints an empty name once it is in place, and `/` for any other use of the folder.
+    Decoy,
 }
 
 impl Tool {
@@ -166,6 +169,7 @@ impl Tool {
             Self::Layer => "layer",
             Self::Files => "files",
             Self::Probe => "probe",
+            Self::Decoy => "decoy",
         }
     }
 

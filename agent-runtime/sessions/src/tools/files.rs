@@ -56,8 +56,8 @@ pub(super) struct Search {
 
 impl Tools {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Result<Done> {
-        let path = absolute(&path);
         let vm = self.turn_vm.readable().await?;
+        let path = absolute(&vm, &path);
         let bytes = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -81,8 +81,8 @@ impl Tools {
 
     pub(super) async fn write(&self, call: &Call) -> Result<Done> {
         let Replace { path, content } = parse(call)?;
-        let path = absolute(&path);
         let vm = self.turn_vm.writable().await?;
+        let path = absolute(&vm, &path);
         let is_seen = self.work.log.state().conversation.seen.contains_key(&path);
         // The model may have seen the file through the shell, and redacted there too.
         if (is_seen || self.work.log.redactor().has_stand_in(&content))
@@ -100,8 +100,8 @@ impl Tools {
 
     pub(super) async fn edit(&self, call: &Call) -> Result<Done> {
         let Edit { path, mut old, mut new, all } = parse(call)?;
-        let path = absolute(&path);
         let vm = self.turn_vm.writable().await?;
+        let path = absolute(&vm, &path);
         let present = self
             .load_with_instructions(&vm, &path)
             .await?
@@ -212,7 +212,8 @@ pub(super) async fn load(vm: &Vm, path: &str) -> Result<Option<Vec<u8>>> {
 }
 
 /// One spelling for each file, as far as that can be had without following links.
-pub(super) fn absolute(path: &str) -> String {
+pub(super) fn absolute(vm: &Vm, path: &str) -> String {
+    let path = Path::new(path).strip_prefix(vm.workspace.checkout()).unwrap_or(Path::new(path));
     let mut whole = PathBuf::new();
     for part in Path::new(CHECKOUT).join(path).components() {
         if part == Component::ParentDir { _ = whole.pop() } else { whole.push(part) }

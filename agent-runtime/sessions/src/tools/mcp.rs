@@ -138,7 +138,8 @@ impl Tools {
 
     async fn start_in_guest(&self, name: &str) -> Result<(Client, Option<Pipe>)> {
         let vm = self.turn_vm.writable().await?;
-        let file = load(&vm, &absolute(SERVERS_FILE)).await?.map(|bytes| knowledge::Servers::parse(&bytes));
+        let file =
+            load(&vm, &absolute(&vm, SERVERS_FILE)).await?.map(|bytes| knowledge::Servers::parse(&bytes));
         let server = file.transpose().map_err(invalid)?.unwrap_or_default().servers.remove(name);
         let Some(knowledge::Server { command: Some(program), args, env }) = server else {
             return Err(invalid(format!(

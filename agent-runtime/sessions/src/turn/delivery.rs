@@ -155,7 +155,7 @@ impl Turn {
     ) -> Result<ControlFlow<Delivery, Arc<Repository>>> {
         let work = &self.work;
         for _ in 0..MAX_RACES {
-            let repository = self.fetch_base(start).await?;
+            let repository = work.fetch_base(start).await?;
             work.settle_push(&repository).await?;
             let remote = work.remote_head(&repository).await?;
             if let Some(remote) = &remote {
@@ -176,7 +176,12 @@ impl Turn {
                 }
                 return Ok(ControlFlow::Continue(repository));
             }
-            let known: Vec<_> = [&start.commit].into_iter().chain(&remote).map(String::as_str).collect();
+            // What the model has merged from the base is not its work, and is in the repository already.
+            let merged = vm.merged_base(start).await?;
+            let base = Arc::clone(&repository);
+            let merged = blocking(move || merged.filter(|commit| base.leads_to(commit))).await;
+            let known: Vec<_> =
+                [&start.commit].into_iter().chain(&remote).chain(&merged).map(String::as_str).collect();
             let outgoing = match self.prepare_push(vm, &repository, &head, &known).await? {
                 ControlFlow::Continue(outgoing) => outgoing,
                 ControlFlow::Break(delivery) => return Ok(ControlFlow::Break(delivery)),
@@ -226,17 +231,6 @@ impl Turn {
             Taken::Refused(reason) => return refuse(reason, take_out()),
         }
         Ok(ControlFlow::Continue(outgoing))
-    }
-
-    /// The branch that the work is for, as it is now. If that is gone or there was none, the default one.
-    async fn fetch_base(&self, start: &Start) -> Result<Arc<Repository>> {
-        if let Some(branch) = &start.branch {
-            match self.work.fetch(Some(format!("refs/heads/{branch}"))).await {
-                Err(error) if !error.is_forge_outage() => {}
-                fetched => return fetched,
-            }
-        }
-        self.work.fetch(Some("HEAD".to_owned())).await
     }
 
     /// Runs the checks of `base`, which the model cannot edit, and of the image's recipe if that came from elsewhere.

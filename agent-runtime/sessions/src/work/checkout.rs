@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rewarm_types::session::Start;
+
 use super::Vm;
 use super::vm::Ran;
 use crate::{Error, Result};
@@ -152,6 +154,13 @@ impl Vm {
     ) -> Result<Committed> {
         let arguments = [branch, message, untouched[0], untouched[1]];
         committed(self.git(COMMIT, &arguments, &[], MAX_LISTING_BYTES).await?, "committing")
+    }
+
+    /// The latest commit of the base branch that has been merged, if the session began on a branch.
+    pub(crate) async fn merged_base(&self, start: &Start) -> Result<Option<String>> {
+        let Some(branch) = &start.branch else { return Ok(None) };
+        let script = r#"found=$(git merge-base HEAD "refs/remotes/origin/$1"); git merge-base --is-ancestor "$2" $found; echo $found"#;
+        Ok(object_id(self.git(script, &[branch, &start.commit], &[], 128).await?, "finding the base").ok())
     }
 
     pub(crate) async fn contains(&self, commit: &str) -> Result<bool> {

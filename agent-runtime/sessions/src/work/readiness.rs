@@ -86,6 +86,7 @@ impl Work {
             // Its checkout may be half way.
             self.sessions.remove_vm(old_vm).await.map(|()| None)?
         };
+        let is_revived = revived.is_some();
         let vm = match revived {
             Some(Revived { workspace, loss }) => {
                 self.news().notices.extend(loss);
@@ -99,8 +100,9 @@ impl Work {
             }
         };
         let delivery = self.log.state().delivery.clone();
-        if (delivery.pushed.is_some() || delivery.pushing.is_some()) && !is_mid_turn {
-            self.catch_up(&vm).await?;
+        let has_branch = delivery.pushed.is_some() || delivery.pushing.is_some();
+        if (is_revived || has_branch) && !is_mid_turn {
+            self.catch_up(&vm, has_branch).await?;
         }
         self.follow(&vm, Vec::new()).await?;
         Ok(vm)
@@ -132,7 +134,12 @@ impl Work {
                 let repository = whole(repository?)?;
                 let rules = settings.builder.submodule_rules(&built.plan.approved);
                 let compared = Repository::clone(&repository).with_submodule_rules(rules);
-                (image, repository, blocking(move || compared.changes_since(&built.commit)).await?, vm)
+                (
+                    image,
+                    repository,
+                    blocking(move || compared.changes_since(&built.commit, &built.git_digest)).await?,
+                    vm,
+                )
             }
             None => {
                 let repository = whole(self.fetch(self.origin.reference.clone()).await?)?;
@@ -147,7 +154,7 @@ impl Work {
                 "the commit of {image} is no longer in its repository; build the image again"
             ))
         };
-        let changes = changes.ok_or_else(gone)?;
+        let changes = changes.ok_or_else(gone)?.for_session()?;
         let taught = Arc::clone(&repository);
         let lessons = blocking(move || knowledge::of_repository(&taught)).await?;
         self.news().lessons.extend(lessons);
@@ -170,13 +177,30 @@ impl Work {
         Ok(())
     }
 
-    /// Brings in what people have pushed to the session's branch.
-    async fn catch_up(&self, vm: &Vm) -> Result<()> {
-        let repository = match self.fetch(None).await {
+    /// Moves `origin/*` and the tags, and brings in what people have pushed to the session's branch, if it has one yet.
+    async fn catch_up(&self, vm: &Vm, has_branch: bool) -> Result<()> {
+        let Some(start) = self.log.state().start.clone() else { return Ok(()) };
+        let repository = match self.fetch_base(&start).await {
             Ok(repository) => repository,
             // Delivering fetches again, and cannot overwrite anything in any case.
             Err(error) => return self.log.note(error.to_string()).await,
         };
+        let reading = Arc::clone(&repository);
+        if let Some(state) = blocking(move || reading.git_state()).await? {
+            match vm
+                .workspace
+                .update_git(state.for_session().as_fetch(), &start.commit, &self.log.reporter())
+                .await
+            {
+                Err(error @ (ImageError::Step { .. } | ImageError::Timeout { .. })) => {
+                    self.news().notices.push(format!("origin's branches may be out of date: {error}"));
+                }
+                result => result?,
+            }
+        }
+        if !has_branch {
+            return Ok(());
+        }
         self.settle_push(&repository).await?;
         let Some(head) = self.remote_head(&repository).await? else { return Ok(()) };
         if let Some(Committed::Conflict(notice)) = self.merge(vm, &repository, &head).await? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rewarm_machine::{blocking, to_the_end};
 use rewarm_project::{Error as GitError, Push, Repository};
 use rewarm_types::image::BuildRequest;
-use rewarm_types::session::{Entry, Pushing};
+use rewarm_types::session::{Entry, Pushing, Start};
 
 use super::{Committed, Outgoing, Vm, Work};
 use crate::{Error, Result};
@@ -45,6 +45,17 @@ impl Work {
         let open =
             move |token: Option<&str>| Repository::open_with(&source, token, reference.as_deref(), &mirrors);
         self.with_credentials(open).await.map(Arc::new)
+    }
+
+    /// The branch that the work is for, as it is now. If that is gone or there was none, the default one.
+    pub(crate) async fn fetch_base(&self, start: &Start) -> Result<Arc<Repository>> {
+        if let Some(branch) = &start.branch {
+            match self.fetch(Some(format!("refs/heads/{branch}"))).await {
+                Err(error) if !error.is_forge_outage() => {}
+                fetched => return fetched,
+            }
+        }
+        self.fetch(Some("HEAD".to_owned())).await
     }
 
     /// This and [`Self::push_large_files`] are the only ways in which anything of the guest's reaches the repository.

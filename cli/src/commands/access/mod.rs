@@ -1,39 +1,26 @@
-//! `rewarm run`, and the `vm` commands that reach into a VM.
+//! The `vm` commands that reach into a VM.
 
 mod copy;
 mod forward;
 
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, ensure};
 use rewarm_api::{Code, CommandId, CommandInfo, Failure, TerminalSize, routes};
 
 use super::vm;
-use crate::arguments::access::{AccessCommand, CommandOptions, Run};
+use crate::arguments::access::{AccessCommand, CommandOptions};
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, relative};
-use crate::{context, copy_out, terminal};
+use crate::terminal;
 
 /// The size of a shell whose client has no terminal.
 const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
-pub(super) async fn run(connection: &Connection, printer: Printer, run: Run) -> Result<u8> {
-    if let Some(path) = run.copy_out.iter().find(|path| copy_out::destination(Path::new(path)).is_none()) {
-        bail!(Failure::new(
-            Code::BadRequest,
-            format!("--copy-out {path} does not end in a file's or folder's name")
-        ));
-    }
-    let request = rewarm_api::Run {
-        context: run.network.within(&connection.context),
-        target: context::target(connection.is_remote, &run.target, run.recipe.as_deref())?,
-        command: rewarm_api::Command {
-            copy_out: run.copy_out,
-            ..request(run.command.options, run.command.argv)
-        },
-    };
-    terminal::attach(connection, printer, &routes::RUN, &request).await
-}
+const MAX_ENV_FILE_BYTES: u64 = 128 << 10;
 
 pub(super) async fn dispatch(
     connection: &Connection,
@@ -42,18 +29,18 @@ pub(super) async fn dispatch(
 ) -> Result<u8> {
     match command {
         AccessCommand::Exec { id, detach: false, command } => {
-            let request = request(command.options, command.argv);
+            let request = request(command.options, command.argv)?;
             return terminal::attach(connection, printer, &routes::EXEC.at(vm::parse(&id)?), &request).await;
         }
         AccessCommand::Exec { id, detach: true, command } => {
             let route = routes::START_COMMAND.at(vm::parse(&id)?);
-            let request = request(command.options, command.argv);
+            let request = request(command.options, command.argv)?;
             let started = connection.post(&route, &request).await?;
             printer.print(&started, |command: &CommandInfo| command.id.to_string())?;
         }
         AccessCommand::Shell { id, options, argv } => {
             let terminal = Some(terminal::size().unwrap_or(DEFAULT_SIZE));
-            let mut request = rewarm_api::Command { terminal, ..request(options, argv) };
+            let mut request = rewarm_api::Command { terminal, ..request(options, argv)? };
             let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
             request.env.entry("TERM".to_owned()).or_insert(kind);
             return terminal::attach(connection, printer, &routes::EXEC.at(vm::parse(&id)?), &request).await;
@@ -86,16 +73,33 @@ pub(super) async fn dispatch(
     Ok(0)
 }
 
-fn request(options: CommandOptions, argv: Vec<String>) -> rewarm_api::Command {
-    let CommandOptions { env, user, workdir, timeout } = options;
-    rewarm_api::Command {
-        argv,
-        env: env.into_iter().collect(),
-        user,
-        workdir,
-        timeout,
-        ..rewarm_api::Command::default()
+pub(super) fn request(options: CommandOptions, argv: Vec<String>) -> Result<rewarm_api::Command> {
+    let CommandOptions { env: own, env_file, user, workdir, timeout } = options;
+    let mut env = BTreeMap::new();
+    for path in &env_file {
+        env.extend(
+            read_env_file(path).map_err(|error| Failure::new(Code::BadRequest, format!("{error:#}")))?,
+        );
     }
+    env.extend(own);
+    Ok(rewarm_api::Command { argv, env, user, workdir, timeout, ..rewarm_api::Command::default() })
+}
+
+/// A name that stands alone takes its value from here, if it has one.
+fn read_env_file(path: &Path) -> Result<Vec<(String, String)>> {
+    let file = path.display().to_string();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|opened| opened.take(MAX_ENV_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .context(file.clone())?;
+    ensure!(
+        bytes.len() as u64 <= MAX_ENV_FILE_BYTES,
+        "{file} is larger than 128 KiB, the limit for variables"
+    );
+    let with_value = |(name, value): (String, Option<String>)| {
+        value.or_else(|| std::env::var(&name).ok()).map(|value| (name, value))
+    };
+    Ok(rewarm_project::parse_env_file(&bytes, &file)?.into_iter().filter_map(with_value).collect())
 }
 
 fn parse_command(id: &str) -> Result<CommandId, Failure> {

@@ -125,7 +125,7 @@ fn describe(diagnosis: &Diagnosis, with_vm: bool) -> String {
     let advice = match (&diagnosis.install, diagnosis.ok, with_vm) {
         (Some(line), ..) => &format!("Install what is missing:\n  {line}"),
         (None, true, false) => {
-            "Ready. `rewarm doctor --vm` proves it with a guest. Then try: rewarm run ./some-repo -- python3 -m pytest -q"
+            "Ready. `rewarm doctor --vm` proves it with a guest. Then try: rewarm test ./some-repo"
         }
         (None, true, true) => "This host runs VMs. With any bug that you report, paste the lines above.",
         (None, false, false) => "Mend what failed above, then run `rewarm doctor` again.",

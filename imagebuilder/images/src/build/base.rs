@@ -15,7 +15,7 @@ use rewarm_network::Policy;
 use rewarm_project::{Dockerfile, System};
 use rewarm_records::{BaseDefaults, Stage};
 
-use super::{Build, digest_of};
+use super::{Build, STAGE_VERSION, digest_of};
 use crate::boot::Booter;
 use crate::oci::{Layer, OciImage};
 use crate::project::Project;
@@ -84,6 +84,11 @@ impl Base {
         Ok(Self { digest, kernel, kind })
     }
 
+    /// Whether it was built from the project's own files.
+    pub(super) fn is_of_project(&self) -> bool {
+        matches!(self.kind, Kind::Dockerfile(_))
+    }
+
     /// What a generation records. A stage is only a disk, so its key leaves the kernel out.
     pub(super) fn digest_with_kernel(&self) -> String {
         match &self.kernel {
@@ -110,7 +115,7 @@ impl Build<'_> {
             Kind::Debian(spec) => return Ok((self.debian(spec).await?, BaseDefaults::default())),
             Kind::Disk(disk) => return Ok((disk.clone(), BaseDefaults::default())),
             Kind::Oci(_) => {
-                let key = digest_of(&(&base.digest, recipe.machine.disk));
+                let key = digest_of(&(STAGE_VERSION, &base.digest, recipe.machine.disk));
                 // Any image may have unpacked the same one.
                 let mut stages =
                     self.catalog.upkeeps().into_iter().filter_map(|(_, record)| record.ok()?.base);
@@ -120,30 +125,47 @@ impl Build<'_> {
             Kind::Dockerfile(_) => {
                 let inputs = &self.project.inputs_digest;
                 let secrets = self.secrets.digest();
-                let key = digest_of(&(&base.digest, &recipe.base, recipe.machine.disk, inputs, secrets));
+                let key = digest_of(&(
+                    STAGE_VERSION,
+                    &base.digest,
+                    &recipe.base,
+                    recipe.machine.disk,
+                    inputs,
+                    secrets,
+                ));
                 let found = self.catalog.upkeep(self.name)?.base;
                 let found = found.filter(|stage| self.can_reuse(stage, &key));
                 found.iter().for_each(|stage| self.project.permit.inherit(stage.approved.clone()));
                 (key, found)
             }
         };
-        let (pin, stage) = match reusable
-            .and_then(|stage| Some((self.host.store().pin(stage.disk).ok()?, stage)))
-        {
-            Some(found) => found,
-            None => {
-                let (layers, defaults) = match &base.kind {
-                    Kind::Oci(image) => self.pull(image).await?,
-                    Kind::Dockerfile(dockerfile) => self.build_dockerfile(dockerfile).await?,
-                    Kind::Debian(_) | Kind::Disk(_) => unreachable!("these have returned"),
-                };
-                let pin = self.unpack(layers).await?;
-                self.secrets.refuse_in(self.host, None, pin.manifest(), "the base").await?;
-                let disk = pin.manifest();
-                let created = SystemTime::now();
-                (pin, Stage { key, disk, created, commit: None, defaults, approved: self.project.approved() })
-            }
-        };
+        let (pin, stage) =
+            match reusable.and_then(|stage| Some((self.host.store().pin(stage.disk).ok()?, stage))) {
+                Some(found) => found,
+                None => {
+                    let (layers, defaults) = match &base.kind {
+                        Kind::Oci(image) => self.pull(image).await?,
+                        Kind::Dockerfile(dockerfile) => self.build_dockerfile(dockerfile).await?,
+                        Kind::Debian(_) | Kind::Disk(_) => unreachable!("these have returned"),
+                    };
+                    let pin = self.unpack(layers).await?;
+                    self.secrets.refuse_in(self.host, None, pin.manifest(), "the base").await?;
+                    let disk = pin.manifest();
+                    let created = SystemTime::now();
+                    (
+                        pin,
+                        Stage {
+                            key,
+                            disk,
+                            created,
+                            commit: None,
+                            defaults,
+                            approved: self.project.approved(),
+                            looked_for: None,
+                        },
+                    )
+                }
+            };
         let defaults = stage.defaults.clone();
         self.remember(|record| record.base = Some(stage)).await?;
         Ok((pin, defaults))
@@ -186,14 +208,16 @@ impl Build<'_> {
     pub(super) async fn debian(&mut self, spec: &BaseSpec) -> Result<Pin> {
         self.report.step(format!("Getting the kernel and a Debian {} base", spec.suite));
         self.update_base(spec).await;
-        let archive = self.settings.archive.clone();
-        let spec = spec.clone();
-        let report = self.report.clone();
-        let base =
-            blocking(move || archive.base(&spec, &|line| report.output(format!("{line}\n").as_bytes())));
-        let file = match base.await? {
-            rewarm_debian::Base::Ready(file) => file,
-            rewarm_debian::Base::Unfinished(unfinished) => self.install(unfinished).await?,
+        let file = loop {
+            let archive = self.settings.archive.clone();
+            let spec = spec.clone();
+            let report = self.report.clone();
+            match blocking(move || archive.base(&spec, &|line| report.output(format!("{line}\n").as_bytes())))
+                .await?
+            {
+                rewarm_debian::Base::Ready(file) => break file,
+                rewarm_debian::Base::Unfinished(unfinished) => self.install(unfinished).await?,
+            }
         };
         let host = Arc::clone(self.host);
         let base = blocking(move || import(&host, &file)).await?;
@@ -202,38 +226,57 @@ impl Build<'_> {
     }
 
     /// Packages' scripts run in a VM with no network, so the host needs neither root nor namespaces.
-    pub(super) async fn install(&mut self, unfinished: Unfinished) -> Result<PathBuf> {
-        self.report.step("Installing the base, once for this list of packages");
+    pub(super) async fn install(&mut self, unfinished: Unfinished) -> Result<()> {
         let host = Arc::clone(self.host);
-        let file = unfinished.disk().to_owned();
-        let staged = blocking(move || ingest(&host, &file)).await?;
-        let machine = self.boot_installer(&staged, staged.len).await?;
-        let command = Command::new(Unfinished::COMMAND.iter().copied());
-        run_reported(&machine, "installing the base", command, None, self.report).await?;
+        let disk = unfinished.disk.clone();
+        let start = if unfinished.addition.is_some() {
+            self.report.step("Adding packages to a cached base, once for this list");
+            blocking(move || import(&host, &disk)).await?
+        } else {
+            self.report.step("Installing Debian, once for this release");
+            blocking(move || ingest(&host, &disk)).await?
+        };
+        let step = "installing the base";
+        let machine = self.boot_installer(&start, unfinished.disk_bytes).await?;
+        if let Some(addition) = &unfinished.addition {
+            let file = File::open(addition).map_err(rewarm_machine::Error::file(addition))?;
+            let feed = Layer::plain(step.to_owned(), file).into_feed();
+            run_reported(&machine, step, Command::new(Tool::Layer.argv()), Some(feed), self.report).await?;
+        }
+        run_reported(&machine, step, Command::new(Unfinished::COMMAND.iter().copied()), None, self.report)
+            .await?;
         let installed = machine.into_disk().await?;
-        self.added_bytes += staged.added_bytes + installed.added_bytes;
+        self.added_bytes += start.added_bytes + installed.added_bytes;
         let host = Arc::clone(self.host);
         blocking(move || {
-            host.store().evict(staged.manifest)?;
-            Ok(unfinished.publish(|file| Ok(host.store().export(installed.pin.manifest(), file)?))?)
+            host.store().evict(start.manifest)?;
+            let file = unfinished.publish(|file| Ok(host.store().export(installed.manifest, file)?))?;
+            write_note(&note_of(&host, &file)?, &installed);
+            Ok(())
         })
         .await
     }
 }
 
-/// Puts a finished base in the store. A note in `cache/` spares later builds from hashing it again.
+/// Puts a finished base in the store, unless its note shows that it is there.
 fn import(host: &Host, file: &Path) -> Result<Ingested> {
-    let metadata = fs::metadata(file).map_err(rewarm_machine::Error::file(file))?;
-    let identity = format!("{} {} {}", file.display(), metadata.mtime(), metadata.mtime_nsec());
-    let notes = host.data_dir().join("cache/bases");
-    let note = notes.join(blake3::hash(identity.as_bytes()).to_string());
+    let note = note_of(host, file)?;
     // The base that a note names may have been collected since.
     if let Some(pin) = fs::read_to_string(&note).ok().and_then(|id| host.store().pin(id.parse().ok()?).ok()) {
         return Ok(Ingested { manifest: pin.manifest(), len: pin.len(), added_bytes: 0, pin });
     }
-    let ingested = ingest(host, file)?;
-    _ = fs::create_dir_all(&notes).and_then(|()| fs::write(&note, ingested.manifest.to_string()));
-    Ok(ingested)
+    ingest(host, file).inspect(|ingested| write_note(&note, ingested))
+}
+
+/// The file in `cache/` that names a base's manifest, which spares later builds from hashing the base again.
+fn note_of(host: &Host, file: &Path) -> Result<PathBuf> {
+    let metadata = fs::metadata(file).map_err(rewarm_machine::Error::file(file))?;
+    let identity = format!("{} {} {}", file.display(), metadata.mtime(), metadata.mtime_nsec());
+    Ok(host.data_dir().join("cache/bases").join(blake3::hash(identity.as_bytes()).to_string()))
+}
+
+fn write_note(note: &Path, base: &Ingested) {
+    _ = fs::create_dir_all(note.with_file_name("")).and_then(|()| fs::write(note, base.manifest.to_string()));
 }
 
 fn ingest(host: &Host, file: &Path) -> Result<Ingested> {

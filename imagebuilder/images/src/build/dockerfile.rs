@@ -9,6 +9,7 @@ use rewarm_records::BaseDefaults;
 
 use super::Build;
 use super::base::Prepared;
+use super::system::Additions;
 use crate::oci::{ContainerConfig, Layer};
 use crate::workspace::run_reported;
 use crate::{Error, Result, Workspace};
@@ -39,7 +40,8 @@ impl Build<'_> {
         let builder = RecipeText::new(text.as_bytes(), "the builder of Dockerfiles".to_owned())?;
         let System::Debian(spec) = &builder.recipe.base.system else { unreachable!("it is written above") };
         let disk = self.debian(spec).await?;
-        self.boot_new(&builder, &disk, BaseDefaults::default()).await?;
+        self.boot_new(&builder, &disk, BaseDefaults::default(), &Additions::default()).await?;
+        self.check_out().await?;
 
         let workspace = self.running.as_ref().expect("it has just booted");
         let report = self.report;

@@ -3,6 +3,8 @@
 mod base;
 mod dockerfile;
 mod machine;
+mod setup;
+mod system;
 mod trial;
 mod updates;
 
@@ -12,18 +14,22 @@ use std::time::{Instant, SystemTime};
 
 use rewarm_blockstore::{Pin, Reads};
 use rewarm_fleet::Catalog;
-use rewarm_machine::{Host, Snapshot};
+use rewarm_machine::{Host, Snapshot, blocking};
 use rewarm_network::Policy;
-use rewarm_project::Changes;
+use rewarm_project::{BuildSection, Changes};
 use rewarm_records::{BaseDefaults, Lineage, Stage, Upkeep};
 use rewarm_types::Name;
 
 pub(crate) use self::base::Base;
+pub(crate) use self::trial::Trial;
 pub(crate) use self::updates::Cleaning;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::workspace::Clock;
 use crate::{Error, Found, Generation, Images, Kept, Reporter, Result, Settings, Workspace};
+
+/// Part of the key of each stored stage. Raise it when what a stage holds changes.
+const STAGE_VERSION: u32 = 2;
 
 /// Does once what each restored VM would otherwise do for itself. The unpacked files have new inodes, so
 /// the first `git status` would hash them all.
@@ -99,41 +105,7 @@ impl<'a> Build<'a> {
     pub(crate) async fn on_base(&mut self, base: &Base, cleaning: Cleaning) -> Result<Made> {
         self.cleaning = cleaning;
         self.update_kernel().await;
-        let Project { recipe, repository, inputs_digest, source, .. } = self.project;
-        let steps = &recipe.recipe.build.setup;
-        let machine = &recipe.recipe.machine;
-        let of_system = (&base.digest, &recipe.recipe.base, machine.disk, &machine.user, &recipe.recipe.env);
-        let key = digest_of(&(of_system, source, steps, inputs_digest, self.secrets.digest()));
-        let mut set_up = SystemTime::now();
-        if let Some((stage, disk, changes)) = self.stage_after_setup(&key).await? {
-            self.report.step("Taking the disk from an earlier build's setup");
-            set_up = stage.created;
-            self.project.permit.inherit(stage.approved);
-            self.boot(recipe, &disk, stage.defaults).await?;
-            self.start_docker().await?;
-            self.workspace().bring_in(changes, self.report).await?;
-        } else {
-            let (disk, defaults) = self.base_disk(base).await?;
-            self.boot_new(recipe, &disk, defaults.clone()).await?;
-            if steps.is_empty() {
-                self.remember(|record| record.setup = None).await?;
-            } else {
-                self.run_with_secrets("setup", steps).await?;
-                let disk = self.reboot().await?;
-                // A later step may yet remove a secret, but this disk is not to be kept with it.
-                let has_secret = self.secrets.find_in(self.host, None, disk.manifest()).await?.is_some();
-                let commit = Some(repository.commit().to_owned());
-                let stage = Stage {
-                    key,
-                    disk: disk.manifest(),
-                    created: set_up,
-                    commit,
-                    defaults,
-                    approved: self.project.approved(),
-                };
-                self.remember(move |record| record.setup = (!has_secret).then_some(stage)).await?;
-            }
-        }
+        let mut set_up = self.set_up(base).await?;
         // Otherwise an image whose inputs change every day would never be due, and never get Debian's updates.
         if let Cleaning::No { last: Some(last) } = cleaning {
             set_up = set_up.min(last);
@@ -171,19 +143,6 @@ impl<'a> Build<'a> {
         }
     }
 
-    async fn stage_after_setup(&self, key: &str) -> Result<Option<(Stage, Pin, Changes)>> {
-        let stage = self.catalog.upkeep(self.name)?.setup;
-        let stage = stage.filter(|stage| self.can_reuse(stage, key));
-        let Some((stage, commit)) =
-            stage.and_then(|stage| stage.commit.clone().map(|commit| (stage, commit)))
-        else {
-            return Ok(None);
-        };
-        let disk = self.host.store().pin(stage.disk).ok();
-        let changes = self.project.commits_since(commit).await?;
-        Ok(disk.zip(changes).map(|(disk, changes)| (stage, disk, changes)))
-    }
-
     fn can_reuse(&self, stage: &Stage, key: &str) -> bool {
         !self.cleaning.is_clean()
             && stage.key == key
@@ -194,22 +153,31 @@ impl<'a> Build<'a> {
         Ok(self.catalog.change_upkeep(self.name, change).await?)
     }
 
-    async fn run_with_secrets(&mut self, key: &str, scripts: &[String]) -> Result<()> {
-        let workspace = self.running.as_ref().expect("a machine runs");
+    /// Runs the steps under `key`, as the user's shell would.
+    async fn run_with_secrets(&mut self, key: &str, steps: fn(&BuildSection) -> &Vec<String>) -> Result<()> {
+        let workspace = self.running.as_mut().expect("a machine runs");
+        if steps(&workspace.recipe.build).is_empty() {
+            return Ok(());
+        }
+        workspace.probe_login(self.report).await?;
         workspace.give_secrets(self.secrets.variables().collect());
-        let result = self.clock.spend(self.report, workspace.run_steps(key, scripts, self.report)).await;
+        let result = self
+            .clock
+            .spend(self.report, workspace.run_steps(key, steps(&workspace.recipe.build), self.report))
+            .await;
         workspace.give_secrets(Vec::new());
         result
     }
 
     /// Everything from `update` on.
     async fn finish(&mut self, start: Start<'_>) -> Result<Made> {
-        let update = &self.project.recipe.recipe.build.update;
-        self.run_with_secrets("update", update).await?;
-        if !self.secrets.is_empty() && !update.is_empty() {
+        self.start_ready_made().await?;
+        self.run_with_secrets("update", |build| &build.update).await?;
+        if !self.secrets.is_empty() && !self.workspace().recipe.build.update.is_empty() {
             // Freed pages keep their content, so only a memory that never held a secret is sure to be without it.
             self.reboot().await?;
         }
+        self.running.as_mut().expect("a machine runs").probe_login(self.report).await?;
         let reads = self.start_and_warm().await?;
 
         let workspace = self.running.take().expect("a machine runs");
@@ -220,11 +188,16 @@ impl<'a> Build<'a> {
         let earlier = start.previous.map(|each| each.disk);
         self.secrets.refuse_in(self.host, earlier, disk, "the image's disk").await?;
         self.secrets.refuse_in(self.host, None, memory, "the image's memory").await?;
-        self.try_out(&mut stored, &plan, &typical_command, reads).await?;
+        let Self { host, settings, report, .. } = *self;
+        let trial = Trial { host, settings, policy: &self.policy, plan: &plan, report };
+        trial.run(&mut stored, &typical_command, reads).await?;
 
         let Project { repository, reference, recipe_file, inputs_digest, .. } = self.project;
+        let reading = Arc::clone(repository);
+        let git = blocking(move || reading.git_state()).await?;
         let generation = Generation {
             number: 0,
+            git_digest: git.map(|state| state.digest()).unwrap_or_default(),
             created: SystemTime::now(),
             commit: repository.commit().to_owned(),
             reference: reference.clone(),
@@ -281,6 +254,6 @@ impl<'a> Build<'a> {
 }
 
 /// For keys of things that can be made again, so it need not be the same in every release.
-fn digest_of(parts: &impl Debug) -> String {
+pub(crate) fn digest_of(parts: &impl Debug) -> String {
     blake3::hash(format!("{parts:?}").as_bytes()).to_string()
 }

@@ -5,27 +5,34 @@ use std::sync::Arc;
 
 use rewarm_blockstore::{Flushes, Reads};
 use rewarm_guest::protocol::Command;
-use rewarm_machine::{Stored, blocking};
+use rewarm_machine::{Host, Stored, blocking};
+use rewarm_network::Policy;
 
-use super::Build;
-use crate::workspace::{launch, run_reported, within_timeout};
-use crate::{Error, Plan, Result, Workspace};
+use crate::workspace::{launch, recipe_of, run_reported, within_timeout};
+use crate::{Error, Plan, Reporter, Result, Settings, Workspace};
 
-impl Build<'_> {
+/// How to restore a new snapshot.
+pub(crate) struct Trial<'a> {
+    pub(crate) host: &'a Arc<Host>,
+    pub(crate) settings: &'a Settings,
+    pub(crate) policy: &'a Policy,
+    pub(crate) plan: &'a Plan,
+    pub(crate) report: &'a Reporter,
+}
+
+impl Trial<'_> {
     /// Notes in the snapshot what a restore touches first: of its memory, and of its disk beyond `reads`.
-    pub(super) async fn try_out(
+    pub(crate) async fn run(
         &self,
         Stored { snapshot, pins, .. }: &mut Stored,
-        plan: &Plan,
         typical_command: &Command,
         reads: Reads,
     ) -> Result<()> {
-        let Self { host, settings, report, .. } = *self;
+        let Self { host, settings, policy, plan, report } = *self;
         report.step("Restoring it, as a trial");
         let tried = async {
             pins.extend(host.record_working_set(snapshot, typical_command, &settings.limits).await?);
-            let machine =
-                host.restore(snapshot, launch(settings, self.policy.clone(), Flushes::Ignore)).await?;
+            let machine = host.restore(snapshot, launch(settings, policy.clone(), Flushes::Ignore)).await?;
             let reads = machine.add_reads(reads).await?;
             let workspace = Workspace::of(machine, plan)?;
             run_reported(&workspace.machine, "the first command", workspace.shell("true"), None, report)
@@ -41,7 +48,7 @@ impl Build<'_> {
             pins.push(reads.pin);
             Ok(())
         };
-        if let Err(error) = within_timeout(&self.project.recipe.recipe, report, tried).await {
+        if let Err(error) = within_timeout(&recipe_of(plan)?, report, tried).await {
             snapshot.evict(host.store(), None)?;
             return Err(Error::Trial(Box::new(error)));
         }

@@ -30,7 +30,7 @@ impl Cleaning {
 
 impl Build<'_> {
     /// How old an answer from Debian may be, if this build wants one.
-    fn max_age(&self) -> Option<Duration> {
+    pub(super) fn max_age(&self) -> Option<Duration> {
         let rules = &self.settings.rules;
         match self.cleaning {
             Cleaning::Asked if rules.debian_updates => Some(Duration::ZERO),

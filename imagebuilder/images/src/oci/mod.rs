@@ -4,13 +4,13 @@ mod layer;
 mod layout;
 mod registry;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
 use oci_client::manifest::{OciDescriptor, OciImageManifest, OciManifest};
 use rewarm_machine::{Feed, Host, blocking};
 use rewarm_records::BaseDefaults;
-
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -59,16 +59,34 @@ struct ImageConfig {
 pub(crate) struct ContainerConfig {
     env: Option<Vec<String>>,
     user: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 impl From<ContainerConfig> for BaseDefaults {
-    fn from(ContainerConfig { env, user }: ContainerConfig) -> Self {
+    fn from(ContainerConfig { env, user, labels }: ContainerConfig) -> Self {
+        let label = labels.and_then(|mut labels| labels.remove("devcontainer.metadata"));
         let variables = env.iter().flatten().filter_map(|variable| variable.split_once('='));
         Self {
             environment: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             user: user.filter(|user| !user.is_empty()),
+            metadata: label.map(|label| entries_of(&label)).unwrap_or_default(),
+            login: BTreeMap::new(),
         }
     }
+}
+
+/// A label has one entry or a list of them. An editor's settings are most of it, and are left out.
+fn entries_of(label: &str) -> Vec<serde_json::Map<String, serde_json::Value>> {
+    let one = || serde_json::from_str(label).map(|entry| vec![entry]);
+    let mut entries: Vec<serde_json::Map<_, _>> =
+        serde_json::from_str(label).or_else(|_| one()).unwrap_or_default();
+    entries.iter_mut().for_each(|entry| _ = entry.remove("customizations"));
+    entries
+}
+
+pub(crate) fn install_tls() {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 impl OciImage {
@@ -117,6 +135,19 @@ impl OciImage {
                 layers.push(blocking(move || layer.check_size(limit_bytes).map(|()| layer)).await?);
             }
             Ok(Pulled { config: bytes, defaults: config.unwrap_or_default().into(), layers })
+        };
+        pull.await.map_err(|problem| failure(&self.name, &*problem))
+    }
+
+    /// The content of an artifact that has one file, as a feature has.
+    pub(crate) async fn artifact(&self, host: &Host, limit_bytes: u64) -> Result<Vec<u8>> {
+        let pull = async {
+            let layers = self.manifest().await?.layers;
+            let mut bytes = Vec::new();
+            self.blob(layers.first().ok_or("it has no layer")?, limit_bytes, host)
+                .await?
+                .read_to_end(&mut bytes)?;
+            Ok::<_, Problem>(bytes)
         };
         pull.await.map_err(|problem| failure(&self.name, &*problem))
     }

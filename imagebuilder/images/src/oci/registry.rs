@@ -49,11 +49,7 @@ impl Registry {
             if !is_approved && (is_plain || !rewarm_network::is_public_server(host_of(&server))) {
                 return Err(Error::Unapproved(base).into());
             }
-            #[allow(
-                deprecated,
-                reason = "ring has no post-quantum key exchange, but is much quicker to build"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            super::install_tls();
             let login = logins.map_or(Ok(RegistryAuth::Anonymous), |file| login(&file, &server))?;
             Ok(Self { client: config.try_into()?, reference, login, is_approved })
         })

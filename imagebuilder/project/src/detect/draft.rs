@@ -1,81 +1,105 @@
 //! A recipe that is being put together, and its text.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::collections::{BTreeMap, BTreeSet};
 
-use toml::Value;
+use rewarm_conda::Tool;
+use toml::{Table, Value};
 
+use super::Choices;
+use super::pins::Pin;
+use super::servers::Server;
 use crate::RecipeText;
 use crate::error::Result;
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
+    pub(super) chosen: Choices,
+    /// Whether only `tests` will be used, on a machine that was set up some other way.
+    pub(super) is_for_tests_only: bool,
+    /// A Compose file often describes production, so it is run only by a recipe that someone will read.
+    pub(super) may_run_compose: bool,
+
     pub(super) languages: Vec<&'static str>,
-    /// The keys of a base that is not Debian.
-    pub(super) base: Vec<(&'static str, Value)>,
-    /// Whether bookworm's tools are too old.
+    /// The tools that the project needs, in any version unless it pins one.
+    pub(super) wanted: BTreeMap<Tool, Option<Pin>>,
+    pub(super) packages: BTreeSet<String>,
+    /// Whether one of those is only in that release.
     pub(super) needs_trixie: bool,
-    pub(super) packages: Vec<&'static str>,
-    pub(super) docker: bool,
-    pub(super) machine: BTreeMap<&'static str, Value>,
-    pub(super) env: BTreeMap<String, String>,
-    pub(super) setup: Vec<String>,
-    pub(super) update: Vec<String>,
+    /// The servers that the project has drivers for.
+    pub(super) drivers: BTreeSet<Tool>,
+
+    pub(crate) base: Table,
+    pub(super) tools: Table,
+    pub(crate) machine: Table,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) setup: Vec<String>,
+    pub(crate) update: Vec<String>,
+    pub(super) migrate: Vec<String>,
     pub(super) warm: Vec<String>,
     pub(super) inputs: Vec<String>,
+    pub(super) tests: Vec<String>,
+    pub(crate) servers: Vec<Server>,
     /// By name, commands that start something and then end.
-    pub(super) starters: Vec<(&'static str, String)>,
-    pub(super) warnings: Vec<String>,
+    pub(crate) starters: Vec<(&'static str, String)>,
+    pub(crate) devcontainer: Option<Table>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Draft {
-    pub(super) fn set_env<const COUNT: usize>(&mut self, variables: [(&str, String); COUNT]) {
-        self.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+    pub(super) fn set_env<'a>(&mut self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        self.env.extend(variables.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
     }
 
-    pub(super) fn finish(mut self, origin: String) -> Result<RecipeText> {
-        let warnings = std::mem::take(&mut self.warnings);
-        Ok(RecipeText { warnings, ..RecipeText::new(self.into_toml().as_bytes(), origin)? })
+    pub(super) fn add_packages<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        self.packages.extend(names.into_iter().map(str::to_owned));
     }
 
-    fn into_toml(mut self) -> String {
-        if self.base.is_empty() {
-            let suite = if self.needs_trixie { "trixie" } else { "bookworm" };
-            self.base = vec![("debian", suite.into()), ("packages", self.packages.into())];
+    /// Adds a step that must not look at the checkout, so that other projects can share its result.
+    pub(super) fn add_setup(&mut self, command: &str) {
+        let step = format!("cd / && {command}");
+        if !self.setup.contains(&step) {
+            self.setup.push(step);
         }
-        self.base.extend(self.docker.then_some(("docker", true.into())));
+    }
+
+    pub(super) fn finish(self, origin: String) -> Result<RecipeText> {
+        let warnings = self.warnings.clone();
+        let pins = self.wanted.iter().filter_map(|(tool, pin)| Some((*tool, pin.as_ref()?.file.clone())));
+        let versioned_servers =
+            self.servers.iter().filter_map(|server| Some((server.tool, server.file.clone()?)));
+        let pins = pins.chain(versioned_servers).collect();
+        Ok(RecipeText { warnings, pins, ..RecipeText::of_table(&self.into_table(), origin)? })
+    }
+
+    fn into_table(mut self) -> Table {
         self.machine.entry("memory").or_insert("2GiB".into());
-        let lists =
-            [("setup", self.setup), ("update", self.update), ("warm", self.warm), ("inputs", self.inputs)];
-        let build = lists.into_iter().filter(|(_, items)| !items.is_empty()).map(|(key, items)| {
-            let lines: String =
-                items.into_iter().map(|item| format!("    {},\n", Value::from(item))).collect();
-            (key, format!("[\n{lines}]"))
-        });
-        let mut text = String::new();
-        section(&mut text, "base", self.base);
-        section(&mut text, "machine", self.machine);
-        section(&mut text, "env", self.env.iter().map(|(name, value)| (&**name, Value::from(&**value))));
-        section(&mut text, "build", build);
+        let lists = [
+            ("setup", self.setup),
+            ("update", self.update),
+            ("migrate", self.migrate),
+            ("warm", self.warm),
+            ("inputs", self.inputs),
+        ];
+        let mut services: Table =
+            self.servers.iter().map(|server| (server.name.clone(), server.table().into())).collect();
         for (name, run) in self.starters {
             let keys = [("run", Value::from(run)), ("once", true.into()), ("ready_timeout", "20m".into())];
-            section(&mut text, &format!("services.{name}"), keys);
+            services.insert(name.to_owned(), table_of(keys).into());
         }
-        text
+        let sections = [
+            ("base", self.base),
+            ("tools", self.tools),
+            ("machine", self.machine),
+            ("env", self.env.into_iter().map(|(name, value)| (name, value.into())).collect()),
+            ("build", table_of(lists.into_iter().filter(|(_, items)| !items.is_empty()))),
+            ("services", services),
+            ("test", table_of((!self.tests.is_empty()).then_some(("run", self.tests)))),
+        ];
+        let filled = sections.into_iter().filter(|(_, section)| !section.is_empty());
+        table_of(filled.chain(self.devcontainer.map(|section| ("devcontainer", section))))
     }
 }
 
-/// An empty one is left out.
-fn section<'a>(
-    text: &mut String,
-    name: &str,
-    keys: impl IntoIterator<Item = (&'a str, impl std::fmt::Display)>,
-) {
-    for (index, (key, value)) in keys.into_iter().enumerate() {
-        if index == 0 {
-            _ = writeln!(text, "{}[{name}]", if text.is_empty() { "" } else { "\n" });
-        }
-        let is_bare = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        _ = if is_bare { writeln!(text, "{key} = {value}") } else { writeln!(text, "{key:?} = {value}") };
-    }
+pub(super) fn table_of<'a>(keys: impl IntoIterator<Item = (&'a str, impl Into<Value>)>) -> Table {
+    keys.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect()
 }

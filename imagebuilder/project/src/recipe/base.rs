@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rewarm_conda::{Tool, Versions};
 use rewarm_debian::BaseSpec;
 
 use super::document::{Result, Schema, Table, Value};
@@ -15,7 +16,7 @@ pub(super) const SCHEMA: Schema = Schema {
 };
 
 /// Each kind of base, and the keys that go with it alone.
-const KINDS: [(&str, &[&str]); 4] =
+pub(super) const KINDS: [(&str, &[&str]); 4] =
     [("oci", &[]), ("dockerfile", &["context", "target", "args"]), ("disk", &[]), ("debian", &["packages"])];
 
 /// `[base]`
@@ -25,6 +26,8 @@ pub struct BaseSection {
     pub system: System,
     /// Whether Docker runs in the guest. It is then the first service.
     pub docker: bool,
+    /// What is added from conda-forge: `[tools]`, and the servers that the system lacks.
+    pub tools: BTreeMap<Tool, Versions>,
 }
 
 /// Where a root file system comes from.
@@ -54,8 +57,7 @@ pub struct Dockerfile {
 }
 
 pub(super) fn read(table: &Table) -> Result<BaseSection> {
-    let has = |key| table.get(key, |_| Ok(())).is_ok_and(|found| found.is_some());
-    let kind = KINDS.iter().map(|(kind, _)| *kind).find(|kind| has(kind)).unwrap_or("debian");
+    let kind = KINDS.iter().map(|(kind, _)| *kind).find(|kind| table.has(kind)).unwrap_or("debian");
     for (other, keys) in KINDS.into_iter().filter(|(other, _)| *other != kind) {
         table
             .get::<()>(other, |value| Err(value.refuse(format!("and `{kind}` are both bases; keep one"))))?;
@@ -79,7 +81,16 @@ pub(super) fn read(table: &Table) -> Result<BaseSection> {
         }),
         _ => System::Debian(debian(table, docker)?),
     };
-    Ok(BaseSection { system, docker })
+    Ok(BaseSection { system, docker, tools: BTreeMap::new() })
+}
+
+/// `[tools]`
+pub(super) fn tools(value: &Value) -> Result<BTreeMap<Tool, Versions>> {
+    let tool = |(name, value): (&str, Value)| {
+        let unknown = || value.refuse(format!("is none of {}", Tool::ALL.map(Tool::name).join(", ")));
+        Ok((Tool::named(name).ok_or_else(unknown)?, value.versions()?))
+    };
+    value.entries()?.into_iter().map(tool).collect()
 }
 
 fn debian(table: &Table, docker: bool) -> Result<BaseSpec> {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use rewarm_conda::Versions;
 use toml::de::{DeTable, DeValue};
 
 use super::RecipeError;
@@ -40,7 +41,7 @@ impl<'a> Document<'a> {
     }
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
@@ -130,6 +131,17 @@ impl<'a> Value<'a> {
         self.list(Self::command)
     }
 
+    /// One command, or a list of them.
+    pub(super) fn command_or_commands(&self) -> Result<Vec<String>> {
+        if self.value.is_array() { self.commands() } else { Ok(vec![self.command()?]) }
+    }
+
+    /// A whole number needs no quotes. Any other does, or 3.10 would be 3.1.
+    pub(super) fn versions(&self) -> Result<Versions> {
+        let text = self.integer().map(|number| number.to_string()).or_else(|_| self.text())?;
+        text.parse().map_err(|problem| self.refuse(format!("is wrong: {problem}")))
+    }
+
     pub(super) fn boolean(&self) -> Result<bool> {
         self.value.as_bool().ok_or_else(|| self.refuse("must be true or false, without quotes"))
     }
@@ -189,6 +201,10 @@ pub(super) struct Table<'a>(Vec<(&'a str, Value<'a>)>);
 impl<'a> Table<'a> {
     pub(super) fn get<T>(&self, key: &str, read: impl FnOnce(&Value<'a>) -> Result<T>) -> Result<Option<T>> {
         self.0.iter().find(|(name, _)| *name == key).map(|(_, value)| read(value)).transpose()
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|(name, _)| *name == key)
     }
 
     pub(super) fn or_default<T: Default>(

@@ -1,20 +1,28 @@
 //! The recipe, `rewarm.toml`, as checked and complete values.
 
 mod base;
+mod devcontainer;
 mod document;
+mod extends;
 mod sections;
+mod servers;
 mod services;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use rewarm_conda::Tool;
 use rewarm_network::HostPattern;
 
 pub use self::base::{BaseSection, Dockerfile, System};
+pub use self::devcontainer::{DevcontainerSection, UserEnvProbe};
+pub(crate) use self::document::line_at;
+pub(crate) use self::servers::default_port;
+pub(crate) use self::services::run_once;
 
 /// What a guest's commands get unless their base or recipe says otherwise.
-pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The size of the largest recipe.
 pub(crate) const MAX_RECIPE_BYTES: u64 = 1 << 20;
@@ -36,8 +44,12 @@ pub struct Recipe {
     pub services: Vec<Service>,
     /// What the VM may reach.
     pub network: NetworkSection,
-    /// Commands by name, which must pass before a guest init's work is pushed.
+    /// Commands by name, which must pass before a session's work is pushed.
     pub checks: BTreeMap<String, String>,
+    /// What `rewarm test` runs. Its arguments go to the first.
+    pub test: Vec<String>,
+    /// Present if the base is a development container.
+    pub devcontainer: Option<DevcontainerSection>,
 }
 
 /// `[machine]`
@@ -51,6 +63,8 @@ pub struct MachineSection {
     pub disk: u64,
     /// Who runs commands, in place of root.
     pub user: Option<String>,
+    /// Where the checkout really is, if not in `/workspace`.
+    pub workspace: Option<String>,
 }
 
 /// `[build]`
@@ -96,6 +110,8 @@ pub struct Service {
     pub user: Option<String>,
     /// Added to the recipe's `env`.
     pub env: BTreeMap<String, String>,
+    /// Whether it is one that `use` gives. Those need nothing of the project, and so start before `update`.
+    pub is_ready_made: bool,
 }
 
 /// `[network]`
@@ -116,6 +132,8 @@ pub struct RecipeText {
     pub recipe: Recipe,
     /// What was left out of the file that it was made from.
     pub warnings: Vec<String>,
+    /// For each tool whose version was detected, the file that pins it.
+    pub pins: BTreeMap<Tool, String>,
 }
 
 /// Why a recipe was refused.
@@ -161,6 +179,8 @@ impl Recipe {
         if let System::Dockerfile(dockerfile) = &self.base.system {
             inputs.push(dockerfile.path.clone());
         }
+        let features = self.devcontainer.iter().flat_map(|container| &container.features);
+        inputs.extend(features.filter_map(|feature| feature.folder().map(str::to_owned)));
         inputs
     }
 }
@@ -182,17 +202,28 @@ impl BuildSection {
 }
 
 impl RecipeText {
-    /// Reads a recipe. `origin` is what errors call it.
+    /// Reads a recipe, without anything that it extends. `origin` is what errors call it.
     pub fn new(bytes: &[u8], origin: String) -> Result<Self, RecipeError> {
         let text = normal_text(bytes, &origin)?;
         let recipe = sections::read(&document::Document::parse(&text, &origin)?)?;
-        Ok(Self { text, origin, recipe, warnings: Vec::new() })
+        Ok(Self { text, origin, recipe, warnings: Vec::new(), pins: BTreeMap::new() })
+    }
+
+    /// Makes a recipe of `table`, which no person has written, so a mistake in it has no line.
+    pub(crate) fn of_table(table: &toml::Table, origin: String) -> Result<Self, RecipeError> {
+        let text = toml::to_string_pretty(table).expect("a table is TOML");
+        Self::new(text.as_bytes(), origin).map_err(|error| match error {
+            RecipeError::Value { file, key, problem, .. } => {
+                RecipeError::Foreign { file, problem: format!("`{key}` {problem}") }
+            }
+            other => other,
+        })
     }
 
     /// The text of a recipe with the same system, and nothing to run in it.
     pub fn without_commands(&self) -> String {
         let mut table: toml::Table = self.text.parse().unwrap_or_default();
-        table.retain(|key, _| ["base", "machine", "env", "network"].contains(&key));
+        table.retain(|key, _| ["base", "tools", "machine", "env", "network"].contains(&key));
         table.to_string()
     }
 }

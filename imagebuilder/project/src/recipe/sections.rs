@@ -7,36 +7,81 @@ use bytesize::{ByteSize, GIB, MIB, TIB};
 use rewarm_network::HostPattern;
 
 use super::document::{Document, Result, Schema, Table, Value};
-use super::{BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, base, services};
+use super::{
+    BaseSection, BuildSection, HooksSection, MachineSection, NetworkSection, Recipe, base, devcontainer,
+    services,
+};
 
 const MAX_CPUS: u8 = 64;
 
 const ROOT: Schema = Schema {
     section: "",
-    keys: &["base", "machine", "env", "build", "hooks", "services", "network", "checks"],
+    keys: &[
+        "extends",
+        "base",
+        "tools",
+        "machine",
+        "env",
+        "build",
+        "hooks",
+        "services",
+        "network",
+        "checks",
+        "test",
+        "devcontainer",
+    ],
 };
-const MACHINE: Schema = Schema { section: "machine", keys: &["cpus", "memory", "disk", "user"] };
+const MACHINE: Schema = Schema { section: "machine", keys: &["cpus", "memory", "disk", "user", "workspace"] };
 const BUILD: Schema =
     Schema { section: "build", keys: &["setup", "update", "migrate", "warm", "inputs", "timeout"] };
 const HOOKS: Schema = Schema { section: "hooks", keys: &["restore"] };
 const NETWORK: Schema = Schema { section: "network", keys: &["allow"] };
+const TEST: Schema = Schema { section: "test", keys: &["run"] };
 const SECTIONS: [&Schema; 6] = [&MACHINE, &base::SCHEMA, &BUILD, &HOOKS, &NETWORK, &services::SCHEMA];
 
 pub(super) fn read(document: &Document) -> Result<Recipe> {
     let root = document.root().table(&ROOT, &SECTIONS)?;
     let section = |schema: &Schema| root.or_default(schema.section, |value| value.table(schema, &SECTIONS));
-    let base = base::read(&section(&base::SCHEMA)?)?;
-    let given = Vec::from_iter(base.docker.then(services::docker));
-    Ok(Recipe {
-        base,
+    let is_partial = root.get("extends", extends)?.is_some();
+    let mut recipe = Recipe {
+        base: BaseSection {
+            tools: root.or_default("tools", base::tools)?,
+            ..base::read(&section(&base::SCHEMA)?)?
+        },
         machine: machine(&section(&MACHINE)?)?,
         env: root.or_default("env", Value::environment)?,
         build: build(&section(&BUILD)?)?,
         hooks: HooksSection { restore: section(&HOOKS)?.or_default("restore", Value::commands)? },
-        services: root.get("services", |value| services::read(value, given.clone()))?.unwrap_or(given),
+        services: Vec::new(),
         network: NetworkSection { allow: section(&NETWORK)?.get("allow", |hosts| hosts.list(host))? },
         checks: root.or_default("checks", checks)?,
-    })
+        test: section(&TEST)?.or_default("run", Value::command_or_commands)?,
+        devcontainer: root.get("devcontainer", devcontainer::read)?,
+    };
+    recipe.services.extend(recipe.base.docker.then(services::docker));
+    root.get("services", |value| {
+        if is_partial { services::check_parts(value) } else { services::add(value, &mut recipe) }
+    })?;
+    Ok(recipe)
+}
+
+fn extends(value: &Value) -> Result<()> {
+    if value.text()? == "auto" { Ok(()) } else { Err(value.refuse(r#"can only be "auto""#)) }
+}
+
+fn workspace(value: &Value) -> Result<String> {
+    let path = value.text()?;
+    let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+    let is_within_default = parts.len() > 1 && parts[0] == "workspace";
+    if !path.starts_with('/')
+        || parts.is_empty()
+        || parts.contains(&"..")
+        || parts.contains(&".")
+        || is_within_default
+    {
+        return Err(value.refuse("must be an absolute path, and neither / nor within /workspace"));
+    }
+    Ok(format!("/{}", parts.join("/")))
 }
 
 fn machine(table: &Table) -> Result<MachineSection> {
@@ -51,6 +96,7 @@ fn machine(table: &Table) -> Result<MachineSection> {
         memory: memory.next_multiple_of(2 * MIB),
         disk: disk.next_multiple_of(MIB),
         user: table.get("user", Value::user)?,
+        workspace: table.get("workspace", workspace)?,
     })
 }
 

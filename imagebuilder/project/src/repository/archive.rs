@@ -92,7 +92,13 @@ impl<'a> Archive<'a> {
         added.ok_or(io::ErrorKind::NotFound.into()).cannot("read git's copy of", name)
     }
 
-    fn add_file(&mut self, name: &Path, mode: u32, size: u64, content: &mut dyn Read) -> Result<()> {
+    pub(super) fn add_file(
+        &mut self,
+        name: &Path,
+        mode: u32,
+        size: u64,
+        content: &mut dyn Read,
+    ) -> Result<()> {
         let mut header = self.header(EntryType::Regular, mode, size);
         let mut content = content.take(size);
         self.builder.append_data(&mut header, name, &mut content).cannot("send", name)?;

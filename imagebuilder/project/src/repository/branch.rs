@@ -35,6 +35,12 @@ impl Repository {
         Ok(question.attempt()?.status.success())
     }
 
+    /// Whether the commit descends from `ancestor`, which may be any text.
+    pub fn leads_to(&self, ancestor: &str) -> bool {
+        let question = Git::new(&self.dir, "merge-base").args(["--is-ancestor", ancestor, &self.commit]);
+        git::is_object_id(ancestor) && question.attempt().is_ok_and(|answer| answer.status.success())
+    }
+
     /// A git pack of what `commit` has and `known` lacks.
     pub fn pack(&self, commit: &str, known: &str) -> Result<Vec<u8>> {
         let mut pack = Vec::new();

@@ -5,68 +5,67 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Repository;
 use super::archive::{Archive, Blob};
+use super::git_state::{GitState, Staged};
 use super::large_files::LargeFiles;
 use super::submodules::{GITLINK_MODE, Submodule};
 use crate::error::Result;
 use crate::git::{self, Git, Objects};
 
 /// What takes an image's checkout to the project as it is now. Paths are relative to the project.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Changes {
     /// To delete before anything is written, in this order. Some may be gone already. A folder is listed, after its
     /// files, when a file takes its place.
     pub removed: Vec<PathBuf>,
     /// Files, symbolic links and submodules to create or replace.
     pub written: Vec<PathBuf>,
-    /// Set when `HEAD` moved and the checkout has a `.git`.
-    pub head: Option<NewHead>,
+    /// What git is to know, unless the checkout's git knows that already or there is none.
+    pub git: Option<GitState>,
+    /// The commit that the checkout has.
+    pub known_commit: String,
+    /// The paths that differ from the commit, whether or not they are to be written.
+    pub(super) uncommitted: BTreeSet<PathBuf>,
+    /// Stands for what git is to know, in any case.
+    pub(super) git_digest: String,
+    /// Stands for what it knows now.
+    image_git_digest: String,
     /// The written files whose content comes from git and not from the working tree.
     blobs: BTreeMap<PathBuf, Blob>,
     /// The written paths that are submodules.
     submodules: BTreeSet<PathBuf>,
-    repository: Repository,
-    /// For `git pack-objects`.
-    revisions: String,
-}
-
-/// Where `HEAD` is now.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewHead {
-    /// The commit's full id.
-    pub commit: String,
-    /// The branch's short name, unless `HEAD` is detached.
-    pub branch: Option<String>,
+    pub(super) repository: Repository,
 }
 
 /// A path that may differ from the image.
-struct Difference {
-    in_image: bool,
-    now: State,
+pub(super) struct Difference {
+    pub(super) in_image: bool,
+    pub(super) now: State,
 }
 
-enum State {
+pub(super) enum State {
     Absent,
     Committed(Blob),
     Submodule,
     Edited,
 }
 
-type Differences = BTreeMap<PathBuf, Difference>;
+pub(super) type Differences = BTreeMap<PathBuf, Difference>;
 
 impl Repository {
-    /// [`Self::changes_since`] for the next image: it has no uncommitted file, and always names the branch.
+    /// [`Self::changes_since`] for the next image, which has no uncommitted file.
     pub fn commits_since(&self, image_commit: &str) -> Result<Option<Changes>> {
-        let changes = Self { follows_working_tree: false, ..self.clone() }.changes_since(image_commit)?;
-        Ok(changes.map(|changes| Changes { head: self.new_head(), ..changes }))
+        self.git_state()?;
+        Self { follows_working_tree: false, ..self.clone() }.changes_since(image_commit, "")
     }
 
     /// Writes these files and submodules as `commit` has them, and leaves `HEAD` alone.
     pub fn contents_at(&self, commit: &str, paths: &[PathBuf]) -> Result<Changes> {
         let repository = Self { commit: commit.to_owned(), follows_working_tree: false, ..self.clone() };
-        let mut changes = Changes::none(repository, String::new());
+        let mut changes = Changes::none(repository);
         let listing = Git::new(&self.dir, "ls-tree").args(["-z", commit, "--"]).args(paths).run()?;
         for entry in git::fields(&listing) {
             let Some((path, mode, id)) = super::checkout::listed_entry(entry) else { continue };
@@ -83,27 +82,39 @@ impl Repository {
         Ok(changes)
     }
 
-    fn new_head(&self) -> Option<NewHead> {
-        (!self.is_subfolder()).then(|| NewHead { commit: self.commit.clone(), branch: self.branch.clone() })
-    }
-
-    /// Compares the project with an image's commit. Returns `None` if this repository does not have that commit.
-    pub fn changes_since(&self, image_commit: &str) -> Result<Option<Changes>> {
+    /// Compares the project with an image, by its commit and its [`GitState::digest`]. Returns `None` if this
+    /// repository does not have that commit.
+    pub fn changes_since(&self, image_commit: &str, image_git_digest: &str) -> Result<Option<Changes>> {
         let mut differences = Differences::new();
-        let has_moved = image_commit != self.commit;
-        if has_moved {
+        if image_commit != self.commit {
             if !self.has_commit(image_commit)? {
                 return Ok(None);
             }
             self.add_committed(image_commit, &mut differences)?;
         }
-        if self.follows_working_tree {
-            self.add_uncommitted(&mut differences)?;
-        }
+        // A restore waits for both, and each is mostly the wait for a process.
+        let (state, uncommitted) = std::thread::scope(|scope| {
+            let state = scope.spawn(|| self.git_state());
+            let uncommitted = self.follows_working_tree.then(|| self.add_uncommitted(&mut differences));
+            (state.join().expect("reading references does not panic"), uncommitted.transpose())
+        });
+        let (uncommitted, staged) = uncommitted?.unwrap_or_default();
+        let state = state?.map(|state| state.with_staged(staged));
+        let git_digest = state.as_ref().map(GitState::digest).unwrap_or_default();
+        let git = state.filter(|_| git_digest != image_git_digest);
+        Ok(Some(Changes {
+            git,
+            git_digest,
+            image_git_digest: image_git_digest.to_owned(),
+            uncommitted,
+            known_commit: image_commit.to_owned(),
+            ..self.changes_of(differences)
+        }))
+    }
 
-        let revisions = format!("{}\n^{image_commit}\n", self.commit);
-        let mut changes =
-            Changes { head: self.new_head().filter(|_| has_moved), ..Changes::none(self.clone(), revisions) };
+    /// The files to remove and to write.
+    pub(super) fn changes_of(&self, differences: Differences) -> Changes {
+        let mut changes = Changes::none(self.clone());
         let mut removed = BTreeSet::new();
         for (path, Difference { in_image, now }) in differences {
             let is_on_disk = || {
@@ -135,7 +146,7 @@ impl Repository {
             folders.filter(|folder| changes.written.binary_search(folder).is_ok()).collect();
         removed.extend(replaced);
         changes.removed = removed.into_iter().rev().collect();
-        Ok(Some(changes))
+        changes
     }
 
     fn has_commit(&self, id: &str) -> Result<bool> {
@@ -162,7 +173,8 @@ impl Repository {
         Ok(())
     }
 
-    fn add_uncommitted(&self, differences: &mut Differences) -> Result<()> {
+    /// Returns the paths that it has added, and what is staged.
+    fn add_uncommitted(&self, differences: &mut Differences) -> Result<(BTreeSet<PathBuf>, Staged)> {
         let output = Git::new(&self.dir, "status")
             .args([
                 "--porcelain=v1",
@@ -173,11 +185,19 @@ impl Repository {
             ])
             .args(self.is_subfolder().then_some("."))
             .run()?;
+        let mut uncommitted = BTreeSet::new();
+        let mut staged = BTreeSet::new();
+        let mut intended = Vec::new();
         // Each record is two letters, for the index and the working tree, a space and a path. A file that left the
         // index but not the disk comes again later as untracked, unless it is ignored.
         for (letters, path) in git::fields(&output).filter_map(|record| record.split_at_checked(3)) {
             let index = letters[0];
             let working_tree = letters[1];
+            match (index, working_tree) {
+                (b' ', b'A') => intended.push(path),
+                (b' ' | b'?', _) => {}
+                _ => _ = staged.insert(path),
+            }
             let now = match (index, working_tree) {
                 (b'U', _) | (_, b'U') => State::Edited,
                 (b'D', _) | (_, b'D') => State::Absent,
@@ -186,9 +206,11 @@ impl Repository {
             let in_head = !matches!((index, working_tree), (b'?' | b'A', _) | (_, b'A'));
             let path = self.project_path(path);
             let in_image = differences.get(&path).map_or(in_head, |known| known.in_image);
+            uncommitted.insert(path.clone());
             differences.insert(path, Difference { in_image, now });
         }
-        Ok(())
+        let staged = if self.is_subfolder() { Staged::default() } else { self.staged(&staged, &intended)? };
+        Ok((uncommitted, staged))
     }
 
     fn project_path(&self, from_root: &[u8]) -> PathBuf {
@@ -198,21 +220,32 @@ impl Repository {
 }
 
 impl Changes {
-    fn none(repository: Repository, revisions: String) -> Self {
+    fn none(repository: Repository) -> Self {
         Self {
             removed: Vec::new(),
             written: Vec::new(),
-            head: None,
+            git: None,
+            known_commit: repository.commit.clone(),
+            uncommitted: BTreeSet::new(),
+            git_digest: String::new(),
+            image_git_digest: String::new(),
             blobs: BTreeMap::new(),
             submodules: BTreeSet::new(),
             repository,
-            revisions,
         }
     }
 
-    /// Whether the image's checkout is already right.
-    pub fn is_empty(&self) -> bool {
-        self.removed.is_empty() && self.written.is_empty() && self.head.is_none()
+    /// Whether any file is removed or written.
+    pub fn has_files(&self) -> bool {
+        !self.removed.is_empty() || !self.written.is_empty()
+    }
+
+    /// Has git get its state [as a session sees it](GitState::for_session).
+    pub fn for_session(mut self) -> Result<Self> {
+        let state = self.git.take().or(self.repository.git_state()?.map(Arc::unwrap_or_clone));
+        self.git =
+            state.map(|state| state.for_session()).filter(|state| state.digest() != self.image_git_digest);
+        Ok(self)
     }
 
     /// All that is removed or written.
@@ -246,12 +279,5 @@ impl Changes {
             }
         }
         archive.finish()
-    }
-
-    /// Writes a git pack of the objects that the new head has and the image's commit lacks, which may be none.
-    pub fn write_pack(&self, out: &mut dyn Write) -> Result<()> {
-        Git::new(&self.repository.dir, "pack-objects")
-            .args(["--quiet", "--revs", "--stdout"])
-            .stream(&self.revisions, out)
     }
 }

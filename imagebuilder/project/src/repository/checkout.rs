@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rewarm_types::Source;
 use walkdir::WalkDir;
 
 use super::Repository;
@@ -16,11 +15,8 @@ use super::submodules::Submodule;
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git, Objects};
 
-/// Names the commit between its fetch and its checkout.
-const TEMPORARY_REFERENCE: &str = "refs/rewarm/checkout";
-
 impl Repository {
-    /// Writes a tar stream of a clean clone at the commit, with its history, tags, branch name, submodules and
+    /// Writes a tar stream of a clean clone at the commit, with its history, branches, tags, remotes, submodules and
     /// large files.
     ///
     /// The clone holds no credential, hook or path of this host. A subfolder gets its files alone, with no `.git`.
@@ -32,18 +28,21 @@ impl Repository {
 
     /// Each submodule is a clone of its own, with its `.git` inside it.
     pub(super) fn add_checkout(&self, folder: &Path, archive: &mut Archive) -> Result<()> {
-        if self.is_subfolder() {
-            self.add_committed_files(archive)?;
-        } else {
+        if let Some(state) = self.git_state()? {
             let scratch = tempfile::tempdir().cannot("create a folder in", &std::env::temp_dir())?;
             let clone = scratch.path();
-            self.clone_into(clone)?;
+            let git = |subcommand| Git::new(clone, subcommand).unconfigured();
+            git("init").args(["--template=", git::object_format_option(&self.commit)]).run()?;
+            state.fill(clone)?;
+            git("read-tree").args(["--reset", "-u", "HEAD"]).run()?;
             self.fill_large_files(clone)?;
             for entry in WalkDir::new(clone).min_depth(1).sort_by_file_name() {
                 let entry = entry.map_err(io::Error::from).cannot("read", clone)?;
                 let name = entry.path().strip_prefix(clone).expect("the walk stays under its root");
                 archive.add_path(&folder.join(name), entry.path(), git_mode)?;
             }
+        } else {
+            self.add_committed_files(archive)?;
         }
         for Submodule { path, repository } in self.submodules(|_| true)? {
             repository.add_checkout(&folder.join(path), archive)?;
@@ -73,55 +72,31 @@ impl Repository {
         Ok(())
     }
 
-    fn clone_into(&self, clone: &Path) -> Result<()> {
-        // A reflog would record the source's path, and the user's name.
-        let settings = ["core.logAllRefUpdates=false", "protocol.file.allow=always", "protocol.version=2"];
-        let git = |subcommand| Git::with_settings(clone, &settings, subcommand);
-        git("init").unconfigured().args(["--template=", git::object_format_option(&self.commit)]).run()?;
-        // This one keeps the user's configuration, which may be what marks the source as safe to read.
-        git("fetch")
-            .args([
-                "--quiet",
-                "--tags",
-                "--update-shallow",
-                "--no-write-fetch-head",
-                "--no-auto-gc",
-                "--keep",
-                "--",
-            ])
-            .arg(&self.dir)
-            .arg(format!("{}:{TEMPORARY_REFERENCE}", self.commit))
-            .run()?;
-        if let Some(branch) = &self.branch {
-            git("symbolic-ref").unconfigured().args(["HEAD", &format!("refs/heads/{branch}")]).run()?;
-        }
-        let detach = self.branch.is_none().then_some("--no-deref");
-        git("update-ref").unconfigured().args(detach).args(["HEAD", &self.commit]).run()?;
-        git("update-ref").unconfigured().args(["-d", TEMPORARY_REFERENCE]).run()?;
-        git("read-tree").unconfigured().args(["--reset", "-u", "HEAD"]).run()?;
-        if let Source::Url(url) = &self.source
-            && !url.starts_with("file:")
-        {
-            git("remote").unconfigured().args(["add", "--", "origin", url]).run()?;
-        }
-        Ok(())
-    }
-
     fn add_committed_files(&self, archive: &mut Archive) -> Result<()> {
         let listing = Git::new(&self.dir, "ls-tree").args(["-r", "-z", &self.commit]).run()?;
         if listing.is_empty() {
             return Err(Error::NothingCommitted(self.source.clone()));
         }
+        self.add_listed_files(&listing, Path::new(""), archive)
+    }
+
+    /// Adds the files in the output of `git ls-tree`, by their names within `folder`.
+    pub(super) fn add_listed_files(
+        &self,
+        listing: &[u8],
+        folder: &Path,
+        archive: &mut Archive,
+    ) -> Result<()> {
         let mut objects = Objects::new(&self.dir)?;
         let mut large = LargeFiles::new(self);
-        for (name, blob) in git::fields(&listing).filter_map(listed_blob) {
-            archive.add_blob(name, &blob, &mut objects, &mut large)?;
+        for (name, blob) in git::fields(listing).filter_map(listed_blob) {
+            archive.add_blob(name.strip_prefix(folder).unwrap_or(name), &blob, &mut objects, &mut large)?;
         }
         Ok(())
     }
 }
 
-fn listed_blob(entry: &[u8]) -> Option<(&Path, Blob)> {
+pub(super) fn listed_blob(entry: &[u8]) -> Option<(&Path, Blob)> {
     let (path, mode, id) = listed_entry(entry)?;
     Some((path, Blob::new(mode, id)?))
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rewarm_types::{Source, public_url};
@@ -106,6 +107,8 @@ pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &
             ..Access::anonymous(contact.url.to_owned(), &mirrors_dir)
         },
         depth: 0,
+        default_branch: head.name.as_deref().and_then(branch_of),
+        git_state: OnceLock::new(),
     })
 }
 

@@ -4,6 +4,9 @@ mod archive;
 mod branch;
 mod changes;
 mod checkout;
+mod edits;
+mod git_state;
+mod git_update;
 mod large_files;
 mod mirror;
 mod submodule_rules;
@@ -13,9 +16,10 @@ mod tree;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use rewarm_types::Source;
 
@@ -24,7 +28,10 @@ use crate::git::{self, Git};
 use crate::recipe::MAX_RECIPE_BYTES;
 use crate::{RecipeText, detect};
 pub use branch::Push;
-pub use changes::{Changes, NewHead};
+pub use changes::Changes;
+pub use edits::Edits;
+pub use git_state::GitState;
+pub use git_update::GitUpdate;
 pub use submodule_rules::SubmoduleRules;
 pub use tree::Tree;
 
@@ -46,6 +53,9 @@ pub struct Repository {
     access: Access,
     /// How many repositories this one is a submodule within.
     depth: u8,
+    /// The branch that a URL's `HEAD` names.
+    default_branch: Option<String>,
+    git_state: OnceLock<Arc<GitState>>,
 }
 
 /// What it takes to fetch a repository's submodules and large files.
@@ -134,6 +144,8 @@ impl Repository {
             follows_working_tree: false,
             access,
             depth: 0,
+            default_branch: None,
+            git_state: OnceLock::new(),
         })
     }
 
@@ -177,6 +189,8 @@ impl Repository {
             follows_working_tree: has_working_tree && reference.is_none(),
             access: Access::anonymous(String::new(), mirrors_dir),
             depth: 0,
+            default_branch: None,
+            git_state: OnceLock::new(),
         })
     }
 
@@ -209,11 +223,7 @@ impl Repository {
     /// The first committed file that has `line` in it.
     pub fn file_with(&self, line: &str) -> Result<Option<String>> {
         // An argument could be read by any user of the host.
-        let mut pattern = tempfile::tempfile().cannot("create a file in", &std::env::temp_dir())?;
-        pattern
-            .write_all(line.as_bytes())
-            .and_then(|()| pattern.rewind())
-            .cannot("write in", &std::env::temp_dir())?;
+        let pattern = git::input_of(line.as_bytes())?;
         let found =
             Git::new(&self.dir, "grep").args(["-lzF", "-f", "-", &self.commit]).input(pattern).attempt()?;
         let first = git::fields(&found.stdout).next().map(String::from_utf8_lossy);
@@ -235,7 +245,7 @@ impl Repository {
         Tree::new(self)
     }
 
-    /// The `rewarm.toml` of the commit, if it has one.
+    /// The `rewarm.toml` of the commit, if it has one, without anything that it extends.
     pub fn committed_recipe(&self) -> Result<Option<RecipeText>> {
         let bytes = self.tree()?.read(RECIPE_FILE, MAX_RECIPE_BYTES + 1)?;
         Ok(bytes.map(|bytes| RecipeText::new(&bytes, RECIPE_FILE.to_owned())).transpose()?)
@@ -246,22 +256,35 @@ impl Repository {
         !self.prefix.as_os_str().is_empty()
     }
 
-    /// The `explicit` file, else the project's `rewarm.toml`, else a recipe made for its committed files.
+    /// The `explicit` file, else the project's `rewarm.toml`, else a recipe made for its files.
     pub fn recipe(&self, explicit: Option<&Path>) -> Result<RecipeText> {
-        if let Some(path) = explicit {
-            return read_recipe(path, path.display().to_string());
-        }
         let path = self.dir.join(RECIPE_FILE);
-        if self.follows_working_tree && path.symlink_metadata().is_ok() {
-            return read_recipe(&path, RECIPE_FILE.to_owned());
+        let own = if let Some(path) = explicit {
+            Some(read_recipe(path, path.display().to_string())?)
+        } else if self.follows_working_tree {
+            path.symlink_metadata().is_ok().then(|| read_recipe(&path, RECIPE_FILE.to_owned())).transpose()?
+        } else {
+            self.committed_recipe()?
+        };
+        match own {
+            Some(own) => own.completed(|| self.tree()),
+            None => detect::recipe(&mut self.tree()?, detect::Choices::default()),
         }
-        let mut tree = Tree::new(self)?;
-        if !self.follows_working_tree
-            && let Some(bytes) = tree.read(RECIPE_FILE, MAX_RECIPE_BYTES + 1)?
-        {
-            return Ok(RecipeText::new(&bytes, RECIPE_FILE.to_owned())?);
-        }
-        detect::recipe(&mut tree)
+    }
+
+    /// The commands that run the project's tests on a machine that its own recipe has set up.
+    pub fn test_commands(&self) -> Result<Vec<String>> {
+        detect::test_commands(&mut self.tree()?)
+    }
+
+    /// Writes a tar stream of a committed folder's files. Returns false if there is no such folder.
+    pub fn write_folder(&self, folder: &str, out: &mut dyn Write) -> Result<bool> {
+        let listing = Git::new(&self.dir, "ls-tree")
+            .args(["-r", "-z", &self.commit, "--", &format!("{folder}/")])
+            .run()?;
+        let mut archive = archive::Archive::new(out);
+        self.add_listed_files(&listing, Path::new(folder), &mut archive)?;
+        archive.finish().map(|()| !listing.is_empty())
     }
 
     /// A digest of the names, modes and contents of these files and folders at the commit.

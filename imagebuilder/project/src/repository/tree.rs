@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use rewarm_types::Source;
+
 use super::Repository;
 use crate::error::{Error, IoContext, Result};
 use crate::git::Objects;
@@ -12,6 +14,10 @@ use crate::git::Objects;
 pub struct Tree {
     files: Files,
     top: Vec<String>,
+    /// The name of the project's folder, or of its repository.
+    name: String,
+    /// The working tree, if its uncommitted files count.
+    edited: Option<PathBuf>,
 }
 
 enum Files {
@@ -27,7 +33,8 @@ enum Files {
 impl Tree {
     /// The files as they are on disk instead.
     pub(crate) fn of_folder(folder: &Path) -> Result<Self> {
-        let mut tree = Self { files: Files::Folder(folder.to_owned()), top: Vec::new() };
+        let name = name_of(&Source::Path(folder.canonicalize().cannot("read", folder)?));
+        let mut tree = Self { files: Files::Folder(folder.to_owned()), top: Vec::new(), name, edited: None };
         tree.top = tree.list("")?;
         Ok(tree)
     }
@@ -37,7 +44,12 @@ impl Tree {
         let stem = format!("{}:{}", repository.commit, if repository.is_subfolder() { "./" } else { "" });
         let objects = Objects::new(&repository.dir)?;
         let id_bytes = repository.commit.len() / 2;
-        let mut tree = Self { files: Files::Committed { objects, stem, id_bytes }, top: Vec::new() };
+        let mut tree = Self {
+            files: Files::Committed { objects, stem, id_bytes },
+            top: Vec::new(),
+            name: name_of(&repository.source),
+            edited: repository.follows_working_tree.then(|| repository.dir.clone()),
+        };
         tree.top = tree.list("")?;
         if tree.top.is_empty() && repository.is_subfolder() {
             return Err(Error::NothingCommitted(repository.source.clone()));
@@ -45,8 +57,21 @@ impl Tree {
         Ok(tree)
     }
 
+    pub(crate) fn is_committed(&self) -> bool {
+        matches!(self.files, Files::Committed { .. })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A file as it is in the working tree, if that counts and has it.
+    pub(crate) fn read_edited(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+        self.edited.as_ref().map_or(Ok(None), |root| read_file(&root.join(name), limit))
+    }
+
     /// The names at the top of the project.
-    pub(crate) fn top(&self) -> &[String] {
+    pub fn top(&self) -> &[String] {
         &self.top
     }
 
@@ -63,17 +88,7 @@ impl Tree {
             Files::Committed { objects, stem, .. } => {
                 objects.read_start(&format!("{stem}{name}"), "blob", limit)
             }
-            Files::Folder(root) => {
-                let path = root.join(name);
-                let mut bytes = Vec::new();
-                if !path.is_file() {
-                    return Ok(None);
-                }
-                File::open(&path)
-                    .and_then(|file| file.take(limit).read_to_end(&mut bytes))
-                    .cannot("read", &path)?;
-                Ok(Some(bytes))
-            }
+            Files::Folder(root) => read_file(&root.join(name), limit),
         }
     }
 
@@ -101,4 +116,21 @@ impl Tree {
         }
         Ok(names)
     }
+}
+
+fn read_file(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).cannot("read", path)?;
+    Ok(Some(bytes))
+}
+
+/// The folder that `git clone` would make.
+fn name_of(source: &Source) -> String {
+    let address = source.to_string();
+    let last =
+        address.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".git");
+    if ["", ".", ".."].contains(&last) { source.default_name() } else { last.to_owned() }
 }

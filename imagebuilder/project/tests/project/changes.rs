@@ -5,7 +5,6 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use rewarm_project::NewHead;
 use rewarm_types::Source;
 
 use crate::fixture::{Fixture, Guest, files, git};
@@ -58,9 +57,9 @@ fn a_url_brings_the_fetched_commit_and_no_uncommitted_file() {
     let committed = files(&fixture.dir);
     fixture.write("edited", "uncommitted");
 
-    let changes = guest.sync(&fixture.open(&fixture.url()));
+    guest.sync(&fixture.open(&fixture.url()));
     assert_eq!(guest.files(), committed);
-    assert_eq!(changes.head, Some(NewHead { commit, branch: Some("trunk".into()) }));
+    assert_eq!(guest.git(&["rev-parse", "trunk"]), commit);
     assert_eq!(guest.git(&["status", "--porcelain"]), "");
     guest.git(&["fsck", "--full"]);
 }
@@ -74,7 +73,7 @@ fn an_earlier_commit_undoes_the_later_ones() {
     fixture.git(&["checkout", "HEAD~"]);
     let changes = guest.sync(&fixture.open(&fixture.path()));
     assert_eq!(guest.files(), files(&fixture.dir));
-    assert_eq!(changes.head.unwrap().branch, None);
+    assert!(changes.git.is_some() && guest.git(&["branch", "--show-current"]).is_empty());
 }
 
 #[test]
@@ -91,7 +90,7 @@ fn a_subfolder_is_a_project_of_its_own() {
     fixture.commit();
     fixture.write("outside", "edited");
     change_everything(&dir);
-    assert_eq!(guest.sync(&fixture.open(&source)).head, None);
+    assert!(guest.sync(&fixture.open(&source)).git.is_none());
     assert_eq!(guest.files(), files(&dir));
 }
 
@@ -116,7 +115,7 @@ fn a_touched_file_is_no_change_and_the_index_is_left_alone() {
     File::open(fixture.dir.join("uv.lock")).unwrap().set_modified(UNIX_EPOCH).unwrap();
     let index = fs::read(fixture.dir.join(".git/index")).unwrap();
     let repository = fixture.open(&fixture.path());
-    assert!(repository.changes_since(repository.commit()).unwrap().unwrap().is_empty());
+    assert!(!repository.changes_since(repository.commit(), "").unwrap().unwrap().has_files());
     assert_eq!(fs::read(fixture.dir.join(".git/index")).unwrap(), index);
 }
 
@@ -177,7 +176,7 @@ fn an_unknown_commit_gives_no_changes() {
     let fixture = Fixture::with(&[("a", "1")]);
     let repository = fixture.open(&fixture.path());
     for commit in ["1".repeat(40).as_str(), "--help", "HEAD", ""] {
-        assert!(repository.changes_since(commit).unwrap().is_none(), "{commit}");
+        assert!(repository.changes_since(commit, "").unwrap().is_none(), "{commit}");
     }
 }
 
@@ -187,7 +186,7 @@ fn lock_files_and_inputs_are_recognised() {
         let fixture = Fixture::with(&[]);
         fixture.write(name, "new");
         let repository = fixture.open(&fixture.path());
-        repository.changes_since(repository.commit()).unwrap().unwrap()
+        repository.changes_since(repository.commit(), "").unwrap().unwrap()
     };
     let build = |input: &str| {
         rewarm_project::Recipe::parse(&format!("build.inputs = ['{input}']"), "recipe").unwrap().build

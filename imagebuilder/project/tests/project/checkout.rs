@@ -21,7 +21,7 @@ fn a_checkout_is_a_clean_clone_that_knows_nothing_of_the_host() {
     for source in [fixture.path(), fixture.url()] {
         let guest = Guest::new(&fixture.open(&source));
         assert_eq!(guest.files(), committed);
-        assert_eq!(guest.git(&["status", "--porcelain", "--branch"]), "## trunk");
+        assert_eq!(guest.sh("git status --porcelain; git branch --show-current"), "trunk");
         assert!(guest.git(&["describe"]).starts_with("v1-1-"));
         guest.git(&["fsck", "--full"]);
         assert!(!guest.dir.path().join(".git/hooks").exists());
@@ -52,7 +52,7 @@ fn a_reference_chooses_the_commit_and_its_recipe() {
             let repository = fixture.try_open(&source, Some(reference)).unwrap();
             assert_eq!(repository.commit(), first);
             assert_eq!(repository.recipe(None).unwrap().recipe.machine.cpus, 3);
-            assert!(repository.changes_since(&first).unwrap().unwrap().is_empty());
+            assert!(!repository.changes_since(&first, "").unwrap().unwrap().has_files());
             assert_eq!(Guest::new(&repository).git(&["branch", "--show-current"]), branch);
         }
         for reference in ["absent", "--all", "topic:x", "topic..trunk", ""] {
@@ -74,7 +74,7 @@ fn shallow_bare_and_linked_repositories_work() {
         let repository = fixture.open(&Source::Path(fixture.scratch.path().join(name)));
         assert_eq!(repository.recipe(None).unwrap().origin, "default recipe");
         let guest = Guest::new(&repository);
-        assert!(guest.sync(&repository).is_empty());
+        assert!(guest.lacks(&repository).git.is_none() && !guest.lacks(&repository).has_files());
         assert_eq!((guest.git(&["rev-parse", "HEAD"]), guest.files()), (commit.clone(), files(&fixture.dir)));
         guest.git(&["fsck", "--full"]);
     }

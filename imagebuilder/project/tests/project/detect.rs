@@ -1,14 +1,9 @@
 use rewarm_project::{Recipe, RecipeText, System};
 use rewarm_types::Source;
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, detect, packages, refusal};
 
 const PACKAGE: &str = "[build-system]\n[project]\nname = 'a'\n";
-
-fn detect(files: &[(&str, &str)]) -> RecipeText {
-    let fixture = Fixture::with(files);
-    fixture.open(&fixture.path()).recipe(None).unwrap()
-}
 
 #[track_caller]
 fn assert_installs(files: &[(&str, &str)], command: &str) {
@@ -46,10 +41,8 @@ fn a_python_application_gets_its_requirements() {
 #[test]
 fn a_lock_file_chooses_the_installer() {
     let groups = format!("{PACKAGE}[dependency-groups]\ntests = []");
-    assert_installs(
-        &[("pyproject.toml", &groups), ("uv.lock", "")],
-        "uv sync --frozen --inexact --group tests",
-    );
+    let locked = detect(&[("pyproject.toml", &groups), ("uv.lock", "")]).recipe.build.update;
+    assert!(locked[0].contains("uv sync --inexact --all-packages --group tests"), "{locked:?}");
     assert_installs(
         &[("pyproject.toml", "[tool.poetry.group.test]"), ("poetry.lock", "")],
         "uv tool run poetry install --no-interaction --with test",
@@ -65,16 +58,6 @@ fn a_lock_file_chooses_the_installer() {
 }
 
 #[test]
-fn a_newer_python_gets_a_newer_debian() {
-    for (requirement, suite) in [(">=3.9,<3.14", "bookworm"), (">= 3.12.1", "trixie"), ("!=3.13", "bookworm")]
-    {
-        let pyproject = format!("{PACKAGE}requires-python = '{requirement}'");
-        let system = detect(&[("pyproject.toml", &pyproject)]).recipe.base.system;
-        assert!(matches!(&system, System::Debian(spec) if spec.suite == suite), "{system:?}");
-    }
-}
-
-#[test]
 fn the_origin_names_the_languages() {
     let python = ("requirements.txt", "");
     assert_eq!(detect(&[python, ("package.json", "{}")]).origin, "detected Python project");
@@ -83,7 +66,9 @@ fn the_origin_names_the_languages() {
         (both.origin.as_str(), both.recipe.machine.memory),
         ("detected Python and Node project", 2 << 30)
     );
-    assert_eq!(detect(&[("README", "")]).recipe, Recipe::parse("", "").unwrap());
+    let unknown = detect(&[("README", "")]);
+    assert_eq!(unknown.recipe, Recipe::parse("", "").unwrap());
+    assert!(unknown.warnings[0].contains("knows none of this project's files"), "{unknown:?}");
 }
 
 #[test]
@@ -110,8 +95,7 @@ fn a_devcontainer_comes_before_openinspects_scripts_unless_it_names_no_base() {
     let System::Dockerfile(file) = built.recipe.base.system else { panic!("{built:?}") };
     assert_eq!([file.path, file.context], [".devcontainer/Dockerfile", "."]);
 
-    let RecipeText { recipe, origin, warnings, .. } =
-        with((".devcontainer.json", r#"{"dockerComposeFile": "a.yml"}"#));
+    let RecipeText { recipe, origin, warnings, .. } = with((".devcontainer.json", r#"{"name": "a"}"#));
     assert_eq!(
         (&*origin, &recipe.build.update[..]),
         (".openinspect", &["bash .openinspect/setup.sh".to_owned()][..])
@@ -121,16 +105,70 @@ fn a_devcontainer_comes_before_openinspects_scripts_unless_it_names_no_base() {
 }
 
 #[test]
-fn a_mistake_in_a_devcontainer_is_named() {
-    for (text, part) in [
-        ("{\n\"image\": \"a\" \"b\"}", "line 2"),
-        (r#"{"image": 3}"#, "`image` takes text"),
-        (r#"{"image": "a", "postCreateCommand": 3}"#, "`postCreateCommand` must be"),
-        (r#"{"image": "a", "remoteEnv": []}"#, "`remoteEnv` must be an object"),
-        (r#"{"dockerFile": "../x"}"#, "outside the project"),
+fn each_language_gets_its_tools_its_dependencies_and_its_test_command() {
+    let phpunit = r#"{"require-dev": {"phpunit/phpunit": "*", "ext-intl": "*"}}"#;
+    let cmake =
+        "OPTION (APP_BUILD_TESTS \"\" OFF)\noption(APP_FUZZ_TESTS \"\" OFF)\nfind_package(ZLIB REQUIRED)";
+    for (files, package, update, test) in [
+        (&[("pom.xml", "<project/>")][..], "maven", "mvn --batch-mode validate", "mvn --batch-mode test"),
+        (
+            &[("build.gradle", ""), ("gradlew", "")],
+            "default-jdk-headless",
+            "sh gradlew",
+            "sh gradlew --console=plain test",
+        ),
+        (
+            &[("Gemfile", "gem 'rspec'"), ("spec/a_spec.rb", "")],
+            "ruby-dev",
+            "bundle install",
+            "bundle exec rspec",
+        ),
+        (&[("composer.json", phpunit)], "php-intl", "composer install", "php vendor/bin/phpunit"),
+        (
+            &[("CMakeLists.txt", cmake)],
+            "zlib1g-dev",
+            "cmake -S . -B /var/tmp/build -DAPP_BUILD_TESTS=ON",
+            "--no-tests=error",
+        ),
+        (&[("Makefile", "check: all"), ("a.c", "")], "g++", "true", "make check"),
+        (
+            &[("manage.py", ""), ("requirements.txt", "django")],
+            "python3-dev",
+            "uv pip install",
+            "python3 manage.py test",
+        ),
     ] {
-        let fixture = Fixture::with(&[(".devcontainer.json", text)]);
-        let message = fixture.open(&fixture.path()).recipe(None).unwrap_err().to_string();
-        assert!(message.starts_with(".devcontainer.json") && message.contains(part), "{message}");
+        let recipe = detect(files).recipe;
+        assert!(packages(&recipe).iter().any(|name| name == package), "{recipe:?}");
+        assert!(recipe.build.update[0].starts_with(update) && recipe.test[0].ends_with(test), "{recipe:?}");
+        assert!(!recipe.build.update[0].contains("FUZZ") && recipe.machine.user.as_deref() == Some("dev"));
+    }
+}
+
+#[test]
+fn projects_in_folders_are_each_installed_and_tested_there() {
+    let node = r#"{"scripts": {"test": "x"}}"#;
+    let files = [("back end/setup.py", ""), ("apps/web/package.json", node), ("examples/Cargo.toml", "")];
+    assert_eq!(
+        detect(&files).recipe.test,
+        ["cd ./apps/web && npm test --", "cd './back end' && python3 -m pytest"]
+    );
+    let beside = detect(&[("go.mod", ""), ("frontend/package.json", node), ("tools/package.json", node)]);
+    assert_eq!(beside.recipe.test, ["go test ./...", "cd ./frontend && npm test --"]);
+}
+
+#[test]
+fn a_manifest_that_does_not_parse_is_named_with_its_line() {
+    for (file, text) in [
+        ("pyproject.toml", "[project]\nname = a"),
+        ("Cargo.toml", "[package]\nname"),
+        ("package.json", "{\n\"name\" \"a\"}"),
+        ("composer.json", "{\n,}"),
+        ("pom.xml", "<project>\n</other>"),
+        ("compose.yaml", "services:\n\tweb: {}"),
+        (".devcontainer.json", "{\n\"image\": \"a\" \"b\"}"),
+    ] {
+        let message = refusal(&[(file, text)]);
+        assert!(message.starts_with(&format!("{file}:2: ")), "{message}");
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rewarm_project::{Changes, Repository};
+use rewarm_project::{Changes, GitState, Recipe, RecipeText, Repository, System};
 use rewarm_types::Source;
 use tempfile::TempDir;
 
@@ -84,9 +84,41 @@ pub(crate) fn git(dir: &Path, arguments: &[&str]) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
+pub(crate) fn sh(dir: &Path, script: &str) -> String {
+    git(dir, &["-c", &format!("alias.script=!set -e; {script}"), "script"])
+}
+
+/// The recipe that a project of these files gets.
+pub(crate) fn detect(files: &[(&str, &str)]) -> RecipeText {
+    let fixture = Fixture::with(files);
+    fixture.open(&fixture.path()).recipe(None).unwrap()
+}
+
+/// Why it gets none.
+pub(crate) fn refusal(files: &[(&str, &str)]) -> String {
+    let fixture = Fixture::with(files);
+    fixture.open(&fixture.path()).recipe(None).unwrap_err().to_string()
+}
+
+pub(crate) fn packages(recipe: &Recipe) -> &[String] {
+    let System::Debian(spec) = &recipe.base.system else { panic!("{recipe:?}") };
+    &spec.packages
+}
+
+/// Such as `trixie node=22`.
+pub(crate) fn system(recipe: &Recipe) -> String {
+    let System::Debian(spec) = &recipe.base.system else { panic!("{recipe:?}") };
+    recipe
+        .base
+        .tools
+        .iter()
+        .fold(spec.suite.clone(), |text, (tool, versions)| format!("{text} {}={versions}", tool.name()))
+}
+
 pub(crate) struct Guest {
     pub(crate) dir: TempDir,
     pub(crate) commit: String,
+    pub(crate) git_digest: String,
 }
 
 impl Guest {
@@ -95,11 +127,19 @@ impl Guest {
         repository.write_checkout(&mut stream).unwrap();
         let dir = TempDir::new().unwrap();
         tar::Archive::new(stream.as_slice()).unpack(&dir).unwrap();
-        Self { dir, commit: repository.commit().to_owned() }
+        let git_digest = repository.git_state().unwrap().map(|state| state.digest()).unwrap_or_default();
+        Self { dir, commit: repository.commit().to_owned(), git_digest }
     }
 
     pub(crate) fn sync(&self, repository: &Repository) -> Changes {
-        let changes = repository.changes_since(&self.commit).unwrap().unwrap();
+        self.take(self.lacks(repository))
+    }
+
+    pub(crate) fn lacks(&self, repository: &Repository) -> Changes {
+        repository.changes_since(&self.commit, &self.git_digest).unwrap().unwrap()
+    }
+
+    pub(crate) fn take(&self, changes: Changes) -> Changes {
         for path in &changes.removed {
             let path = self.dir.path().join(path);
             if path.symlink_metadata().is_ok() {
@@ -109,13 +149,20 @@ impl Guest {
         let mut stream = Vec::new();
         changes.write_tar(&mut stream).unwrap();
         tar::Archive::new(stream.as_slice()).unpack(&self.dir).unwrap();
-        if let Some(head) = &changes.head {
-            let pack = ".git/objects/pack/new.pack";
-            changes.write_pack(&mut fs::File::create(self.dir.path().join(pack)).unwrap()).unwrap();
-            self.git(&["index-pack", pack]);
-            self.git(&["reset", "--quiet", &head.commit]);
-        }
+        changes.git.clone().into_iter().for_each(|state| self.update_git(state));
         changes
+    }
+
+    pub(crate) fn update_git(&self, state: GitState) {
+        let Some(update) = state.update_from(self.sh(GitState::READ_LISTING).as_bytes()) else { return };
+        let mut stream = Vec::new();
+        update.write_tar(&self.commit, &mut stream).unwrap();
+        tar::Archive::new(stream.as_slice()).unpack(&self.dir).unwrap();
+        self.sh(GitState::APPLY);
+    }
+
+    pub(crate) fn sh(&self, script: &str) -> String {
+        sh(self.dir.path(), script)
     }
 
     pub(crate) fn git(&self, arguments: &[&str]) -> String {

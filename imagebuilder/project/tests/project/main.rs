@@ -3,6 +3,11 @@
 mod changes;
 mod checkout;
 mod detect;
+mod devcontainer;
+mod extends;
 mod fixture;
+mod git_state;
 mod recipe;
+mod services;
 mod source;
+mod toolchains;

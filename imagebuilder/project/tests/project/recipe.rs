@@ -47,6 +47,7 @@ fn the_documented_example_is_read_as_written() {
     assert!(!recipe.services[0].restart_on_sync);
     let web = Service {
         name: "web".into(),
+        is_ready_made: false,
         run: "./manage.py runserver".into(),
         ready: Some("./scripts/ping".into()),
         ready_timeout: Duration::from_secs(30),

@@ -19,6 +19,23 @@ pub struct Run {
     pub target: Target,
     /// What to run in it.
     pub command: Command,
+    /// Runs the project's tests, with the command's `argv` as their arguments.
+    #[serde(default)]
+    pub test: bool,
+    /// Files and folders to put in the VM first.
+    #[serde(default)]
+    pub copy_in: Vec<CopyIn>,
+}
+
+/// A tar stream of one file or folder. The client sends each in turn, one binary message for each `files_wanted`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CopyIn {
+    /// The guest's path, absolute or within the checkout. The folders above it are made.
+    pub path: String,
+    /// The name that it takes if `path` is a folder. Without one, it is merged into that folder.
+    pub name: Option<String>,
+    /// The length of the stream.
+    pub bytes: u64,
 }
 
 /// A command to run. On its own it opens `/v1/vms/{vm}/exec`, and posted to `/v1/vms/{vm}/commands` it

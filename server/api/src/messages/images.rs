@@ -115,6 +115,17 @@ pub struct ImageInfo {
     pub generations: Vec<GenerationInfo>,
 }
 
+/// A name whose builds have all failed, so that it has no image.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FailedBuild {
+    /// The name.
+    pub name: Name,
+    /// Its repository.
+    pub source: String,
+    /// How its latest build ended, with the cause and the likely fix.
+    pub last: Attempt,
+}
+
 /// One generation of an image.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GenerationInfo {

@@ -76,6 +76,8 @@ pub enum Event<T> {
     },
     /// The client may send one more message of input. The first also says that the command has started.
     InputWanted,
+    /// The next piece of a run's `copy_in` may be sent.
+    FilesWanted,
     /// The archive of this path is complete.
     Copied(String),
     /// A session's next events, each a [`SessionEvent`].

@@ -41,6 +41,7 @@ pub(crate) async fn run(state: &Arc<State>) {
         pools::keep_full,
         go_on_with_turns,
         refresh::follow_schedules,
+        refresh::follow_paths,
         lead,
     );
     chores.extend(state.options.services.iter().flat_map(|service| service.host_chores(state)));

@@ -32,6 +32,9 @@ const UNRECORDED_RETRY_INTERVAL: Duration = Duration::from_mins(1);
 /// How long the other hosts leave a check to the one that built the last generation.
 const HEAD_START: Duration = Duration::from_secs(3);
 
+/// How long the command that found an image behind has the host to itself.
+const FOLLOW_DELAY: Duration = Duration::from_secs(20);
+
 enum Check {
     /// With why it failed, if it did.
     Made(Option<String>),
@@ -225,5 +228,24 @@ pub(crate) async fn follow_schedules(state: &State) {
             running
                 .push(async move { (now, name.clone(), state.check_if_due(&name, schedule, caller).await) });
         }
+    }
+}
+
+/// Rebuilds the images of paths that restores have found behind their commits, for ever.
+pub(crate) async fn follow_paths(state: &State) {
+    let caller = Context { engine: EngineChoice::Auto, config: None, ..state.options.context.clone() };
+    let images = state.runtime.images();
+    loop {
+        images.wait_for_behind().await;
+        state.life.follows_path.store(true, Ordering::SeqCst);
+        tokio::time::sleep(FOLLOW_DELAY).await;
+        for name in images.take_behind() {
+            if let Some(error) =
+                state.refresh_one(None, Reporter::new(drop), name.clone(), &caller).await.error
+            {
+                tracing::warn!("cannot refresh {name}: {error}");
+            }
+        }
+        state.life.follows_path.store(false, Ordering::SeqCst);
     }
 }

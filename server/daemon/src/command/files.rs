@@ -1,6 +1,6 @@
 //! Files to and from a guest, as tar streams through the agent's own tools. The daemon never looks inside.
 
-use rewarm_api::{Channel, Code, Command, Event, Files};
+use rewarm_api::{Channel, Code, Command, CopyIn, Event, Files};
 use rewarm_guest::Process;
 use rewarm_guest::protocol::{Stream, Tool};
 use rewarm_images::{Reporter, Workspace};
@@ -29,6 +29,41 @@ pub(crate) async fn upload(workspace: &Workspace, files: Files, mut peer: Peer) 
         result = finish(machine, process, &peer.sender, &peer.report, &action) => result,
         never = feeding => never,
     }
+}
+
+/// Receives one of a run's files or folders, as `request`'s user.
+pub(crate) async fn copy_in(
+    workspace: &Workspace,
+    request: &Command,
+    CopyIn { path, name, bytes }: CopyIn,
+    peer: &mut Peer,
+) -> Result<()> {
+    let machine = workspace.machine();
+    let as_user = |argv: Vec<&str>| {
+        let argv = argv.into_iter().map(str::to_owned).collect();
+        for_guest(workspace, &Command { argv, user: request.user.clone(), ..Command::default() })
+    };
+    // If this fails, the copy says why.
+    if let Some((folder, _)) = path.rsplit_once('/') {
+        machine.run(as_user(vec!["mkdir", "-p", "--", folder]), None, |_, _| {}).await?;
+    }
+    let receive = as_user(Tool::Receive.argv().into_iter().chain([&*path]).chain(name.as_deref()).collect());
+    let (mut input, process) = machine.checked(machine.guest().start(receive)).await?;
+    let Peer { input: client, sender, report, .. } = peer;
+    // All of it is taken even if the tool has ended, since the next copy follows it.
+    let feeding = async {
+        let mut received = 0;
+        while received < bytes {
+            sender.event(Event::FilesWanted).await;
+            let Some(chunk) = client.recv().await else { break };
+            received += chunk.len() as u64;
+            input.write(&chunk).await;
+        }
+        input.close();
+        Ok(())
+    };
+    let action = format!("copy to {path} in the VM");
+    tokio::try_join!(finish(machine, process, sender, report, &action), feeding).map(drop)
 }
 
 pub(crate) async fn download(workspace: &Workspace, files: Files, peer: Peer) -> Result<()> {

@@ -5,6 +5,7 @@ pub mod paths;
 pub(crate) mod port;
 mod relay;
 pub(crate) mod screen;
+pub(crate) mod testing;
 pub(crate) mod whole;
 
 use std::path::Path;
@@ -30,6 +31,8 @@ pub(crate) struct Visit<'a> {
     pub(crate) requested: Instant,
     /// Cancelled when the daemon stops, which a leased VM's commands outlive.
     pub(crate) stopping: &'a CancellationToken,
+    /// Whether the command is the project's tests, whose failure may show what the recipe lacks.
+    pub(crate) is_test: bool,
 }
 
 /// Runs a command to its end. With a `name`, it can be attached to again.

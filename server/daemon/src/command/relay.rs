@@ -6,6 +6,7 @@ use axum::body::Bytes;
 use rewarm_api::{Attachment, Channel, Code, Control, Event, Notice, Outcome, Phases};
 use rewarm_guest::protocol::Stream;
 use rewarm_guest::{Input, Process};
+use rewarm_images::likely_fix;
 use tokio::sync::mpsc;
 
 use super::Visit;
@@ -13,6 +14,7 @@ use crate::http::stream::{Peer, Sender};
 use crate::{Error, Result};
 
 const DENIAL_INTERVAL: Duration = Duration::from_millis(500);
+const TAIL_BYTES: usize = 32 * 1024;
 
 /// Dropping it tells the guest that the client has gone, unless it is the daemon that goes.
 pub(super) struct Relay<'a> {
@@ -47,10 +49,11 @@ impl Relay<'_> {
         }
 
         let mut woke = restored;
+        let mut tail = Vec::new();
         let output = async {
             workspace.machine().ready().await?;
             woke = Instant::now();
-            self.send_output(sender).await
+            self.send_output(sender, &mut tail).await
         };
         let alongside = async {
             let pass_controls = async {
@@ -86,6 +89,13 @@ impl Relay<'_> {
             _ => failure,
         })?;
 
+        if status != 0 && self.visit.is_test {
+            workspace.machine().take_network_failures().into_iter().for_each(|failure| report.note(failure));
+            likely_fix(&String::from_utf8_lossy(&tail))
+                .into_iter()
+                .for_each(|fix| report.note(format!("the likely fix: {fix}")));
+        }
+
         let milliseconds = |from: Instant, to: Instant| (to - from).as_secs_f64() * 1000.0;
         let phases = Phases {
             restore_ms: milliseconds(self.visit.requested, restored),
@@ -95,12 +105,17 @@ impl Relay<'_> {
         Ok(Outcome { status, vm: self.visit.vm.clone(), phases })
     }
 
-    async fn send_output(&mut self, sender: &Sender) -> Result<u8> {
+    /// Keeps the end of a test's output in `tail`.
+    async fn send_output(&mut self, sender: &Sender, tail: &mut Vec<u8>) -> Result<u8> {
         loop {
             match self.visit.workspace.machine().checked(self.process.next().await).await? {
                 rewarm_guest::Event::Output(stream, bytes) => {
                     let channel = if stream == Stream::Stdout { Channel::Stdout } else { Channel::Stderr };
                     sender.data(channel, &bytes).await;
+                    if self.visit.is_test {
+                        tail.extend_from_slice(&bytes);
+                        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+                    }
                     self.attachment.iter_mut().for_each(|place| place.advance(&bytes));
                 }
                 rewarm_guest::Event::Exited(status) => return Ok(status),

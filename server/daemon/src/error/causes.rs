@@ -108,7 +108,7 @@ fn image_code(error: &rewarm_images::Error) -> Code {
     use rewarm_images::Error as Cause;
     match error {
         Cause::Machine(error) => machine_code(error),
-        Cause::Debian(_) | Cause::Base { .. } => Code::BaseUnavailable,
+        Cause::Debian(_) | Cause::Tool { .. } | Cause::Base { .. } => Code::BaseUnavailable,
         Cause::Recipe(_) | Cause::Project(rewarm_project::Error::Recipe(_)) | Cause::DiskTooSmall { .. } => {
             Code::BadRecipe
         }
@@ -121,6 +121,7 @@ fn image_code(error: &rewarm_images::Error) -> Code {
         Cause::Setting(_) => Code::BadConfig,
         Cause::NoRoom { .. } => Code::NoSpace,
         Cause::Kept(kept) => image_code(&kept.cause),
+        Cause::Build { cause, .. } => image_code(cause),
         Cause::NameTaken { .. } => Code::NameTaken,
         Cause::Step { .. }
         | Cause::Service { .. }

@@ -9,7 +9,7 @@ use rewarm_api::{
 use rewarm_records::OwnedKind;
 
 use crate::access::Call;
-use crate::command::{self, Visit, port, whole};
+use crate::command::{self, Visit, files, port, testing, whole};
 use crate::http::stream::Peer;
 use crate::http::{Api, Paged, by_time};
 use crate::{Error, Result};
@@ -26,31 +26,40 @@ pub(super) fn add(api: &mut Api) {
     api.stream(routes::CONNECT, connect);
 }
 
-async fn run(call: Call, Run { context, target, command }: Run, peer: Peer) -> Result<Outcome> {
+async fn run(
+    call: Call,
+    Run { context, target, mut command, test, copy_in }: Run,
+    mut peer: Peer,
+) -> Result<Outcome> {
     let requested = Instant::now();
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
     let _counted = call.reserve(OwnedKind::Vm, 1).await?;
     let settings = call.settings_for(&target, context, &peer.report).await?;
-    let (vm, workspace) = call.runtime.restore(target, &settings, &peer.report).await?;
-    command::run(
-        Visit { vm, workspace: &workspace, requested, stopping: &call.stopping },
-        None,
-        command,
-        peer,
-    )
-    .await
+    let (vm, workspace) = call.runtime.restore(target.clone(), &settings, &peer.report).await?;
+    if test {
+        let commands = testing::commands(call.runtime.images(), &workspace, &target, &settings).await?;
+        command.argv = testing::argv(&commands, command.argv);
+    }
+    for copy in copy_in {
+        files::copy_in(&workspace, &command, copy, &mut peer).await?;
+    }
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: test };
+    command::run(visit, None, command, peer).await
 }
 
 async fn exec(call: Call, command: Command, peer: Peer) -> Result<Outcome> {
     let requested = Instant::now();
     let (vm, workspace) = call.runtime.use_vm(call.vm()).await?;
-    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping };
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: false };
     command::run(visit, Some(CommandId::random()), command, peer).await
 }
 
 async fn run_whole(call: Call, Whole { request, stdin }: Whole<Run>) -> Result<Finished> {
     refuse_copies(&request.command)?;
+    if !request.copy_in.is_empty() {
+        return Err(Error::new(Code::BadRequest, "`copy_in` needs a WebSocket"));
+    }
     call.attend(whole::run(stdin, |peer| run(call.clone(), request, peer))).await
 }
 
@@ -70,7 +79,7 @@ fn refuse_copies(command: &Command) -> Result<()> {
 async fn attach(call: Call, Attach { offset }: Attach, peer: Peer) -> Result<Outcome> {
     let requested = Instant::now();
     let (vm, workspace) = call.runtime.use_vm(call.vm()).await?;
-    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping };
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: false };
     command::attach(visit, call.path_part("command"), offset, peer).await
 }
 

@@ -1,8 +1,8 @@
 //! The routes for images, builds and schedules.
 
 use rewarm_api::{
-    Build, BuildLog, Built, Code, ImageInfo, NewSchedule, Nothing, Page, Paging, Refresh, Refreshed,
-    ScheduleInfo, Target, routes,
+    Build, BuildLog, Built, Code, FailedBuild, ImageInfo, NewSchedule, Nothing, Page, Paging, Refresh,
+    Refreshed, ScheduleInfo, Target, routes,
 };
 use rewarm_images::{Kept, Reporter, Settings};
 use rewarm_records::Terms;
@@ -22,6 +22,8 @@ pub(super) fn add(api: &mut Api) {
     api.get(routes::GET_BUILD_LOG, logs);
     api.post(routes::ROLL_BACK_IMAGE, roll_back);
     api.post(routes::RELEASE_IMAGE, release);
+    api.get(routes::LIST_FAILED_BUILDS, list_failed);
+    api.delete(routes::FORGET_FAILED_BUILD, forget_failed);
     api.get(routes::LIST_SCHEDULES, list_schedules);
     api.post(routes::SCHEDULE, schedule);
     api.delete(routes::UNSCHEDULE, unschedule);
@@ -62,6 +64,20 @@ async fn release(call: Call, _: Nothing) -> Result<ImageInfo> {
     let image =
         call.runtime.images().release(&call.path_part("image").parse()?, &Reporter::new(drop)).await?;
     call.describe_image(&image, None)
+}
+
+async fn list_failed(call: Call, paging: Paging) -> Result<Page<FailedBuild>> {
+    let mut failed = Vec::new();
+    for (name, source, last) in call.runtime.images().failed_first_builds() {
+        if call.has_right(&source, Right::Read).await {
+            failed.push(FailedBuild { name, source: source.to_string(), last });
+        }
+    }
+    paging.page(failed, |failed| failed.name.to_string())
+}
+
+async fn forget_failed(call: Call, _: Nothing) -> Result<()> {
+    Ok(call.runtime.images().forget_failed(&call.path_part("image").parse()?).await?)
 }
 
 async fn list_schedules(call: Call, paging: Paging) -> Result<Page<ScheduleInfo>> {

@@ -37,7 +37,13 @@ async fn run(
     command: Command,
     peer: Peer,
 ) -> Result<Outcome> {
-    let visit = Visit { vm: vm.clone(), workspace, requested: Instant::now(), stopping: &call.stopping };
+    let visit = Visit {
+        vm: vm.clone(),
+        workspace,
+        requested: Instant::now(),
+        stopping: &call.stopping,
+        is_test: false,
+    };
     command::run(visit, None, command, peer).await
 }
 

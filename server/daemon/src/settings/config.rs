@@ -30,6 +30,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub(crate) debian_mirror: Option<String>,
+    pub(crate) conda_mirror: Option<String>,
     /// Moved to `guest_kernel`, once loaded.
     kernel: KernelEntry,
     #[serde(skip)]

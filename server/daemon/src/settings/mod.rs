@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rewarm_api::{Asker, Caller, Code, Context, EngineChoice, Target, User};
+use rewarm_conda::Channel;
 use rewarm_debian::Archive;
 use rewarm_images::{Builder, Reporter, Settings};
 use rewarm_machine::blocking;
@@ -205,6 +206,7 @@ impl State {
             repositories: config.repositories.clone(),
             builder,
             limits,
+            channel: Channel { cache_dir: archive.cache_dir.clone(), mirror: config.conda_mirror.clone() },
             archive,
             ca_bundle: context.ca_bundle,
             environment: context.environment,

@@ -13,6 +13,9 @@ use nix::unistd::{chdir, chroot};
 
 use crate::Context;
 
+const WATCH_LIMITS: [(&str, &str); 3] =
+    [("max_user_watches", "1048576"), ("max_user_instances", "8192"), ("max_queued_events", "65536")];
+
 pub(crate) fn mount_system() -> io::Result<()> {
     mount_virtual("devtmpfs", "/dev", "mode=0755")?;
     mount_virtual("sysfs", "/sys", "")?;
@@ -48,8 +51,11 @@ pub(crate) fn mount_system() -> io::Result<()> {
     for setting in ["/sys/block/vda/queue/wbt_lat_usec", "/proc/sys/vm/compaction_proactiveness"] {
         fs::write(setting, "0").context(setting)?;
     }
-    // The kernel's own limit of 1,024 is too low for databases and bundlers.
-    setrlimit(Resource::RLIMIT_NOFILE, 65_536, 524_288).context("raising the open file limit")
+    // The kernel's own limits are too low for databases, bundlers and watchers. A kernel may lack inotify.
+    for (setting, limit) in WATCH_LIMITS {
+        _ = fs::write(format!("/proc/sys/fs/inotify/{setting}"), limit);
+    }
+    setrlimit(Resource::RLIMIT_NOFILE, 65_536, 1_048_576).context("raising the open file limit")
 }
 
 /// Waits for a device that the kernel is still probing.

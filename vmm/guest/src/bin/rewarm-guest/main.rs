@@ -8,6 +8,7 @@ mod cgroup;
 mod channel;
 mod command;
 mod connection;
+mod decoy;
 mod disk;
 mod files;
 mod flow;

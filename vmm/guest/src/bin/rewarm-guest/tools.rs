@@ -18,6 +18,7 @@ pub(crate) fn run(arguments: &[OsString]) -> io::Result<()> {
         [tool] if tool == Tool::Layer.name() => crate::layer::apply(),
         [tool] if tool == Tool::Files.name() => crate::files::run(),
         [tool] if tool == Tool::Remove.name() => remove(),
+        [tool, folder] if tool == Tool::Decoy.name() => crate::decoy::serve(Path::new(folder)),
         [tool, check @ ..] if tool == Tool::Probe.name() => crate::probe::run(check),
         [tool, paths @ ..] if tool == Tool::Pack.name() => pack(paths),
         [tool, destination, name @ ..] if tool == Tool::Receive.name() => {
