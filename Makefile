@@ -66,6 +66,7 @@ bench: setup
 	scripts/peers
 	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/listing.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/pay_once.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	scripts/released
 	cargo build --locked --workspace --bin rewarm
 	$(PYTHON) benches/against.py --rewarm $(DEBUG)/rewarm --earlier /var/tmp/rewarm-test-peers/rewarm-d2644ae --work $(RELEASE)/bench

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+COMMIT = "git init -q; git add .; git -c user.name=bench -c user.email=bench@localhost commit -qm first"
+
 
 class Daemon:
     def __init__(self, program: str, data: Path) -> None:
@@ -37,8 +39,7 @@ class Daemon:
         copy = self.data.parent / name
         if not copy.exists():
             shutil.copytree(Path(__file__).parents[1] / "examples" / name, copy)
-            commit = "git init -q; git add .; git -c user.name=bench -c user.email=bench@localhost commit -qm first"
-            subprocess.check_call(["sh", "-ec", commit], cwd=copy)
+            subprocess.check_call(["sh", "-ec", COMMIT], cwd=copy)
         return copy
 
 

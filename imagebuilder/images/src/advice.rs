@@ -36,13 +36,16 @@ const NO_NETWORK: [&str; 8] = [
     "could not reach host",
     "dns error",
 ];
-const NOT_IN_REGISTRY: [&str; 6] = [
+const NOT_IN_REGISTRY: [&str; 9] = [
     "is not in this registry",
     "err_pnpm_fetch_404",
     "not found in the package registry",
     "could not find artifact",
     "could not find gem",
     "could not be found in any version",
+    "does not match the constraint",
+    "no matching version found",
+    "no matching distribution found",
 ];
 const STALE_LOCK: [&str; 5] = [
     "run `poetry lock",
