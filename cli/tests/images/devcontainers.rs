@@ -107,9 +107,9 @@ fn the_label_the_features_and_the_file_merge_as_they_do_in_the_reference_program
     let config = r#"--config.label "devcontainer.metadata=$(cat label.json)""#;
     sandbox.make_image("labelled", [Layer::busybox(&sandbox), home], config);
     let registry = Registry::start(&sandbox);
-    // The reference program speaks plain HTTP to that name only.
+    // The reference program speaks plain HTTP to that name only, and reads Docker's kind of manifest.
     let server = registry.address.replace("127.0.0.1", "localhost");
-    let image = registry.push("labelled", "").replace(&registry.address, &server);
+    let image = registry.push("labelled", "--format v2s2").replace(&registry.address, &server);
     registry.log_in("open-sesame");
     sandbox.sh("sed -i s/127.0.0.1/localhost/ .docker/config.json");
 

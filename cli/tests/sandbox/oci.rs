@@ -124,7 +124,7 @@ impl<'a> Registry<'a> {
 
     /// Sends an image of the layout as `base:latest`, in skopeo's `format`, and returns that reference.
     pub(crate) fn push(&self, tag: &str, format: &str) -> String {
-        let reference = format!("{}/base:latest", self.address);
+        let reference = format!("{}/team/base:latest", self.address);
         let options = "--quiet --dest-tls-verify=false --dest-creds me:open-sesame --authfile logins.json";
         self.sandbox.sh(&format!(
             "echo {{}} >logins.json; skopeo --insecure-policy copy {options} {format} oci:layout:{tag} docker://{reference}"
