@@ -11,7 +11,9 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use rewarm_guest::frame::{Decoder, encode};
-use rewarm_guest::protocol::{Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Stream, cost};
+use rewarm_guest::protocol::{
+    Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Stream, Tool, cost,
+};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::CHECKOUT;
@@ -66,7 +68,10 @@ impl Guest {
         Ok(())
     }
 
-    fn start(&mut self, id: Id, command: Command) -> Result<()> {
+    fn start(&mut self, id: Id, mut command: Command) -> Result<()> {
+        if command.argv == Tool::Unpack.argv().map(str::as_bytes) {
+            command.argv = ["tar", "-x", "--no-same-owner"].map(Vec::from).into();
+        }
         let mut argv = command.argv.into_iter().map(OsString::from_vec);
         let mut process = std::process::Command::new(argv.next().context("the command is empty")?);
         process.args(argv).envs(command.env).env("HOME", std::env::current_dir()?).current_dir(CHECKOUT);
