@@ -1,16 +1,14 @@
 """Times restores and leases on two builds in turn, from the same snapshot. Run it on an otherwise idle host."""
 
-import argparse
 import http.client
 import json
 import shutil
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from daemon import Daemon, report
+from daemon import Daemon, options, report
 
 IMAGE = "redis-counter"
 TARGET = {"target": {"image": IMAGE}}
@@ -51,10 +49,8 @@ MEASURES: dict[str, Callable[[Daemon], float]] = {"a restore": restore, "a lease
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rewarm", required=True)
+    parser = options(__doc__)
     parser.add_argument("--earlier", required=True)
-    parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--count", type=int, default=60)
     arguments = parser.parse_args()
     work = arguments.work / "against"

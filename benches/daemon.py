@@ -1,5 +1,6 @@
 """A daemon that listens on a port, for the benchmarks of its clients."""
 
+import argparse
 import json
 import shutil
 import statistics
@@ -41,6 +42,14 @@ class Daemon:
             shutil.copytree(Path(__file__).parents[1] / "examples" / name, copy)
             subprocess.check_call(["sh", "-ec", COMMIT], cwd=copy)
         return copy
+
+
+def options(description: str | None) -> argparse.ArgumentParser:
+    """A parser of the options that name the binary and its folder."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rewarm", required=True, help="the binary to measure")
+    parser.add_argument("--work", required=True, type=Path, help="a folder for its data")
+    return parser
 
 
 def report(name: str, seconds: list[float]) -> None:

@@ -1,14 +1,12 @@
 """Times a page of sessions, in a database with 100 and in one with 100,000. Run it on an otherwise idle host."""
 
-import argparse
 import http.client
 import json
 import shutil
 import sqlite3
 import time
-from pathlib import Path
 
-from daemon import Daemon, report
+from daemon import Daemon, options, report
 
 PAGE_SESSIONS = 50
 ROUNDS = 300
@@ -57,9 +55,7 @@ def time_page(daemon: Daemon, token: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rewarm", required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = options(__doc__)
     arguments = parser.parse_args()
     work = arguments.work / "listing"
     shutil.rmtree(work, ignore_errors=True)

@@ -1,6 +1,5 @@
 """Times what should be paid for once: Debian, and `update` for a changed lock file. Run it on an otherwise idle host."""
 
-import argparse
 import json
 import os
 import shutil
@@ -9,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from daemon import COMMIT, Daemon, report
+from daemon import COMMIT, Daemon, options, report
 
 UPDATE = "pip install --break-system-packages -r requirements.txt"
 
@@ -57,9 +56,7 @@ def compare_runs(daemon: Daemon, work: Path, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rewarm", required=True)
-    parser.add_argument("--work", type=Path, required=True)
+    parser = options(__doc__)
     parser.add_argument("--count", type=int, default=20)
     arguments = parser.parse_args()
     work = arguments.work / "pay-once"
