@@ -77,10 +77,11 @@ fn servers(versions: [&str; 4]) -> Sandbox {
     project(&[("rewarm.toml", &recipe)])
 }
 
-const ASK_SERVERS: &str = r#"set -e; psql -At "$DB_URL" -c 'select current_user, current_database()'; psql -h db -At -c 'select 1'
+/// In the C locale, `B` would sort before `a`.
+const ASK_SERVERS: &str = r#"set -e; psql -At "$DB_URL" -c 'select current_user, current_database()'; psql -h db -At -c "select 'a' < 'B'"
     $(command -v mariadb || echo mysql) -u 'my user' -BN 'my`db' -e 'select database()'; redis-cli -u "$REDIS_URL" --user default ping 2>/dev/null
     grep -c "Adding vhost\|Created user 'me'" /var/log/rewarm/queue.log"#;
-const ANSWERS: &str = "my user|my \"db\n1\nmy`db\nPONG\n2\n";
+const ANSWERS: &str = "my user|my \"db\nt\nmy`db\nPONG\n2\n";
 
 #[test]
 fn debians_servers_are_ready_with_their_logins() {

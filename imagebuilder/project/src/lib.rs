@@ -21,6 +21,6 @@ pub use env_file::parse_env_file;
 pub use error::{Error, Result};
 pub use recipe::{
     BaseSection, BuildSection, DEFAULT_PATH, DevcontainerSection, Dockerfile, HooksSection, MachineSection,
-    NetworkSection, Recipe, RecipeError, RecipeText, Service, System, UserEnvProbe,
+    NetworkSection, Recipe, RecipeError, RecipeText, SERVERS, Service, System, UserEnvProbe, default_port,
 };
 pub use repository::{Changes, Edits, GitState, GitUpdate, Push, Repository, SubmoduleRules, Tree};

@@ -18,7 +18,7 @@ use rewarm_network::HostPattern;
 pub use self::base::{BaseSection, Dockerfile, System};
 pub use self::devcontainer::{DevcontainerSection, UserEnvProbe};
 pub(crate) use self::document::line_at;
-pub(crate) use self::servers::default_port;
+pub use self::servers::{SERVERS, default_port};
 pub(crate) use self::services::run_once;
 
 /// What a guest's commands get unless their base or recipe says otherwise.

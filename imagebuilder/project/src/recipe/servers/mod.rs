@@ -13,7 +13,7 @@ use super::{Recipe, Service, System};
 use crate::debian_versions;
 
 /// The tools that are servers.
-pub(crate) const SERVERS: [Tool; 4] = [Tool::Postgres, Tool::Redis, Tool::Mysql, Tool::Rabbitmq];
+pub const SERVERS: [Tool; 4] = [Tool::Postgres, Tool::Redis, Tool::Mysql, Tool::Rabbitmq];
 
 const COMMON_SCRIPT: &str = include_str!("common.sh");
 const PORT_IS_OPEN: &str = r#"bash -c 'exec 3<>"/dev/tcp/127.0.0.1/$SERVER_PORT"'"#;
@@ -31,7 +31,8 @@ struct Server {
     database: String,
 }
 
-pub(crate) fn default_port(tool: Tool) -> u16 {
+/// Where one of the [`SERVERS`] listens, unless its recipe names a port.
+pub fn default_port(tool: Tool) -> u16 {
     match tool {
         Tool::Postgres => 5432,
         Tool::Mysql => 3306,
@@ -98,6 +99,10 @@ fn install(tool: Tool, versions: Option<Versions>, recipe: &mut Recipe) -> std::
         };
         spec.packages.push(package.to_owned());
     } else {
+        if let (System::Debian(spec), Tool::Postgres) = (&mut base.system, tool) {
+            // The source of the server's locale, on which Debian's own server depends.
+            spec.packages.push("locales".to_owned());
+        }
         base.tools.insert(tool, versions.map_or_else(|| "*".parse(), Ok)?);
     }
     Ok(())
