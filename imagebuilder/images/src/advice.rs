@@ -1,6 +1,11 @@
 //! What to add to a recipe, going by what a failed command printed.
 
-const HOW: &str = r#"With `extends = "auto"` as its first line, rewarm.toml adds to the detected recipe"#;
+use rewarm_conda::Tool;
+use rewarm_project::{SERVERS, default_port};
+
+/// The sentence that follows any advice to add to a recipe.
+pub const HOW_TO_EXTEND: &str =
+    r#"With `extends = "auto"` as its first line, rewarm.toml adds to the detected recipe"#;
 
 /// What is printed when a file is missing, and Debian's package with that file.
 const MISSING_FILES: [(&str, &str); 17] = [
@@ -23,9 +28,6 @@ const MISSING_FILES: [(&str, &str); 17] = [
     ("protoc", "protobuf-compiler"),
 ];
 
-const SERVERS: [(&str, &str); 4] =
-    [("5432", "postgres"), ("6379", "redis"), ("3306", "mysql"), ("5672", "rabbitmq")];
-
 const NO_NETWORK: [&str; 8] = [
     "could not resolve host",
     "failure in name resolution",
@@ -36,7 +38,8 @@ const NO_NETWORK: [&str; 8] = [
     "could not reach host",
     "dns error",
 ];
-const NOT_IN_REGISTRY: [&str; 9] = [
+const NOT_IN_REGISTRY: [&str; 10] = [
+    "not found in any plugin repository",
     "is not in this registry",
     "err_pnpm_fetch_404",
     "not found in the package registry",
@@ -63,12 +66,24 @@ const OTHER_VERSION: [&str; 7] = [
     "your php version",
     "invalid target release",
 ];
+const MISSING_LOCALE: [&str; 3] =
+    ["invalid locale name", "unsupported locale setting", "locale name not valid"];
+
+/// What Mocha, Jest, Node's own runner and Vitest, pytest-timeout and Go print.
+const OWN_TIME_LIMIT: [&str; 6] = [
+    "ms exceeded. for async tests",
+    "exceeded timeout of",
+    "test timed out",
+    "hook timed out",
+    "from pytest-timeout",
+    "failed: timeout >",
+];
 
 /// One sentence on the likely remedy, if `output` shows a known kind of failure. It quotes no more of it than a name.
 pub fn likely_fix(output: &str) -> Option<String> {
     let lower = output.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
-    let in_recipe = |fix: String| Some(format!("{fix}. {HOW}"));
+    let in_recipe = |fix: String| Some(format!("{fix}. {HOW_TO_EXTEND}"));
     let is_complaint = |line: &&str| {
         ["not found", "No such file", "Could not find", "Unable to find"]
             .iter()
@@ -105,10 +120,9 @@ pub fn likely_fix(output: &str) -> Option<String> {
         )
     } else if says(&OTHER_VERSION) {
         in_recipe("name the version that the project needs under `[tools]`".to_owned())
-    } else if let Some((_, server)) = SERVERS
-        .iter()
-        .find(|(port, _)| lower.lines().any(|line| line.contains("refused") && line.contains(port)))
-    {
+    } else if says(&MISSING_LOCALE) {
+        in_recipe("add \"locales-all\" to `[base] packages`".to_owned())
+    } else if let Some(server) = refusing_server(&lower) {
         in_recipe(format!("add `use = \"{server}\"` under `[services.{server}]`"))
     } else if let Some(header) = name_between(output, "fatal error: ", ": No such file") {
         in_recipe(format!("add the Debian package that has {header} to `[base] packages`"))
@@ -126,9 +140,22 @@ pub fn likely_fix(output: &str) -> Option<String> {
         ))
     } else if says(&["are you root?", "superuser privilege"]) {
         Some("the command runs as an ordinary user; start it with `sudo`".to_owned())
+    } else if says(&OWN_TIME_LIMIT) {
+        Some(
+            "a test exceeded its runner's time limit; raise that limit after `--`, or use a host with the `kvm` engine \
+             if this one emulates the CPU"
+                .to_owned(),
+        )
     } else {
         None
     }
+}
+
+/// The name of the server at whose usual port a connection was refused.
+fn refusing_server(output: &str) -> Option<&'static str> {
+    let is_refused =
+        |port: String| output.lines().any(|line| line.contains("refused") && line.contains(&port));
+    SERVERS.into_iter().find(|server| is_refused(default_port(*server).to_string())).map(Tool::name)
 }
 
 /// Reads a shell's `sh: 1: NAME: not found` or `NAME: command not found`.
@@ -160,6 +187,10 @@ mod tests {
             ("Error: connect ECONNREFUSED 127.0.0.1:6379", "use = \"redis\""),
             ("ModuleNotFoundError: No module named 'yaml'", "package with yaml"),
             ("Run `poetry lock` to fix the lock file.", "lock file lags"),
+            ("locale.Error: unsupported locale setting", "locales-all"),
+            ("Error: Test timed out in 5000ms.", "time limit"),
+            ("Error: Timeout of 2000ms exceeded. For async tests and hooks, ensure", "time limit"),
+            ("Plugin not found in any plugin repository -> [Help 1]", "lacks a package"),
         ] {
             assert!(likely_fix(output).is_some_and(|fix| fix.contains(part)), "{output}");
         }

@@ -48,7 +48,7 @@ pub enum Error {
     Trial(Box<Error>),
     #[error("the repository changed while its image was being built; try again")]
     Moved,
-    #[error("cannot use {name}: {problem}")]
+    #[error("cannot use {name}: {problem}{}", fix_for(.problem))]
     Base { name: String, problem: String },
     #[error(
         "the build secret {name} is in {place}, so nothing was published; the step that writes it to a file must \
@@ -129,8 +129,12 @@ impl Error {
     }
 }
 
+fn fix_for(output: &str) -> String {
+    likely_fix(output).map(|fix| format!("\nThe likely fix: {fix}.")).unwrap_or_default()
+}
+
 fn ending(log_tail: &str) -> String {
-    let fix = likely_fix(log_tail).map(|fix| format!("\nThe likely fix: {fix}.")).unwrap_or_default();
+    let fix = fix_for(log_tail);
     match log_tail.trim_end() {
         "" => ", and printed nothing".to_owned(),
         tail => format!("; its log ends:\n{tail}{fix}"),

@@ -31,7 +31,7 @@ mod workspace;
 
 use rewarm_records::{Generation, Image, Plan};
 
-pub use advice::likely_fix;
+pub use advice::{HOW_TO_EXTEND, likely_fix};
 pub use boot::initramfs;
 pub use error::{Error, Kept, Result};
 pub use images::{DEFAULT_IMAGE, Images};

@@ -1,7 +1,7 @@
 //! The command that runs a project's tests.
 
 use rewarm_api::{Code, Target};
-use rewarm_images::{Images, Reporter, Settings, Workspace};
+use rewarm_images::{HOW_TO_EXTEND, Images, Reporter, Settings, Workspace};
 use rewarm_machine::blocking;
 
 use crate::{Error, Result};
@@ -27,8 +27,9 @@ pub(crate) async fn commands(
         commands = blocking(move || repository.test_commands()).await.map_err(rewarm_images::Error::from)?;
     }
     if commands.is_empty() {
-        let message = "no test command is known for this project; write it in rewarm.toml as `run` under `[test]`. With \
-                       `extends = \"auto\"` as its first line, rewarm.toml adds to the detected recipe";
+        let message = format!(
+            "no test command is known for this project; write it in rewarm.toml as `run` under `[test]`. {HOW_TO_EXTEND}"
+        );
         return Err(Error::new(Code::BadRecipe, message));
     }
     Ok(commands)
