@@ -143,10 +143,14 @@ impl Runtime {
             let warm = self.take_warm(&found, terms, settings).await?;
             self.note(Measure::Pool { hit: warm.is_some() });
             if let Some(vm) = warm {
-                if let Some(changes) = found.changes.filter(|changes| changes.git.is_some())
-                    && let Err(error) = Box::pin(self.use_vm(vm.id)).await?.1.bring_in(changes, report).await
-                {
-                    return self.remove(vm.id).await.and(Err(error.into()));
+                if let Some(changes) = found.changes.filter(|changes| changes.git.is_some()) {
+                    let bring_in = async {
+                        let (_, workspace) = self.use_vm(vm.id).await?;
+                        Ok(workspace.bring_in(changes, report).await?)
+                    };
+                    if let Err(error) = Box::pin(bring_in).await {
+                        return self.remove(vm.id).await.and(Err(error));
+                    }
                 }
                 return Ok(vm);
             }
