@@ -15,7 +15,7 @@ const KERNEL_ARGUMENTS: &str = "console=ttyS0,115200 quiet panic=-1 tsc=reliable
                                 norandmaps nokaslr audit=0 cryptomgr.notests";
 
 const AMD_MODULES: &[&str] =
-    &["virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtiofs", "overlay", "kvm_amd"];
+    &["virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtiofs", "tun", "overlay", "kvm_amd"];
 const INTEL_MODULES: &[&str] = &["ata_piix", "sd_mod", "fuse", "tun", "overlay", "kvm_intel"];
 
 /// The lab to start.
