@@ -9,7 +9,7 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::download::{hex, is_younger, mark_used, publish};
+use crate::download::{is_younger, mark_used, publish};
 use crate::{Channel, Error, Result, Tool, Versions};
 
 /// Part of each solution's name in the cache. Raise it when the choice of packages changes.
@@ -146,7 +146,7 @@ impl From<RepoDataRecord> for Package {
             version: record.version.to_string(),
             subdir: record.subdir,
             file: identifier.to_string().replace('/', "_"),
-            sha256: record.sha256.map(|digest| hex(&digest)).unwrap_or_default(),
+            sha256: record.sha256.map(hex::encode).unwrap_or_default(),
         }
     }
 }

@@ -37,8 +37,8 @@ const CORE: [&str; 16] = [
     "xz-utils",
 ];
 
-/// Most projects want these, and they are slow to install. So they get a base of their own, for others to add to.
-const COMPILER: [&str; 3] = ["g++", "pkgconf", "sudo"];
+/// Packages that most projects want, and that are slow to install. So they get a base of their own, for others to add to.
+pub const COMPILER: [&str; 3] = ["g++", "pkgconf", "sudo"];
 
 /// The extension of the file beside a base that lists its packages.
 const LIST_EXTENSION: &str = "packages";

@@ -146,5 +146,6 @@ mod tests {
             steps(&rest),
             "--auto-deconfigure --unpack a.deb b.deb\n--configure a\n--auto-deconfigure --unpack c.deb\n--configure b c\n"
         );
+        assert_eq!(essential_step(&rest), "--force-depends --install a.deb b.deb c.deb\n");
     }
 }

@@ -26,7 +26,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use base::{Base, BaseSpec, Unfinished};
+pub use base::{Base, BaseSpec, COMPILER, Unfinished};
 pub use cache::default_cache_dir;
 pub use error::{Error, Result};
 pub use ext4::create_empty;

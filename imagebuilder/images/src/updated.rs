@@ -22,17 +22,18 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Found> {
-        let Some(changes) = found.changes.clone().filter(|changes| !changes.uncommitted().is_empty()) else {
+        let Some(changes) = found.changes.as_ref().filter(|changes| !changes.uncommitted().is_empty()) else {
             return Ok(found);
         };
-        let changes = Arc::new(changes);
         let build = whole_recipe(&found.lineage.plan)?.build;
         let uncommitted = changes.uncommitted();
         let has_steps = !build.update.is_empty() && build.needs_update(&uncommitted)
             || !build.setup.is_empty() && build.needs_setup(&uncommitted);
-        let Some(edits) = (if has_steps { edits_of(&changes).await? } else { None }) else {
+        if !has_steps {
             return Ok(found);
-        };
+        }
+        let changes = Arc::new(changes.clone());
+        let Some(edits) = edits_of(&changes).await? else { return Ok(found) };
 
         let name = &found.lineage.image.name;
         let key = digest_of(&(found.snapshot.state, found.launch(settings, Flushes::Ignore)?.policy));

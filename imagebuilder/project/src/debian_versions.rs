@@ -3,7 +3,7 @@
 use rewarm_conda::{Tool, Versions};
 
 /// The earliest that each release can have. Its updates raise only the last number.
-fn version_in(suite: &str, tool: Tool) -> Option<&'static str> {
+pub(crate) fn version_in(suite: &str, tool: Tool) -> Option<&'static str> {
     let (bookworm, trixie) = match tool {
         Tool::Python => ("3.11.2", "3.13.5"),
         Tool::Node => ("18.19.0", "20.19.2"),

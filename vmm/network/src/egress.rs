@@ -28,13 +28,13 @@ pub(crate) struct Egress {
 }
 
 impl Egress {
-    pub(crate) fn new(policy: Policy, denials: DenialLog) -> Self {
+    pub(crate) fn new(policy: Policy, denials: DenialLog, failures: FailureLog) -> Self {
         let policy = Arc::new(policy);
         Self {
             dialler: Dialler::new(Arc::clone(&policy), denials.clone()),
             policy,
             denials,
-            failures: FailureLog::default(),
+            failures,
             answers: VecDeque::new(),
             host_addresses: Vec::new(),
             host_addresses_read_at: None,
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_answer_seen_longest_ago_is_forgotten_first() {
-        let mut egress = Egress::new(Policy::default(), DenialLog::default());
+        let mut egress = Egress::new(Policy::default(), DenialLog::default(), FailureLog::default());
         let name = HostName::parse("mirror.test").unwrap();
         let address = |index: usize| Ipv4Addr::from_bits(u32::try_from(index).unwrap());
         for index in (0..MAX_REMEMBERED_ANSWERS).chain([0, MAX_REMEMBERED_ANSWERS]) {
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn the_hosts_addresses_come_from_its_interfaces() {
-        let mut egress = Egress::new(Policy::default(), DenialLog::default());
+        let mut egress = Egress::new(Policy::default(), DenialLog::default(), FailureLog::default());
         egress.refresh_host_addresses().unwrap();
         assert!(egress.host_addresses.contains(&Ipv4Addr::LOCALHOST));
     }

@@ -40,8 +40,7 @@ impl Network {
     pub fn start(link: UnixDatagram, policy: Policy, guest_name: String) -> io::Result<Network> {
         let denials = DenialLog::new(guest_name.clone());
         let failures = FailureLog::new(guest_name.clone());
-        let mut egress = Egress::new(policy, denials.clone());
-        egress.failures = failures.clone();
+        let egress = Egress::new(policy, denials.clone(), failures.clone());
         let stack = Stack::new(Link::new(link)?, egress, DnsServer::new(&guest_name));
         let stack = Arc::new(Mutex::new(Some(stack)));
         let span = tracing::info_span!("network", guest = guest_name);

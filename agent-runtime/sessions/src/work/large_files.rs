@@ -84,7 +84,7 @@ impl Work {
             file.write_all(&bytes).await.map_err(HostError::file(&path))?;
         };
         file.flush().await.map_err(HostError::file(&path))?;
-        let digest: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex::encode(hasher.finalize());
         match status {
             ABSENT => {}
             0 if digest == id => taken.ids.push(id),

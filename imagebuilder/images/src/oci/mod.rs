@@ -231,7 +231,7 @@ fn verify(digest: &str, mut content: impl Read) -> Result<(), Problem> {
             Err(error) => return Err(error.into()),
         }
     }
-    let found: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let found = hex::encode(hasher.finalize());
     if digest.strip_prefix("sha256:") == Some(&found) {
         return Ok(());
     }

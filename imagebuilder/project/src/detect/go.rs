@@ -6,10 +6,8 @@ use super::folder::{Edition, Folder};
 use super::pins::Pin;
 use super::ranges::Tilde;
 use super::{Draft, OWN_PREFIX, needs};
+use crate::debian_versions;
 use crate::error::Result;
-
-/// The N of Debian's newest Go 1.N. Go builds what older releases built, and not the reverse.
-const NEWEST_IN_DEBIAN: u32 = 24;
 
 pub(super) fn is_in(folder: &Folder) -> bool {
     folder.has_any(&["go.mod", "go.work"])
@@ -45,7 +43,14 @@ pub(super) fn detect(folder: &mut Folder, draft: &mut Draft) -> Result<()> {
 /// A `toolchain` line chooses a release. A `go` line only names the oldest that will do.
 fn range(toolchain: Option<&str>, oldest: Option<&str>) -> Option<String> {
     let version = toolchain.or(oldest)?;
-    let minor: u32 = version.split(['.', 'r']).nth(1)?.parse().ok()?;
-    let is_chosen = toolchain.is_some() || minor >= NEWEST_IN_DEBIAN;
+    let minor = minor_of(version)?;
+    // Go builds what older releases built, and not the reverse.
+    let is_chosen =
+        toolchain.is_some() || minor >= minor_of(debian_versions::version_in("trixie", Tool::Go)?)?;
     Some(if is_chosen { format!(">={version} <=1.{minor}") } else { format!(">={version}") })
+}
+
+/// The N of Go 1.N.
+fn minor_of(version: &str) -> Option<u32> {
+    version.split(['.', 'r']).nth(1)?.parse().ok()
 }

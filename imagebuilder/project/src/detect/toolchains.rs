@@ -58,7 +58,7 @@ impl Draft {
         self.setup.extend(languages_steps);
 
         // Any dependency may turn out to need a compiler.
-        self.add_packages(["g++", "pkgconf", "sudo"]);
+        self.add_packages(rewarm_debian::COMPILER);
         self.set_env([("PATH", &*format!("{ENVIRONMENT}/bin:{OWN_PREFIX}/bin:${{base:PATH}}"))]);
         self.machine.extend(user.map(|user| ("user".to_owned(), user.into())));
         self.base.insert("debian".to_owned(), suite.into());

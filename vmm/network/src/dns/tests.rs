@@ -27,7 +27,7 @@ impl Fixture {
         };
         let denials = DenialLog::default();
         let server = DnsServer { resolve, ..DnsServer::new("vm") };
-        Self { server, egress: Egress::new(policy, denials.clone()), denials }
+        Self { server, egress: Egress::new(policy, denials.clone(), Default::default()), denials }
     }
 
     async fn finish_lookups(&mut self) -> Vec<Reply> {
