@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_write_them() {
-        let text = "\u{feff}# comment\r\nexport A = two words # why\r\nB='${A} #'\r\nC=\"${A}\\n\\\"\r\nmore\"\r\nD=pa$s#${NONE}\r\nE\r\nF=";
+        let text = "\u{feff}# comment\rexport A = two words # why\r\nB='${A} #'\r\nC=\"${A}\\n\\\"\r\nmore\"\r\nD=pa$s#${NONE}\r\nE\r\nF=";
         let expected = [
             ("A", Some("two words")),
             ("B", Some("${A} #")),

@@ -234,7 +234,7 @@ pub(crate) fn normal_text(bytes: &[u8], file: &str) -> Result<String, RecipeErro
         return Err(RecipeError::TooLarge { file: file.to_owned() });
     }
     let text = str::from_utf8(bytes).map_err(|_| RecipeError::Encoding { file: file.to_owned() })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Replaces each `${...}` for whose inside `value` has one.
