@@ -2,7 +2,7 @@
 
 use rewarm_conda::Tool;
 
-use super::folder::{Edition, Folder};
+use super::folder::{Edition, Folder, quoted};
 use super::pins::Pin;
 use super::ranges::Tilde;
 use super::{Draft, needs};
@@ -23,6 +23,9 @@ const RELEASE_TAGS: [&str; 6] = [
 
 /// Maven reads its mirrors from a file only.
 const USE_MIRROR: &str = r#"{ [ -z "$MAVEN_MIRROR_URL" ] || { mkdir -p ~/.m2 && echo '<settings><mirrors><mirror><id>host</id><mirrorOf>central</mirrorOf><url>${env.MAVEN_MIRROR_URL}</url></mirror></mirrors></settings>' >~/.m2/settings.xml; }; }"#;
+
+/// Gradle has no setting for a mirror, and runs this before each build.
+const GRADLE_MIRROR_SCRIPT: &str = include_str!("mirror.gradle");
 
 pub(super) fn is_in(folder: &Folder) -> bool {
     folder.has("pom.xml") || folder.has_any(&GRADLE_FILES)
@@ -83,6 +86,10 @@ fn detect_gradle(folder: &mut Folder, draft: &mut Draft) -> Result<()> {
         draft.want(Tool::Gradle, folder, None)?;
         "gradle"
     };
+    draft.add_setup(&format!(
+        r#"{{ [ -z "$MAVEN_MIRROR_URL" ] || {{ mkdir -p ~/.gradle/init.d && printf %s {} >~/.gradle/init.d/mirror.gradle; }}; }}"#,
+        quoted(GRADLE_MIRROR_SCRIPT)
+    ));
     draft.update.push(folder.command(&format!("{program} --console=plain help")));
     draft.warm.push(folder.command(&format!("timeout 1200 {program} --console=plain testClasses || true")));
     draft.tests.push(folder.command(&format!("{program} --console=plain test")));
