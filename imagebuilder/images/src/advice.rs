@@ -124,6 +124,11 @@ pub fn likely_fix(output: &str) -> Option<String> {
         in_recipe("add \"locales-all\" to `[base] packages`".to_owned())
     } else if let Some(server) = refusing_server(&lower) {
         in_recipe(format!("add `use = \"{server}\"` under `[services.{server}]`"))
+    } else if output.lines().any(lacks_role_or_database) {
+        in_recipe(
+            "make the missing role or database in `[build] migrate`, as its container's scripts would"
+                .to_owned(),
+        )
     } else if let Some(header) = name_between(output, "fatal error: ", ": No such file") {
         in_recipe(format!("add the Debian package that has {header} to `[base] packages`"))
     } else if let Some(library) = name_between(output, "Could NOT find ", " ") {
@@ -158,6 +163,13 @@ fn refusing_server(output: &str) -> Option<&'static str> {
     SERVERS.into_iter().find(|server| is_refused(default_port(*server).to_string())).map(Tool::name)
 }
 
+/// Reads PostgreSQL's `role "NAME" does not exist`, and MySQL's `Unknown database 'NAME'`.
+fn lacks_role_or_database(line: &str) -> bool {
+    let names_one =
+        ["role \"", "role \\\"", "database \"", "database \\\""].iter().any(|sign| line.contains(sign));
+    names_one && line.contains("\" does not exist") || line.contains("Unknown database '")
+}
+
 /// Reads a shell's `sh: 1: NAME: not found` or `NAME: command not found`.
 fn missing_program(line: &str) -> Option<&str> {
     let line = line.trim_end();
@@ -187,6 +199,7 @@ mod tests {
             ("Error: connect ECONNREFUSED 127.0.0.1:6379", "use = \"redis\""),
             ("ModuleNotFoundError: No module named 'yaml'", "package with yaml"),
             ("Run `poetry lock` to fix the lock file.", "lock file lags"),
+            (r#"wrong error: "pq: role \"pqgossl\" does not exist (28000)""#, "`[build] migrate`"),
             ("locale.Error: unsupported locale setting", "locales-all"),
             ("Error: Test timed out in 5000ms.", "time limit"),
             ("Error: Timeout of 2000ms exceeded. For async tests and hooks, ensure", "time limit"),
