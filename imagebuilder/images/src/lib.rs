@@ -26,7 +26,6 @@ mod secrets;
 mod services;
 mod settings;
 mod sync;
-mod testing;
 mod updated;
 mod workspace;
 
@@ -43,5 +42,4 @@ pub use report::Reporter;
 pub use restore::{Found, Restored};
 pub use rules::ImageRules;
 pub use settings::{RepositorySettings, Settings};
-pub use testing::{Tests, Warmth, is_runner};
 pub use workspace::{CHECKOUT, Workspace};

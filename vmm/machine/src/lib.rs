@@ -4,7 +4,6 @@
 //! machine gives a [`Capture`] of itself, which can be forked or stored as the next snapshot.
 #![forbid(unsafe_code)]
 
-mod blanks;
 mod capture;
 mod clock;
 mod error;
@@ -18,7 +17,6 @@ mod restore;
 mod room;
 mod snapshot;
 mod tasks;
-mod working_set;
 
 pub use capture::{Capture, Stored};
 pub use error::{Error, Result};

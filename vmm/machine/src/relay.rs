@@ -1,4 +1,4 @@
-//! What a VM process cannot do for its disk: fetching, since it has no network, and writing to the decoded cache.
+//! Fetching the data of a lazy disk for a VM process, which has neither credentials nor a network.
 
 use std::io;
 use std::sync::Arc;
@@ -21,10 +21,7 @@ impl Relay {
             let mut request = [0; 64];
             while let Ok(length) = socket.recv(&mut request).await {
                 let answer = Arc::clone(&answer);
-                let answer = blocking(move || answer(&request[..length])).await;
-                if !answer.is_empty() {
-                    _ = socket.send(&answer).await;
-                }
+                _ = socket.send(&blocking(move || answer(&request[..length])).await).await;
             }
         });
         Ok(Self(task.abort_handle()))

@@ -5,7 +5,6 @@ mod budget;
 mod cache;
 mod changes;
 mod collect;
-mod decoder;
 mod deltas;
 mod export;
 #[cfg(fuzzing)]

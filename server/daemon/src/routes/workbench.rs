@@ -37,8 +37,13 @@ async fn run(
     command: Command,
     peer: Peer,
 ) -> Result<Outcome> {
-    let visit =
-        Visit { vm: vm.clone(), workspace, requested: Instant::now(), stopping: &call.stopping, tests: None };
+    let visit = Visit {
+        vm: vm.clone(),
+        workspace,
+        requested: Instant::now(),
+        stopping: &call.stopping,
+        is_test: false,
+    };
     command::run(visit, None, command, peer).await
 }
 
