@@ -54,7 +54,7 @@ fuzz: setup
 	scripts/fuzz
 
 # FIRECRACKER=PATH adds the comparison with Firecracker, and BLOCKDIFF=PATH the one with blockdiff.
-# The store's disks are made through loop mounts, which need root.
+# Firecracker's TAP device and the store's loop mounts need root.
 bench: setup
 	cargo build --locked --release --package rewarm --package rewarm-benches
 	$(BENCH) --work $(RELEASE)/bench qemu

@@ -13,6 +13,7 @@ mod sessions;
 mod snapshots;
 mod store;
 mod subject;
+mod work;
 
 use std::path::PathBuf;
 
@@ -20,6 +21,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::subject::{SMALL, STANDARD, Subject};
+use crate::work::Bench;
 
 /// Measures restores. Run it on an otherwise idle host
 #[derive(Parser)]
@@ -36,17 +38,20 @@ struct Arguments {
     /// Measure only these [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
+    /// The project whose tests are timed. They need no more than Debian's pytest and Redis
+    #[arg(long, value_name = "DIR", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/redis-counter"))]
+    project: PathBuf,
     #[command(subcommand)]
     engine: Engine,
 }
 
 #[derive(Subcommand)]
 enum Engine {
-    /// The figures `run`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones`, `sessions`, `day`, `many` and `stack`
+    /// The figures `run`, `test`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones`, `sessions`, `day`, `many` and `stack`
     Qemu,
-    /// The figures `peer`, `scale`, `idle`, `snapshot`, `fork` and `chain`
+    /// The figures `peer`, `crowd`, `test`, `pytest`, `memory`, `disk`, `tcp`, `cp`, `scale`, `idle`, `snapshot`, `fork` and `chain`
     Kvm {
-        /// A Firecracker binary to compare with
+        /// A Firecracker binary to compare with. Its TAP device needs root
         #[arg(long, value_name = "PATH")]
         firecracker: Option<PathBuf>,
     },
@@ -60,7 +65,7 @@ enum Engine {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Arguments { rewarm, work, count, only, engine } = Arguments::parse();
+    let Arguments { rewarm, work, count, only, project, engine } = Arguments::parse();
     let wanted = |name: &str| only.is_empty() || only.iter().any(|only| only == name);
     if let Engine::Serving(options) = &engine {
         return serving::run(&rewarm, &work, options, wanted);
@@ -78,6 +83,9 @@ async fn main() -> Result<()> {
         Engine::Qemu => {
             if wanted("run") {
                 emulated::run(&subject, count).await?;
+            }
+            if wanted("test") {
+                Bench::new(&subject, &project, None, count.min(15)).await?.tests().await?;
             }
             if wanted("redis") {
                 emulated::redis(&subject, count).await?;
@@ -107,6 +115,15 @@ async fn main() -> Result<()> {
         Engine::Kvm { firecracker } => {
             if wanted("peer") {
                 hardware::peer(&subject, firecracker.as_deref(), count).await?;
+            }
+            if wanted("crowd") {
+                hardware::crowd(&subject, firecracker.as_deref(), count.min(3)).await?;
+            }
+            if work::FIGURES.into_iter().any(wanted) {
+                Bench::new(&subject, &project, firecracker.as_deref(), count.min(5))
+                    .await?
+                    .run(wanted)
+                    .await?;
             }
             if wanted("snapshot") {
                 snapshots::take(&subject, image, firecracker.as_deref(), count.min(5)).await?;

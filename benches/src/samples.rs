@@ -72,3 +72,28 @@ fn print_rows<'a>(rows: impl IntoIterator<Item = &'a Samples>, decimals: usize) 
 pub(crate) fn print_ratio(of: &Samples, to: &Samples) {
     println!("\nRatio of p50s, {} to {}: {:.2}", of.name, to.name, of.percentile(50) / to.percentile(50));
 }
+
+/// Compares each pair. The spread is that of the ratios of single rounds. A side that did not run is left out.
+pub(crate) fn print_comparisons<'a>(pairs: impl IntoIterator<Item = (&'a Samples, &'a Samples)>) {
+    println!(
+        "\n| Milliseconds | p50 | against | p50 | ratio | spread | runs | failed |\n|---|---|---|---|---|---|---|---|"
+    );
+    for (of, to) in pairs.into_iter().filter(|(of, _)| !of.milliseconds.is_empty()) {
+        let mut ratios = Samples::new("");
+        of.milliseconds.iter().zip(&to.milliseconds).for_each(|(of, to)| ratios.push(of / to));
+        let comparison = if to.milliseconds.is_empty() {
+            " | | |".to_owned()
+        } else {
+            let ratio = of.percentile(50) / to.percentile(50);
+            let [least, most] = [0, 100].map(|percent| ratios.percentile(percent));
+            format!("{} | {:.0} | {ratio:.2} | {least:.2} to {most:.2}", to.name, to.percentile(50))
+        };
+        let failures = of.failures + to.failures;
+        println!(
+            "| {} | {:.0} | {comparison} | {} | {failures} |",
+            of.name,
+            of.percentile(50),
+            of.milliseconds.len()
+        );
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::firecracker;
+use crate::firecracker::{self, Equipment};
 use crate::samples::{Samples, print_ratio, print_table};
 use crate::subject::{Image, Subject};
 
@@ -77,7 +77,7 @@ pub(crate) async fn take(
 ) -> Result<()> {
     subject.prepare(image)?;
     let peer = match firecracker {
-        Some(program) => Some(firecracker::Snapshot::of(subject, image, program).await?),
+        Some(program) => Some(firecracker::Snapshot::of(subject, image, program, Equipment::Bare).await?),
         None => None,
     };
     println!(

@@ -12,6 +12,10 @@ use crate::samples::{Samples, print_ratio, print_table};
 
 pub(crate) const REDIS: &str = "exec redis-server --save ''";
 
+pub(crate) const PYTEST: &str = "python3 -m pytest -q";
+/// The example's tests expect this key.
+pub(crate) const GREET: &str = "redis-cli set greeting 'hello from the build'";
+
 /// The first command, where its output is awaited, and that output.
 pub(crate) const FIRST_COMMAND: [&str; 2] = ["echo", "ready"];
 pub(crate) const FIRST_OUTPUT: &[u8] = b"ready\n";
@@ -29,7 +33,13 @@ pub(crate) struct Image {
     script: Option<&'static str>,
 }
 
-pub(crate) const SMALL: Image = Image { name: "small", memory_gib: 1, script: None };
+impl Image {
+    pub(crate) const fn named(name: &'static str) -> Self {
+        Self { name, memory_gib: 1, script: None }
+    }
+}
+
+pub(crate) const SMALL: Image = Image::named("small");
 pub(crate) const STANDARD: Image = Image { name: "standard", memory_gib: 4, script: None };
 pub(crate) const FULL: Image = Image { name: "full", memory_gib: 4, script: Some("fill_redis.py") };
 const LARGE: Image = Image { name: "large", memory_gib: 10, script: Some("fill_disk.py") };
@@ -63,11 +73,7 @@ impl Subject {
         if !repository.exists() {
             fs::create_dir_all(&repository)?;
             SCRIPTS.iter().try_for_each(|(name, text)| fs::write(repository.join(name), text))?;
-            let script = "git init -q && git add . && git -c user.name=bench -c user.email=bench@example.com commit -qm scripts";
-            ensure!(
-                Command::new("sh").args(["-c", script]).current_dir(&repository).status()?.success(),
-                "git failed"
-            );
+            commit_all(&repository)?;
         }
         Ok(Self { program: absolute(program)?, work, engine })
     }
@@ -105,19 +111,47 @@ impl Subject {
 
     /// Builds the image if it is not there, and leaves it in the cache with a daemon running.
     pub(crate) fn prepare(&self, image: Image) -> Result<()> {
+        let warm = image.script.map_or_else(String::new, |script| format!("'python3 {script}'"));
+        self.prepare_from(image, &self.work.join("repository"), &format!("build.warm = [{warm}]"))
+    }
+
+    /// The same for a copy of the folder `project`, whose tests need no more than Debian's pytest and Redis.
+    pub(crate) fn prepare_project(&self, image: Image, project: &Path) -> Result<()> {
+        let repository = self.work.join(image.name);
+        if !repository.exists() {
+            ensure!(
+                Command::new("cp").arg("-r").args([project, &repository]).status()?.success(),
+                "cp failed"
+            );
+            commit_all(&repository)?;
+        }
+        self.prepare_from(
+            image,
+            &repository,
+            &format!("build.warm = [{GREET:?}, {PYTEST:?}]\ntest.run = {PYTEST:?}"),
+        )
+    }
+
+    fn prepare_from(&self, image: Image, repository: &Path, more_recipe: &str) -> Result<()> {
         if self.rewarm(&["image", "show", image.name]).is_err() {
             eprintln!("Building the image `{}`", image.name);
-            let warm = image.script.map_or_else(String::new, |script| format!("'python3 {script}'"));
             let recipe = format!(
                 "base.packages = ['python3-pytest', 'python3-redis', 'redis-server']\n\
-                 machine = {{ cpus = 2, memory = '{}GiB' }}\nbuild.warm = [{warm}]\n\
+                 machine = {{ cpus = 2, memory = '{}GiB' }}\n{more_recipe}\n\
                  services.redis = {{ run = {REDIS:?}, ready = 'redis-cli ping' }}\n",
                 image.memory_gib
             );
-            let [file, repository] =
-                ["recipe.toml", "repository"].map(|name| self.work.join(name).display().to_string());
+            let file = self.work.join("recipe.toml").display().to_string();
             fs::write(&file, recipe)?;
-            self.rewarm(&["image", "build", &repository, "--name", image.name, "--recipe", &file])?;
+            self.rewarm(&[
+                "image",
+                "build",
+                &repository.to_string_lossy(),
+                "--name",
+                image.name,
+                "--recipe",
+                &file,
+            ])?;
         }
         self.shell(image, "true")?;
         // Writing out what the build left would otherwise go on during the measurement.
@@ -125,10 +159,35 @@ impl Subject {
         Ok(())
     }
 
+    /// Replaces the daemon's settings. It would keep the last ones if the file were empty.
+    pub(crate) fn configure(&self, settings: &str) -> Result<()> {
+        Ok(fs::write(self.data_dir().join("config.toml"), format!("# For a benchmark.\n{settings}"))?)
+    }
+
+    /// Empties the decoded cache, and leaves the rest of `cache/`.
+    pub(crate) fn forget_decoded_blocks(&self) -> Result<()> {
+        let mut find = Command::new("find");
+        find.arg(self.data_dir().join("cache")).args(["-name", "*.blocks", "-delete"]);
+        ensure!(find.status()?.success(), "find failed");
+        Ok(())
+    }
+
     /// One restore through the daemon's API. Returns its phases.
     pub(crate) async fn request(&self, image: Image, argv: &[&str], expected: &[u8]) -> Result<[f64; 3]> {
-        let run = Run {
+        let (output, phases) = self.send(&self.run_of(image, argv)?).await?;
+        ensure!(output == expected, "it printed {}", String::from_utf8_lossy(&output));
+        Ok(phases)
+    }
+
+    /// The same for the image's tests, which must pass.
+    pub(crate) async fn test(&self, image: Image, cold: bool) -> Result<()> {
+        self.send(&Run { test: true, cold, ..self.run_of(image, &[])? }).await.map(drop)
+    }
+
+    fn run_of(&self, image: Image, argv: &[&str]) -> Result<Run> {
+        Ok(Run {
             test: false,
+            cold: false,
             copy_in: Vec::new(),
             context: Context { engine: serde_json::from_value(self.engine.into())?, ..Context::default() },
             target: Target::Image(image.name.parse()?),
@@ -136,20 +195,20 @@ impl Subject {
                 argv: argv.iter().map(|&word| word.to_owned()).collect(),
                 ..Default::default()
             },
-        };
+        })
+    }
+
+    /// Returns the output and the phases of a command that succeeds.
+    async fn send(&self, run: &Run) -> Result<(Vec<u8>, [f64; 3])> {
         let (_writer, mut reader) =
-            Client::new(&self.data_dir(), String::new()).stream(&routes::RUN, &run).await?;
+            Client::new(&self.data_dir(), String::new()).stream(&routes::RUN, run).await?;
         let mut output = Vec::new();
         loop {
             match reader.next().await? {
                 Incoming::Data(_, bytes) => output.extend_from_slice(&bytes),
                 Incoming::Event(Event::Done(Outcome { status, phases, .. })) => {
-                    ensure!(
-                        status == 0 && output == expected,
-                        "status {status}: {}",
-                        String::from_utf8_lossy(&output)
-                    );
-                    return Ok([phases.restore_ms, phases.wake_ms, phases.command_ms]);
+                    ensure!(status == 0, "status {status}: {}", String::from_utf8_lossy(&output));
+                    return Ok((output, [phases.restore_ms, phases.wake_ms, phases.command_ms]));
                 }
                 Incoming::Event(Event::Failed(failure)) => bail!(failure),
                 Incoming::Event(_) => {}
@@ -177,6 +236,12 @@ impl Subject {
         print_ratio(&rows[1].1, &rows[0].1);
         Ok(())
     }
+}
+
+fn commit_all(folder: &Path) -> Result<()> {
+    let script = "git init -q && git add . && git -c user.name=bench -c user.email=bench@example.com commit -qm files --allow-empty";
+    ensure!(Command::new("sh").args(["-c", script]).current_dir(folder).status()?.success(), "git failed");
+    Ok(())
 }
 
 impl Drop for Subject {

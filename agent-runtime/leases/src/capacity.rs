@@ -27,6 +27,8 @@ pub struct Rules {
     /// How long a paused VM is kept.
     #[serde(with = "humantime_serde")]
     pub keep_paused: Duration,
+    /// How many VM processes wait for a guest, on `kvm`.
+    pub blank_processes: u8,
 }
 
 impl Default for Rules {
@@ -36,6 +38,7 @@ impl Default for Rules {
             max_vms: usize::try_from(memory / HOST_BYTES_PER_VM).unwrap_or(usize::MAX),
             queue_timeout: Duration::from_secs(30),
             keep_paused: Duration::from_hours(30 * 24),
+            blank_processes: 2,
         }
     }
 }

@@ -119,6 +119,27 @@ impl Runtime {
         report: &Reporter,
     ) -> Result<(VmInfo, InUse)> {
         let found = self.timed("find", self.images.find(target, settings, report)).await?;
+        self.restore_found(found, settings, report).await
+    }
+
+    /// The same for a VM that is to run the project's tests.
+    pub async fn restore_for_tests(
+        self: &Arc<Self>,
+        target: Target,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<(VmInfo, InUse)> {
+        let mut found = self.timed("find", self.images.find(target, settings, report)).await?;
+        found.is_for_tests = true;
+        self.restore_found(found, settings, report).await
+    }
+
+    async fn restore_found(
+        self: &Arc<Self>,
+        found: Found,
+        settings: &Settings,
+        report: &Reporter,
+    ) -> Result<(VmInfo, InUse)> {
         let _place = self.timed("queue", self.places(1)).await?;
         let (workspace, record) = self.start(found, settings, Flushes::Ignore, report).await?;
         let workspace = Arc::new(workspace);

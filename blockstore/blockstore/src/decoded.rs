@@ -3,6 +3,9 @@
 //! Each pack has a sparse file, where a frame's place follows from its offset in the pack. So all who fill it
 //! write the same bytes to the same places, and need no lock. A frame counts once its mark is written, which
 //! comes last. Nothing is synced: the files last one boot. Every failure here is just a miss.
+//!
+//! A reader that faces a guest must not be able to change what other guests read. So it only reads the cache, and
+//! asks the store's process to fill it.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -16,6 +19,7 @@ use std::time::{Instant, SystemTime};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::statvfs::fstatvfs;
 
+use crate::error::Context;
 use crate::files::open_file_budget;
 use crate::format::{Format, PREAMBLE_BYTES};
 use crate::pack::{FRAME_BLOCKS, FrameRef, PackId};
@@ -36,8 +40,16 @@ const MARK: u8 = 1;
 /// The cache leaves this much of the file system to writes that matter.
 const SPARED_BYTES: u64 = 1 << 30;
 
+/// What one user of the cache may do to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Fill,
+}
+
 pub(crate) struct Decoded {
     dir: PathBuf,
+    pub(crate) access: Access,
     /// A file that cannot be used is remembered as such until the next sweep.
     files: Recent<PackId, Option<Blocks>>,
     created: Instant,
@@ -45,13 +57,30 @@ pub(crate) struct Decoded {
 }
 
 impl Decoded {
-    pub(crate) fn new(dir: &Path) -> Self {
+    pub(crate) fn new(dir: &Path, access: Access) -> Self {
         Self {
             dir: dir.to_owned(),
+            access,
             files: Recent::new(open_file_budget()),
             created: Instant::now(),
             swept_at_s: 0.into(),
         }
+    }
+
+    /// The file in `dir` that has the frames of `pack`.
+    pub(crate) fn path(dir: &Path, pack: PackId) -> PathBuf {
+        dir.join(format!("{:016x}.{}.blocks", pack.0, FORMAT.version))
+    }
+
+    /// Whether the cache has a place for a frame.
+    pub(crate) fn can_hold(frame: FrameRef) -> bool {
+        frame.len >= STRETCH_BYTES && frame.offset / STRETCH_BYTES < SLOTS
+    }
+
+    /// Whether a frame is in the cache.
+    pub(crate) fn holds(&self, frame: FrameRef) -> bool {
+        self.sweep_each_second();
+        self.with_slot(frame, Blocks::is_marked).unwrap_or(false)
     }
 
     /// Fills `buf` from `offset` in a frame. If it returns false, `buf` holds anything.
@@ -68,17 +97,22 @@ impl Decoded {
     }
 
     fn with_slot<T>(&self, frame: FrameRef, apply: impl FnOnce(&Blocks, u32) -> T) -> Option<T> {
-        let slot = frame.offset / STRETCH_BYTES;
-        if frame.len < STRETCH_BYTES || slot >= SLOTS {
+        if !Self::can_hold(frame) {
             return None;
         }
-        let open = || {
-            let failed =
-                |error: &_| tracing::debug!(%error, dir = %self.dir.display(), "cannot open a decoded cache");
-            Ok(Blocks::open(&self.dir, frame.pack).inspect_err(failed).ok())
+        let open = || match Blocks::open(&self.dir, frame.pack, self.access) {
+            // A failure is not remembered, and this file may be made at any moment.
+            Err(error) if self.access == Access::Read && error.kind() == ErrorKind::NotFound => {
+                Err(error).context("open a file in", &self.dir)
+            }
+            Err(error) => {
+                tracing::debug!(%error, dir = %self.dir.display(), "cannot open a decoded cache");
+                Ok(None)
+            }
+            Ok(blocks) => Ok(Some(blocks)),
         };
         let blocks: Arc<_> = self.files.get_or_load(frame.pack, open).ok()?;
-        Option::as_ref(&blocks).map(|blocks| apply(blocks, slot))
+        Option::as_ref(&blocks).map(|blocks| apply(blocks, frame.offset / STRETCH_BYTES))
     }
 
     /// Closes the files that were evicted, which frees their space, and marks those in use as recent.
@@ -106,12 +140,13 @@ struct Blocks {
 }
 
 impl Blocks {
-    fn open(dir: &Path, pack: PackId) -> io::Result<Self> {
-        let path = dir.join(format!("{:016x}.{}.blocks", pack.0, FORMAT.version));
+    fn open(dir: &Path, pack: PackId, access: Access) -> io::Result<Self> {
+        let path = Decoded::path(dir, pack);
+        let fills = access == Access::Fill;
         let open =
-            || File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&path);
+            || File::options().read(true).write(fills).create(fills).truncate(false).mode(0o600).open(&path);
         let file = match open() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(error) if fills && error.kind() == ErrorKind::NotFound => {
                 DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| open())
             }
             file => file,
@@ -120,14 +155,15 @@ impl Blocks {
         posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
         let mut preamble = [0; PREAMBLE_BYTES];
         match file.read_at(&mut preamble, 0)? {
-            0 => file.write_all_at(&FORMAT.preamble(), 0)?,
+            0 if fills => file.write_all_at(&FORMAT.preamble(), 0)?,
+            0 => return Err(ErrorKind::NotFound.into()),
             len => _ = FORMAT.check(&preamble[..len], &path)?,
         }
         let marks = (0..SLOTS / u64::BITS).map(|_| AtomicU64::new(0)).collect();
         Ok(Self { file, marks, was_read: false.into() })
     }
 
-    fn read(&self, slot: u32, offset: usize, buf: &mut [u8]) -> bool {
+    fn is_marked(&self, slot: u32) -> bool {
         let (word, bit) = self.seen_mark(slot);
         if word.load(Acquire) & bit == 0 {
             let mut mark = [0];
@@ -135,6 +171,13 @@ impl Blocks {
                 return false;
             }
             word.fetch_or(bit, Release);
+        }
+        true
+    }
+
+    fn read(&self, slot: u32, offset: usize, buf: &mut [u8]) -> bool {
+        if !self.is_marked(slot) {
+            return false;
         }
         self.was_read.store(true, Relaxed);
         // No stored block is all zeros, so one that reads as such was lost, say to a failed write-back.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decoded::Decoded;
+use crate::decoded::{Access, Decoded};
 use crate::error::{Context, Error, Result, check_range};
 use crate::format::narrow;
 use crate::map::{Map, Run};
@@ -95,8 +96,19 @@ impl Reader {
     /// Makes random reads fast, for a reader that serves many. It keeps the frames that it decodes in files
     /// under [`Resolved::boot_cache_dir`], which other readers share, and up to 32 MiB of its map in memory.
     #[must_use]
-    pub fn with_decoded_cache(mut self) -> Reader {
-        self.decoded = Some(Decoded::new(&self.resolved.boot_cache_dir));
+    pub fn with_decoded_cache(self) -> Reader {
+        self.with_cache(Access::Fill)
+    }
+
+    /// The same for a reader that must not write to those files. With a [relay](Self::with_relay), it has the store
+    /// add the frames that it missed, and those that follow them.
+    #[must_use]
+    pub fn with_read_only_cache(self) -> Reader {
+        self.with_cache(Access::Read)
+    }
+
+    fn with_cache(mut self, access: Access) -> Reader {
+        self.decoded = Some(Decoded::new(&self.resolved.boot_cache_dir, access));
         self.map.cache_many_pages();
         self
     }
@@ -141,16 +153,33 @@ impl Reader {
     }
 
     fn read_mapped(&self, buf: &mut [u8], offset: u64) -> Result<()> {
-        buf.fill(0);
-        if buf.is_empty() || offset >= self.len() {
-            return Ok(());
-        }
         let end = offset + buf.len() as u64;
-        self.map.for_each_run(blocks_touching(offset..end), |run| {
-            let run_start = run.range().start * BLOCK_BYTES;
-            let (from, to) = (offset.max(run_start), end.min(run.range().end * BLOCK_BYTES));
-            self.read_run(run, narrow(from - run_start), &mut buf[narrow(from - offset)..narrow(to - offset)])
-        })
+        // What no run covers is zeros.
+        let mut filled = 0;
+        if !buf.is_empty() && offset < self.len() {
+            self.map.for_each_run(blocks_touching(offset..end), |run| {
+                let run_start = run.range().start * BLOCK_BYTES;
+                let from = offset.max(run_start);
+                let to = end.min(run.range().end * BLOCK_BYTES);
+                let part: Range<usize> = narrow(from - offset)..narrow(to - offset);
+                buf[filled.min(part.start)..part.start].fill(0);
+                filled = filled.max(part.end);
+                self.read_run(run, narrow(from - run_start), &mut buf[part])
+            })?;
+        }
+        buf[filled..].fill(0);
+        Ok(())
+    }
+
+    /// Whether reading `bytes` has next to nothing to decode, and nothing to fetch.
+    pub(crate) fn has_at_hand(&self, bytes: Range<u64>) -> bool {
+        let is_at_hand = |frame| {
+            self.decoded.as_ref().is_some_and(|decoded| decoded.holds(frame))
+                || self.frames.contains(&frame)
+                || !Decoded::can_hold(frame) && self.packs.is_local(frame.pack)
+        };
+        let check = |run: Run| if is_at_hand(run.frame) { Ok(()) } else { Err(Error::Cancelled) };
+        bytes.start >= self.len() || self.map.for_each_run(blocks_touching(bytes), check).is_ok()
     }
 
     /// Fills `buf` from `offset` within a run.
@@ -164,8 +193,10 @@ impl Reader {
                 Some(relay) => self.read_or_ask(relay, run.frame)?,
                 None => self.packs.read(run.frame)?,
             };
-            if let Some(decoded) = &self.decoded {
-                decoded.fill(run.frame, &frame);
+            match (&self.decoded, &self.relay) {
+                (Some(decoded), _) if decoded.access == Access::Fill => decoded.fill(run.frame, &frame),
+                (Some(_), Some(relay)) if Decoded::can_hold(run.frame) => relay.tell_of_miss(run.frame),
+                _ => {}
             }
             Ok(frame)
         })?;

@@ -72,6 +72,10 @@ impl<K: Clone + Eq + Hash, V> Recent<K, V> {
         Ok(value)
     }
 
+    pub(crate) fn contains(&self, key: &K) -> bool {
+        read(&self.entries).values.contains_key(key)
+    }
+
     /// Forgets the values that `keep` rejects. It runs unlocked, too.
     pub(crate) fn retain(&self, keep: impl Fn(&V) -> bool) {
         let all: Vec<_> = read(&self.entries)

@@ -29,6 +29,9 @@ pub(crate) struct Test {
     pub(crate) options: RunOptions,
     #[command(flatten)]
     pub(crate) command: CommandOptions,
+    /// Start the tests as a new process, and not in the image's warm runner
+    #[arg(long)]
+    pub(crate) cold: bool,
     /// Arguments for the test command
     #[arg(last = true, value_name = "ARGS")]
     pub(crate) arguments: Vec<String>,

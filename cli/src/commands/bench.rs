@@ -52,6 +52,7 @@ pub(super) async fn restore(
     let command = Command { argv, ..Command::default() };
     let run = Run {
         test: false,
+        cold: false,
         copy_in: Vec::new(),
         context: connection.context.clone(),
         target: context::target(connection.is_remote, target, None)?,

@@ -1,5 +1,6 @@
 //! `rewarm run` and `rewarm test`.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -11,35 +12,32 @@ use crate::daemon::Connection;
 use crate::output::Printer;
 use crate::{context, copy_in, copy_out, terminal};
 
-enum What {
-    Command,
-    Tests,
-}
-
 pub(super) async fn command(
     connection: &Connection,
     printer: Printer,
     Run { target, options, command }: Run,
 ) -> Result<u8> {
-    start(connection, printer, &target, options, (What::Command, request(command.options, command.argv)?))
-        .await
+    let (run, files) = prepare(connection, &target, options, request(command.options, command.argv)?)?;
+    terminal::attach_with_files(connection, printer, &routes::RUN, &run, files).await
 }
 
 pub(super) async fn tests(
     connection: &Connection,
     printer: Printer,
-    Test { target, options, command, arguments }: Test,
+    Test { target, options, command, cold, arguments }: Test,
 ) -> Result<u8> {
-    start(connection, printer, &target, options, (What::Tests, request(command, arguments)?)).await
+    let (run, files) = prepare(connection, &target, options, request(command, arguments)?)?;
+    let run = rewarm_api::Run { test: true, cold, ..run };
+    terminal::attach_with_files(connection, printer, &routes::RUN, &run, files).await
 }
 
-async fn start(
+/// The request, and an archive for each of its copies.
+fn prepare(
     connection: &Connection,
-    printer: Printer,
     name: &str,
     options: RunOptions,
-    (what, command): (What, rewarm_api::Command),
-) -> Result<u8> {
+    command: rewarm_api::Command,
+) -> Result<(rewarm_api::Run, Vec<File>)> {
     if let Some(path) = options.copy_out.iter().find(|path| copy_out::destination(Path::new(path)).is_none())
     {
         bail!(Failure::new(
@@ -62,8 +60,9 @@ async fn start(
         context: options.network.within(&connection.context),
         target,
         command: rewarm_api::Command { copy_out: options.copy_out, ..command },
-        test: matches!(what, What::Tests),
+        test: false,
+        cold: false,
         copy_in,
     };
-    terminal::attach_with_files(connection, printer, &routes::RUN, &request, streams).await
+    Ok((request, streams))
 }

@@ -11,6 +11,27 @@ fn the_detected_tests_run_with_their_arguments_and_a_failure_says_what_to_add() 
     sandbox.rewarm(&["test", "app"]).says(125, &["no test command is known", "[test]"]);
 }
 
+mod engine {
+    use crate::fixture::built;
+
+    #[test]
+    fn pytest_starts_in_the_warm_runner_unless_it_is_told_otherwise_or_gets_another_variable() {
+        let sandbox = built();
+        let test = "import sys\ndef test_it(): print('runner' if '-c' in sys.orig_argv else 'new', sys.stdin.read(), end='|')";
+        sandbox.write("app/test_a.py", test);
+        sandbox.sh("cd app; git add .; git commit -qm tests");
+        sandbox.rewarm(&["image", "build", "./app"]).says(0, &["Starting a warm test runner"]);
+        let printed =
+            |options: &str| sandbox.sh(&format!("printf in | ./rewarm test ./app {options} -- -sq"));
+        assert!(printed("").starts_with("runner in|"));
+        assert!(printed("--cold").starts_with("new in|"));
+        assert!(printed("-e A=1").starts_with("new in|"));
+
+        let vm = sandbox.json(&["vm", "start", "app"]);
+        assert!(!sandbox.rewarm(&["vm", "ps", vm["id"].as_str().unwrap()]).ok().contains("runner"));
+    }
+}
+
 #[test]
 fn a_run_takes_a_reference_a_file_of_variables_and_files_to_copy_in() {
     let sandbox = built();

@@ -26,6 +26,7 @@ mod secrets;
 mod services;
 mod settings;
 mod sync;
+mod testing;
 mod updated;
 mod workspace;
 
@@ -42,4 +43,5 @@ pub use report::Reporter;
 pub use restore::{Found, Restored};
 pub use rules::ImageRules;
 pub use settings::{RepositorySettings, Settings};
+pub use testing::{Tests, Warmth, is_runner};
 pub use workspace::{CHECKOUT, Workspace};

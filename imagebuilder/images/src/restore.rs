@@ -33,6 +33,8 @@ pub struct Found {
     pub snapshot: Snapshot,
     /// For [`Workspace::sync`].
     pub changes: Option<Changes>,
+    /// Whether the machine is to run the project's tests first.
+    pub is_for_tests: bool,
     pub(crate) reboots: bool,
     pub(crate) runs_hooks: bool,
     /// The commit of an image that may be built again if this host refuses it.
@@ -47,6 +49,7 @@ impl Found {
             lineage,
             snapshot,
             changes: None,
+            is_for_tests: false,
             reboots: false,
             runs_hooks: true,
             rebuild_from: None,
@@ -123,7 +126,8 @@ impl Images {
                 self.reboot(&origin, origin.disk, &lineage.plan, &launch.policy, settings, report).await?;
         }
         let _fetched = self.fleet().supply_for_restore(&origin).await?;
-        let machine = self.host.restore(&origin, launch.clone()).await?;
+        let restored = if found.is_for_tests { origin.for_tests() } else { origin.clone() };
+        let machine = self.host.restore(&restored, launch.clone()).await?;
         fit_guest(&machine, &launch.policy, report).await?;
         let workspace = Workspace::of(machine, &lineage.plan)?;
         if found.runs_hooks {

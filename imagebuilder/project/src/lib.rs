@@ -14,7 +14,7 @@ mod git;
 mod recipe;
 mod repository;
 
-pub use detect::first_recipe;
+pub use detect::{FIND_ENVIRONMENT, first_recipe};
 pub use devcontainer::{Feature, FeatureRequest, FeatureSource, in_install_order};
 pub use dockerfile::LocalDockerfile;
 pub use env_file::parse_env_file;

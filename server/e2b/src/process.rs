@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::TryStreamExt;
 use rewarm_api::{Code, Command};
-use rewarm_daemon::command::{ask, for_guest};
+use rewarm_daemon::command::{ask, for_guest, users_commands};
 use rewarm_daemon::{Error, Result};
 use rewarm_guest::protocol::{self, CommandStatus, MAX_RUNNING_COMMANDS, Options, Stream, TerminalSize};
 use rewarm_guest::{Event, Input, Process};
@@ -214,7 +214,7 @@ async fn follow(
 
 /// Each command that runs, and how it is listed.
 async fn running(sandbox: &Sandbox, workspace: &InUse) -> Result<Vec<(CommandStatus, Value)>> {
-    let all = ask(workspace.machine(), workspace.machine().guest().commands()).await?;
+    let all = users_commands(workspace.machine()).await?;
     let mut notes = lock(&sandbox.memory.notes);
     let notes = &mut notes.entry(sandbox.id).or_default().commands;
     let (live, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(|command| command.status.is_none());

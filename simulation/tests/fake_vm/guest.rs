@@ -12,7 +12,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use rewarm_guest::frame::{Decoder, encode};
 use rewarm_guest::protocol::{
-    Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Stream, Tool, cost,
+    Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Request, Response, Stream, Tool, cost,
 };
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -55,6 +55,10 @@ impl Guest {
             }
             HostMessage::Call { id, .. } => {
                 self.to_host.send(GuestMessage::Reply { id, result: Ok(Answer::Done) })?
+            }
+            HostMessage::Request { id, request: Request::List } => {
+                self.to_host
+                    .send(GuestMessage::Response { id, result: Ok(Response::Commands(Vec::new())) })?;
             }
             HostMessage::Request { id, request } => {
                 let result = Err(format!("the fake guest has no {request:?}"));

@@ -26,7 +26,17 @@ pub enum Error {
 
 /// One message as a frame.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec_cobs(message).expect("messages are plain data, and a Vec grows")
+    // postcard's own COBS moves a byte at a time, which is most of the time of a large copy.
+    let plain = postcard::to_stdvec(message).expect("messages are plain data, and a Vec grows");
+    let mut frame = vec![0; corncobs::max_encoded_len(plain.len())];
+    let length = corncobs::encode_buf(&plain, &mut frame);
+    frame.truncate(length);
+    frame
+}
+
+fn decode<M: DeserializeOwned>(frame: &mut [u8]) -> Result<M, postcard::Error> {
+    let length = corncobs::decode_in_place(frame).map_err(|_| postcard::Error::DeserializeBadEncoding)?;
+    postcard::from_bytes(&frame[..length])
 }
 
 /// Splits a stream into messages.
@@ -55,7 +65,7 @@ impl Decoder {
             self.start = frame.end + 1;
             self.scanned = self.start;
             if !frame.is_empty() {
-                return Some(postcard::from_bytes_cobs(&mut self.buffer[frame]).map_err(Error::from));
+                return Some(decode(&mut self.buffer[frame]).map_err(Error::from));
             }
         }
         self.scanned = self.buffer.len();

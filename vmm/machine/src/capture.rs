@@ -102,7 +102,13 @@ impl Machine {
     /// Stores a frozen machine as a snapshot that gets a flat file of its own, and has nothing recorded yet.
     pub(crate) async fn store_whole(&self, origin: &Snapshot) -> Result<Stored> {
         let stored = self.store(&self.capture_paused(origin, Instant::now()).await?).await?;
-        let snapshot = Snapshot { memory_base: None, working_set: None, reads: None, ..stored.snapshot };
+        let snapshot = Snapshot {
+            memory_base: None,
+            working_set: None,
+            tests_working_set: None,
+            reads: None,
+            ..stored.snapshot
+        };
         Ok(Stored { snapshot, ..stored })
     }
 

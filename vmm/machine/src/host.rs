@@ -14,6 +14,7 @@ use rewarm_types::vm::EngineChoice;
 use rewarm_vmm::{Config, Disk, Engine, Limits, Platform, Start, Vm};
 use tokio::sync::{OnceCell, RwLock};
 
+use crate::blanks::Blanks;
 use crate::capture::Origin;
 use crate::process::{self, Directory, Process};
 use crate::restore::Proven;
@@ -86,7 +87,8 @@ pub struct Host {
     data_dir: PathBuf,
     store: Arc<Store>,
     clock: Arc<dyn Clock>,
-    programs: Programs,
+    pub(crate) programs: Programs,
+    pub(crate) blanks: Blanks,
     kvm: OnceCell<Platform>,
     qemu: OnceCell<Platform>,
     allows_no_landlock: AtomicBool,
@@ -108,6 +110,7 @@ impl Host {
             store,
             clock,
             programs,
+            blanks: Blanks::default(),
             kvm: OnceCell::new(),
             qemu: OnceCell::new(),
             allows_no_landlock: AtomicBool::new(false),
@@ -214,21 +217,26 @@ impl Host {
         let id = resumed.unwrap_or_else(VmId::random);
         let directory = Directory { path: self.directory(id), is_new: resumed.is_none() };
         let alive = Arc::clone(&self.alive).read_owned().await;
+        let is_on_kvm = config.platform.engine() == Engine::Kvm;
         let (process, ports, origin) = blocking(move || {
             let start = || {
                 directory.prepare()?;
                 // Once the VM has started, its overlay is what keeps the disk from collection.
                 let Prepared { disk, start, origin } = prepare(&host.store, &directory.path)?;
                 let base = host.store.reader(&disk)?;
-                Ok::<_, Error>((
-                    Vm::start(&host.programs.vm, &directory.path, config, &base, &start)?,
-                    origin,
-                ))
+                let started = match is_on_kvm.then(|| host.blanks.take()).flatten() {
+                    Some(blank) => Vm::start_in(blank, &directory.path, config, &base, &start),
+                    None => Vm::start(&host.programs.vm, &directory.path, config, &base, &start),
+                };
+                Ok::<_, Error>((started?, origin))
             };
             let ((vm, ports), origin) = start().inspect_err(|_| directory.abandon())?;
             Ok::<_, Error>((Process::new(vm, directory, alive), ports, origin))
         })
         .await?;
+        if is_on_kvm {
+            self.refill_blanks_soon();
+        }
         Machine::connect(Arc::clone(self), id, process, ports, policy, origin)
     }
 

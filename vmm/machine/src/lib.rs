@@ -4,6 +4,7 @@
 //! machine gives a [`Capture`] of itself, which can be forked or stored as the next snapshot.
 #![forbid(unsafe_code)]
 
+mod blanks;
 mod capture;
 mod clock;
 mod error;
@@ -17,6 +18,7 @@ mod restore;
 mod room;
 mod snapshot;
 mod tasks;
+mod working_set;
 
 pub use capture::{Capture, Stored};
 pub use error::{Error, Result};

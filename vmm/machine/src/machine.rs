@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rewarm_blockstore::{Ingested, Pin, Reads};
+use rewarm_blockstore::{Ingested, Reads};
 use rewarm_guest::protocol::{self, Answer, CHUNK_BYTES, Call, Command, Identity, Link, Stream};
 use rewarm_guest::{Event, Guest, Input};
 use rewarm_network::{Denial, Network, Policy};
@@ -30,7 +30,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(200);
 /// The same for a restored machine, which every rebuild waits for.
 const RESETTLING_TIME: Duration = Duration::from_millis(40);
 
-const _: () = assert!(rewarm_network::MTU <= rewarm_vmm::MAX_MTU);
+const _: () = assert!(rewarm_vmm::MAX_MTU <= rewarm_network::MTU);
 
 /// Writes a command's standard input. It runs on a thread of its own, and may block.
 pub type Feed =
@@ -157,11 +157,12 @@ impl Machine {
 
     /// Gives a booted guest its network, the whole of its disk and its identity files.
     pub async fn set_up(&self) -> Result<()> {
+        let Booted { platform, .. } = self.booted.as_ref().ok_or_else(not_booted)?;
         let link = Link {
             address: rewarm_network::GUEST_ADDRESS,
             prefix_length: rewarm_network::PREFIX_LENGTH,
             gateway: rewarm_network::GATEWAY_ADDRESS,
-            mtu: rewarm_network::MTU,
+            mtu: platform.engine().mtu(),
         };
         self.call(Call::SetUp(link)).await.map(drop)
     }
@@ -270,8 +271,7 @@ impl Machine {
         if let Some(origin) = origin {
             return self.store_whole(origin).await;
         }
-        let restored = || Error::Incompatible("the machine was not booted".to_owned());
-        let Booted { platform, size, memory } = self.booted.take().ok_or_else(restored)?;
+        let Booted { platform, size, memory } = self.booted.take().ok_or_else(not_booted)?;
         // The disk goes first, so that the guest's page cache is found in the store already.
         let (disk, state) = self.end().await?;
         let host = Arc::clone(&self.host);
@@ -288,6 +288,7 @@ impl Machine {
             memory_base: None,
             state: state.manifest,
             working_set: None,
+            tests_working_set: None,
             reads: None,
         };
         let added_bytes = disk.added_bytes + memory.added_bytes + state.added_bytes;
@@ -297,18 +298,6 @@ impl Machine {
             added_bytes,
             pins: vec![disk.pin, memory.pin, state.pin],
         })
-    }
-
-    /// Stores the pages that this machine has touched since its restore, if it recorded them.
-    pub(crate) async fn working_set(&self) -> Result<Option<Pin>> {
-        let host = Arc::clone(&self.host);
-        self.on_vm(move |vm| {
-            let file = rewarm_vmm::memory_file("rewarm-working-set")?;
-            vm.save_working_set(&file)?;
-            let stored = host.store().ingest_file(&file)?;
-            Ok((stored.len > 0).then_some(stored.pin))
-        })
-        .await
     }
 
     /// Ends the VM. Returns its disk, stored, and its saved state.
@@ -324,7 +313,11 @@ impl Machine {
         .await
     }
 
-    async fn patiently<T>(&self, answer: impl Future<Output = Result<T, rewarm_guest::Error>>) -> Result<T> {
+    /// Waits for an answer of the guest init's. A guest that stays silent for minutes is ended.
+    pub async fn patiently<T>(
+        &self,
+        answer: impl Future<Output = Result<T, rewarm_guest::Error>>,
+    ) -> Result<T> {
         match self.host.within(self.patience, answer).await {
             Some(result) => self.checked(result).await,
             None => Err(Error::Silent { waited: self.patience, stopped: self.on_vm(Vm::post_mortem).await }),
@@ -335,6 +328,10 @@ impl Machine {
         let vm = Arc::clone(&self.process.vm);
         blocking(move || work(&vm)).await
     }
+}
+
+fn not_booted() -> Error {
+    Error::Incompatible("the machine was not booted".to_owned())
 }
 
 /// A command's standard input, for blocking code.

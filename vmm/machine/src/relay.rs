@@ -1,4 +1,4 @@
-//! Fetching the data of a lazy disk for a VM process, which has neither credentials nor a network.
+//! What a VM process cannot do for its disk: fetching, since it has no network, and writing to the decoded cache.
 
 use std::io;
 use std::sync::Arc;
@@ -21,7 +21,10 @@ impl Relay {
             let mut request = [0; 64];
             while let Ok(length) = socket.recv(&mut request).await {
                 let answer = Arc::clone(&answer);
-                _ = socket.send(&blocking(move || answer(&request[..length])).await).await;
+                let answer = blocking(move || answer(&request[..length])).await;
+                if !answer.is_empty() {
+                    _ = socket.send(&answer).await;
+                }
             }
         });
         Ok(Self(task.abort_handle()))

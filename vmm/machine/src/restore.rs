@@ -5,17 +5,13 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rewarm_blockstore::{Flushes, ManifestId, Pin, Store};
-use rewarm_guest::protocol::Command;
-use rewarm_network::Policy;
+use rewarm_blockstore::{ManifestId, Store};
 use rewarm_types::VmId;
-use rewarm_vmm::{Config, Engine, Limits, Start};
+use rewarm_vmm::{Config, Start};
 
 use crate::capture::Origin;
 use crate::host::Prepared;
 use crate::{Error, Host, Launch, Machine, Result, Snapshot};
-
-const RECORDINGS: usize = 3;
 
 /// Past this, building a flat file costs little more than a delta does, and its restores copy nothing.
 const MAX_DELTA_BYTES: u64 = 256 << 20;
@@ -78,39 +74,7 @@ impl Host {
         Ok(machine)
     }
 
-    /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch, for later
-    /// restores to map ahead. Which pages those are depends on which vCPU does what, so one copy is too few.
-    /// The pin is that of the new list.
-    pub async fn record_working_set(
-        self: &Arc<Self>,
-        snapshot: &mut Snapshot,
-        command: &Command,
-        limits: &Limits,
-    ) -> Result<Option<Pin>> {
-        let mut recorded = None;
-        if snapshot.platform.engine() == Engine::Kvm {
-            for _ in 0..RECORDINGS {
-                let launch = Launch {
-                    platform: snapshot.platform.clone(),
-                    policy: Policy::offline(),
-                    limits: limits.clone(),
-                    flushes: Flushes::Ignore,
-                };
-                let machine = self.start(None, snapshot, launch, true).await?;
-                machine.wake_as_new();
-                machine.run(command.clone(), None, |_, _| {}).await?;
-                // Each copy maps the previous set ahead, so its own includes that.
-                recorded = machine.working_set().await?;
-                let working_set = recorded.as_ref().map(Pin::manifest);
-                if let Some(previous) = std::mem::replace(&mut snapshot.working_set, working_set) {
-                    self.store().evict(previous)?;
-                }
-            }
-        }
-        Ok(recorded)
-    }
-
-    async fn start(
+    pub(crate) async fn start(
         self: &Arc<Self>,
         resumed: Option<VmId>,
         snapshot: &Snapshot,

@@ -31,6 +31,9 @@ pub struct Snapshot {
     pub state: ManifestId,
     /// The pages that a restore touches first, in the engine's format.
     pub working_set: Option<ManifestId>,
+    /// The same for a restore that goes on to run the project's tests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests_working_set: Option<ManifestId>,
     /// The blocks of the disk that a cold start fetches first, as a list of [`Reads`](rewarm_blockstore::Reads).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reads: Option<ManifestId>,
@@ -70,13 +73,22 @@ impl Snapshot {
 
     /// The same as [`Self::manifests`], by how a fleet fetches them.
     pub fn parts(&self) -> Parts {
-        let whole = [self.memory, self.state].into_iter().chain(self.working_set).collect();
+        let whole = [self.memory, self.state].into_iter().chain(self.working_sets()).collect();
         Parts { disk: self.disk, reads: self.reads, whole }
     }
 
     /// All that it keeps in the store.
     pub fn manifests(&self) -> impl Iterator<Item = ManifestId> + use<> {
-        [self.disk, self.memory, self.state].into_iter().chain(self.working_set).chain(self.reads)
+        [self.disk, self.memory, self.state].into_iter().chain(self.working_sets()).chain(self.reads)
+    }
+
+    /// The same snapshot, of which a restore maps ahead what the project's tests touch.
+    pub fn for_tests(&self) -> Self {
+        Self { working_set: self.tests_working_set.or(self.working_set), ..self.clone() }
+    }
+
+    fn working_sets(&self) -> impl Iterator<Item = ManifestId> + use<> {
+        self.working_set.into_iter().chain(self.tests_working_set)
     }
 }
 

@@ -45,4 +45,4 @@ pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 77, 1);
 /// The length of the prefix that the guest and the gateway share.
 pub const PREFIX_LENGTH: u8 = 30;
 /// The largest IP packet on the link, in bytes.
-pub const MTU: u16 = 16000;
+pub const MTU: u16 = 65_520;

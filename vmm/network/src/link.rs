@@ -17,7 +17,7 @@ const GUEST_MAC: EthernetAddress = EthernetAddress([0x02, 0x72, 0x77, 0, 0, 2]);
 
 const MAX_FRAME_BYTES: usize = ETHERNET_HEADER_LEN + MTU as usize;
 /// The kernel lowers this to `net.core.wmem_max`.
-const SEND_BUFFER_BYTES: usize = 512 * 1024;
+const SEND_BUFFER_BYTES: usize = 1024 * 1024;
 /// With this many frames waiting for the guest, its own frames stay unread.
 const MAX_BACKLOG_FRAMES: usize = 256;
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Limits, Platform};
 
-/// The largest IP packet that the network device carries.
-pub const MAX_MTU: u16 = 16_000;
+/// The largest IP packet that any engine's network device carries. See [`Engine::mtu`].
+pub const MAX_MTU: u16 = 65_520;
 
 /// Every VM has this address, since each has a link of its own.
 pub(crate) const GUEST_MAC: [u8; 6] = [0x02, 0x72, 0x77, 0x00, 0x00, 0x02];
@@ -34,6 +34,16 @@ pub enum Engine {
     Kvm,
     /// QEMU's emulator.
     Qemu,
+}
+
+impl Engine {
+    /// The largest IP packet that its network device carries.
+    pub const fn mtu(self) -> u16 {
+        match self {
+            Self::Kvm => MAX_MTU,
+            Self::Qemu => 16_000,
+        }
+    }
 }
 
 impl fmt::Display for Engine {

@@ -25,6 +25,10 @@ const MAX_DESCRIPTORS: usize = 7;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
+    /// As the first request, makes a KVM VM ahead of its guest. It has no answer, and `Enter` follows.
+    Blank,
+    /// Comes with the VM's directory and its log, which the process did not start with. It has no answer.
+    Enter,
     /// Comes with the base's two files, memory, kernel and initramfs. Answered like `Attach`.
     Boot(Config, Resolved),
     /// Comes with the base's two files, memory, state, and those that it says of working set, stored changes
@@ -40,6 +44,8 @@ pub(crate) enum Request {
     Save,
     /// Comes with the file to write.
     SaveWorkingSet,
+    /// The same, for a guest that has done more than start a command.
+    SaveLargeWorkingSet,
     /// Comes with the file to write.
     TakeReads,
     /// Comes with the file for the changed memory of the next `Capture`.

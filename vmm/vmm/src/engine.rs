@@ -35,8 +35,8 @@ pub(crate) trait Running {
     /// The memory of a restored guest.
     fn pages(&mut self) -> Result<&mut Pages>;
 
-    /// Writes the pages touched since a restore, or nothing if they were not recorded.
-    fn save_working_set(&mut self, file: File) -> Result<()>;
+    /// Lists up to `max_bytes` of the pages touched since a restore, or nothing if they were not recorded.
+    fn save_working_set(&mut self, file: File, max_bytes: usize) -> Result<()>;
 
     /// Ends whatever the process's own exit would not.
     fn stop(&mut self);

@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use crate::control::{self, Connection, Reply, Request, Response};
 use crate::engine::GUEST_FAILED;
 use crate::error::{Context, Error, Result};
-use crate::{Config, Start, console_log};
+use crate::{Blank, Config, Start, console_log};
 
 /// The longest that any request may take. Saving waits for the overlay to reach the host's disk.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -62,39 +62,38 @@ impl Vm {
         base: &Reader,
         start: &Start,
     ) -> Result<(Self, Ports)> {
-        let (control, theirs) = Connection::pair().context("creating the control socket")?;
-        set_socket_timeout(&control.0, Timeout::Recv, Some(REQUEST_TIMEOUT)).context("setting a timeout")?;
-        let (resolved, base_files) = base.share();
-        let (request, files): (_, Vec<_>) = match start {
-            Start::Boot { memory, kernel, initramfs } => {
-                (Request::Boot(config, resolved.clone()), vec![memory, kernel, initramfs])
-            }
-            Start::Restore { memory, state, working_set, stored, captured } => {
-                let optional = [working_set, stored, captured];
-                let files = [memory, state].into_iter().chain(optional.into_iter().flatten());
-                (Request::Restore(config, resolved.clone(), optional.map(Option::is_some)), files.collect())
-            }
-        };
-        let files: Vec<_> = base_files.into_iter().chain(files.into_iter().map(AsFd::as_fd)).collect();
-        control.send(&request, &files).context("sending the configuration")?;
+        let (control, theirs) = control_pair()?;
+        send_start(&control, config, base, start)?;
+        let log = console_log::create(directory).context(directory.display())?;
+        let child = command(program, theirs).current_dir(directory).stderr(log).spawn();
+        let pid = Pid::from_child(&child.context("starting the VM process")?);
+        Self::new(directory, control, pid)?.started(start)
+    }
 
-        // The process gets no credentials from the environment, and no signals from a terminal.
-        let child = Command::new(program)
-            .arg0("rewarm-vm")
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()))
-            .process_group(0)
-            .current_dir(directory)
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .stderr(console_log::create(directory).context(directory.display())?)
-            .spawn()
-            .context("starting the VM process")?;
-        let vm = Self::new(directory, control, Pid::from_child(&child))?;
-        let answer = vm.response(&vm.control.lock().unwrap_or_else(PoisonError::into_inner));
+    /// The same as [`start`](Self::start), in a process that runs already. `config` is for the `kvm` engine.
+    pub fn start_in(
+        blank: Blank,
+        directory: &Path,
+        config: Config,
+        base: &Reader,
+        start: &Start,
+    ) -> Result<(Self, Ports)> {
+        let Blank { control, mut process } = blank;
+        let folder = File::open(directory).context(directory.display())?;
+        let log = console_log::create(directory).context(directory.display())?;
+        control.send(&Request::Enter, &[folder.as_fd(), log.as_fd()]).context("sending the configuration")?;
+        send_start(&control, config, base, start)?;
+        #[expect(clippy::zombie_processes, reason = "`stop` reaps it")]
+        let child = process.0.take().expect("a blank has its process");
+        Self::new(directory, control, Pid::from_child(&child))?.started(start)
+    }
+
+    /// Waits for the answer to `start`.
+    fn started(self, start: &Start) -> Result<(Self, Ports)> {
+        let answer = self.response(&self.control.lock().unwrap_or_else(PoisonError::into_inner));
         match (answer, start) {
-            (Ok((_, descriptors)), _) => Ok((vm, ports(descriptors)?)),
-            (Err(error), Start::Restore { .. }) => Err(vm.blame_snapshot(error)),
+            (Ok((_, descriptors)), _) => Ok((self, ports(descriptors)?)),
+            (Err(error), Start::Restore { .. }) => Err(self.blame_snapshot(error)),
             (Err(error), Start::Boot { .. }) => Err(error),
         }
     }
@@ -196,6 +195,11 @@ impl Vm {
         self.request(&Request::SaveWorkingSet, &[file.as_fd()])
     }
 
+    /// The same with a higher limit, 256 MiB in place of 32, for a VM that has done real work.
+    pub fn save_large_working_set(&self, file: &File) -> Result<()> {
+        self.request(&Request::SaveLargeWorkingSet, &[file.as_fd()])
+    }
+
     /// Adds to `reads` the blocks of the disk that were read since the last call. The first starts the recording.
     pub fn take_reads(&self, reads: &mut Reads) -> Result<()> {
         let (mut file, mut bytes) = (crate::memory_file("rewarm-reads")?, Vec::new());
@@ -281,6 +285,42 @@ impl Vm {
         };
         response.map(|reply| (reply, descriptors)).map_err(Error::Refused)
     }
+}
+
+/// The controller's end of a new control socket, and the process's.
+pub(crate) fn control_pair() -> Result<(Connection, OwnedFd)> {
+    let (control, theirs) = Connection::pair().context("creating the control socket")?;
+    set_socket_timeout(&control.0, Timeout::Recv, Some(REQUEST_TIMEOUT)).context("setting a timeout")?;
+    Ok((control, theirs))
+}
+
+/// The process gets no credentials from the environment, and no signals from a terminal.
+pub(crate) fn command(program: &Path, control: OwnedFd) -> Command {
+    let mut command = Command::new(program);
+    command
+        .arg0("rewarm-vm")
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()))
+        .process_group(0)
+        .stdin(control)
+        .stdout(Stdio::null());
+    command
+}
+
+fn send_start(control: &Connection, config: Config, base: &Reader, start: &Start) -> Result<()> {
+    let (resolved, base_files) = base.share();
+    let (request, files): (_, Vec<_>) = match start {
+        Start::Boot { memory, kernel, initramfs } => {
+            (Request::Boot(config, resolved.clone()), vec![memory, kernel, initramfs])
+        }
+        Start::Restore { memory, state, working_set, stored, captured } => {
+            let optional = [working_set, stored, captured];
+            let files = [memory, state].into_iter().chain(optional.into_iter().flatten());
+            (Request::Restore(config, resolved.clone(), optional.map(Option::is_some)), files.collect())
+        }
+    };
+    let files: Vec<_> = base_files.into_iter().chain(files.into_iter().map(AsFd::as_fd)).collect();
+    control.send(&request, &files).context("sending the configuration")
 }
 
 fn ports(descriptors: Vec<OwnedFd>) -> Result<Ports> {

@@ -4,6 +4,7 @@
 //! overlay and either is the VMM (`kvm`) or drives QEMU's emulator (`qemu`).
 
 mod abilities;
+mod blank;
 mod capture;
 mod config;
 mod console_log;
@@ -23,6 +24,7 @@ mod qemu;
 mod room;
 
 pub use abilities::{KvmAbilities, has_landlock, tracks_writes};
+pub use blank::Blank;
 pub use capture::{Capture, Capturing};
 pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start};
 pub use cpu::Baseline;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rewarm_blockstore::{Delta, Frozen, Overlay, Reader, Resolved};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
 use crate::control::{self, Connection, Reply, Request, Response};
@@ -21,7 +22,15 @@ use crate::{Engine, Start, jail, kvm, qemu};
 /// In the VM's directory.
 pub(crate) const OVERLAY_NAME: &str = "overlay";
 
+/// A guest that is busy from the start would otherwise make every restore map its whole heap.
+const MAX_WORKING_SET_BYTES: usize = 32 << 20;
+const MAX_LARGE_WORKING_SET_BYTES: usize = 256 << 20;
+
+/// For the guest's frames on their way to the controller. The kernel lowers it to `net.core.wmem_max`.
+const LINK_BUFFER_BYTES: usize = 1 << 20;
+
 struct Process {
+    engine: Engine,
     guest: Box<dyn Running>,
     paused: bool,
     /// A booted guest's memory is shared with the controller, and shows no changes.
@@ -42,7 +51,7 @@ struct Process {
 }
 
 /// The `main` of the VM process. Standard input is the controller, standard error is the log, and the
-/// working directory is the VM's.
+/// working directory is the VM's. A [`Blank`](crate::Blank) is given the last two later.
 pub fn vm_main() -> ! {
     _ = rustix::thread::set_name(c"rewarm-vm");
     // The kernel hangs up on a stopped process whose parent dies, and a leased VM must outlive its daemon.
@@ -59,8 +68,17 @@ pub fn vm_main() -> ! {
 fn run() -> Result<()> {
     let mut controller =
         Connection(io::stdin().as_fd().try_clone_to_owned().context("finding the controller")?);
-    let (request, files) = controller.receive().context("reading the configuration")?;
-    let mut process = Process::start(request, files)?;
+    let receive = || controller.receive().context("reading the configuration");
+    let mut first = receive()?;
+    let mut blank = None;
+    if let (Request::Blank, _) = first {
+        // After a failure the VM is made again with its guest, when there is a log to say why.
+        blank = kvm::Blank::ahead().ok();
+        enter(receive()?.1)?;
+        first = receive()?;
+    }
+    let (request, files) = first;
+    let mut process = Process::start(blank, request, files)?;
     let mut next = Ok((Request::Attach, Vec::new()));
     loop {
         match next {
@@ -77,8 +95,16 @@ fn run() -> Result<()> {
     Ok(())
 }
 
+/// Takes the directory and the log of [`Request::Enter`].
+fn enter(files: Vec<OwnedFd>) -> Result<()> {
+    let [directory, log] =
+        files.try_into().map_err(|_| Error::Refused("a file was not passed".to_owned()))?;
+    rustix::stdio::dup2_stderr(log).context("taking the log")?;
+    rustix::process::fchdir(directory).context("entering the VM's directory")
+}
+
 impl Process {
-    fn start(request: Request, files: Vec<OwnedFd>) -> Result<Self> {
+    fn start(blank: Option<kvm::Blank>, request: Request, files: Vec<OwnedFd>) -> Result<Self> {
         let mut files = files.into_iter().map(File::from);
         let mut file = || files.next().ok_or_else(|| Error::Refused("a file was not passed".to_owned()));
         let base_files = [file()?, file()?];
@@ -114,7 +140,9 @@ impl Process {
         let is_restored = matches!(start, Start::Restore { .. });
 
         let (relay, fetching) = UnixDatagram::pair().context("creating the relay")?;
-        let (path, stored) = (Path::new(OVERLAY_NAME), reader(&base, base_files, &fetching)?);
+        let engine = config.platform.engine();
+        let path = Path::new(OVERLAY_NAME);
+        let stored = reader(engine, &base, base_files, &fetching)?;
         let overlay = match changes.captured {
             Some(_) => Overlay::open(path, stored)?,
             None => Overlay::create(path, stored, config.disk.bytes)?,
@@ -128,17 +156,19 @@ impl Process {
         let listener = bind().context("creating the socket for a later controller")?;
         let (channel, guest_channel) = UnixStream::pair().context("creating the channel")?;
         let (link, guest_link) = UnixDatagram::pair().context("creating the network link")?;
+        set_socket_send_buffer_size(&guest_link, LINK_BUFFER_BYTES).context("creating the network link")?;
         let backends = Backends {
             overlay: Arc::clone(&overlay),
             flushes: config.disk.flushes,
             channel: guest_channel,
             link: guest_link,
         };
-        let guest: Box<dyn Running> = match config.platform.engine() {
-            Engine::Kvm => Box::new(kvm::start_in_jail(&config, &base, start, &changes, backends)?),
+        let guest: Box<dyn Running> = match engine {
+            Engine::Kvm => Box::new(kvm::start_in_jail(blank, &config, &base, start, &changes, backends)?),
             Engine::Qemu => Box::new(qemu::start_in_jail(&config, &base, start, &changes, backends)?),
         };
         Ok(Self {
+            engine,
             guest,
             paused: false,
             is_restored,
@@ -182,7 +212,12 @@ impl Process {
                 self.guest.save(state.into(), None)?;
                 self.overlay.flush_now()?;
             }
-            (Request::SaveWorkingSet, _, Some(file)) => self.guest.save_working_set(file.into())?,
+            (Request::SaveWorkingSet, _, Some(file)) => {
+                self.guest.save_working_set(file.into(), MAX_WORKING_SET_BYTES)?;
+            }
+            (Request::SaveLargeWorkingSet, _, Some(file)) => {
+                self.guest.save_working_set(file.into(), MAX_LARGE_WORKING_SET_BYTES)?;
+            }
             (Request::PrepareCapture, _, Some(file)) if self.is_restored => {
                 self.buffer = Some(self.guest.pages()?.prepare(file.into())?);
             }
@@ -196,7 +231,10 @@ impl Process {
             (Request::Settle(frozen, base), _, Some(pack_list)) if self.frozen == Some(*frozen) => {
                 self.guest.pages()?.settle();
                 let map = files.pop().ok_or_else(|| Error::Refused("a file was not passed".to_owned()))?;
-                self.overlay.rebase(frozen, reader(base, [map.into(), pack_list.into()], &self.fetching)?)?;
+                self.overlay.rebase(
+                    frozen,
+                    reader(self.engine, base, [map.into(), pack_list.into()], &self.fetching)?,
+                )?;
             }
             (Request::Save, ..) => return Err(Error::Refused("only a paused VM can be saved".to_owned())),
             _ => return Err(Error::Refused(format!("{request:?} makes no sense now"))),
@@ -244,8 +282,14 @@ fn log(message: std::fmt::Arguments<'_>) {
     _ = writeln!(io::stderr(), "rewarm-vm: {message}");
 }
 
-fn reader(resolved: &Resolved, files: [File; 2], relay: &UnixDatagram) -> Result<Reader> {
-    Ok(Reader::inherit(resolved, files)?.with_relay(relay.try_clone().context("sharing the relay")?))
+fn reader(engine: Engine, resolved: &Resolved, files: [File; 2], relay: &UnixDatagram) -> Result<Reader> {
+    let reader =
+        Reader::inherit(resolved, files)?.with_relay(relay.try_clone().context("sharing the relay")?);
+    Ok(match engine {
+        Engine::Kvm => reader.with_read_only_cache(),
+        // An emulated guest takes far longer over a block than its decoding does.
+        Engine::Qemu => reader,
+    })
 }
 
 fn bind() -> io::Result<OwnedFd> {

@@ -145,6 +145,15 @@ impl Overlay {
         read_through(&stack.layers, buf, offset, |part, offset| stack.base.read_padded(part, offset))
     }
 
+    /// Whether a read of `bytes` would only copy: it has next to nothing to decode, and nothing to fetch.
+    pub fn has_at_hand(&self, bytes: Range<u64>) -> bool {
+        let stack = self.stack();
+        let mut check = |layer: Option<&Layer>, bytes| {
+            if layer.is_some() || stack.base.has_at_hand(bytes) { Ok(()) } else { Err(()) }
+        };
+        bytes.end <= self.len && for_each_owner(&stack.layers, bytes, &mut check).is_ok()
+    }
+
     /// The blocks that were read since the last call. The first call finds none, and starts the recording.
     pub fn take_reads(&self) -> Reads {
         std::mem::take(&mut lock(self.reads.get_or_init(Mutex::default)))

@@ -12,7 +12,7 @@ pub(crate) const FRAME_BLOCKS: usize = 16;
 pub(super) const CHECKSUM_BYTES: usize = 16;
 pub(super) const HEADER_BYTES: usize = CHECKSUM_BYTES + 6;
 /// A frame that compression would not shrink is stored raw, so none is longer than this.
-const MAX_STORED_BYTES: usize = HEADER_BYTES + FRAME_BLOCKS * BLOCK_SIZE;
+pub(super) const MAX_STORED_BYTES: usize = HEADER_BYTES + FRAME_BLOCKS * BLOCK_SIZE;
 
 pub(super) const CODEC_RAW: u8 = 0;
 pub(super) const CODEC_ZSTD: u8 = 1;

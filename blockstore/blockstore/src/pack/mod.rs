@@ -97,6 +97,34 @@ impl Packs {
         }
     }
 
+    /// Whether `pack` is a file on this host.
+    pub(crate) fn is_local(&self, pack: PackId) -> bool {
+        self.open
+            .get_or_load(pack, || self.open(pack))
+            .is_ok_and(|open| matches!(*open, OpenPack::Local { .. }))
+    }
+
+    /// The place of the frame after `at`, if its pack is on this host and has one. Only reading it checks that.
+    #[cfg(feature = "index")]
+    pub(crate) fn frame_after(&self, at: FrameRef) -> Option<FrameRef> {
+        let offset = at.offset.checked_add(at.len)?;
+        match &*self.open.get_or_load(at.pack, || self.open(at.pack)).ok()? {
+            OpenPack::Local { file, path } => {
+                let mut payload_len = [0; 4];
+                let position = u64::from(offset) + frame::CHECKSUM_BYTES as u64;
+                FORMAT.read_exact(file, path, &mut payload_len, position).ok()?;
+                let len = u32::from_le_bytes(payload_len) as usize + frame::HEADER_BYTES;
+                (len <= frame::MAX_STORED_BYTES).then(|| FrameRef {
+                    offset,
+                    len: crate::format::narrow(len),
+                    ..at
+                })
+            }
+            #[cfg(feature = "remote")]
+            OpenPack::Remote => None,
+        }
+    }
+
     /// Whether `error`, from reading `pack`, is that a fleet's bucket does not answer.
     #[cfg(feature = "index")]
     pub(crate) fn is_outage(&self, pack: PackId, error: &crate::Error) -> bool {

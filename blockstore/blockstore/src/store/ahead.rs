@@ -1,11 +1,14 @@
 //! Fetching for others: a disk's recorded blocks before they are wanted, and the frames that a relay asks for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Store;
+use super::decoder::Decoder;
 use crate::error::Result;
 use crate::format::Fields;
 use crate::pack::FrameRef;
+use crate::relay::MISSED;
 use crate::{ManifestId, Reader, Reads};
 
 /// These wait for a disk or a network, so they are kept off the pool.
@@ -41,11 +44,17 @@ impl Store {
     }
 
     /// A function from each datagram of a reader [with a relay](crate::Reader::with_relay), which need not be
-    /// trusted, to the one that answers it. It keeps its connections between calls.
+    /// trusted, to the one that answers it. An empty answer need not be sent. It keeps its connections between calls.
     pub fn relay(&self) -> impl Fn(&[u8]) -> Vec<u8> + Send + Sync + use<> {
-        let packs = self.packs();
+        let packs = Arc::new(self.packs());
+        let decoder = Decoder::new(Arc::clone(&packs), self.cache.boot_dir().to_owned());
         move |request| {
-            let Some(at) = FrameRef::decode(&mut Fields(request)) else { return request.to_vec() };
+            let mut fields = Fields(request);
+            let Some(at) = FrameRef::decode(&mut fields) else { return request.to_vec() };
+            if fields.0 == [MISSED] {
+                decoder.add(at);
+                return Vec::new();
+            }
             match packs.read_stored(at).inspect_err(|error| tracing::warn!("{error}")) {
                 // An answer to no request leaves the reader waiting, and it asks again.
                 Err(error) if packs.is_outage(at.pack, &error) => Vec::new(),

@@ -5,6 +5,7 @@ mod budget;
 mod cache;
 mod changes;
 mod collect;
+mod decoder;
 mod deltas;
 mod export;
 #[cfg(fuzzing)]

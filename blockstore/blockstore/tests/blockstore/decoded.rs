@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use rewarm_blockstore::{BLOCK_SIZE, Reader, Resolved};
+use rewarm_blockstore::{BLOCK_SIZE, Meter, Overlay, Reader, Resolved};
 
 use crate::fixture::{Fixture, MIB, assert_same, list, memory, noise, overwrite, truncate};
 
@@ -152,4 +153,44 @@ fn a_reader_keeps_its_files_recent_and_makes_them_again_after_the_cache_is_delet
     read_until(&|| file.metadata().unwrap().mtime() > 0);
     fs::remove_dir_all(dir.path().join("cache")).unwrap();
     read_until(&|| !files(&resolved).is_empty());
+}
+
+/// A reader as a VM process has it, and the other end of its relay.
+fn read_only(resolved: &Resolved) -> (Reader, UnixDatagram) {
+    let (relay, theirs) = UnixDatagram::pair().unwrap();
+    relay.set_nonblocking(true).unwrap();
+    (Reader::open(resolved).unwrap().with_read_only_cache().with_relay(theirs), relay)
+}
+
+#[test]
+fn a_read_only_reader_writes_nothing_and_has_the_store_cache_what_it_missed_and_what_follows() {
+    let bytes = noise(7, 8 * MIB);
+    let (fixture, resolved) = stored(&bytes);
+    let (first, relay) = read_only(&resolved);
+    assert_same(&read(&first, 0, 100), &bytes[..100]);
+    assert_eq!(files(&resolved), [] as [PathBuf; 0]);
+
+    let mut miss = [0; 64];
+    let length = relay.recv(&mut miss).unwrap();
+    let answer = fixture.store.relay();
+    assert!(answer(&miss[..length]).is_empty());
+    let scratch = tempfile::tempdir().unwrap();
+    let other = Overlay::create(scratch.path(), read_only(&resolved).0, bytes.len() as u64).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !other.has_at_hand(0..MIB as u64) {
+        assert!(Instant::now() < deadline, "the frames were not cached");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    assert!(!other.has_at_hand(0..4 * MIB as u64));
+    ruin_data_pack(&fixture);
+    assert_same(&read(&first, 0, MIB), &bytes[..MIB]);
+}
+
+#[test]
+fn a_collection_deletes_the_decoded_frames_of_the_packs_that_it_deletes() {
+    let (fixture, resolved) = stored(&noise(8, MIB));
+    read(&caching(&resolved), 0, MIB);
+    assert_eq!(files(&resolved).len(), 1);
+    fixture.store.collect(|| Ok(Vec::new()), &Meter::default()).unwrap();
+    assert_eq!(files(&resolved), [] as [PathBuf; 0]);
 }

@@ -26,7 +26,7 @@ pub(crate) use self::updates::Cleaning;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::workspace::Clock;
-use crate::{Error, Found, Generation, Images, Kept, Reporter, Result, Settings, Workspace};
+use crate::{Error, Found, Generation, Images, Kept, Reporter, Result, Settings, Tests, Workspace};
 
 /// Part of the key of each stored stage. Raise it when what a stage holds changes.
 const STAGE_VERSION: u32 = 2;
@@ -178,7 +178,8 @@ impl<'a> Build<'a> {
             self.reboot().await?;
         }
         self.running.as_mut().expect("a machine runs").probe_login(self.report).await?;
-        let reads = self.start_and_warm().await?;
+        let tests = self.tests().await;
+        let reads = self.start_and_warm(tests.as_ref()).await?;
 
         let workspace = self.running.take().expect("a machine runs");
         let typical_command = workspace.shell("echo");
@@ -191,6 +192,9 @@ impl<'a> Build<'a> {
         let Self { host, settings, report, .. } = *self;
         let trial = Trial { host, settings, policy: &self.policy, plan: &plan, report };
         trial.run(&mut stored, &typical_command, reads).await?;
+        if let Some(tests) = &tests {
+            trial.rehearse(&mut stored, tests).await;
+        }
 
         let Project { repository, reference, recipe_file, inputs_digest, .. } = self.project;
         let reading = Arc::clone(repository);
@@ -216,8 +220,16 @@ impl<'a> Build<'a> {
         Ok((generation, stored.pins))
     }
 
+    /// A project whose files say nothing clear of its tests still builds, and `rewarm test` says why.
+    async fn tests(&self) -> Option<Tests> {
+        match Tests::of_recipe(&self.workspace().recipe) {
+            None => Tests::of_repository(Arc::clone(&self.project.repository)).await.ok().flatten(),
+            named => named,
+        }
+    }
+
     /// Returns what the `warm` commands read from the disk.
-    async fn start_and_warm(&mut self) -> Result<Reads> {
+    async fn start_and_warm(&mut self, tests: Option<&Tests>) -> Result<Reads> {
         let workspace = self.running.as_ref().expect("a machine runs");
         let report = self.report;
         let build = &workspace.recipe.build;
@@ -231,6 +243,7 @@ impl<'a> Build<'a> {
             workspace.run_steps("migrate", &build.migrate, report).await?;
             let none = workspace.machine.add_reads(Reads::default()).await?;
             workspace.run_steps("warm", &build.warm, report).await?;
+            workspace.prepare_runner(tests, report).await?;
             let reads = workspace.machine.add_reads(none).await?;
             report.step("Storing the snapshot");
             // Its status is ignored: a recipe may have changed the checkout in any way.

@@ -2,14 +2,18 @@
 //! as any.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rewarm_blockstore::{Flushes, Reads};
+use rewarm_blockstore::{Flushes, Pin, Reads};
 use rewarm_guest::protocol::Command;
 use rewarm_machine::{Host, Stored, blocking};
 use rewarm_network::Policy;
 
 use crate::workspace::{launch, recipe_of, run_reported, within_timeout};
-use crate::{Error, Plan, Reporter, Result, Settings, Workspace};
+use crate::{Error, Plan, Reporter, Result, Settings, Tests, Workspace};
+
+/// Every build waits this long for slow tests. Beside tests that take longer, their first faults matter little.
+const REHEARSAL_LIMIT: Duration = Duration::from_secs(10);
 
 /// How to restore a new snapshot.
 pub(crate) struct Trial<'a> {
@@ -53,5 +57,26 @@ impl Trial<'_> {
             return Err(Error::Trial(Box::new(error)));
         }
         Ok(())
+    }
+
+    /// Notes in the snapshot what the start of its `tests` touches, on an engine that can map that ahead. The tests run
+    /// in a copy with no network, which is thrown away. If they bring it down, later ones only start more slowly.
+    pub(crate) async fn rehearse(&self, Stored { snapshot, pins, .. }: &mut Stored, tests: &Tests) {
+        let record = async {
+            let Some(machine) = self.host.start_recording(snapshot, &self.settings.limits).await? else {
+                return Ok(None);
+            };
+            self.report.step("Noting what its tests touch");
+            let workspace = Workspace::of(machine, self.plan)?;
+            workspace.rehearse(tests, REHEARSAL_LIMIT).await?;
+            Ok::<_, Error>(workspace.machine.store_tests_working_set().await?)
+        };
+        match record.await {
+            Ok(recorded) => {
+                snapshot.tests_working_set = recorded.as_ref().map(Pin::manifest);
+                pins.extend(recorded);
+            }
+            Err(error) => self.report.note(format!("cannot note what the tests touch: {error}")),
+        }
     }
 }

@@ -31,6 +31,7 @@ use rewarm_conda::{Tool, Versions};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::folder::{Edition, Folder};
 pub(crate) use self::lock_files::lists_dependencies;
+pub use self::python::FIND_ENVIRONMENT;
 use crate::error::Result;
 use crate::repository::Tree;
 use crate::{RecipeText, devcontainer};

@@ -22,6 +22,9 @@ pub struct Run {
     /// Runs the project's tests, with the command's `argv` as their arguments.
     #[serde(default)]
     pub test: bool,
+    /// Starts the tests as a new process, even if the image has a warm runner.
+    #[serde(default)]
+    pub cold: bool,
     /// Files and folders to put in the VM first.
     #[serde(default)]
     pub copy_in: Vec<CopyIn>,

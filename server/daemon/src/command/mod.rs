@@ -13,11 +13,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rewarm_api::{Attachment, Code, Command, CommandId, CommandInfo, Outcome, VmInfo};
 use rewarm_guest::protocol::{self, CommandStatus, Options};
-use rewarm_images::Workspace;
+use rewarm_guest::{Input, Process};
+use rewarm_images::{Workspace, is_runner};
 use rewarm_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
 use self::relay::Relay;
+use self::testing::TestRun;
 use crate::http::stream::Peer;
 use crate::{Error, Result};
 
@@ -31,8 +33,8 @@ pub(crate) struct Visit<'a> {
     pub(crate) requested: Instant,
     /// Cancelled when the daemon stops, which a leased VM's commands outlive.
     pub(crate) stopping: &'a CancellationToken,
-    /// Whether the command is the project's tests, whose failure may show what the recipe lacks.
-    pub(crate) is_test: bool,
+    /// Set if the command is the project's tests, whose failure may show what the recipe lacks.
+    pub(crate) tests: Option<TestRun>,
 }
 
 /// Runs a command to its end. With a `name`, it can be attached to again.
@@ -45,8 +47,10 @@ pub(crate) async fn run(
     let workspace = visit.workspace;
     let restored = Instant::now();
     let machine = workspace.machine();
-    let started = machine.guest().start_with(for_guest(workspace, &command), options(name, &command));
-    let (input, process) = machine.checked(started).await?;
+    let (input, process) = match &visit.tests {
+        Some(tests) => tests.start(workspace, &command).await?,
+        None => start(workspace, name, &command).await?,
+    };
     let vm = machine.id();
     let terminal = command.terminal.is_some();
     let attachment = name.map(|command| Attachment { vm, command, offset: 0, terminal, detached: false });
@@ -62,6 +66,16 @@ pub(crate) async fn run(
         }
     }
     Ok(outcome)
+}
+
+async fn start(
+    workspace: &Workspace,
+    name: Option<CommandId>,
+    command: &Command,
+) -> Result<(Input, Process)> {
+    let machine = workspace.machine();
+    let started = machine.guest().start_with(for_guest(workspace, command), options(name, command));
+    Ok(machine.checked(started).await?)
 }
 
 pub(crate) async fn attach(visit: Visit<'_>, name: &str, offset: u64, mut peer: Peer) -> Result<Outcome> {
@@ -89,7 +103,14 @@ pub(crate) async fn start_detached(workspace: &Workspace, command: Command) -> R
 }
 
 pub(crate) async fn list(machine: &Machine) -> Result<Vec<CommandInfo>> {
-    Ok(ask(machine, machine.guest().commands()).await?.into_iter().map(describe).collect())
+    Ok(users_commands(machine).await?.into_iter().map(describe).collect())
+}
+
+/// The guest's named commands, without the warm test runner.
+pub async fn users_commands(machine: &Machine) -> Result<Vec<CommandStatus>> {
+    let mut commands = ask(machine, machine.guest().commands()).await?;
+    commands.retain(|command| !is_runner(command));
+    Ok(commands)
 }
 
 pub(crate) async fn kill(machine: &Machine, name: &str, signal: i32) -> Result<CommandInfo> {

@@ -89,7 +89,7 @@ impl Relay<'_> {
             _ => failure,
         })?;
 
-        if status != 0 && self.visit.is_test {
+        if status != 0 && self.visit.tests.is_some() {
             workspace.machine().take_network_failures().into_iter().for_each(|failure| report.note(failure));
             likely_fix(&String::from_utf8_lossy(&tail))
                 .into_iter()
@@ -112,7 +112,7 @@ impl Relay<'_> {
                 rewarm_guest::Event::Output(stream, bytes) => {
                     let channel = if stream == Stream::Stdout { Channel::Stdout } else { Channel::Stderr };
                     sender.data(channel, &bytes).await;
-                    if self.visit.is_test {
+                    if self.visit.tests.is_some() {
                         tail.extend_from_slice(&bytes);
                         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
                     }

@@ -6,9 +6,11 @@ use rewarm_api::{
     Attach, Closed, Code, Command, CommandId, CommandInfo, Connect, Finished, Kill, Outcome, Page, Paging,
     Run, Whole, routes,
 };
+use rewarm_images::Warmth;
 use rewarm_records::OwnedKind;
 
 use crate::access::Call;
+use crate::command::testing::TestRun;
 use crate::command::{self, Visit, files, port, testing, whole};
 use crate::http::stream::Peer;
 use crate::http::{Api, Paged, by_time};
@@ -28,7 +30,7 @@ pub(super) fn add(api: &mut Api) {
 
 async fn run(
     call: Call,
-    Run { context, target, mut command, test, copy_in }: Run,
+    Run { context, target, command, test, cold, copy_in }: Run,
     mut peer: Peer,
 ) -> Result<Outcome> {
     let requested = Instant::now();
@@ -36,22 +38,27 @@ async fn run(
     let target = call.permitted(target, &context, &peer.report).await?;
     let _counted = call.reserve(OwnedKind::Vm, 1).await?;
     let settings = call.settings_for(&target, context, &peer.report).await?;
-    let (vm, workspace) = call.runtime.restore(target.clone(), &settings, &peer.report).await?;
+    let (vm, workspace) = if test {
+        call.runtime.restore_for_tests(target.clone(), &settings, &peer.report).await?
+    } else {
+        call.runtime.restore(target.clone(), &settings, &peer.report).await?
+    };
+    let mut tests = None;
     if test {
-        let commands = testing::commands(call.runtime.images(), &workspace, &target, &settings).await?;
-        command.argv = testing::argv(&commands, command.argv);
+        let found = testing::find(call.runtime.images(), &workspace, &target, &settings).await?;
+        tests = Some(TestRun { tests: found, warmth: if cold { Warmth::Cold } else { Warmth::Warm } });
     }
     for copy in copy_in {
         files::copy_in(&workspace, &command, copy, &mut peer).await?;
     }
-    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: test };
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, tests };
     command::run(visit, None, command, peer).await
 }
 
 async fn exec(call: Call, command: Command, peer: Peer) -> Result<Outcome> {
     let requested = Instant::now();
     let (vm, workspace) = call.runtime.use_vm(call.vm()).await?;
-    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: false };
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, tests: None };
     command::run(visit, Some(CommandId::random()), command, peer).await
 }
 
@@ -79,7 +86,7 @@ fn refuse_copies(command: &Command) -> Result<()> {
 async fn attach(call: Call, Attach { offset }: Attach, peer: Peer) -> Result<Outcome> {
     let requested = Instant::now();
     let (vm, workspace) = call.runtime.use_vm(call.vm()).await?;
-    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, is_test: false };
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, tests: None };
     command::attach(visit, call.path_part("command"), offset, peer).await
 }
 

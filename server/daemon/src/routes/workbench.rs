@@ -37,13 +37,8 @@ async fn run(
     command: Command,
     peer: Peer,
 ) -> Result<Outcome> {
-    let visit = Visit {
-        vm: vm.clone(),
-        workspace,
-        requested: Instant::now(),
-        stopping: &call.stopping,
-        is_test: false,
-    };
+    let visit =
+        Visit { vm: vm.clone(), workspace, requested: Instant::now(), stopping: &call.stopping, tests: None };
     command::run(visit, None, command, peer).await
 }
 

@@ -104,6 +104,7 @@ impl State {
             let has_changed = own_settings.refresh(|config| check_membership(config, is_member));
             if let Some(config) = own_settings.current().config {
                 runtime.set_rules(config.leases);
+                runtime.host().keep_blanks(config.leases.blank_processes.into());
                 runtime.host().allow_no_landlock(config.allow_no_landlock);
             }
             if has_changed {

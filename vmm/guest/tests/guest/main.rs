@@ -35,6 +35,20 @@ fn any_bytes_survive_any_splitting_of_the_stream() {
     assert_eq!(received, sent);
 }
 
+/// The guest init in a released snapshot has postcard's COBS.
+#[test]
+fn frames_are_interchangeable_with_postcards_around_the_longest_run() {
+    for length in (245..260).chain(500..515) {
+        for tail in [&[][..], &[0], &[0, 0], &[0, 1]] {
+            let payload = [&vec![9; length][..], tail].concat();
+            assert_eq!(postcard::from_bytes_cobs::<Vec<u8>>(&mut frame::encode(&payload)).unwrap(), payload);
+            let mut decoder = Decoder::default();
+            decoder.push(&postcard::to_stdvec_cobs(&payload).unwrap());
+            assert_eq!(decoder.pop::<Vec<u8>>().unwrap().unwrap(), payload);
+        }
+    }
+}
+
 #[test]
 fn a_delimiter_discards_a_frame_cut_at_any_point() {
     let whole = frame::encode(&HostMessage::Input { id: Id(1), bytes: (0..=255).chain([1, 0, 2]).collect() });

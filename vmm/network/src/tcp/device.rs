@@ -39,9 +39,9 @@ impl Device for LinkDevice<'_> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = MTU.into();
-        // A `Segment` has been verified already.
+        // What comes in needs no verifying here, and `Outgoing` sums the segments that go out.
         capabilities.checksum.ipv4 = Checksum::Tx;
-        capabilities.checksum.tcp = Checksum::Tx;
+        capabilities.checksum.tcp = Checksum::None;
         capabilities
     }
 }
@@ -67,6 +67,24 @@ impl RxToken for Incoming<'_> {
 
 impl TxToken for Outgoing<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
-        self.0.send(EthernetProtocol::Ipv4, length, fill)
+        self.0.send(EthernetProtocol::Ipv4, length, |bytes| {
+            let result = fill(bytes);
+            finish_segment(Ipv4Packet::new_unchecked(bytes));
+            result
+        })
+    }
+}
+
+/// Offers the guest one unit of window less than smoltcp did, and fills in the checksum.
+///
+/// smoltcp rounds a scaled window down, so its end can move back by less than a unit. It would then drop bytes that the
+/// guest was allowed to send, and ignore the guest's acknowledgements for as long as the window is shut.
+fn finish_segment(mut packet: Ipv4Packet<&mut [u8]>) {
+    let source = packet.src_addr().into();
+    let destination = packet.dst_addr().into();
+    if packet.next_header() == IpProtocol::Tcp {
+        let mut segment = TcpPacket::new_unchecked(packet.payload_mut());
+        segment.set_window_len(segment.window_len().saturating_sub(1));
+        segment.fill_checksum(&source, &destination);
     }
 }

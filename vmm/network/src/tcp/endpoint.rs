@@ -11,10 +11,9 @@ use super::device::LinkDevice;
 use super::segment::Segment;
 use crate::link::Link;
 
-/// The largest window that needs no scaling. smoltcp rounds a scaled window down, which takes back bytes that
-/// the guest may have sent, and it then ignores the guest's acknowledgements for as long as the window is shut.
-const FROM_GUEST_BUFFER_BYTES: usize = 65_535;
-const TO_GUEST_BUFFER_BYTES: usize = 256 * 1024;
+/// Each holds eight of the largest segments.
+const FROM_GUEST_BUFFER_BYTES: usize = 512 * 1024;
+const TO_GUEST_BUFFER_BYTES: usize = 512 * 1024;
 const MAX_SEGMENTS_PER_TURN: usize = 16;
 
 /// A smoltcp socket with an interface to itself, so that no work depends on the number of connections.

@@ -15,7 +15,7 @@ pub(super) struct Flow {
     pub(super) destination: SocketAddrV4,
 }
 
-/// A well-formed segment whose checksum is right.
+/// A well-formed segment. Its checksum is not verified: the link is memory, and a guest can send any bytes it likes.
 #[derive(Clone, Copy)]
 pub(super) struct Segment<'a> {
     pub(super) flow: Flow,
@@ -26,7 +26,7 @@ impl<'a> Segment<'a> {
     pub(super) fn parse(packet: &Ipv4Packet<&'a [u8]>) -> Option<Self> {
         let (source, destination) = (packet.src_addr().into(), packet.dst_addr().into());
         let tcp = TcpPacket::new_checked(packet.payload()).ok()?;
-        let tcp = TcpRepr::parse(&tcp, &source, &destination, &ChecksumCapabilities::default()).ok()?;
+        let tcp = TcpRepr::parse(&tcp, &source, &destination, &ChecksumCapabilities::ignored()).ok()?;
         // smoltcp makes no use of these, and cannot encode every combination of them that it parses.
         let tcp = TcpRepr { sack_ranges: [None; 3], timestamp: None, ..tcp };
         let destination = SocketAddrV4::new(packet.dst_addr(), tcp.dst_port);

@@ -105,6 +105,29 @@ fn a_full_link_delays_data_without_losing_any() {
     assert!(received.iter().all(|bytes| *bytes == sent));
 }
 
+#[test]
+fn all_that_a_scaled_window_ever_offered_is_taken_when_the_server_stops_reading() {
+    const SCALE: u8 = 4;
+    let (host, wire) = Wire::start();
+    let mut next = wire.connect(syn(1, host.port));
+    let _server = host.accept();
+    let (bytes, mut window_end) = (random_bytes(4, 15_001), next.seq_number + 1);
+    let mut widest = 0;
+    while next.seq_number < window_end {
+        let payload = &bytes[..bytes.len().min(window_end - next.seq_number)];
+        wire.send_tcp(TcpRepr { payload, ..next });
+        next.seq_number += payload.len();
+        let reply =
+            std::iter::repeat_with(|| wire.receive_tcp()).find(|reply| reply.ack_number() == next.seq_number);
+        let window = usize::from(reply.unwrap().window_len()) << SCALE;
+        widest = widest.max(window);
+        if next.seq_number + window > window_end {
+            window_end = next.seq_number + window;
+        }
+    }
+    assert!(widest > 400_000, "{widest}");
+}
+
 /// A segment near `ack` in sequence space, damaged behind a right checksum. Its ports stay as they are.
 fn damaged_segment(random: &mut StdRng, ack: TcpRepr<'_>) -> Vec<u8> {
     let mut near = |number: TcpSeqNumber| {

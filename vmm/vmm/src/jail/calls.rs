@@ -46,6 +46,7 @@ pub(super) fn of_vmm(own: Pid) -> Calls {
         .with_if(SYS_prctl, [is(0, PR_SET_NO_NEW_PRIVS)])
         .with_if(SYS_ioctl, [Masked(1, 0xff00, i64::from(KVM_IOCTL_TYPE) << 8)])
         .with_if(SYS_ioctl, requests)
+        .with_if(SYS_fadvise64, [is(3, POSIX_FADV_RANDOM)])
         .with_if(SYS_userfaultfd, [masked(0, UFFD_USER_MODE_ONLY, UFFD_USER_MODE_ONLY)])
 }
 

@@ -7,7 +7,7 @@ use crate::error::{Context, Result};
 
 /// The most that a thread's stack takes.
 const STACK_BYTES: u64 = 8 << 20;
-/// Those of the devices, of a capture and of QEMU's own.
+/// Those of the devices, of a capture and of QEMU's own. The disk's workers fit in what the others leave.
 const OTHER_THREADS: u64 = 12;
 
 /// Lets the host's other work go first, and has this process killed first when memory runs out.

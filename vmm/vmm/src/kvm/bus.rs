@@ -9,7 +9,7 @@ use super::interrupt::Interrupt;
 use super::layout::{self, SERIAL_PORT, VIRTIO_BASE, VIRTIO_STRIDE};
 use super::memory::Memory;
 use super::serial::{self, Serial};
-use super::virtio::{self, Slot};
+use super::virtio::{self, Slot, Wiring};
 use crate::engine::Backends;
 use crate::error::{Context, Error, Result};
 use crate::pages::Discarded;
@@ -29,6 +29,7 @@ impl Bus {
     /// Nothing is served until [`start`](Self::start).
     pub(super) fn new(
         vm: &Arc<VmFd>,
+        wirings: Vec<Wiring>,
         memory: &Memory,
         backends: Backends,
         discarded: &Discarded,
@@ -39,9 +40,9 @@ impl Bus {
             return Err(Error::State("it has other devices than this machine".to_owned()));
         }
         let mut virtio = Vec::new();
-        for (slot, device) in (0..layout::VIRTIO_DEVICES).zip(devices) {
+        for (wiring, device) in wirings.into_iter().zip(devices) {
             let saved = state.map(|state| &state.virtio[virtio.len()]);
-            virtio.push(Slot::new(vm, slot, memory, device, saved)?);
+            virtio.push(Slot::new(wiring, memory, device, saved)?);
         }
         let fresh = serial::State::default();
         let serial = state.map_or(&fresh, |state| &state.serial);
@@ -76,13 +77,6 @@ impl Bus {
         if let (Some(register), [byte]) = (serial_register(port), data) {
             // Losing console output is no reason to stop the guest.
             _ = self.serial().write(register, *byte);
-        }
-    }
-
-    pub(super) fn read_memory(&self, address: u64, data: &mut [u8]) {
-        match self.slot_at(address) {
-            Some((slot, offset)) => slot.read(offset, data),
-            None => data.fill(0xff),
         }
     }
 

@@ -18,6 +18,10 @@ pub(super) const HIGH_MEMORY: u64 = 0x10_0000;
 pub(super) const DEVICE_HOLE: u64 = 3 << 30;
 pub(super) const ABOVE_HOLE: u64 = 4 << 30;
 
+/// KVM's numbers for the parts of the address space that it maps.
+pub(super) const REGISTERS_SLOT: u32 = 0;
+pub(super) const FIRST_MEMORY_SLOT: u32 = 1;
+
 pub(super) const VIRTIO_BASE: u32 = 0xd000_0000;
 pub(super) const VIRTIO_STRIDE: u32 = 0x1000;
 pub(super) const VIRTIO_DEVICES: u32 = 5;

@@ -1,38 +1,94 @@
 //! Guest memory: one file, mapped around the device hole.
+//!
+//! A restored guest gets anonymous huge pages where its file has holes. Through the file, the first touch of each
+//! 4 KiB would cost an exit, a page of zeros in the page cache and a copy of that page.
 
 use std::fs::File;
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
+use rustix::fs::SeekFrom;
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags};
+use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{
     FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
-    MmapRegion,
 };
 
-use super::layout::{ABOVE_HOLE, DEVICE_HOLE};
+use super::layout::{ABOVE_HOLE, DEVICE_HOLE, FIRST_MEMORY_SLOT};
 use crate::error::{Context, Result};
-use crate::pages::Region;
+use crate::pages::{self, HUGE_PAGE_BYTES, Region};
 
 pub(super) type Memory = GuestMemoryMmap<()>;
 
-/// Maps `file` with `sharing`, `MAP_SHARED` or `MAP_PRIVATE`. Nothing is read until the guest touches it.
-pub(super) fn map(file: File, bytes: u64, sharing: i32) -> Result<Memory> {
+const HUGE_PAGE: u64 = HUGE_PAGE_BYTES as u64;
+/// Each hole adds two of the 65,530 mappings that a process may have.
+const MAX_HOLES: usize = 2048;
+
+/// Maps `file` with `sharing`, shared or private, until the process ends. Nothing is read until the guest touches it.
+pub(super) fn map(file: File, bytes: u64, sharing: MapFlags) -> Result<Memory> {
     let file = Arc::new(file);
     let low = bytes.min(DEVICE_HOLE);
     let mut regions = Vec::new();
-    for (address, offset, length) in [(0, 0, low), (ABOVE_HOLE, low, bytes - low)] {
-        if length > 0 {
-            let source = FileOffset::from_arc(Arc::clone(&file), offset);
-            let length = usize::try_from(length).context("sizing guest memory")?;
-            let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, sharing | libc::MAP_NORESERVE);
+    for (address, part) in [(0, 0..low), (ABOVE_HOLE, low..bytes)] {
+        if !part.is_empty() {
+            let length = usize::try_from(part.end - part.start).context("sizing guest memory")?;
+            let pointer = map_part(&file, part.start, length, sharing).context("mapping memory")?;
+            let mapping = MmapRegionBuilder::new(length)
+                .with_file_offset(FileOffset::from_arc(Arc::clone(&file), part.start))
+                .with_mmap_flags(sharing.bits().cast_signed());
+            // SAFETY: `length` bytes are mapped there, and nothing unmaps them.
             let mapping =
-                MmapRegion::build(Some(source), length, protection, flags).context("mapping memory")?;
+                unsafe { mapping.with_raw_mmap_pointer(pointer) }.build().context("mapping memory")?;
             let region = GuestRegionMmap::new(mapping, GuestAddress(address));
             regions.push(region.ok_or("it is too large").context("placing guest memory")?);
         }
     }
     Memory::from_regions(regions).context("placing guest memory")
+}
+
+fn map_part(file: &File, start: u64, length: usize, sharing: MapFlags) -> io::Result<*mut u8> {
+    // KVM gives the guest a huge page only if it is aligned in both address spaces.
+    // SAFETY: the kernel chooses the place.
+    let reserved = unsafe {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        rustix::mm::mmap_anonymous(std::ptr::null_mut(), length + HUGE_PAGE_BYTES, ProtFlags::empty(), flags)
+    }?;
+    let pointer = reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE_BYTES));
+    let flags = sharing | MapFlags::FIXED | MapFlags::NORESERVE;
+    // SAFETY: the range lies within the reservation.
+    unsafe { rustix::mm::mmap(pointer, length, ProtFlags::READ | ProtFlags::WRITE, flags, file, start) }?;
+
+    if sharing == MapFlags::PRIVATE {
+        for hole in huge_holes(file, start..start + length as u64)? {
+            let offset = usize::try_from(hole.start - start).map_err(io::Error::other)?;
+            let bytes = usize::try_from(hole.end - hole.start).map_err(io::Error::other)?;
+            // SAFETY: the hole lies within the mapping, which nothing uses yet.
+            unsafe { pages::clear(pointer.cast::<u8>().add(offset), bytes) }?;
+        }
+    }
+    Ok(pointer.cast())
+}
+
+/// The runs of whole huge pages within `part` for which `file` has no data.
+fn huge_holes(file: &File, part: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+    let mut holes = Vec::new();
+    let mut position = part.start;
+    while position < part.end && holes.len() < MAX_HOLES {
+        let data = match rustix::fs::seek(file, SeekFrom::Data(position)) {
+            Err(Errno::NXIO) => part.end,
+            found => found?.min(part.end),
+        };
+        let page_with_data = data - data % HUGE_PAGE;
+        if page_with_data > position {
+            holes.push(position..page_with_data);
+        }
+        position = page_with_data + HUGE_PAGE;
+    }
+    Ok(holes)
 }
 
 pub(super) fn regions(memory: &Memory) -> Vec<Region> {
@@ -44,7 +100,7 @@ pub(super) fn regions(memory: &Memory) -> Vec<Region> {
 }
 
 pub(super) fn register(vm: &VmFd, memory: &Memory) -> Result<()> {
-    for (slot, region) in (0..).zip(memory.iter()) {
+    for (slot, region) in (FIRST_MEMORY_SLOT..).zip(memory.iter()) {
         let description = kvm_userspace_memory_region {
             slot,
             flags: 0,
@@ -56,4 +112,30 @@ pub(super) fn register(vm: &VmFd, memory: &Memory) -> Result<()> {
         unsafe { vm.set_user_memory_region(description) }.context("giving KVM the guest's memory")?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use vm_memory::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn only_whole_huge_pages_without_data_become_anonymous_and_the_contents_are_the_files() {
+        let file = crate::memory_file("memory").unwrap();
+        file.set_len(8 * HUGE_PAGE).unwrap();
+        let written = [HUGE_PAGE - 1, 3 * HUGE_PAGE, 4 * HUGE_PAGE + 5000];
+        written.iter().for_each(|&offset| file.write_all_at(&[7], offset).unwrap());
+        let holes = huge_holes(&file, 0..8 * HUGE_PAGE).unwrap();
+        assert_eq!(holes, [HUGE_PAGE..3 * HUGE_PAGE, 5 * HUGE_PAGE..8 * HUGE_PAGE]);
+
+        let memory = map(file, 8 * HUGE_PAGE, MapFlags::PRIVATE).unwrap();
+        assert_eq!(regions(&memory)[0].address % HUGE_PAGE, 0);
+        let mut contents = vec![1; 8 * HUGE_PAGE_BYTES];
+        memory.read_slice(&mut contents, GuestAddress(0)).unwrap();
+        let found: Vec<_> = (0..).zip(contents).filter(|&(_, byte)| byte != 0).collect();
+        assert_eq!(found, written.map(|offset| (offset, 7)));
+    }
 }

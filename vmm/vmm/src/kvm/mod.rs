@@ -4,6 +4,7 @@
 //! firmware, PCI bus, PIT or RTC. What is not there costs nothing to restore.
 
 mod acpi;
+mod blank;
 mod boot;
 mod bus;
 pub(crate) mod host;
@@ -24,16 +25,19 @@ use std::sync::Arc;
 use kvm_bindings::{CpuId, KVM_CAP_EXCEPTION_PAYLOAD, kvm_enable_cap};
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use rewarm_blockstore::Resolved;
+use rustix::mm::MapFlags;
 use rustix::rand::GetRandomFlags;
 use vm_memory::Bytes;
 use vm_superio::Trigger;
 
+pub(crate) use self::blank::Blank;
 use self::bus::Bus;
 use self::interrupt::Interrupt;
 use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
 use self::vcpu_state::{VcpuModel, VcpuState, refusal};
+use self::virtio::Wiring;
 use self::working_set::{Recorder, WorkingSet};
 use crate::cpu::{self, Vendor, Wanted, cpuid, msrs};
 use crate::engine::{Backends, Running};
@@ -55,6 +59,7 @@ pub(crate) struct Guest {
 struct Assembly {
     kvm: Kvm,
     vm: Arc<VmFd>,
+    wirings: Vec<Wiring>,
     memory: Memory,
     vcpus: Vec<(VcpuFd, VcpuModel)>,
     discarded: Discarded,
@@ -63,20 +68,31 @@ struct Assembly {
     pages: Pages,
 }
 
+/// What a process has of KVM before it enters its jail.
+enum Beginning {
+    Nothing(Kvm),
+    Blank(Blank),
+}
+
 /// This process has one thread until now, and enters its jail before it reads any saved state.
 pub(crate) fn start_in_jail(
+    blank: Option<Blank>,
     config: &Config,
     base: &Resolved,
     start: Start,
     changes: &Changes,
     backends: Backends,
 ) -> Result<Guest> {
-    let kvm = Kvm::new().context("opening /dev/kvm")?;
+    let beginning = match blank {
+        Some(blank) => Beginning::Blank(blank),
+        None => Beginning::Nothing(Kvm::new().context("opening /dev/kvm")?),
+    };
     jail::enter(base)?;
     let machine = config.machine;
     match start {
         Start::Boot { memory, kernel, initramfs } => {
-            let assembly = Assembly::new(kvm, memory::map(memory, machine.memory_bytes, libc::MAP_SHARED)?)?;
+            let assembly =
+                Assembly::new(beginning, memory::map(memory, machine.memory_bytes, MapFlags::SHARED)?)?;
             assembly.boot(config, kernel, initramfs, backends)
         }
         Start::Restore { memory, state, working_set, .. } => {
@@ -91,10 +107,10 @@ pub(crate) fn start_in_jail(
             if !config.limits.nested && state.vcpus.iter().any(|vcpu| vcpu.model().features().has_nesting()) {
                 return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
             }
-            let memory = memory::map(memory, machine.memory_bytes, libc::MAP_PRIVATE)?;
+            let memory = memory::map(memory, machine.memory_bytes, MapFlags::PRIVATE)?;
             let recorder = config.record_working_set.then(|| Recorder::start(&memory));
             let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
-            let mut assembly = Assembly { working_set, recorder, ..Assembly::new(kvm, memory)? };
+            let mut assembly = Assembly { working_set, recorder, ..Assembly::new(beginning, memory)? };
             assembly.pages.apply(changes)?;
             assembly.restore(&state, &config.limits, backends)
         }
@@ -102,16 +118,24 @@ pub(crate) fn start_in_jail(
 }
 
 impl Assembly {
-    fn new(kvm: Kvm, memory: Memory) -> Result<Self> {
-        let vm = Arc::new(kvm.create_vm().context("creating the VM")?);
-        // Memory comes first. Creating the interrupt controllers starts a grace period in the kernel,
-        // and a later change of memory slots would wait for it.
-        memory::register(&vm, &memory)?;
-        vm.set_tss_address(layout::TASK_STATE).context("placing the task state segment")?;
-        vm.create_irq_chip().context("creating the interrupt controllers")?;
+    fn new(beginning: Beginning, memory: Memory) -> Result<Self> {
+        let Blank { kvm, vm, wirings } = match beginning {
+            Beginning::Nothing(kvm) => Blank::new(kvm, Some(&memory))?,
+            Beginning::Blank(blank) => memory::register(&blank.vm, &memory).map(|()| blank)?,
+        };
         let (discarded, working_set) = (Discarded::default(), WorkingSet::default());
         let pages = Pages::new(Owner::Own, memory::regions(&memory), Arc::clone(&discarded));
-        Ok(Self { kvm, vm, memory, vcpus: Vec::new(), discarded, working_set, recorder: None, pages })
+        Ok(Self {
+            kvm,
+            vm,
+            wirings,
+            memory,
+            vcpus: Vec::new(),
+            discarded,
+            working_set,
+            recorder: None,
+            pages,
+        })
     }
 
     fn add_vcpu(&mut self, model: VcpuModel) -> Result<&VcpuFd> {
@@ -155,7 +179,7 @@ impl Assembly {
                 boot::enter(vcpu, entry)?;
             }
         }
-        let bus = Bus::new(&self.vm, &self.memory, backends, &self.discarded, None)?;
+        let bus = self.bus(backends, None)?;
         self.run(bus, &config.limits)
     }
 
@@ -170,12 +194,16 @@ impl Assembly {
         // After the local APICs, which receive what the I/O APIC has pending, and before any device can
         // raise an interrupt.
         state.chipset.restore(&self.vm)?;
-        let bus = Bus::new(&self.vm, &self.memory, backends, &self.discarded, Some(&state.devices))?;
+        let bus = self.bus(backends, Some(&state.devices))?;
         self.write_generation_id()?;
         Interrupt::new(&self.vm, layout::GENERATION_IRQ)
             .trigger()
             .context("announcing the new generation")?;
         self.run(bus, limits)
+    }
+
+    fn bus(&mut self, backends: Backends, saved: Option<&bus::State>) -> Result<Bus> {
+        Bus::new(&self.vm, std::mem::take(&mut self.wirings), &self.memory, backends, &self.discarded, saved)
     }
 
     fn write_generation_id(&self) -> Result<()> {
@@ -242,8 +270,8 @@ impl Running for Guest {
         Ok(&mut self.pages)
     }
 
-    fn save_working_set(&mut self, file: File) -> Result<()> {
-        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.scan(&self.memory)?.write(file))
+    fn save_working_set(&mut self, file: File, max_bytes: usize) -> Result<()> {
+        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.scan(&self.memory, max_bytes)?.write(file))
     }
 
     fn stop(&mut self) {}

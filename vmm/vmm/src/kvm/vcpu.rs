@@ -99,7 +99,8 @@ fn step(fd: &mut VcpuFd, bus: &Bus) -> bool {
     match fd.run() {
         Ok(VcpuExit::IoIn(port, data)) => bus.read_port(port, data),
         Ok(VcpuExit::IoOut(port, data)) => bus.write_port(port, data),
-        Ok(VcpuExit::MmioRead(address, data)) => bus.read_memory(address, data),
+        // The devices' registers are read as memory, so nothing is attached here.
+        Ok(VcpuExit::MmioRead(_, data)) => data.fill(0xff),
         Ok(VcpuExit::MmioWrite(address, data)) => bus.write_memory(address, data),
         Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => {
             end_for_guest("the guest panicked, rebooted or powered off")

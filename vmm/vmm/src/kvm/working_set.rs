@@ -23,9 +23,6 @@ use crate::pages::{PAGE_BYTES, Protection};
 
 const FORMAT: Format = Format { magic: b"RWKVMWSE", version: 1 };
 
-/// A guest that is busy from the start would otherwise make every restore map its whole heap.
-const MAX_PAGES: usize = 8192;
-
 const PAGEMAP_PRESENT: u64 = 1 << 63;
 const PAGEMAP_FILE: u64 = 1 << 61;
 
@@ -46,21 +43,21 @@ struct Run {
 /// Finds out what a restored guest touches.
 pub(super) struct Recorder {
     /// While it lives, a fault maps one page, not its neighbours too, so what is mapped was touched. No page is ever
-    /// protected. Before Linux 6.7 there is none, and only written pages can be told apart.
-    exact_faults: Option<Protection>,
+    /// protected. Before Linux 6.7 there is none, and the neighbours of a page that was read count too.
+    _exact_faults: Option<Protection>,
 }
 
 impl Recorder {
     pub(super) fn start(memory: &Memory) -> Self {
         let protection = Protection::new().ok();
         Self {
-            exact_faults: protection
+            _exact_faults: protection
                 .filter(|protection| protection.register(&memory::regions(memory)).is_ok()),
         }
     }
 
     /// What is mapped now. In a private mapping, a page that is no longer the file's was written.
-    pub(super) fn scan(&self, memory: &Memory) -> Result<WorkingSet> {
+    pub(super) fn scan(&self, memory: &Memory, max_bytes: usize) -> Result<WorkingSet> {
         let pagemap = File::open("/proc/self/pagemap").context("opening pagemap")?;
         let mut set = WorkingSet::default();
         let (mut entries, mut pages) = (vec![0; 512 * 1024], 0);
@@ -73,9 +70,7 @@ impl Recorder {
                 for (entry, address) in entries[..length].as_chunks().0.iter().zip(addresses) {
                     let entry = u64::from_le_bytes(*entry);
                     let is_written = entry & PAGEMAP_FILE == 0;
-                    let is_touched =
-                        entry & PAGEMAP_PRESENT != 0 && (is_written || self.exact_faults.is_some());
-                    if is_touched && pages < MAX_PAGES {
+                    if entry & PAGEMAP_PRESENT != 0 && pages < max_bytes / PAGE_BYTES {
                         set.add(address, is_written);
                         pages += 1;
                     }
@@ -106,22 +101,25 @@ impl WorkingSet {
 
     /// Maps share `index` of `count`, so that the vCPUs' threads can divide the work.
     pub(super) fn map_ahead(&self, memory: &Memory, vcpu: &VcpuFd, index: usize, count: usize) {
+        // Linux has the request from 6.11 on. Without it each page still costs an exit, but no fault on the host.
+        let mut can_pre_fault = true;
         for run in self.runs.iter().skip(index).step_by(count) {
             let Ok(pages) = memory.get_slice(GuestAddress(run.address), run.bytes) else { continue };
-            if run.written {
+            if run.written || !can_pre_fault {
+                let advice = if run.written { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
                 // SAFETY: the range is guest memory, and this advice leaves its content as it is.
-                _ = unsafe {
-                    rustix::mm::madvise(
-                        pages.ptr_guard_mut().as_ptr().cast(),
-                        run.bytes,
-                        Advice::LinuxPopulateWrite,
-                    )
-                };
+                _ = unsafe { rustix::mm::madvise(pages.ptr_guard_mut().as_ptr().cast(), run.bytes, advice) };
             }
-            let mut range =
-                kvm_pre_fault_memory { gpa: run.address, size: run.bytes as u64, ..Default::default() };
-            // SAFETY: the request reads and updates one `kvm_pre_fault_memory`.
-            unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_PRE_FAULT_MEMORY(), &mut range) };
+            can_pre_fault = can_pre_fault && pre_fault(vcpu, run);
         }
     }
+}
+
+/// Enters a run in KVM's page tables. Returns false if this host cannot.
+fn pre_fault(vcpu: &VcpuFd, run: &Run) -> bool {
+    let mut range = kvm_pre_fault_memory { gpa: run.address, size: run.bytes as u64, ..Default::default() };
+    // SAFETY: the request reads and updates one `kvm_pre_fault_memory`.
+    let result = unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_PRE_FAULT_MEMORY(), &mut range) };
+    let error = std::io::Error::last_os_error().raw_os_error();
+    result == 0 || !matches!(error, Some(libc::EINVAL | libc::ENOTTY | libc::EOPNOTSUPP))
 }

@@ -11,7 +11,7 @@ use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::process::Pid;
 use vm_memory::{FileOffset, MmapRegion};
 
-use super::{Owner, PAGE_BYTES, Region};
+use super::{HUGE_PAGE_BYTES, Owner, PAGE_BYTES, Region};
 
 /// A shorter run is copied sooner than it is mapped.
 const MIN_MAPPED_BYTES: usize = 8 * PAGE_BYTES;
@@ -146,6 +146,10 @@ fn map_or_copy(file: &File, zeroed: &[Piece], written: &[Piece]) -> io::Result<(
 pub(crate) unsafe fn clear(address: *mut u8, bytes: usize) -> io::Result<()> {
     // SAFETY: guest memory is only reached through volatile accesses, and stays mapped throughout.
     unsafe { rustix::mm::mmap_anonymous(address.cast(), bytes, READ_WRITE, REPLACING) }?;
+    if bytes >= HUGE_PAGE_BYTES {
+        // SAFETY: the advice changes no content. It fails on a kernel without huge pages.
+        _ = unsafe { rustix::mm::madvise(address.cast(), bytes, Advice::LinuxHugepage) };
+    }
     Ok(())
 }
 

@@ -24,6 +24,10 @@ use self::scan::{Scanner, Wanted};
 use crate::error::{Context, Result};
 
 pub(crate) const PAGE_BYTES: usize = 4096;
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Changed pages that lie closer than this are protected by one call. The guest faults in again what lies between them.
+const MAX_PROTECTED_GAP_BYTES: u64 = 32 * PAGE_BYTES as u64;
 
 /// A part of guest memory that is contiguous in its owner's address space. Ranges elsewhere in this module
 /// are of the memory file.
@@ -102,12 +106,14 @@ impl Pages {
             let protection = self.protection.take().or_else(|| Protection::new().ok());
             self.protection = protection.filter(|protection| protection.register(&self.regions).is_ok());
         }
-        let wanted = if self.protection.is_some() { Wanted::UnprotectedAndProtect } else { Wanted::Private };
         let mut written = std::mem::take(&mut self.written);
-        // A failed scan may have protected pages that it did not report. Without protection all count again.
-        let scanned = self.scan(wanted, &mut written).inspect_err(|_| self.protection = None);
+        let scanned = match self.protection {
+            Some(_) => self.protect_changed(&mut written),
+            None => self.scan(Wanted::Private, &mut written),
+        };
         self.written = written;
-        scanned?;
+        // A failed scan may have protected pages that it did not report. Without protection all count again.
+        scanned.inspect_err(|_| self.protection = None)?;
         let [written, zeroed] = [&self.written, &self.zeroed].map(|set| set.iter().cloned().collect());
         buffer.fill(self.owner, &self.regions, written, zeroed).context("copying changed memory")
     }
@@ -116,6 +122,26 @@ impl Pages {
     pub(crate) fn settle(&mut self) {
         self.written.clear();
         self.zeroed.clear();
+    }
+
+    /// KVM drops its own mappings of all that a protecting scan passes over, changed or not. So a first scan, which
+    /// protects nothing, finds the few places for that.
+    fn protect_changed(&self, found: &mut RangeSet<u64>) -> Result<()> {
+        let scanner = Scanner::open(self.owner).context("opening pagemap")?;
+        let mut protect = |region: &Region| {
+            let mut spans: Vec<Range<u64>> = Vec::new();
+            scanner.scan(region, Wanted::Unprotected, &mut |changed| match spans.last_mut() {
+                Some(span) if changed.start.saturating_sub(span.end) <= MAX_PROTECTED_GAP_BYTES => {
+                    span.end = span.end.max(changed.end)
+                }
+                _ => spans.push(changed),
+            })?;
+            spans.into_iter().try_for_each(|bytes| {
+                let span = Region { address: region.address + (bytes.start - region.bytes.start), bytes };
+                scanner.scan(&span, Wanted::UnprotectedAndProtect, &mut |range| found.insert(range))
+            })
+        };
+        self.regions.iter().try_for_each(&mut protect).context("finding changed memory")
     }
 
     fn scan(&self, wanted: Wanted, found: &mut RangeSet<u64>) -> Result<()> {

@@ -64,7 +64,9 @@ impl Scanner {
         wanted: Wanted,
         found: &mut dyn FnMut(Range<u64>),
     ) -> io::Result<()> {
-        let mut runs = vec![page_region { start: 0, end: 0, categories: 0 }; RUNS_PER_CALL];
+        let pages =
+            usize::try_from(region.bytes.end - region.bytes.start).map_err(io::Error::other)? / PAGE_BYTES;
+        let mut runs = vec![page_region { start: 0, end: 0, categories: 0 }; RUNS_PER_CALL.min(pages + 1)];
         let protects = wanted == Wanted::UnprotectedAndProtect;
         let mut request = pm_scan_arg {
             size: size_of::<pm_scan_arg>() as u64,

@@ -127,6 +127,23 @@ fn with_write_protection_a_capture_holds_only_what_changed_since_the_last_was_se
 }
 
 #[test]
+fn captures_stay_exact_in_huge_pages() {
+    let (_directory, store, mut origin, file) = image();
+    let mut guest = Guest::restore(Owner::Own, &file, &Changes::default());
+    // SAFETY: the second region is mapped.
+    unsafe { clear(guest.page(PAGES / 2), HALF_BYTES) }.unwrap();
+    guest.discarded.lock().unwrap().insert(HALF_BYTES as u64..2 * HALF_BYTES as u64);
+    let mut random = StdRng::seed_from_u64(5);
+    for step in 0..12 {
+        let first = random.random_range(PAGES / 2..PAGES - 3);
+        guest.write(first..first + 3, step % 3);
+        origin = store.ingest_delta(&origin, &guest.capture()).unwrap().pin;
+        assert!(store.read_all(origin.manifest()).unwrap() == guest.dump(), "step {step}");
+        guest.pages.settle();
+    }
+}
+
+#[test]
 fn reading_pagemap_finds_the_written_pages_and_not_those_only_read() {
     let (_directory, _store, _image, file) = image();
     let guest = Guest::restore(Owner::Own, &file, &Changes::default());

@@ -9,7 +9,7 @@ use super::version::Version;
 use super::{Inherited, inherit};
 use crate::config::{GUEST_MAC, KERNEL_ARGUMENTS};
 use crate::error::Result;
-use crate::{Config, MAX_MTU, Start};
+use crate::{Config, Engine, Start};
 
 /// QEMU would read the disk to guess this, before anyone answers the relay of a lazy one.
 const GEOMETRY: &str = "cyls=16383,heads=16,secs=63";
@@ -28,6 +28,7 @@ const EMULATED: &str = "tsc=reliable mitigations=off norandmaps iomem=relaxed re
 /// maps the file privately, which corrupts every other VM on that file.
 pub(super) fn machine(config: &Config, version: Version, inherited: &Inherited) -> Vec<String> {
     let Inherited { monitor, disk, channel, link } = inherited;
+    let mtu = Engine::Qemu.mtu();
     let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
     // Earlier releases lack these features, and refuse even to turn them off.
     let from_6_0 = |option| if version >= Version::new(6, 0) { option } else { "" };
@@ -52,7 +53,7 @@ pub(super) fn machine(config: &Config, version: Version, inherited: &Inherited) 
          -chardev socket,id=channel,fd={channel} \
          -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=channel,nr=1 \
          -netdev {network},id=link \
-         -device virtio-net-device,netdev=link,mac={mac},host_mtu={MAX_MTU},guest_announce=off \
+         -device virtio-net-device,netdev=link,mac={mac},host_mtu={mtu},guest_announce=off \
          -device virtio-rng-device",
         cpus = config.machine.cpus,
         megabytes = config.machine.memory_bytes >> 20,

@@ -217,7 +217,7 @@ impl Running for Qemu {
     }
 
     /// Translating code is what a restore waits for here, not faults.
-    fn save_working_set(&mut self, _: File) -> Result<()> {
+    fn save_working_set(&mut self, _: File, _: usize) -> Result<()> {
         Ok(())
     }
 

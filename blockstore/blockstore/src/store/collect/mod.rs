@@ -24,6 +24,7 @@ use super::ledger::Collection;
 use super::manifest::Manifest;
 use super::marks::Marks;
 use super::tree::{Trees, damage_marker, remote_note};
+use crate::decoded::Decoded;
 use crate::error::{Context, Error, Result};
 use crate::files::sync_dir;
 use crate::pack::{PACK_HEADER_BYTES, PackId};
@@ -180,9 +181,11 @@ impl Sweep<'_> {
             packs.iter().copied().partition(|&pack| self.readers.have(pack));
         self.retired.extend(packs);
         let dir = &self.store.pack_dir;
-        for path in
-            unread.iter().flat_map(|&pack| [pack.path(dir), remote_note(dir, pack), damage_marker(dir, pack)])
-        {
+        let files_of = |&pack: &PackId| {
+            let decoded = Decoded::path(self.store.cache.boot_dir(), pack);
+            [pack.path(dir), remote_note(dir, pack), damage_marker(dir, pack), decoded]
+        };
+        for path in unread.iter().flat_map(files_of) {
             match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 result => result.context("remove", &path)?,

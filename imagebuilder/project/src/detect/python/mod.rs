@@ -18,8 +18,9 @@ $sync; status=$?
 cmp -s uv.lock "$locked" || { echo "uv.lock is out of date, and was resolved again for this VM only" >&2; cp "$locked" uv.lock; }
 exit $status"#;
 
-/// A machine that was set up some other way may keep the project's environment beside it.
-const FIND_ENVIRONMENT: &str = r#"PATH="$PWD/.venv/bin:$PWD/venv/bin:$PATH""#;
+/// Starts a detected test command on a machine that was set up some other way, which may keep the project's
+/// environment beside it.
+pub const FIND_ENVIRONMENT: &str = r#"PATH="$PWD/.venv/bin:$PWD/venv/bin:$PATH""#;
 
 pub(super) fn is_in(folder: &Folder) -> bool {
     let has_requirements = folder.names().iter().any(|name| project::requirements_purpose(name).is_some());

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use rewarm_guest::protocol::{CHUNK_BYTES, Tool};
 use rewarm_guest::tree;
 
@@ -28,7 +29,13 @@ pub(crate) fn run(arguments: &[OsString]) -> io::Result<()> {
     }
 }
 
+/// With more room, the tool and the guest init wake each other less often. Without, they are only slower.
+fn widen(pipe: impl AsFd) {
+    _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(1 << 20));
+}
+
 fn unpack() -> io::Result<()> {
+    widen(io::stdin());
     let mut archive = tar::Archive::new(io::stdin().lock());
     // Build tools must see a file that was just brought in as newer than what they made from it.
     archive.set_preserve_mtime(false);
@@ -65,6 +72,7 @@ pub(crate) fn delete(path: &Path) -> io::Result<()> {
 }
 
 fn pack(paths: &[OsString]) -> io::Result<()> {
+    widen(io::stdout());
     // The standard library's own handle would look for the ends of lines.
     let output =
         BufWriter::with_capacity(CHUNK_BYTES, File::from(io::stdout().as_fd().try_clone_to_owned()?));
@@ -74,6 +82,7 @@ fn pack(paths: &[OsString]) -> io::Result<()> {
 }
 
 fn receive(destination: &Path, name: Option<&Path>) -> io::Result<()> {
+    widen(io::stdin());
     let target = tree::target(destination, name)?;
     // Links in the guest are the user's own, so one at the target is followed.
     let input = BufReader::with_capacity(CHUNK_BYTES, io::stdin().lock());

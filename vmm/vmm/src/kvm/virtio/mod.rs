@@ -8,12 +8,14 @@
 //! - A request that no correct driver makes ends the VM, where a device could ask to be reset.
 //! - A driver that declines `VIRTIO_F_EVENT_IDX` gets interrupts even while it asks for none.
 //! - The balloon numbers its queues as Linux does, without gaps for features that are absent.
+//! - The interrupt status always says that a queue was used, and acknowledging it does nothing.
 //! - One write to the console is at most 64 KiB.
 
 mod balloon;
 mod block;
 mod console;
 mod net;
+mod registers;
 mod ring;
 mod rng;
 mod slot;
@@ -27,8 +29,9 @@ use std::sync::Arc;
 
 use rustix::event::PollFlags;
 
+pub(super) use self::registers::RegisterPages;
 use self::ring::Ring;
-pub(super) use self::slot::Slot;
+pub(super) use self::slot::{Slot, Wiring};
 pub(super) use self::transport::State;
 use crate::engine::Backends;
 use crate::pages::Discarded;
@@ -53,7 +56,7 @@ pub(super) struct Description {
     features: u64,
     queue_sizes: &'static [u16],
     config: Vec<u8>,
-    /// The host's socket, for a device that has one.
+    /// The host's socket, or whatever else the device waits for.
     backend: Option<Arc<OwnedFd>>,
 }
 
@@ -77,7 +80,7 @@ pub(super) trait Device: Send {
 pub(super) fn devices(backends: Backends, discarded: &Discarded) -> io::Result<[Box<dyn Device>; 5]> {
     let socket = |socket: OwnedFd| rustix::io::ioctl_fionbio(socket.as_fd(), true).map(|()| Arc::new(socket));
     Ok([
-        Box::new(block::Block::new(backends.overlay, backends.flushes)),
+        Box::new(block::Block::new(backends.overlay, backends.flushes)?),
         Box::new(console::Console::new(socket(backends.channel.into())?)),
         Box::new(net::Net::new(socket(backends.link.into())?)),
         Box::new(rng::Rng),

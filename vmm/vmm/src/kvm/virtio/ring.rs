@@ -11,12 +11,14 @@ const REQUESTS_PER_PASS: u32 = 1024;
 pub(in crate::kvm) struct Ring {
     pub(super) queue: Queue,
     memory: Memory,
-    served: u32,
+    /// This and the next are of the current pass.
+    taken: u32,
+    has_completed: bool,
 }
 
 impl Ring {
     pub(super) fn new(queue: Queue, memory: &Memory) -> Self {
-        Self { queue, memory: memory.clone(), served: 0 }
+        Self { queue, memory: memory.clone(), taken: 0, has_completed: false }
     }
 
     /// Hands the next request's readable and writable buffers to `serve`, which returns how many bytes
@@ -33,7 +35,15 @@ impl Ring {
         &mut self,
         serve: impl for<'a> FnOnce(&'a Memory, DescriptorChain<&'a Memory>) -> Result<usize, Fault>,
     ) -> Result<bool, Fault> {
-        if !self.queue.ready() || self.served == REQUESTS_PER_PASS {
+        self.serve_or_defer(|memory, chain| serve(memory, chain).map(Some))
+    }
+
+    /// The same, where `serve` may return `None` and [`complete`](Self::complete) the request in a later pass.
+    pub(super) fn serve_or_defer(
+        &mut self,
+        serve: impl for<'a> FnOnce(&'a Memory, DescriptorChain<&'a Memory>) -> Result<Option<usize>, Fault>,
+    ) -> Result<bool, Fault> {
+        if !self.queue.ready() || self.taken == REQUESTS_PER_PASS {
             return Ok(false);
         }
         let memory = &self.memory;
@@ -48,10 +58,21 @@ impl Ring {
             return Err(Fault::Malformed("a descriptor chain does not end"));
         }
         let head = chain.head_index();
-        let written = serve(memory, chain)?;
-        self.queue.add_used(memory, head, written.try_into().unwrap_or(u32::MAX))?;
-        self.served += 1;
+        self.taken += 1;
+        if let Some(written) = serve(memory, chain)? {
+            self.complete(head, written)?;
+        }
         Ok(true)
+    }
+
+    /// Gives the guest back the request that starts at the descriptor `head`.
+    pub(super) fn complete(&mut self, head: u16, written_bytes: usize) -> Result<(), Fault> {
+        self.has_completed = true;
+        Ok(self.queue.add_used(&self.memory, head, written_bytes.try_into().unwrap_or(u32::MAX))?)
+    }
+
+    pub(super) fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     pub(super) fn is_valid(&self) -> bool {
@@ -60,7 +81,8 @@ impl Ring {
 
     /// Ends a pass. Returns whether the guest wants an interrupt, and whether requests may be left.
     pub(super) fn finish_pass(&mut self) -> Result<(bool, bool), Fault> {
-        let served = std::mem::take(&mut self.served);
-        Ok((served > 0 && self.queue.needs_notification(&self.memory)?, served == REQUESTS_PER_PASS))
+        let taken = std::mem::take(&mut self.taken);
+        let has_completed = std::mem::take(&mut self.has_completed);
+        Ok((has_completed && self.queue.needs_notification(&self.memory)?, taken == REQUESTS_PER_PASS))
     }
 }

@@ -6,38 +6,65 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use rustix::event::{PollFd, PollFlags};
-use virtio_bindings::virtio_mmio::{
-    VIRTIO_MMIO_INT_VRING, VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INTERRUPT_STATUS, VIRTIO_MMIO_QUEUE_NOTIFY,
-    VIRTIO_MMIO_STATUS,
-};
+use virtio_bindings::virtio_mmio::{VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_QUEUE_NOTIFY};
 use vm_superio::Trigger;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::transport::{Pass, State, Transport};
-use super::{Device, Fault};
+use super::{Device, Fault, RegisterPages};
 use crate::engine::{end, end_for_guest};
 use crate::error::{Context, Error, Result};
 use crate::kvm::interrupt::Interrupt;
 use crate::kvm::layout;
 use crate::kvm::memory::Memory;
 
-pub(in crate::kvm) struct Slot {
-    name: &'static str,
-    /// Held for a whole pass, interrupt included, so whoever gets it has no request in flight.
-    transport: Mutex<Transport>,
-    paused: AtomicBool,
-    /// Whether the guest has yet to acknowledge an interrupt. Its handler reads this and never waits for a pass.
-    has_interrupted: AtomicBool,
+/// The slots of the disk, the console and the network. The others interrupt too seldom to repay a registration.
+const BUSY_SLOTS: u32 = 3;
+
+/// How a slot is tied to KVM, whichever device it gets.
+pub(in crate::kvm) struct Wiring {
+    number: u32,
+    registers: RegisterPages,
     /// KVM signals it when the guest notifies any queue. One serves them all, since each registration
     /// adds to a restore.
     kick: EventFd,
     interrupt: Interrupt,
 }
 
+impl Wiring {
+    /// Those of all slots.
+    pub(in crate::kvm) fn all(vm: &Arc<VmFd>, registers: &RegisterPages) -> Result<Vec<Self>> {
+        let event = || EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK).context("creating an event");
+        let signal_on_write = |event: &EventFd, address: u32| {
+            vm.register_ioevent(event, &IoEventAddress::Mmio(address.into()), NoDatamatch)
+                .context("wiring a device")
+        };
+        // Nobody reads this. KVM keeps it, and so need not return to this process for each acknowledgement.
+        let acknowledged = event()?;
+        let wire = |number| {
+            let (address, irq) = layout::virtio_slot(number);
+            let kick = event()?;
+            signal_on_write(&kick, address + VIRTIO_MMIO_QUEUE_NOTIFY)?;
+            if number < BUSY_SLOTS {
+                signal_on_write(&acknowledged, address + VIRTIO_MMIO_INTERRUPT_ACK)?;
+            }
+            Ok(Self { number, registers: registers.clone(), kick, interrupt: Interrupt::new(vm, irq) })
+        };
+        (0..layout::VIRTIO_DEVICES).map(wire).collect()
+    }
+}
+
+pub(in crate::kvm) struct Slot {
+    name: &'static str,
+    /// Held for a whole pass, interrupt included, so whoever gets it finds no thread at work on guest memory.
+    transport: Mutex<Transport>,
+    paused: AtomicBool,
+    wiring: Wiring,
+}
+
 impl Slot {
     pub(in crate::kvm) fn new(
-        vm: &Arc<VmFd>,
-        slot: u32,
+        wiring: Wiring,
         memory: &Memory,
         device: Box<dyn Device>,
         saved: Option<&State>,
@@ -47,21 +74,8 @@ impl Slot {
         if let Some(saved) = saved {
             transport.load(saved).map_err(|fault| Error::State(format!("{name}: {fault}")))?;
         }
-        let (address, irq) = layout::virtio_slot(slot);
-        let kick = EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK).context(name)?;
-        let notify = IoEventAddress::Mmio((address + VIRTIO_MMIO_QUEUE_NOTIFY).into());
-        vm.register_ioevent(&kick, &notify, NoDatamatch).context(name)?;
-        let (transport, paused) = (Mutex::new(transport), AtomicBool::new(false));
-        // A snapshot does not say. One that is spurious costs the guest a look at its queues.
-        let has_interrupted = AtomicBool::new(saved.is_some());
-        Ok(Arc::new(Self {
-            name,
-            transport,
-            paused,
-            has_interrupted,
-            kick,
-            interrupt: Interrupt::new(vm, irq),
-        }))
+        wiring.registers.show(wiring.number, &transport);
+        Ok(Arc::new(Self { name, transport: Mutex::new(transport), paused: AtomicBool::new(false), wiring }))
     }
 
     pub(in crate::kvm) fn start(self: &Arc<Self>) -> Result<()> {
@@ -84,36 +98,22 @@ impl Slot {
         self.transport().save()
     }
 
-    /// The configuration never changes, so every interrupt is about a queue.
-    pub(in crate::kvm) fn read(&self, offset: u32, data: &mut [u8]) {
-        match <&mut [u8; 4]>::try_from(&mut *data) {
-            Ok(word) if offset == VIRTIO_MMIO_INTERRUPT_STATUS => {
-                let has_interrupted = self.has_interrupted.load(Ordering::SeqCst);
-                *word = if has_interrupted { VIRTIO_MMIO_INT_VRING } else { 0 }.to_le_bytes();
-            }
-            _ => self.transport().read(offset, data),
-        }
-    }
-
     pub(in crate::kvm) fn write(&self, offset: u32, data: &[u8]) {
         let Ok(value) = data.try_into().map(u32::from_le_bytes) else { return };
-        if offset == VIRTIO_MMIO_INTERRUPT_ACK {
-            // A driver looks at its queues after this, so it also finds what the device used since its read.
-            self.has_interrupted.fetch_and(value & VIRTIO_MMIO_INT_VRING == 0, Ordering::SeqCst);
-            return;
+        // An interrupt's handler must not wait for a pass.
+        if offset != VIRTIO_MMIO_INTERRUPT_ACK {
+            let mut transport = self.transport();
+            transport.write(offset, value).unwrap_or_else(|fault| self.fail(&fault));
+            self.wiring.registers.show(self.wiring.number, &transport);
+            self.wake();
         }
-        self.transport().write(offset, value).unwrap_or_else(|fault| self.fail(&fault));
-        if (offset, value) == (VIRTIO_MMIO_STATUS, 0) {
-            self.has_interrupted.store(false, Ordering::SeqCst);
-        }
-        self.wake();
     }
 
     /// Begins with a pass, since a kick from just before a snapshot is not in it.
     fn serve(&self) {
         let backend = self.transport().description().backend.clone();
         // SAFETY: `self` owns the descriptor and outlives the borrow.
-        let kick = unsafe { BorrowedFd::borrow_raw(self.kick.as_raw_fd()) };
+        let kick = unsafe { BorrowedFd::borrow_raw(self.wiring.kick.as_raw_fd()) };
         loop {
             let pass = self.pass().unwrap_or_else(|fault| self.fail(&fault));
             if !pass.again {
@@ -125,7 +125,7 @@ impl Slot {
                         .map(|fd| PollFd::new(fd, pass.wait_for)),
                 );
                 _ = rustix::event::poll(&mut waits, None);
-                _ = self.kick.read();
+                _ = self.wiring.kick.read();
             }
         }
     }
@@ -134,15 +134,17 @@ impl Slot {
         let mut transport = self.transport();
         let pass = if self.paused.load(Ordering::SeqCst) { Pass::IDLE } else { transport.process()? };
         if pass.interrupt {
-            self.has_interrupted.store(true, Ordering::SeqCst);
-            self.interrupt.trigger().unwrap_or_else(|error| end(format_args!("{}: {error}", self.name)));
+            self.wiring
+                .interrupt
+                .trigger()
+                .unwrap_or_else(|error| end(format_args!("{}: {error}", self.name)));
         }
         Ok(pass)
     }
 
     fn wake(&self) {
         // Only a full counter makes this fail, and that wakes the thread too.
-        _ = self.kick.write(1);
+        _ = self.wiring.kick.write(1);
     }
 
     fn fail(&self, fault: &Fault) -> ! {

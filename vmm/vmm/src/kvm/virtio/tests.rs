@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use rewarm_blockstore::{Flushes, Overlay, Reader, Store};
+use rewarm_blockstore::{Flushes, Overlay, Reader, Resolved, Store};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_mmio::*;
 use virtio_queue::desc::RawDescriptor;
@@ -54,16 +55,15 @@ impl Driver {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path()).unwrap();
         let base = store.resolve(store.ingest_bytes(&[7; DISK_BYTES]).unwrap().manifest).unwrap();
-        let overlay = Overlay::create(
-            &directory.path().join("overlay"),
-            Reader::open(&base).unwrap(),
-            DISK_BYTES as u64,
-        );
+        Self::on_disk(device, Reader::open(&base).unwrap(), Flushes::Ignore, directory)
+    }
+
+    fn on_disk(device: usize, base: Reader, flushes: Flushes, directory: tempfile::TempDir) -> Self {
+        let overlay = Overlay::create(&directory.path().join("overlay"), base, DISK_BYTES as u64);
         let ((channel, their_channel), (link, their_link)) =
             (UnixStream::pair().unwrap(), UnixDatagram::pair().unwrap());
         let overlay = Arc::new(overlay.unwrap());
-        let backends =
-            Backends { overlay, flushes: Flushes::Ignore, channel: their_channel, link: their_link };
+        let backends = Backends { overlay, flushes, channel: their_channel, link: their_link };
         let device = super::devices(backends, &Arc::default()).unwrap().into_iter().nth(device).unwrap();
         let memory = Memory::from_ranges(&[(GuestAddress(0), MEMORY_BYTES as usize)]).unwrap();
         let mut driver = Self {
@@ -131,12 +131,26 @@ impl Driver {
         self.transport.process()
     }
 
+    /// Runs the device until it interrupts.
+    fn wait(&mut self) {
+        let signal = self.transport.description().backend.clone().unwrap();
+        while !self.transport.process().unwrap().interrupt {
+            let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
+            assert_eq!(poll(&mut [PollFd::new(&signal, PollFlags::IN)], Some(&patience)), Ok(1));
+        }
+    }
+
+    /// Makes a request that needs no worker, and returns its status.
     fn disk_request(&mut self, kind: u32, sector: u64, length: u32) -> u8 {
+        assert!(self.start_disk_request(kind, sector, length).interrupt);
+        self.read(STATUS, 1)[0]
+    }
+
+    fn start_disk_request(&mut self, kind: u32, sector: u64, length: u32) -> Pass {
         self.write(HEADER, &[u64::from(kind).to_le_bytes(), sector.to_le_bytes()].concat());
         let direction = if kind == VIRTIO_BLK_T_IN { WRITE } else { 0 };
         let chain = [(HEADER, 16, NEXT, 1), (DATA, length, direction | NEXT, 2), (STATUS, 1, WRITE, 0)];
-        assert!(self.submit(0, &chain).unwrap().interrupt);
-        self.read(STATUS, 1)[0]
+        self.submit(0, &chain).unwrap()
     }
 }
 
@@ -154,10 +168,51 @@ fn the_disk_reads_back_writes_and_zeroes_and_leaves_their_neighbours() {
 #[test]
 fn a_request_past_the_disk_or_of_an_unknown_kind_fails_alone() {
     let mut driver = Driver::new(BLOCK);
-    assert_eq!(driver.disk_request(VIRTIO_BLK_T_IN, DISK_BYTES as u64 / 512, 512), 1);
+    driver.start_disk_request(VIRTIO_BLK_T_IN, DISK_BYTES as u64 / 512, 512);
+    driver.wait();
+    assert_eq!(driver.read(STATUS, 1), [1]);
     assert_eq!(driver.disk_request(VIRTIO_BLK_T_OUT, u64::MAX, 512), 1);
     assert_eq!(driver.disk_request(99, 0, 512), 2);
     assert_eq!(driver.disk_request(VIRTIO_BLK_T_IN, 0, 512), 0);
+}
+
+#[test]
+fn a_read_that_waits_for_a_fetch_holds_up_nothing_and_is_done_again_after_a_restore() {
+    const SLOW: u64 = 0x4_0000;
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    let base = store.resolve(store.ingest_bytes(&[7; DISK_BYTES]).unwrap().manifest).unwrap();
+    let (relay, theirs) = UnixDatagram::pair().unwrap();
+    let reader = Reader::open(&base).unwrap();
+    let without_packs = Resolved { pack_dir: directory.path().join("absent"), ..base };
+    let files = reader.share().1.map(|file| file.try_clone_to_owned().unwrap().into());
+    let lazy = Reader::inherit(&without_packs, files).unwrap().with_relay(theirs);
+    let mut driver = Driver::on_disk(BLOCK, lazy, Flushes::Honour, tempfile::tempdir().unwrap());
+
+    driver.write(HEADER, &[0; 16]);
+    driver.write(SLOW + 1024, &[0xff]);
+    let read = [(HEADER, 16, NEXT, 1), (SLOW, 512, WRITE | NEXT, 2), (SLOW + 512, 513, WRITE, 0)];
+    assert!(!driver.submit(0, &read).unwrap().interrupt);
+    assert_eq!(driver.disk_request(VIRTIO_BLK_T_OUT, 8, 4096), 0);
+    assert_eq!(driver.disk_request(VIRTIO_BLK_T_IN, 8, 4096), 0);
+    driver.write(HEADER, &u64::from(VIRTIO_BLK_T_FLUSH).to_le_bytes());
+    driver.write(STATUS, &[0xff]);
+    driver.submit(0, &[(HEADER, 16, NEXT, 1), (STATUS, 1, WRITE, 0)]).unwrap();
+    driver.wait();
+    assert_eq!([driver.read(STATUS, 1), driver.read(SLOW + 1024, 1)], [[0], [0xff]]);
+
+    let mut restored = Driver::new(BLOCK);
+    restored.write(0, &driver.read(0, 0x4000));
+    restored.transport.load(&driver.transport.save()).unwrap();
+    let mut request = [0; 64];
+    let length = relay.recv(&mut request).unwrap();
+    relay.send(&store.relay()(&request[..length])).unwrap();
+    for driver in [&mut driver, &mut restored] {
+        driver.wait();
+        assert_eq!(driver.read(SLOW, 1025), [&[7; 1024][..], &[0]].concat());
+        // The fourth entry of the used ring.
+        assert_eq!(driver.read(0x820, 4), 1025_u32.to_le_bytes());
+    }
 }
 
 #[test]
@@ -215,7 +270,7 @@ fn a_frame_waits_for_a_receive_buffer_and_an_oversized_one_is_dropped() {
     driver.link.send(b"frame").unwrap();
     assert!(!driver.transport.process().unwrap().interrupt);
     assert!(driver.submit(0, &[(DATA, 2048, WRITE, 0)]).unwrap().interrupt);
-    driver.submit(1, &[(DATA, 60_000, 0, 0)]).unwrap();
+    driver.submit(1, &[(DATA, 70_000, 0, 0)]).unwrap();
     driver.submit(1, &[(DATA, 17, 0, 0)]).unwrap();
     let mut frame = [0; 100];
     let length = driver.link.recv(&mut frame).unwrap();

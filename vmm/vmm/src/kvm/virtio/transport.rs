@@ -154,6 +154,8 @@ impl Transport {
             VIRTIO_MMIO_QUEUE_NUM_MAX => queue.map_or(0, |queue| queue.max_size().into()),
             VIRTIO_MMIO_QUEUE_READY => queue.is_some_and(QueueT::ready).into(),
             VIRTIO_MMIO_STATUS => self.registers.status,
+            // The configuration never changes, and no device shares its line. So every interrupt is about a queue.
+            VIRTIO_MMIO_INTERRUPT_STATUS => VIRTIO_MMIO_INT_VRING,
             // No device has a shared memory region, and all ones say so.
             VIRTIO_MMIO_SHM_LEN_LOW..=VIRTIO_MMIO_SHM_BASE_HIGH => u32::MAX,
             _ => 0,
