@@ -1,11 +1,6 @@
 //! The `qemu` engine's figures. Each times the whole `rewarm run` process.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::samples::{Samples, print_table};
 use crate::subject::{FULL, Image, Phases, STANDARD, Subject};
@@ -43,30 +38,4 @@ fn once(subject: &Subject, image: Image, argv: &[&str], expected: &str) -> Resul
     ensure!(result["stdout"] == expected, "the command printed {}", result["stdout"]);
     Ok(["restore_ms", "wake_ms", "command_ms"]
         .map(|phase| result["phases"][phase].as_f64().unwrap_or(f64::NAN)))
-}
-
-/// With no `cache/`, no daemon, and none of the store in the page cache.
-pub(crate) fn cold(subject: &Subject, count: usize) -> Result<()> {
-    let mut rows = Vec::new();
-    for (image, name) in [(STANDARD, "cold"), (FULL, "cold, with 2 GiB in Redis")] {
-        subject.prepare(image)?;
-        let mut samples = Samples::new(name);
-        for _ in 0..count {
-            subject.rewarm(&["shutdown"])?;
-            fs::remove_dir_all(subject.data_dir().join("cache"))?;
-            nix::unistd::sync();
-            evict(&subject.data_dir())?;
-            samples.record(Instant::now(), once(subject, image, &["true"], ""));
-        }
-        rows.push(samples);
-    }
-    print_table(&rows);
-    Ok(())
-}
-
-fn evict(path: &Path) -> Result<()> {
-    if path.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| evict(&entry?.path()));
-    }
-    Ok(posix_fadvise(File::open(path)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?)
 }

@@ -1,5 +1,6 @@
 //! Measures the figures in `docs/performance.md`, and prints them as that page's tables.
 
+mod cold;
 mod emulated;
 mod firecracker;
 mod fleet;
@@ -49,7 +50,7 @@ struct Arguments {
 enum Engine {
     /// The figures `run`, `test`, `scale`, `redis`, `cold`, `snapshot`, `fork`, `chain`, `clones`, `sessions`, `day`, `many` and `stack`
     Qemu,
-    /// The figures `peer`, `crowd`, `test`, `pytest`, `memory`, `disk`, `tcp`, `cp`, `scale`, `idle`, `snapshot`, `fork` and `chain`
+    /// The figures `peer`, `crowd`, `test`, `pytest`, `memory`, `disk`, `tcp`, `cp`, `cold`, `scale`, `idle`, `snapshot`, `fork` and `chain`
     Kvm {
         /// A Firecracker binary to compare with. Its TAP device needs root
         #[arg(long, value_name = "PATH")]
@@ -89,9 +90,6 @@ async fn main() -> Result<()> {
             }
             if wanted("redis") {
                 emulated::redis(&subject, count).await?;
-            }
-            if wanted("cold") {
-                emulated::cold(&subject, count.min(20))?;
             }
             if wanted("snapshot") {
                 snapshots::take(&subject, image, None, count.min(9)).await?;
@@ -133,6 +131,9 @@ async fn main() -> Result<()> {
             }
         }
         Engine::Fleet | Engine::Serving(_) | Engine::Store(_) => {}
+    }
+    if wanted("cold") {
+        cold::run(&subject, count.min(20))?;
     }
     if wanted("fork") {
         snapshots::fork(&subject, image, count.min(30)).await?;

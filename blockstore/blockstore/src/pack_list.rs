@@ -6,13 +6,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::ManifestId;
 use crate::error::{Context, Result};
-use crate::format::{Format, checksum};
+use crate::format::{Format, checksum, narrow};
 use crate::pack::PackId;
 
 const FORMAT: Format = Format { name: "pack list", magic: *b"RWRMPINS", version: 1 };
@@ -46,9 +46,9 @@ pub(crate) fn hold(pack_dir: &Path, manifest: ManifestId, id: u64) -> Result<Opt
 }
 
 /// `None` if the list is incomplete or damaged.
-pub(crate) fn read(mut file: &File, path: &Path) -> Result<Option<BTreeSet<PackId>>> {
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).context("read", path)?;
+pub(crate) fn read(file: &File, path: &Path) -> Result<Option<BTreeSet<PackId>>> {
+    let mut bytes = vec![0; narrow(file.metadata().context("inspect", path)?.len())];
+    file.read_exact_at(&mut bytes, 0).context("read", path)?;
     Ok(decode(&bytes))
 }
 

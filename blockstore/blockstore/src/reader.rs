@@ -129,6 +129,12 @@ impl Reader {
         self.map.disk_len()
     }
 
+    /// Whether all of its data is in packs on this host, so that no read has anything to fetch.
+    pub fn is_local(&self) -> bool {
+        let packs = pack_list::read(&self.pack_list, &self.resolved.pack_dir).ok().flatten();
+        packs.is_some_and(|packs| packs.iter().all(|pack| pack.path(&self.resolved.pack_dir).exists()))
+    }
+
     /// Fills `buf` from `offset`. A range that passes the end is an error.
     pub fn read_at(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         check_range(offset, buf.len() as u64, self.len())?;

@@ -98,6 +98,27 @@ mod engine {
         assert_eq!(sandbox.run("app", script).ok(), "one\nPONG\n");
     }
 
+    /// On `kvm` the lab permits userfaultfd, so these restores are lazy.
+    #[test]
+    fn a_cold_restore_has_all_of_its_memory_and_so_has_its_snapshot() {
+        let sandbox = built();
+        std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
+        let id = sandbox.start();
+        sandbox.exec(&id, "redis-cli set early 1").ok();
+        let maps = format!("/proc/{}/maps", sandbox.json(&["vm", "show", &id])["pid"]);
+        eventually("the flat file is mapped", || std::fs::read_to_string(&maps).unwrap().contains(".flat"));
+        let log = std::fs::read_to_string(sandbox.data("logs/daemon.log")).unwrap();
+        assert_eq!(log.contains("runs ahead of its memory"), engine() == "kvm", "{log}");
+
+        sandbox.vm(&["pause", &id]);
+        std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
+        sandbox.vm(&["resume", &id]);
+        // With no daemon, nobody builds the flat file.
+        sandbox.kill_daemon();
+        let output = sandbox.exec(&id, "redis-cli get early; redis-cli get built; cat code.txt").ok();
+        assert!(output.starts_with("1\nrun_id:") && output.ends_with("one\n"), "{output}");
+    }
+
     #[test]
     fn the_benchmark_reports_every_restore_and_refuses_a_failing_command() {
         let sandbox = built();

@@ -8,6 +8,7 @@ mod advice;
 mod behind;
 mod boot;
 mod build;
+mod digest;
 mod error;
 mod features;
 mod generations;

@@ -9,7 +9,8 @@ use rewarm_machine::{Stored, blocking};
 use rewarm_project::{Changes, Edits};
 use rewarm_records::Updated;
 
-use crate::build::{Trial, digest_of};
+use crate::build::Trial;
+use crate::digest::digest_of;
 use crate::settings::fit_guest;
 use crate::workspace::whole_recipe;
 use crate::{Error, Found, Images, Reporter, Result, Settings, Workspace};

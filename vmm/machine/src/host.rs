@@ -218,26 +218,34 @@ impl Host {
         let directory = Directory { path: self.directory(id), is_new: resumed.is_none() };
         let alive = Arc::clone(&self.alive).read_owned().await;
         let is_on_kvm = config.platform.engine() == Engine::Kvm;
-        let (process, ports, origin) = blocking(move || {
+        let (process, ports, origin, lazy_memory) = blocking(move || {
             let start = || {
                 directory.prepare()?;
                 // Once the VM has started, its overlay is what keeps the disk from collection.
                 let Prepared { disk, start, origin } = prepare(&host.store, &directory.path)?;
                 let base = host.store.reader(&disk)?;
+                let lazy_memory = match &start {
+                    Start::RestoreLazily { memory, .. } => Some(memory.share().0.manifest),
+                    Start::Boot { .. } | Start::Restore { .. } => None,
+                };
                 let started = match is_on_kvm.then(|| host.blanks.take()).flatten() {
                     Some(blank) => Vm::start_in(blank, &directory.path, config, &base, &start),
                     None => Vm::start(&host.programs.vm, &directory.path, config, &base, &start),
                 };
-                Ok::<_, Error>((started?, origin))
+                Ok::<_, Error>((started?, origin, lazy_memory))
             };
-            let ((vm, ports), origin) = start().inspect_err(|_| directory.abandon())?;
-            Ok::<_, Error>((Process::new(vm, directory, alive), ports, origin))
+            let ((vm, ports), origin, lazy_memory) = start().inspect_err(|_| directory.abandon())?;
+            Ok::<_, Error>((Process::new(vm, directory, alive), ports, origin, lazy_memory))
         })
         .await?;
         if is_on_kvm {
             self.refill_blanks_soon();
         }
-        Machine::connect(Arc::clone(self), id, process, ports, policy, origin)
+        let machine = Machine::connect(Arc::clone(self), id, process, ports, policy, origin)?;
+        if let Some(memory) = lazy_memory {
+            self.flatten_behind(&machine, memory);
+        }
+        Ok(machine)
     }
 
     /// Stores the disk of a VM that has no process, as of its last flush. `None` if it never had one.

@@ -10,6 +10,7 @@ mod clock;
 mod error;
 mod host;
 
+mod lazy;
 mod locks;
 mod machine;
 mod process;

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rewarm_blockstore::{Ingested, Reads};
@@ -322,6 +322,10 @@ impl Machine {
             Some(result) => self.checked(result).await,
             None => Err(Error::Silent { waited: self.patience, stopped: self.on_vm(Vm::post_mortem).await }),
         }
+    }
+
+    pub(crate) fn weak_vm(&self) -> Weak<Vm> {
+        Arc::downgrade(&self.process.vm)
     }
 
     pub(crate) async fn on_vm<T: Send + 'static>(&self, work: impl FnOnce(&Vm) -> T + Send + 'static) -> T {

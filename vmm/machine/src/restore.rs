@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_blockstore::{ManifestId, Store};
 use rewarm_types::VmId;
-use rewarm_vmm::{Config, Start};
+use rewarm_vmm::{Config, Engine, Start};
 
 use crate::capture::Origin;
 use crate::host::Prepared;
-use crate::{Error, Host, Launch, Machine, Result, Snapshot};
+use crate::{Error, Host, Launch, Machine, Result, Snapshot, lazy};
 
 /// Past this, building a flat file costs little more than a delta does, and its restores copy nothing.
 const MAX_DELTA_BYTES: u64 = 256 << 20;
@@ -46,6 +46,12 @@ pub(crate) struct Memory {
     pub(crate) flat: ManifestId,
     pub(crate) file: File,
     pub(crate) stored: Option<File>,
+}
+
+impl Memory {
+    fn rebuilt(store: &Store, memory: ManifestId) -> Result<Self> {
+        Ok(Self { flat: memory, file: cached(store, memory)?, stored: None })
+    }
 }
 
 impl Host {
@@ -86,15 +92,26 @@ impl Host {
         }
         let config = Config { record_working_set, ..launch.config(snapshot.machine, snapshot.disk_bytes) };
         let saved_state = snapshot.state;
+        let memory = snapshot.memory;
+        let may_be_lazy = !record_working_set && snapshot.platform.engine() == Engine::Kvm;
         let host = Arc::clone(self);
         let snapshot = snapshot.clone();
         let launched = self.launch(resumed, config, launch.policy, move |store, _| {
-            let pins = snapshot.pin(host.store())?;
-            let Memory { flat, file: memory, stored } = host.memory_of(&snapshot)?;
+            let pins = snapshot.pin(store)?;
             let state = cached(store, snapshot.state)?;
             let working_set = working_set_of(store, &snapshot)?;
-            let start = Start::Restore { memory, state, working_set, stored, captured: None };
-            Ok(Prepared { disk: store.pin(snapshot.disk)?, start, origin: Origin::new(flat, pins) })
+            let disk = store.pin(snapshot.disk)?;
+            let found = host.cached_memory_of(&snapshot)?;
+            if found.is_none()
+                && may_be_lazy
+                && let Some(reader) = lazy::source(store, memory)?
+            {
+                let start = Start::RestoreLazily { memory: Box::new(reader), state, working_set };
+                return Ok(Prepared { disk, start, origin: Origin::new(memory, pins) });
+            }
+            let Memory { flat, file, stored } = found.map_or_else(|| Memory::rebuilt(store, memory), Ok)?;
+            let start = Start::Restore { memory: file, state, working_set, stored, captured: None };
+            Ok(Prepared { disk, start, origin: Origin::new(flat, pins) })
         });
         let machine = launched.await?;
         if !self.proven.states().contains(&saved_state) {
@@ -104,9 +121,14 @@ impl Host {
         Ok(machine)
     }
 
-    /// A later snapshot is its base's flat file, which other VMs share, and its own changes. With neither
-    /// in `cache/`, it is rebuilt whole, and the disk's recorded blocks are fetched meanwhile.
+    /// Finds a snapshot's memory in `cache/`, or rebuilds it there.
     pub(crate) fn memory_of(self: &Arc<Self>, snapshot: &Snapshot) -> Result<Memory> {
+        self.cached_memory_of(snapshot)?.map_or_else(|| Memory::rebuilt(self.store(), snapshot.memory), Ok)
+    }
+
+    /// A later snapshot is its base's flat file, which other VMs share, and its own changes. With neither
+    /// in `cache/` the start is cold, and the disk's recorded blocks are fetched from now on.
+    fn cached_memory_of(self: &Arc<Self>, snapshot: &Snapshot) -> Result<Option<Memory>> {
         let store = self.store();
         let id = snapshot.memory;
         if let Some(flat) = snapshot.memory_base
@@ -119,14 +141,11 @@ impl Host {
                 // If this fails, the next restore uses the delta again.
                 std::thread::spawn(move || host.store().materialize(id));
             }
-            return Ok(Memory {
-                flat,
-                file,
-                stored: Some(delta.file().try_clone().map_err(Error::in_memory)?),
-            });
+            let stored = Some(delta.file().try_clone().map_err(Error::in_memory)?);
+            return Ok(Some(Memory { flat, file, stored }));
         }
         if let Some(file) = store.materialized(id) {
-            return Ok(Memory { flat: id, file, stored: None });
+            return Ok(Some(Memory { flat: id, file, stored: None }));
         }
         if let Some(reads) = snapshot.reads {
             let host = Arc::clone(self);
@@ -134,7 +153,7 @@ impl Host {
             // What this misses is fetched when the guest reads it.
             std::thread::spawn(move || host.store().fetch_ahead(disk, reads));
         }
-        Ok(Memory { flat: id, file: cached(store, id)?, stored: None })
+        Ok(None)
     }
 }
 
@@ -143,7 +162,7 @@ pub(crate) fn working_set_of(store: &Store, snapshot: &Snapshot) -> Result<Optio
 }
 
 /// `cache/` may be deleted at any time, also between filling a file and opening it.
-fn cached(store: &Store, manifest: ManifestId) -> Result<File> {
+pub(crate) fn cached(store: &Store, manifest: ManifestId) -> Result<File> {
     let path = store.materialize(manifest)?;
     match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => File::open(store.materialize(manifest)?),

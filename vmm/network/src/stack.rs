@@ -83,8 +83,10 @@ impl Stack {
             IpProtocol::Tcp => self.connections.receive(packet, &mut self.egress, &mut self.link),
             IpProtocol::Udp => {
                 let datagram = UdpPacket::new_checked(packet.payload())?;
+                // A guest on `kvm` leaves this checksum to its device.
+                let unverified = ChecksumCapabilities::ignored();
                 let ports =
-                    UdpRepr::parse(&datagram, &header.src_addr.into(), &header.dst_addr.into(), &checksums)?;
+                    UdpRepr::parse(&datagram, &header.src_addr.into(), &header.dst_addr.into(), &unverified)?;
                 if !is_for_gateway || ports.dst_port != dns::PORT {
                     reply::unreachable(&mut self.link, packet, Icmpv4DstUnreachable::PortUnreachable);
                 } else if let Some(dns_reply) =

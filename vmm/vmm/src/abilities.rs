@@ -4,7 +4,7 @@ use kvm_bindings::KVM_CAP_PRE_FAULT_MEMORY;
 
 use crate::error::Result;
 use crate::kvm;
-use crate::pages::Protection;
+use crate::pages::{Protection, Userfault};
 
 /// Whether the jail can keep a VM's process from its user's files.
 pub fn has_landlock() -> bool {
@@ -18,6 +18,11 @@ pub fn has_landlock() -> bool {
 /// Whether the kernel can tell which pages were written since the last snapshot, and which a restore touches first.
 pub fn tracks_writes() -> bool {
     Protection::new().is_ok()
+}
+
+/// Whether this user may answer KVM's page faults, which [`Start::RestoreLazily`](crate::Start::RestoreLazily) needs.
+pub fn restores_lazily() -> bool {
+    Userfault::privileged().is_ok()
 }
 
 /// What this host's KVM can do.

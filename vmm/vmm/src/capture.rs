@@ -1,7 +1,8 @@
 //! The controller's side of a capture: a restored VM's state, changed memory and frozen disk at one moment.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 
 use rewarm_blockstore::{Frozen, Reader};
@@ -16,7 +17,9 @@ pub(crate) const MAX_STATE_BYTES: u64 = 16 << 20;
 
 /// A capture under way. Its steps are apart so that the guest's workload need be frozen for one only.
 pub struct Capturing {
-    memory: File,
+    /// The VM process fills one of these two with the changed memory.
+    in_memory: File,
+    on_disk: File,
     state: File,
     frozen: Option<Frozen>,
 }
@@ -24,7 +27,9 @@ pub struct Capturing {
 /// A VM at one moment, not yet stored.
 pub struct Capture {
     /// A [`Delta`](rewarm_blockstore::Delta) from the snapshot that the VM was restored from or last
-    /// [settled](Vm::settle) on. For a fork that has not settled, that is its parent's. Nobody can change it.
+    /// [settled](Vm::settle) on. For a fork that has not settled, that is its parent's.
+    ///
+    /// Up to 256 MiB are in memory, and sealed. More are in a file on disk, which only the captured VM's process can change.
     pub memory: File,
     /// CPU, clock and device state.
     pub state: Vec<u8>,
@@ -35,9 +40,11 @@ pub struct Capture {
 impl Vm {
     /// Does what can be done for a capture while the guest runs.
     pub fn prepare_capture(&self) -> Result<Capturing> {
-        let (memory, state) = (memory_file("rewarm-changes")?, memory_file("rewarm-state")?);
-        self.ask(&Request::PrepareCapture, &[memory.as_fd()])?;
-        Ok(Capturing { memory, state, frozen: None })
+        let in_memory = memory_file("rewarm-changes")?;
+        let on_disk = tempfile::tempfile_in(self.directory()).context(self.directory().display())?;
+        // A VM process that an earlier release started takes only the last.
+        self.ask(&Request::PrepareCapture, &[on_disk.as_fd(), in_memory.as_fd()])?;
+        Ok(Capturing { in_memory, on_disk, state: memory_file("rewarm-state")?, frozen: None })
     }
 
     /// Pauses the guest and copies what has changed. With `resume` it then runs on, even after a failure.
@@ -47,10 +54,10 @@ impl Vm {
     }
 
     /// Completes a capture, and flushes the overlay.
-    pub fn finish_capture(&self, Capturing { memory, state: file, frozen }: Capturing) -> Result<Capture> {
+    pub fn finish_capture(&self, capturing: Capturing) -> Result<Capture> {
+        let Capturing { in_memory, on_disk, state: file, frozen } = capturing;
         self.flush()?;
-        let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-        fcntl_add_seals(&memory, seals).context("sealing the changed memory")?;
+        let memory = unchangeable(in_memory, &on_disk).context("sealing the changed memory")?;
         let length = file.metadata().context("reading the machine's state")?.len();
         let length = usize::try_from(length).ok().filter(|_| length < MAX_STATE_BYTES);
         let mut state = vec![0; length.ok_or("it is too large").context("reading the machine's state")?];
@@ -62,5 +69,15 @@ impl Vm {
     pub fn settle(&self, frozen: Frozen, disk: &Reader) -> Result<()> {
         let (resolved, files) = disk.share();
         self.ask(&Request::Settle(frozen, resolved.clone()), &files).map(drop)
+    }
+}
+
+/// Whichever file was filled, so that no fork can write to it.
+fn unchangeable(in_memory: File, on_disk: &File) -> io::Result<File> {
+    fcntl_add_seals(&in_memory, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    if in_memory.metadata()?.len() > 0 {
+        Ok(in_memory)
+    } else {
+        File::open(format!("/proc/self/fd/{}", on_disk.as_raw_fd()))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 
-use rewarm_blockstore::Flushes;
+use rewarm_blockstore::{Flushes, Reader};
 use serde::{Deserialize, Serialize};
 
 use crate::{Limits, Platform};
@@ -114,5 +114,16 @@ pub enum Start {
         /// For a fork, its parent's [`Capture::memory`](crate::Capture::memory), which goes on top of that. The
         /// VM's directory then holds a [branch](rewarm_blockstore::Overlay::branch) of the parent's overlay.
         captured: Option<File>,
+    },
+    /// Goes on from a snapshot whose memory has no flat file yet, on `kvm` and where [that is
+    /// permitted](crate::restores_lazily). Pages are read from the store as they are touched, until
+    /// [`Vm::map_memory`](crate::Vm::map_memory).
+    RestoreLazily {
+        /// The stored memory. All of it must be [on this host](rewarm_blockstore::Reader::is_local).
+        memory: Box<Reader>,
+        /// What [`Vm::save`](crate::Vm::save) wrote.
+        state: File,
+        /// What [`Vm::save_working_set`](crate::Vm::save_working_set) wrote. Those pages are read first.
+        working_set: Option<File>,
     },
 }

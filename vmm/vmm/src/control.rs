@@ -34,6 +34,11 @@ pub(crate) enum Request {
     /// Comes with the base's two files, memory, state, and those that it says of working set, stored changes
     /// and captured changes. Answered like `Attach`.
     Restore(Config, Resolved, [bool; 3]),
+    /// Comes with the base's two files, the stored memory's two, state, and the working set if it says so. Answered
+    /// like `Attach`.
+    RestoreLazily(Config, Resolved, Resolved, bool),
+    /// Comes with the flat file of a lazy memory.
+    MapMemory,
     /// Answered with the host's ends of the channel, the link and the relay.
     Attach,
     /// Outlive the controller, and listen for the next.
@@ -48,7 +53,7 @@ pub(crate) enum Request {
     SaveLargeWorkingSet,
     /// Comes with the file to write.
     TakeReads,
-    /// Comes with the file for the changed memory of the next `Capture`.
+    /// Comes with a file on disk and one in memory, either of which takes the changed memory of the next `Capture`.
     PrepareCapture,
     /// Comes with the file for the state. Answered with the freeze, unless the guest is left paused.
     Capture {

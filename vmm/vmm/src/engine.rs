@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rewarm_blockstore::{Flushes, Overlay};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pages::{Buffer, Pages};
 
 /// What the guest's devices are connected to.
@@ -35,11 +35,20 @@ pub(crate) trait Running {
     /// The memory of a restored guest.
     fn pages(&mut self) -> Result<&mut Pages>;
 
+    /// Ends the laziness of a guest's memory, with its flat file.
+    fn map_memory(&mut self, _flat: &File) -> Result<()> {
+        Err(not_lazy())
+    }
+
     /// Lists up to `max_bytes` of the pages touched since a restore, or nothing if they were not recorded.
     fn save_working_set(&mut self, file: File, max_bytes: usize) -> Result<()>;
 
     /// Ends whatever the process's own exit would not.
     fn stop(&mut self);
+}
+
+pub(crate) fn not_lazy() -> Error {
+    Error::Refused("the guest's memory is not lazy".to_owned())
 }
 
 /// The exit status of a VM process whose guest could not go on, as against one that its host failed.

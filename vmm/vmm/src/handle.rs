@@ -93,7 +93,9 @@ impl Vm {
         let answer = self.response(&self.control.lock().unwrap_or_else(PoisonError::into_inner));
         match (answer, start) {
             (Ok((_, descriptors)), _) => Ok((self, ports(descriptors)?)),
-            (Err(error), Start::Restore { .. }) => Err(self.blame_snapshot(error)),
+            (Err(error), Start::Restore { .. } | Start::RestoreLazily { .. }) => {
+                Err(self.blame_snapshot(error))
+            }
             (Err(error), Start::Boot { .. }) => Err(error),
         }
     }
@@ -137,6 +139,10 @@ impl Vm {
         self.pid.as_raw_nonzero().get().cast_unsigned()
     }
 
+    pub(crate) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// The overlay's directory. After [`save`](Self::save) it is flushed and ready to commit.
     pub fn overlay(&self) -> PathBuf {
         Self::overlay_in(&self.directory)
@@ -167,6 +173,11 @@ impl Vm {
     /// Lets the VM outlive this controller, until [`attach`](Self::attach) finds it again.
     pub fn detach(&self) -> Result<()> {
         self.request(&Request::Detach, &[])
+    }
+
+    /// Gives a VM that was [restored lazily](Start::RestoreLazily) the flat file of that same memory.
+    pub fn map_memory(&self, flat: &File) -> Result<()> {
+        self.request(&Request::MapMemory, &[flat.as_fd()])
     }
 
     /// Stops the vCPUs and waits for I/O in flight.
@@ -309,6 +320,7 @@ pub(crate) fn command(program: &Path, control: OwnedFd) -> Command {
 
 fn send_start(control: &Connection, config: Config, base: &Reader, start: &Start) -> Result<()> {
     let (resolved, base_files) = base.share();
+    let mut descriptors = Vec::from(base_files);
     let (request, files): (_, Vec<_>) = match start {
         Start::Boot { memory, kernel, initramfs } => {
             (Request::Boot(config, resolved.clone()), vec![memory, kernel, initramfs])
@@ -318,9 +330,16 @@ fn send_start(control: &Connection, config: Config, base: &Reader, start: &Start
             let files = [memory, state].into_iter().chain(optional.into_iter().flatten());
             (Request::Restore(config, resolved.clone(), optional.map(Option::is_some)), files.collect())
         }
+        Start::RestoreLazily { memory, state, working_set } => {
+            let (memory, memory_files) = memory.share();
+            descriptors.extend(memory_files);
+            let request =
+                Request::RestoreLazily(config, resolved.clone(), memory.clone(), working_set.is_some());
+            (request, [state].into_iter().chain(working_set).collect())
+        }
     };
-    let files: Vec<_> = base_files.into_iter().chain(files.into_iter().map(AsFd::as_fd)).collect();
-    control.send(&request, &files).context("sending the configuration")
+    descriptors.extend(files.into_iter().map(AsFd::as_fd));
+    control.send(&request, &descriptors).context("sending the configuration")
 }
 
 fn ports(descriptors: Vec<OwnedFd>) -> Result<Ports> {

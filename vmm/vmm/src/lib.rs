@@ -23,7 +23,7 @@ mod process;
 mod qemu;
 mod room;
 
-pub use abilities::{KvmAbilities, has_landlock, tracks_writes};
+pub use abilities::{KvmAbilities, has_landlock, restores_lazily, tracks_writes};
 pub use blank::Blank;
 pub use capture::{Capture, Capturing};
 pub use config::{Config, Disk, Engine, MAX_MTU, Machine, Start};

@@ -16,7 +16,7 @@ use rustix::net::{SocketAddrUnix, SocketFlags};
 use crate::control::{self, Connection, Reply, Request, Response};
 use crate::engine::{Backends, Running, end, end_for_guest};
 use crate::error::{Context, Error, Result};
-use crate::pages::{Buffer, Changes};
+use crate::pages::{Buffer, CaptureFiles, Changes, MAX_CAPTURE_IN_MEMORY_BYTES};
 use crate::{Engine, Start, jail, kvm, qemu};
 
 /// In the VM's directory.
@@ -97,8 +97,7 @@ fn run() -> Result<()> {
 
 /// Takes the directory and the log of [`Request::Enter`].
 fn enter(files: Vec<OwnedFd>) -> Result<()> {
-    let [directory, log] =
-        files.try_into().map_err(|_| Error::Refused("a file was not passed".to_owned()))?;
+    let [directory, log] = files.try_into().map_err(|_| not_passed())?;
     rustix::stdio::dup2_stderr(log).context("taking the log")?;
     rustix::process::fchdir(directory).context("entering the VM's directory")
 }
@@ -106,7 +105,7 @@ fn enter(files: Vec<OwnedFd>) -> Result<()> {
 impl Process {
     fn start(blank: Option<kvm::Blank>, request: Request, files: Vec<OwnedFd>) -> Result<Self> {
         let mut files = files.into_iter().map(File::from);
-        let mut file = || files.next().ok_or_else(|| Error::Refused("a file was not passed".to_owned()));
+        let mut file = || files.next().ok_or_else(not_passed);
         let base_files = [file()?, file()?];
         let (config, base, mut start) = match request {
             Request::Boot(config, base) => {
@@ -119,11 +118,22 @@ impl Process {
                 let (working_set, stored, captured) = (working_set?, stored?, captured?);
                 (config, base, Start::Restore { memory, state, working_set, stored, captured })
             }
+            Request::RestoreLazily(config, base, memory, has_working_set) => {
+                let memory = Box::new(Reader::inherit(&memory, [file()?, file()?])?);
+                let state = file()?;
+                let working_set = has_working_set.then(file).transpose()?;
+                (config, base, Start::RestoreLazily { memory, state, working_set })
+            }
             other => return Err(Error::Refused(format!("{other:?} came before the VM started"))),
         };
-        let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start;
+        let memory_bytes = match &start {
+            Start::Boot { memory, .. } | Start::Restore { memory, .. } => {
+                memory.metadata().context("the memory file")?.len()
+            }
+            Start::RestoreLazily { memory, .. } => memory.len(),
+        };
         // Touching a mapping past the end of its file would be SIGBUS.
-        if memory.metadata().context("the memory file")?.len() != config.machine.memory_bytes {
+        if memory_bytes != config.machine.memory_bytes {
             return Err(Error::State("the memory file does not have the guest's size".to_owned()));
         }
 
@@ -137,7 +147,7 @@ impl Process {
             };
             changes = Changes { stored: open(stored.take())?, captured: open(captured.take())? };
         }
-        let is_restored = matches!(start, Start::Restore { .. });
+        let is_restored = !matches!(start, Start::Boot { .. });
 
         let (relay, fetching) = UnixDatagram::pair().context("creating the relay")?;
         let engine = config.platform.engine();
@@ -218,8 +228,14 @@ impl Process {
             (Request::SaveLargeWorkingSet, _, Some(file)) => {
                 self.guest.save_working_set(file.into(), MAX_LARGE_WORKING_SET_BYTES)?;
             }
-            (Request::PrepareCapture, _, Some(file)) if self.is_restored => {
-                self.buffer = Some(self.guest.pages()?.prepare(file.into())?);
+            (Request::MapMemory, _, Some(flat)) => self.guest.map_memory(&flat.into())?,
+            (Request::PrepareCapture, _, Some(in_memory)) if self.is_restored => {
+                let files = CaptureFiles {
+                    in_memory: in_memory.into(),
+                    on_disk: files.pop().ok_or_else(not_passed)?.into(),
+                    max_in_memory_bytes: MAX_CAPTURE_IN_MEMORY_BYTES,
+                };
+                self.buffer = Some(self.guest.pages()?.prepare(files)?);
             }
             (&Request::Capture { resume }, _, Some(state)) => self.capture(state.into(), resume)?,
             (Request::TakeReads, _, Some(file)) => {
@@ -230,7 +246,7 @@ impl Process {
             (Request::Flush, ..) => self.flush()?,
             (Request::Settle(frozen, base), _, Some(pack_list)) if self.frozen == Some(*frozen) => {
                 self.guest.pages()?.settle();
-                let map = files.pop().ok_or_else(|| Error::Refused("a file was not passed".to_owned()))?;
+                let map = files.pop().ok_or_else(not_passed)?;
                 self.overlay.rebase(
                     frozen,
                     reader(self.engine, base, [map.into(), pack_list.into()], &self.fetching)?,
@@ -275,6 +291,10 @@ impl Process {
         }
         None
     }
+}
+
+fn not_passed() -> Error {
+    Error::Refused("a file was not passed".to_owned())
 }
 
 /// The log is on the same disk as the overlay, so writing to it may fail.

@@ -84,6 +84,8 @@ ln -s fd/0 dev/stdin
 ln -s fd/1 dev/stdout
 ln -s fd/2 dev/stderr
 chmod 666 dev/kvm
+# Linux 5.10 has no such device.
+[ ! -e dev/userfaultfd ] || chmod 666 dev/userfaultfd
 
 # Each request to the host is costly, so read in large ones.
 for device in sys/class/bdi/0:*; do

@@ -13,6 +13,7 @@ impl Diagnosis {
             kernel: version_of(kernel_release),
             kvm: KvmAbilities::detect()?,
             tracks_writes: rewarm_vmm::tracks_writes(),
+            restores_lazily: rewarm_vmm::restores_lazily(),
             wants_nesting,
         };
         let advice = host.advice(&|path| fs::read_to_string(path).unwrap_or_default().trim().to_owned());
@@ -28,6 +29,7 @@ struct Observed {
     kernel: [u32; 2],
     kvm: KvmAbilities,
     tracks_writes: bool,
+    restores_lazily: bool,
     wants_nesting: bool,
 }
 
@@ -52,6 +54,11 @@ impl Observed {
                 !self.kvm.maps_ahead,
                 "restores",
                 "guests fault their first pages in one by one; Linux 6.11 with EPT or NPT maps them ahead",
+            ),
+            (
+                !self.restores_lazily,
+                "restores",
+                "a cold one waits for all of its memory; with access to /dev/userfaultfd it would start at once",
             ),
             (
                 creates_slowly,
@@ -99,8 +106,13 @@ mod tests {
 
     fn advice(release: &str, is_recent: bool, files: &[(&str, &str)]) -> String {
         let kvm = KvmAbilities { maps_ahead: is_recent, scales_tsc: true, nests: false };
-        let host =
-            Observed { kernel: version_of(release), kvm, tracks_writes: is_recent, wants_nesting: false };
+        let host = Observed {
+            kernel: version_of(release),
+            kvm,
+            tracks_writes: is_recent,
+            restores_lazily: is_recent,
+            wants_nesting: false,
+        };
         let read = |path: &str| {
             files.iter().find(|(name, _)| path.ends_with(name)).map_or("", |(_, content)| content).to_owned()
         };
@@ -111,7 +123,7 @@ mod tests {
     fn an_older_kernel_is_told_what_it_lacks_and_no_setting_that_it_has() {
         let on_bookworm = advice("6.1.0-37-amd64", false, &[]);
         assert!(
-            ["6.11", "6.7", "favordynmods"].iter().all(|part| on_bookworm.contains(part)),
+            ["6.11", "6.7", "favordynmods", "/dev/userfaultfd"].iter().all(|part| on_bookworm.contains(part)),
             "{on_bookworm}"
         );
         assert!(!advice("5.10.0-35-amd64", false, &[]).contains("favordynmods"));

@@ -15,8 +15,9 @@ use rewarm_network::Policy;
 use rewarm_project::{Dockerfile, System};
 use rewarm_records::{BaseDefaults, Stage};
 
-use super::{Build, STAGE_VERSION, digest_of};
+use super::{Build, STAGE_VERSION};
 use crate::boot::Booter;
+use crate::digest::digest_of;
 use crate::oci::{Layer, OciImage};
 use crate::project::Project;
 use crate::workspace::run_reported;

@@ -8,7 +8,6 @@ mod system;
 mod trial;
 mod updates;
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -264,9 +263,4 @@ impl<'a> Build<'a> {
             approved: self.project.approved(),
         }
     }
-}
-
-/// For keys of things that can be made again, so it need not be the same in every release.
-pub(crate) fn digest_of(parts: &impl Debug) -> String {
-    blake3::hash(format!("{parts:?}").as_bytes()).to_string()
 }

@@ -15,7 +15,8 @@ use rewarm_records::{BaseDefaults, Stage};
 use tokio::sync::mpsc;
 
 use super::system::Additions;
-use super::{Base, Build, STAGE_VERSION, digest_of};
+use super::{Base, Build, STAGE_VERSION};
+use crate::digest::digest_of;
 use crate::workspace::run_reported;
 use crate::{Reporter, Result, Workspace};
 

@@ -10,7 +10,7 @@ use rewarm_guest::{Event, Input, Process};
 use tokio::time::timeout;
 
 use super::Tests;
-use crate::build::digest_of;
+use crate::digest::digest_of;
 use crate::report::keep_tail;
 use crate::{Reporter, Result, Workspace};
 

@@ -38,7 +38,8 @@ async fn run(
     let target = call.permitted(target, &context, &peer.report).await?;
     let _counted = call.reserve(OwnedKind::Vm, 1).await?;
     let settings = call.settings_for(&target, context, &peer.report).await?;
-    let (vm, workspace) = if test {
+    // The pages that a cold run touches are not those that were recorded.
+    let (vm, workspace) = if test && !cold {
         call.runtime.restore_for_tests(target.clone(), &settings, &peer.report).await?
     } else {
         call.runtime.restore(target.clone(), &settings, &peer.report).await?

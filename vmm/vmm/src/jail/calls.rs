@@ -12,6 +12,8 @@ use super::filter::Calls;
 const PAGEMAP_SCAN: i64 = 0xc060_6610;
 const UFFDIO_API: i64 = 0xc018_aa3f;
 const UFFDIO_REGISTER: i64 = 0xc020_aa00;
+const UFFDIO_WAKE: i64 = 0x8010_aa02;
+const UFFDIO_COPY: i64 = 0xc028_aa03;
 const UFFD_USER_MODE_ONLY: c_int = 1;
 
 /// An ioctl's number has its driver's type in its second byte, and the request in its first.
@@ -40,7 +42,8 @@ pub(super) const KVM_WHILE_RUNNING: [u8; 17] = [
 
 /// `rewarm-vm` on the `kvm` engine, while it builds its machine. A second filter then narrows this one.
 pub(super) fn of_vmm(own: Pid) -> Calls {
-    let requests = [UFFDIO_API, UFFDIO_REGISTER, FIONBIO.cast_signed()].map(|request| Is(1, request));
+    let requests = [UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WAKE, UFFDIO_COPY, FIONBIO.cast_signed()]
+        .map(|request| Is(1, request));
     of_vm(own)
         .with(&[SYS_eventfd2, SYS_seccomp])
         .with_if(SYS_prctl, [is(0, PR_SET_NO_NEW_PRIVS)])

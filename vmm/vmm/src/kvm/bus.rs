@@ -9,10 +9,9 @@ use super::interrupt::Interrupt;
 use super::layout::{self, SERIAL_PORT, VIRTIO_BASE, VIRTIO_STRIDE};
 use super::memory::Memory;
 use super::serial::{self, Serial};
-use super::virtio::{self, Slot, Wiring};
+use super::virtio::{self, Balloon, Slot, Wiring};
 use crate::engine::Backends;
 use crate::error::{Context, Error, Result};
-use crate::pages::Discarded;
 
 pub(super) struct Bus {
     serial: Mutex<Serial>,
@@ -32,10 +31,10 @@ impl Bus {
         wirings: Vec<Wiring>,
         memory: &Memory,
         backends: Backends,
-        discarded: &Discarded,
+        balloon: Balloon,
         state: Option<&State>,
     ) -> Result<Self> {
-        let devices = virtio::devices(backends, discarded).context("connecting the devices")?;
+        let devices = virtio::devices(backends, balloon).context("connecting the devices")?;
         if state.is_some_and(|state| state.virtio.len() != devices.len()) {
             return Err(Error::State("it has other devices than this machine".to_owned()));
         }

@@ -37,13 +37,13 @@ use self::memory::Memory;
 use self::state::{Chipset, State};
 use self::vcpu::Vcpu;
 use self::vcpu_state::{VcpuModel, VcpuState, refusal};
-use self::virtio::Wiring;
+use self::virtio::{Balloon, Wiring};
 use self::working_set::{Recorder, WorkingSet};
 use crate::cpu::{self, Vendor, Wanted, cpuid, msrs};
-use crate::engine::{Backends, Running};
+use crate::engine::{Backends, Running, not_lazy};
 use crate::error::{Context, Error, Result};
 use crate::jail::{self, Threads};
-use crate::pages::{Buffer, Changes, Discarded, Owner, Pages};
+use crate::pages::{Buffer, Changes, Discarded, Lazy, Missing, Owner, Pages, Source, Userfault};
 use crate::{Config, Limits, Start};
 
 pub(crate) struct Guest {
@@ -51,6 +51,7 @@ pub(crate) struct Guest {
     bus: Arc<Bus>,
     vcpus: Vec<(Vcpu, VcpuModel)>,
     memory: Memory,
+    lazy: Option<Lazy>,
     recorder: Option<Recorder>,
     pages: Pages,
 }
@@ -63,6 +64,8 @@ struct Assembly {
     memory: Memory,
     vcpus: Vec<(VcpuFd, VcpuModel)>,
     discarded: Discarded,
+    missing: Missing,
+    source: Option<Arc<Source>>,
     working_set: WorkingSet,
     recorder: Option<Recorder>,
     pages: Pages,
@@ -87,34 +90,51 @@ pub(crate) fn start_in_jail(
         Some(blank) => Beginning::Blank(blank),
         None => Beginning::Nothing(Kvm::new().context("opening /dev/kvm")?),
     };
-    jail::enter(base)?;
-    let machine = config.machine;
+    let memory_bytes = config.machine.memory_bytes;
+    let read_working_set =
+        |file: Option<File>| file.map(WorkingSet::read).transpose().map(Option::unwrap_or_default);
     match start {
         Start::Boot { memory, kernel, initramfs } => {
-            let assembly =
-                Assembly::new(beginning, memory::map(memory, machine.memory_bytes, MapFlags::SHARED)?)?;
-            assembly.boot(config, kernel, initramfs, backends)
+            jail::enter(base)?;
+            let memory = memory::map(&memory, memory_bytes, MapFlags::SHARED)?;
+            Assembly::new(beginning, memory)?.boot(config, kernel, initramfs, backends)
         }
         Start::Restore { memory, state, working_set, .. } => {
-            let state = State::read(state)?;
-            if state.vcpus.len() != usize::from(machine.cpus) {
-                return Err(Error::State(format!(
-                    "it has {} vCPUs, not {}",
-                    state.vcpus.len(),
-                    machine.cpus
-                )));
-            }
-            if !config.limits.nested && state.vcpus.iter().any(|vcpu| vcpu.model().features().has_nesting()) {
-                return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
-            }
-            let memory = memory::map(memory, machine.memory_bytes, MapFlags::PRIVATE)?;
+            jail::enter(base)?;
+            let state = read_state(state, config)?;
+            let memory = memory::map(&memory, memory_bytes, MapFlags::PRIVATE)?;
             let recorder = config.record_working_set.then(|| Recorder::start(&memory));
-            let working_set = working_set.map(WorkingSet::read).transpose()?.unwrap_or_default();
+            let working_set = read_working_set(working_set)?;
             let mut assembly = Assembly { working_set, recorder, ..Assembly::new(beginning, memory)? };
             assembly.pages.apply(changes)?;
             assembly.restore(&state, &config.limits, backends)
         }
+        Start::RestoreLazily { memory: stored, state, working_set } => {
+            let userfault = Userfault::privileged().context("opening a userfaultfd")?;
+            jail::enter(base)?;
+            let state = read_state(state, config)?;
+            let working_set = read_working_set(working_set)?;
+            let mut assembly =
+                Assembly { working_set, ..Assembly::new(beginning, memory::map_anonymous(memory_bytes)?)? };
+            let regions = memory::regions(&assembly.memory);
+            assembly.source =
+                Some(Arc::new(Source::new(userfault, *stored, regions, Arc::clone(&assembly.missing))?));
+            assembly.restore(&state, &config.limits, backends)
+        }
     }
+}
+
+/// Refuses a state that does not fit `config`.
+fn read_state(file: File, config: &Config) -> Result<State> {
+    let state = State::read(file)?;
+    let cpus = config.machine.cpus;
+    if state.vcpus.len() != usize::from(cpus) {
+        return Err(Error::State(format!("it has {} vCPUs, not {cpus}", state.vcpus.len())));
+    }
+    if !config.limits.nested && state.vcpus.iter().any(|vcpu| vcpu.model().features().has_nesting()) {
+        return Err(Error::State("its guest needs `nested = true` under [limits]".to_owned()));
+    }
+    Ok(state)
 }
 
 impl Assembly {
@@ -132,6 +152,8 @@ impl Assembly {
             memory,
             vcpus: Vec::new(),
             discarded,
+            missing: Missing::default(),
+            source: None,
             working_set,
             recorder: None,
             pages,
@@ -184,6 +206,8 @@ impl Assembly {
     }
 
     fn restore(mut self, state: &State, limits: &Limits, backends: Backends) -> Result<Guest> {
+        // Restoring a vCPU can touch guest memory. This thread ends before the jail is narrowed, which it would escape.
+        let lazy = self.source.clone().map(Lazy::start).transpose()?;
         for saved in &state.vcpus {
             self.add_vcpu(saved.model())?;
         }
@@ -199,11 +223,15 @@ impl Assembly {
         Interrupt::new(&self.vm, layout::GENERATION_IRQ)
             .trigger()
             .context("announcing the new generation")?;
+        if let Some(lazy) = lazy {
+            lazy.stop();
+        }
         self.run(bus, limits)
     }
 
     fn bus(&mut self, backends: Backends, saved: Option<&bus::State>) -> Result<Bus> {
-        Bus::new(&self.vm, std::mem::take(&mut self.wirings), &self.memory, backends, &self.discarded, saved)
+        let balloon = Balloon::new(&self.discarded, &self.missing);
+        Bus::new(&self.vm, std::mem::take(&mut self.wirings), &self.memory, backends, balloon, saved)
     }
 
     fn write_generation_id(&self) -> Result<()> {
@@ -215,13 +243,15 @@ impl Assembly {
     fn run(self, bus: Bus, limits: &Limits) -> Result<Guest> {
         vcpu::install_kick_handler()?;
         jail::narrow_to_running()?;
+        let lazy = self.source.clone().map(Lazy::start).transpose()?;
         let (bus, threads) = (Arc::new(bus), Threads::default());
         let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
         let spawn = |(index, (fd, model))| {
             let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
             let threads = threads.clone();
+            let source = self.source.clone();
             let first = move |fd: &VcpuFd| {
-                working_set.map_ahead(&memory, fd, index, count);
+                working_set.map_ahead(&memory, source.as_deref(), fd, index, count);
                 threads.add_current();
             };
             Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, model))
@@ -230,7 +260,7 @@ impl Assembly {
         bus.start()?;
         limits.cpus.map(|cpus| threads.throttle(cpus)).transpose()?;
         let Self { vm, memory, recorder, pages, .. } = self;
-        Ok(Guest { vm, bus, vcpus, memory, recorder, pages })
+        Ok(Guest { vm, bus, vcpus, memory, lazy, recorder, pages })
     }
 }
 
@@ -268,6 +298,11 @@ impl Running for Guest {
 
     fn pages(&mut self) -> Result<&mut Pages> {
         Ok(&mut self.pages)
+    }
+
+    fn map_memory(&mut self, flat: &File) -> Result<()> {
+        self.lazy.as_ref().ok_or_else(not_lazy)?.map(flat)?;
+        self.lazy.take().map(Lazy::stop).ok_or_else(not_lazy)
     }
 
     fn save_working_set(&mut self, file: File, max_bytes: usize) -> Result<()> {

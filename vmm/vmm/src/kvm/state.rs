@@ -33,12 +33,7 @@ pub(super) struct Chipset {
 
 impl State {
     pub(super) fn write(&self, file: impl Write) -> Result<()> {
-        if self.nested.is_empty() {
-            // While a fleet is being upgraded, some of its hosts read only this version.
-            Format { version: 1, ..FORMAT }.write(&(&self.chipset, &self.vcpus, &self.devices), file)
-        } else {
-            FORMAT.write(self, file)
-        }
+        FORMAT.write(self, file)
     }
 
     pub(super) fn read(file: impl Read) -> Result<Self> {
@@ -88,18 +83,18 @@ mod tests {
     #[test]
     fn a_state_of_version_1_is_read_whole_and_keeps_the_msrs_that_it_had() {
         let state = State::read(VERSION_1).unwrap();
-        assert!(written(&state) == VERSION_1);
+        // Version 2 adds a count of nested states.
+        assert!(written(&state)[12..] == [&VERSION_1[12..], &[0]].concat());
         // The old wall clock's register is not on today's list.
         let saved_msrs = state.vcpus[0].model().saved_msrs;
         assert!(saved_msrs.contains(&0x11) && !saved_msrs.contains(&0x345), "{saved_msrs:x?}");
     }
 
     #[test]
-    fn nested_state_takes_version_2() {
+    fn nested_state_is_kept() {
         let mut nested = KvmNestedStateBuffer::empty();
         nested.flags = 0x100;
         let bytes = written(&State { nested: vec![nested; 2], ..State::read(VERSION_1).unwrap() });
-        assert_eq!(bytes[8], 2);
         assert_eq!(State::read(&bytes[..]).unwrap().nested[1].flags, 0x100);
     }
 }

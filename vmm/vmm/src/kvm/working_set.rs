@@ -19,7 +19,7 @@ use vmm_sys_util::ioctl_iowr_nr;
 use super::memory::{self, Memory};
 use super::versioned::Format;
 use crate::error::{Context, Result};
-use crate::pages::{PAGE_BYTES, Protection};
+use crate::pages::{PAGE_BYTES, Protection, Source};
 
 const FORMAT: Format = Format { magic: b"RWKVMWSE", version: 1 };
 
@@ -100,12 +100,23 @@ impl WorkingSet {
     }
 
     /// Maps share `index` of `count`, so that the vCPUs' threads can divide the work.
-    pub(super) fn map_ahead(&self, memory: &Memory, vcpu: &VcpuFd, index: usize, count: usize) {
+    pub(super) fn map_ahead(
+        &self,
+        memory: &Memory,
+        lazy: Option<&Source>,
+        vcpu: &VcpuFd,
+        index: usize,
+        count: usize,
+    ) {
         // Linux has the request from 6.11 on. Without it each page still costs an exit, but no fault on the host.
         let mut can_pre_fault = true;
-        for run in self.runs.iter().skip(index).step_by(count) {
+        let is_whole_pages =
+            |run: &&Run| run.bytes > 0 && (run.address | run.bytes as u64).is_multiple_of(PAGE_BYTES as u64);
+        for run in self.runs.iter().skip(index).step_by(count).filter(is_whole_pages) {
             let Ok(pages) = memory.get_slice(GuestAddress(run.address), run.bytes) else { continue };
-            if run.written || !can_pre_fault {
+            if let Some(source) = lazy {
+                source.fill_at(pages.ptr_guard().as_ptr() as u64, run.bytes as u64);
+            } else if run.written || !can_pre_fault {
                 let advice = if run.written { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
                 // SAFETY: the range is guest memory, and this advice leaves its content as it is.
                 _ = unsafe { rustix::mm::madvise(pages.ptr_guard_mut().as_ptr().cast(), run.bytes, advice) };

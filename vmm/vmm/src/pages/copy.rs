@@ -7,24 +7,19 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rewarm_blockstore::Delta;
-use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::process::Pid;
 use vm_memory::{FileOffset, MmapRegion};
 
-use super::{HUGE_PAGE_BYTES, Owner, PAGE_BYTES, Region};
+use super::flat::{MAX_MAPPED_RUNS, clear, map_privately};
+use super::{Owner, PAGE_BYTES, Region, size};
 
 /// A shorter run is copied sooner than it is mapped.
 const MIN_MAPPED_BYTES: usize = 8 * PAGE_BYTES;
-/// Each adds two of the 65,530 mappings that a process may have.
-const MAX_MAPPED_RUNS: usize = 4096;
 /// With the kernel's 1,024 pieces a call, this keeps a call below its 2 GiB.
 const MAX_PIECE_BYTES: usize = 1 << 20;
 const PIECES_PER_CALL: usize = 1024;
 const MIN_BYTES_PER_THREAD: usize = 4 << 20;
 const MAX_THREADS: usize = 4;
-
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-const REPLACING: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED).union(MapFlags::NORESERVE);
 
 /// A range of guest memory that lies within one region.
 #[derive(Clone, Copy)]
@@ -36,61 +31,59 @@ struct Piece {
     bytes: usize,
 }
 
-/// A delta file that is mapped to take a capture.
-pub(crate) struct Buffer {
-    file: File,
-    mapping: MmapRegion,
-    written: Vec<Range<u64>>,
-    zeroed: Vec<Range<u64>>,
+/// Where the pages of a capture go.
+pub(super) enum Destination<'a> {
+    /// A mapping of the delta file, with room for all of memory.
+    Mapping(&'a MmapRegion),
+    /// The delta file. Writing to its mapping would be SIGBUS on a full disk.
+    File(&'a File),
 }
 
-impl Buffer {
-    /// There is room for all of memory. The first `expected_bytes` are allocated now.
-    pub(super) fn new(file: File, memory_bytes: u64, expected_bytes: u64) -> io::Result<Self> {
-        file.set_len(Delta::DATA_START + memory_bytes)?;
-        let mapping = map(&file, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)?;
-        let expected = mapping.size().min(size(expected_bytes));
-        // SAFETY: the range is this mapping's, and the advice changes no content. Before Linux 5.14 it fails.
-        _ = unsafe { rustix::mm::madvise(mapping.as_ptr().cast(), expected, Advice::LinuxPopulateWrite) };
-        Ok(Self { file, mapping, written: Vec::new(), zeroed: Vec::new() })
+/// Copies the `written` ranges of a paused guest, end to end, to their place in a delta.
+pub(super) fn out_of_guest(
+    owner: Owner,
+    regions: &[Region],
+    written: &[Range<u64>],
+    destination: &Destination<'_>,
+) -> io::Result<()> {
+    let positioned = written.iter().scan(Delta::DATA_START, |next, range| {
+        Some((range.clone(), std::mem::replace(next, *next + (range.end - range.start))))
+    });
+    let pieces = pieces(regions, positioned, MAX_PIECE_BYTES);
+    match *destination {
+        Destination::Mapping(mapping) => {
+            let base = mapping.as_ptr() as usize;
+            in_parallel(&pieces, |pieces| read(owner, base, pieces))
+        }
+        Destination::File(file) => in_parallel(&pieces, |pieces| write(owner, file, pieces)),
     }
+}
 
-    pub(super) fn fill(
-        &mut self,
-        owner: Owner,
-        regions: &[Region],
-        written: Vec<Range<u64>>,
-        zeroed: Vec<Range<u64>>,
-    ) -> io::Result<()> {
-        let positioned = written.iter().scan(Delta::DATA_START, |next, range| {
-            Some((range.clone(), std::mem::replace(next, *next + (range.end - range.start))))
-        });
-        let base = self.mapping.as_ptr() as usize;
-        in_parallel(&pieces(regions, positioned, MAX_PIECE_BYTES), |pieces| match owner {
-            Owner::Child(pid) => transfer(libc::process_vm_readv, pid, base, pieces),
-            Owner::Own => {
-                for &Piece { address, position, bytes } in pieces {
-                    // SAFETY: the guest is paused, and the buffer has room for all of its memory.
-                    unsafe {
-                        std::ptr::copy_nonoverlapping(
-                            address as *const u8,
-                            (base + position) as *mut u8,
-                            bytes,
-                        )
-                    };
-                }
-                Ok(())
-            }
-        })?;
-        (self.written, self.zeroed) = (written, zeroed);
-        Ok(())
+/// Copies pieces to the memory of ours at `base`, which holds every piece's position.
+fn read(owner: Owner, base: usize, pieces: &[Piece]) -> io::Result<()> {
+    if let Owner::Child(pid) = owner {
+        return transfer(libc::process_vm_readv, pid, base, pieces);
     }
+    for &Piece { address, position, bytes } in pieces {
+        // SAFETY: the guest is paused, and the caller has room for the piece.
+        unsafe { std::ptr::copy_nonoverlapping(address as *const u8, (base + position) as *mut u8, bytes) };
+    }
+    Ok(())
+}
 
-    /// Makes the file a whole delta. The guest may be running again.
-    pub(crate) fn finish(self) -> rewarm_blockstore::Result<()> {
-        drop(self.mapping);
-        Delta::finish(&self.file, &self.written, &self.zeroed)
+/// Writes pieces whose positions follow each other, as many at a time as fit in a small buffer.
+fn write(owner: Owner, file: &File, mut pieces: &[Piece]) -> io::Result<()> {
+    let mut buffer = vec![0; MAX_PIECE_BYTES];
+    while let Some(&Piece { position: start, .. }) = pieces.first() {
+        let end_of = |piece: &Piece| piece.position + piece.bytes - start;
+        let (batch, rest) = pieces.split_at(pieces.partition_point(|piece| end_of(piece) <= buffer.len()));
+        let in_buffer: Vec<_> =
+            batch.iter().map(|&piece| Piece { position: piece.position - start, ..piece }).collect();
+        read(owner, buffer.as_mut_ptr() as usize, &in_buffer)?;
+        file.write_all_at(&buffer[..batch.last().map_or(0, end_of)], start as u64)?;
+        pieces = rest;
     }
+    Ok(())
 }
 
 /// Applies `delta` to a guest that does not run yet.
@@ -129,7 +122,7 @@ fn map_or_copy(file: &File, zeroed: &[Piece], written: &[Piece]) -> io::Result<(
         // SAFETY: as above, and the delta's table was checked against its file's length.
         unsafe {
             if is_mapped(bytes) {
-                rustix::mm::mmap(address as _, bytes, READ_WRITE, REPLACING, file, position as u64)?;
+                map_privately(address as *mut u8, bytes, file, position as u64)?;
             } else {
                 file.read_exact_at(std::slice::from_raw_parts_mut(address as _, bytes), position as u64)?;
             }
@@ -138,22 +131,7 @@ fn map_or_copy(file: &File, zeroed: &[Piece], written: &[Piece]) -> io::Result<(
     Ok(())
 }
 
-/// Makes pages of a private mapping zeros that take no memory. `MADV_DONTNEED` would bring the file's bytes back.
-///
-/// # Safety
-///
-/// The range is whole pages of guest memory in this process.
-pub(crate) unsafe fn clear(address: *mut u8, bytes: usize) -> io::Result<()> {
-    // SAFETY: guest memory is only reached through volatile accesses, and stays mapped throughout.
-    unsafe { rustix::mm::mmap_anonymous(address.cast(), bytes, READ_WRITE, REPLACING) }?;
-    if bytes >= HUGE_PAGE_BYTES {
-        // SAFETY: the advice changes no content. It fails on a kernel without huge pages.
-        _ = unsafe { rustix::mm::madvise(address.cast(), bytes, Advice::LinuxHugepage) };
-    }
-    Ok(())
-}
-
-fn map(file: &File, protection: i32, flags: i32) -> io::Result<MmapRegion> {
+pub(super) fn map(file: &File, protection: i32, flags: i32) -> io::Result<MmapRegion> {
     let (source, bytes) = (FileOffset::new(file.try_clone()?, 0), size(file.metadata()?.len()));
     MmapRegion::build(Some(source), bytes, protection, flags).map_err(io::Error::other)
 }
@@ -169,7 +147,7 @@ fn pieces(
         for region in regions {
             let end = range.end.min(region.bytes.end);
             pieces.extend((range.start.max(region.bytes.start)..end).step_by(max_bytes).map(|start| Piece {
-                address: size(region.address + (start - region.bytes.start)),
+                address: size(region.address_of(start)),
                 position: size(position + (start - range.start)),
                 bytes: max_bytes.min(size(end - start)),
             }));
@@ -217,8 +195,4 @@ fn transfer(call: Transfer, pid: Pid, base: usize, pieces: &[Piece]) -> io::Resu
         }
     }
     Ok(())
-}
-
-fn size(bytes: u64) -> usize {
-    usize::try_from(bytes).expect("addresses have 64 bits")
 }

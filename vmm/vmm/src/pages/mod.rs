@@ -4,13 +4,16 @@
 //! pages are *unsettled* from the capture that finds them until the controller says that one is stored. Each
 //! capture holds all unsettled pages, so one that is lost, or only forked, loses nothing.
 
+mod buffer;
 mod copy;
+mod flat;
+mod lazy;
 mod protection;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod userfault;
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -18,9 +21,12 @@ use rangemap::RangeSet;
 use rewarm_blockstore::Delta;
 use rustix::process::Pid;
 
-pub(crate) use self::copy::{Buffer, clear};
+pub(crate) use self::buffer::{Buffer, CaptureFiles, MAX_CAPTURE_IN_MEMORY_BYTES};
+pub(crate) use self::flat::{clear, huge_holes};
+pub(crate) use self::lazy::{Lazy, Missing, Source};
 pub(crate) use self::protection::Protection;
 use self::scan::{Scanner, Wanted};
+pub(crate) use self::userfault::Userfault;
 use crate::error::{Context, Result};
 
 pub(crate) const PAGE_BYTES: usize = 4096;
@@ -35,6 +41,17 @@ const MAX_PROTECTED_GAP_BYTES: u64 = 32 * PAGE_BYTES as u64;
 pub(crate) struct Region {
     pub(crate) bytes: Range<u64>,
     pub(crate) address: u64,
+}
+
+impl Region {
+    fn addresses(&self) -> Range<u64> {
+        self.address..self.address_of(self.bytes.end)
+    }
+
+    /// Where the byte at `offset` of the memory file is.
+    fn address_of(&self, offset: u64) -> u64 {
+        self.address + (offset - self.bytes.start)
+    }
 }
 
 /// The process that has the guest's memory mapped.
@@ -85,13 +102,13 @@ impl Pages {
         Ok(())
     }
 
-    /// Makes `file` ready for a capture while the guest runs, since copying to new pages is several times slower.
-    pub(crate) fn prepare(&mut self, file: File) -> Result<Buffer> {
+    /// Makes a file ready for a capture while the guest runs, since copying to new pages is several times slower.
+    pub(crate) fn prepare(&mut self, files: CaptureFiles) -> Result<Buffer> {
         let mut expected = self.written.clone();
         let wanted = if self.protection.is_some() { Wanted::Unprotected } else { Wanted::Private };
         self.scan(wanted, &mut expected)?;
-        let (memory_bytes, bytes) = (self.regions.last().map_or(0, |last| last.bytes.end), total(&expected));
-        Buffer::new(file, memory_bytes, bytes + bytes / 16 + (2 << 20)).context("making room for a capture")
+        let bytes = total(&expected);
+        Buffer::new(files, bytes + bytes / 16 + (2 << 20)).context("making room for a capture")
     }
 
     /// Copies the unsettled pages of a paused guest.
@@ -137,7 +154,7 @@ impl Pages {
                 _ => spans.push(changed),
             })?;
             spans.into_iter().try_for_each(|bytes| {
-                let span = Region { address: region.address + (bytes.start - region.bytes.start), bytes };
+                let span = Region { address: region.address_of(bytes.start), bytes };
                 scanner.scan(&span, Wanted::UnprotectedAndProtect, &mut |range| found.insert(range))
             })
         };
@@ -168,4 +185,8 @@ impl Changes {
 
 fn total(set: &RangeSet<u64>) -> u64 {
     set.iter().map(|range| range.end - range.start).sum()
+}
+
+fn size(bytes: u64) -> usize {
+    usize::try_from(bytes).expect("addresses have 64 bits")
 }

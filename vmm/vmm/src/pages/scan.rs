@@ -72,7 +72,7 @@ impl Scanner {
             size: size_of::<pm_scan_arg>() as u64,
             flags: if protects { PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC } else { 0 }.into(),
             start: region.address,
-            end: region.address + (region.bytes.end - region.bytes.start),
+            end: region.addresses().end,
             walk_end: 0,
             vec: runs.as_mut_ptr() as u64,
             vec_len: runs.len() as u64,
@@ -99,7 +99,7 @@ impl Scanner {
         for start in region.bytes.clone().step_by(ENTRIES_PER_READ * PAGE_BYTES) {
             let offsets = (start..region.bytes.end).step_by(PAGE_BYTES).take(ENTRIES_PER_READ);
             let entries = &mut entries[..offsets.clone().count()];
-            let address = region.address + (start - region.bytes.start);
+            let address = region.address_of(start);
             self.0.read_exact_at(entries.as_flattened_mut(), address / page * 8)?;
             for (entry, offset) in entries.iter().map(|&entry| u64::from_le_bytes(entry)).zip(offsets) {
                 if entry & ENTRY_PRESENT_OR_SWAPPED != 0 && entry & ENTRY_FILE == 0 {

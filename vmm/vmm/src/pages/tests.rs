@@ -1,5 +1,7 @@
 //! Captures of a private mapping, against a plain copy of it. None of this needs a guest.
 
+use std::fs::File;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rewarm_blockstore::{Pin, Store};
@@ -59,11 +61,22 @@ impl Guest {
     }
 
     fn capture(&mut self) -> Delta {
-        let file = crate::memory_file("delta").unwrap();
-        let mut buffer = self.pages.prepare(file.try_clone().unwrap()).unwrap();
+        self.capture_within(MAX_CAPTURE_IN_MEMORY_BYTES, |_| {}).0
+    }
+
+    /// Also says whether the capture is in memory. `meanwhile` runs once it is prepared.
+    fn capture_within(&mut self, max_in_memory_bytes: u64, meanwhile: impl FnOnce(&Self)) -> (Delta, bool) {
+        let both = [crate::memory_file("delta").unwrap(), tempfile::tempfile().unwrap()];
+        let [in_memory, on_disk] = both.each_ref().map(|file| file.try_clone().unwrap());
+        let mut buffer =
+            self.pages.prepare(CaptureFiles { in_memory, on_disk, max_in_memory_bytes }).unwrap();
+        meanwhile(self);
         self.pages.capture(&mut buffer).unwrap();
         buffer.finish().unwrap();
-        Delta::open(file, 2 * HALF_BYTES as u64).unwrap()
+        let [in_memory, on_disk] = both;
+        let is_in_memory = in_memory.metadata().unwrap().len() > 0;
+        let filled = if is_in_memory { in_memory } else { on_disk };
+        (Delta::open(filled, 2 * HALF_BYTES as u64).unwrap(), is_in_memory)
     }
 }
 
@@ -155,4 +168,73 @@ fn reading_pagemap_finds_the_written_pages_and_not_those_only_read() {
     }
     let middle = HALF_BYTES as u64;
     assert_eq!(found, RangeSet::from_iter(std::iter::once(middle - 4096..middle + 2 * 4096)));
+}
+
+#[test]
+fn a_capture_past_its_bound_is_on_disk_and_as_exact_even_if_it_grew_after_it_was_prepared() {
+    const BOUND: u64 = 4 << 20;
+    let (_directory, store, image, file) = image();
+    for owner in [Owner::Own, Owner::Child(rustix::process::getpid())] {
+        for (before, meanwhile, is_small) in [(100, 100, true), (3000, 0, false), (10, 3000, false)] {
+            let mut guest = Guest::restore(owner, &file, &Changes::default());
+            let write = |guest: &Guest, count| {
+                (0..count)
+                    .filter(|page| page % 300 != 7)
+                    .for_each(|page| guest.write(page..page + 1, u8::try_from(page % 251).unwrap()));
+            };
+            write(&guest, before);
+            let (delta, is_in_memory) = guest.capture_within(BOUND, |guest| write(guest, meanwhile));
+            assert_eq!(is_in_memory, is_small, "{before} and {meanwhile} pages");
+            let stored = store.ingest_delta(&image, &delta).unwrap().pin;
+            assert!(
+                store.read_all(stored.manifest()).unwrap() == guest.dump(),
+                "{before} and {meanwhile} pages"
+            );
+        }
+    }
+}
+
+#[test]
+fn lazy_memory_equals_the_stored_one_and_keeps_what_is_written_while_its_file_is_mapped() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    let mut expected = vec![0; 2 * HALF_BYTES];
+    let mut random = StdRng::seed_from_u64(7);
+    random.fill(&mut expected[..3 << 20]);
+    random.fill(&mut expected[HALF_BYTES - 9000..HALF_BYTES + (1 << 20)]);
+    let image = store.ingest_bytes(&expected).unwrap().pin;
+    let file = File::open(store.materialize(image.manifest()).unwrap()).unwrap();
+
+    let mut guest = Guest::restore(Owner::Own, &file, &Changes::default());
+    for first in [0, PAGES / 2] {
+        // SAFETY: the region is mapped.
+        unsafe { clear(guest.page(first), HALF_BYTES) }.unwrap();
+    }
+    let userfault = Userfault::unprivileged(0).unwrap();
+    let regions = guest.pages.regions.clone();
+    let source = Source::new(userfault, store.reader(&image).unwrap(), regions, Missing::default()).unwrap();
+    let lazy = Lazy::start(Arc::new(source)).unwrap();
+
+    let mut write = |guest: &Guest, expected: &mut [u8], count| {
+        for _ in 0..count {
+            let (page, value) = (random.random_range(0..PAGES), random.random());
+            // SAFETY: the page is mapped.
+            unsafe { guest.page(page).add(5).write_volatile(value) };
+            expected[page * PAGE_BYTES + 5] = value;
+        }
+    };
+    let assert_captured = |guest: &mut Guest, expected: &[u8]| {
+        let stored = store.ingest_delta(&image, &guest.capture()).unwrap().pin;
+        assert!(store.read_all(stored.manifest()).unwrap() == expected);
+    };
+    write(&guest, &mut expected, 20);
+    assert_captured(&mut guest, &expected);
+    std::thread::scope(|scope| {
+        scope.spawn(|| lazy.map(&file).unwrap());
+        write(&guest, &mut expected, 60);
+    });
+    lazy.stop();
+    write(&guest, &mut expected, 20);
+    assert_captured(&mut guest, &expected);
+    assert!(guest.dump() == expected);
 }

@@ -91,7 +91,7 @@ pub(super) fn start(config: &Config, start: &Start, incoming: &str) -> Result<Ve
                 ("-append", format!("{KERNEL_ARGUMENTS} {EMULATED} tsc_early_khz={khz}")),
             ]
         }
-        Start::Restore { .. } => {
+        Start::Restore { .. } | Start::RestoreLazily { .. } => {
             vec![("-object", backend("off")), ("-incoming", incoming.to_owned())]
         }
     };

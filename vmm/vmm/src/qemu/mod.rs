@@ -60,6 +60,9 @@ pub(crate) fn start_in_jail(
     changes: &Changes,
     backends: Backends,
 ) -> Result<Qemu> {
+    let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start else {
+        return Err(Error::Refused("only the kvm engine restores lazily".to_owned()));
+    };
     let Backends { overlay, flushes, channel, link } = backends;
     let (monitor, their_monitor) = UnixStream::pair().context("creating QEMU's monitor")?;
     let (disk, their_disk) = UnixStream::pair().context("creating the NBD socket")?;
@@ -74,7 +77,7 @@ pub(crate) fn start_in_jail(
     let (their_state, state_writer) = io::pipe().context("creating a pipe")?;
     let (state, saved) = match &start {
         Start::Boot { .. } => (String::new(), None),
-        Start::Restore { state, .. } => (
+        Start::Restore { state, .. } | Start::RestoreLazily { state, .. } => (
             format!("fd:{}", inherit(their_state.as_fd())?),
             Some(state.try_clone().context("reading the saved state")?),
         ),
@@ -85,7 +88,6 @@ pub(crate) fn start_in_jail(
     rustix::pipe::fcntl_setpipe_size(&state_pipe, PAGE_BYTES).context("narrowing a pipe")?;
     inherit(state_pipe.as_fd())?;
 
-    let (Start::Boot { memory, .. } | Start::Restore { memory, .. }) = &start;
     let version = Version::parse(config.platform.model())?;
     let program = program()?;
     let mut command = Command::new(&program);

@@ -8,8 +8,8 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_BALLOON;
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
 use super::{Description, Device, Fault, Ring};
-use crate::kvm::memory::Memory;
-use crate::pages::{self, Discarded};
+use crate::kvm::memory::{Memory, start_in_file};
+use crate::pages::{self, Discarded, Missing};
 
 const FEATURE_REPORTING: u64 = 1 << 5;
 /// After the queues for inflating and deflating. The host asks for no pages, and takes none that are given there.
@@ -18,13 +18,14 @@ const REPORTING_QUEUE: usize = 2;
 const UNIT_SIZE: usize = 2 << 20;
 const UNIT_BYTES: u64 = UNIT_SIZE as u64;
 
-pub(super) struct Balloon {
+pub(in crate::kvm) struct Balloon {
     discarded: Discarded,
+    missing: Missing,
 }
 
 impl Balloon {
-    pub(super) fn new(discarded: &Discarded) -> Self {
-        Self { discarded: Arc::clone(discarded) }
+    pub(in crate::kvm) fn new(discarded: &Discarded, missing: &Missing) -> Self {
+        Self { discarded: Arc::clone(discarded), missing: Arc::clone(missing) }
     }
 
     fn discard(&self, memory: &Memory, address: GuestAddress, bytes: u32) -> Result<(), Fault> {
@@ -35,6 +36,7 @@ impl Balloon {
         for offset in units {
             let pointer =
                 region.get_host_address(vm_memory::MemoryRegionAddress(offset)).map_err(|_| outside())?;
+            let mut missing = self.missing.lock().unwrap_or_else(PoisonError::into_inner);
             // SAFETY: the unit lies within the region.
             let freed = unsafe {
                 if region.flags() & libc::MAP_SHARED == 0 {
@@ -45,7 +47,8 @@ impl Balloon {
             };
             // A unit that could not be freed just keeps its content.
             if freed {
-                let start = region.file_offset().map_or(0, |file| file.start()) + offset;
+                let start = start_in_file(region) + offset;
+                missing.remove(start..start + UNIT_BYTES);
                 self.discarded
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)

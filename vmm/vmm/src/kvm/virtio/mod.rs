@@ -29,12 +29,12 @@ use std::sync::Arc;
 
 use rustix::event::PollFlags;
 
+pub(super) use self::balloon::Balloon;
 pub(super) use self::registers::RegisterPages;
 use self::ring::Ring;
 pub(super) use self::slot::{Slot, Wiring};
 pub(super) use self::transport::State;
 use crate::engine::Backends;
-use crate::pages::Discarded;
 
 /// Something that no correct driver does. It ends this VM.
 #[derive(Debug, thiserror::Error)]
@@ -77,13 +77,13 @@ pub(super) trait Device: Send {
     fn load(&mut self, saved: &[u8]) -> Result<(), Fault>;
 }
 
-pub(super) fn devices(backends: Backends, discarded: &Discarded) -> io::Result<[Box<dyn Device>; 5]> {
+pub(super) fn devices(backends: Backends, balloon: Balloon) -> io::Result<[Box<dyn Device>; 5]> {
     let socket = |socket: OwnedFd| rustix::io::ioctl_fionbio(socket.as_fd(), true).map(|()| Arc::new(socket));
     Ok([
         Box::new(block::Block::new(backends.overlay, backends.flushes)?),
         Box::new(console::Console::new(socket(backends.channel.into())?)),
         Box::new(net::Net::new(socket(backends.link.into())?)),
         Box::new(rng::Rng),
-        Box::new(balloon::Balloon::new(discarded)),
+        Box::new(balloon),
     ])
 }

@@ -64,7 +64,8 @@ impl Driver {
             (UnixStream::pair().unwrap(), UnixDatagram::pair().unwrap());
         let overlay = Arc::new(overlay.unwrap());
         let backends = Backends { overlay, flushes, channel: their_channel, link: their_link };
-        let device = super::devices(backends, &Arc::default()).unwrap().into_iter().nth(device).unwrap();
+        let balloon = super::Balloon::new(&Arc::default(), &Arc::default());
+        let device = super::devices(backends, balloon).unwrap().into_iter().nth(device).unwrap();
         let memory = Memory::from_ranges(&[(GuestAddress(0), MEMORY_BYTES as usize)]).unwrap();
         let mut driver = Self {
             transport: Transport::new(device, &memory).unwrap(),
