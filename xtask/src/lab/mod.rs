@@ -5,6 +5,7 @@
 mod bochs;
 mod boot;
 mod bridge;
+mod heartbeat;
 mod kernel;
 mod machine;
 mod protocol;

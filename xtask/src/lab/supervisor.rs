@@ -14,13 +14,12 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::mount::{MsFlags, mount};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::time::{ClockId, clock_settime};
 use nix::unistd::{Pid, sync};
 
-use super::Cpu;
 use super::protocol::{self, Event, Request};
+use super::{Cpu, heartbeat};
 
 /// The capacity of the command's pipes, so that one read empties one.
 const PIPE_BYTES: i32 = 1 << 20;
@@ -79,12 +78,11 @@ fn settle_kernel() -> Result<(VmFd, VcpuFd)> {
     let vm = Kvm::new()?.create_vm()?;
     vm.create_irq_chip()?;
     let vcpu = vm.create_vcpu(0)?;
-    let mut usable = CpuSet::new();
     for cpu in WORKING_CPUS {
         std::fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "1")?;
-        usable.set(cpu)?;
     }
-    sched_setaffinity(Pid::from_raw(0), &usable)?;
+    heartbeat::start(&WORKING_CPUS);
+    heartbeat::move_to(&WORKING_CPUS)?;
     Ok((vm, vcpu))
 }
 
