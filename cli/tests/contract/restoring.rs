@@ -105,7 +105,7 @@ mod engine {
         std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
         let id = sandbox.start();
         sandbox.exec(&id, "redis-cli set early 1").ok();
-        let maps = format!("/proc/{}/maps", sandbox.json(&["vm", "show", &id])["pid"]);
+        let maps = format!("/proc/{}/maps", sandbox.json(&["vm", "list"])[0]["pid"]);
         eventually("the flat file is mapped", || std::fs::read_to_string(&maps).unwrap().contains(".flat"));
         let log = std::fs::read_to_string(sandbox.data("logs/daemon.log")).unwrap();
         assert_eq!(log.contains("runs ahead of its memory"), engine() == "kvm", "{log}");

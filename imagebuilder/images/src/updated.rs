@@ -97,10 +97,10 @@ impl Images {
         let workspace = Workspace::of(machine, plan)?;
         workspace.sync(changes.clone(), report).await?;
         report.step("Keeping that for the next run");
-        let typical_command = workspace.shell("echo");
+        let typical_commands = workspace.typical_commands();
         let mut stored = workspace.machine.into_snapshot(Some(&found.snapshot)).await?;
         let trial = Trial { host: &self.host, settings, policy: &policy, plan, report };
-        trial.run(&mut stored, &typical_command, Reads::default()).await?;
+        trial.run(&mut stored, &typical_commands, Reads::default()).await?;
         Ok(stored)
     }
 }

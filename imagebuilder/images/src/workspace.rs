@@ -108,6 +108,11 @@ impl Workspace {
         self.command(["sh", "-c", script])
     }
 
+    /// Between them they do what any first command does. Unlike the shell, most programs load a locale.
+    pub(crate) fn typical_commands(&self) -> [Command; 2] {
+        [self.shell("echo"), self.command(["echo"])]
+    }
+
     /// Runs one list of the recipe's commands, such as `update`.
     pub(crate) async fn run_steps(&self, key: &str, scripts: &[String], report: &Reporter) -> Result<()> {
         for script in scripts {

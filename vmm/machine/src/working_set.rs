@@ -10,19 +10,19 @@ use rewarm_vmm::{Engine, Limits, Vm};
 
 use crate::{Host, Launch, Machine, Result, Snapshot};
 
-const RECORDINGS: usize = 3;
+const RECORDINGS_PER_COMMAND: usize = 2;
 
 impl Host {
-    /// Runs `command` in a few copies of `snapshot`, and notes in it the pages that they touch. Which pages those are
+    /// Runs each of `commands` in a few copies of `snapshot`, and notes in it the pages that they touch. Which pages those are
     /// depends on which vCPU does what, so one copy is too few. The pin is that of the new list.
     pub async fn record_working_set(
         self: &Arc<Self>,
         snapshot: &mut Snapshot,
-        command: &Command,
+        commands: &[Command],
         limits: &Limits,
     ) -> Result<Option<Pin>> {
         let mut recorded = None;
-        for _ in 0..RECORDINGS {
+        for command in std::iter::repeat_n(commands, RECORDINGS_PER_COMMAND).flatten() {
             let Some(machine) = self.start_recording(snapshot, limits).await? else { break };
             machine.run(command.clone(), None, |_, _| {}).await?;
             // Each copy maps the previous set ahead, so its own includes that.

@@ -57,6 +57,12 @@ pub fn vm_main() -> ! {
     // The kernel hangs up on a stopped process whose parent dies, and a leased VM must outlive its daemon.
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    // Each thread would otherwise map a heap of its own as it starts.
+    // SAFETY: this process has one thread.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     // SAFETY: nothing has opened a descriptor yet.
     match unsafe { jail::close_inherited() }.and_then(|()| run()) {
         Ok(()) => std::process::exit(0),

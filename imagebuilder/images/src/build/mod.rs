@@ -181,7 +181,7 @@ impl<'a> Build<'a> {
         let reads = self.start_and_warm(tests.as_ref()).await?;
 
         let workspace = self.running.take().expect("a machine runs");
-        let typical_command = workspace.shell("echo");
+        let typical_commands = workspace.typical_commands();
         let plan = crate::Plan { approved: self.project.approved(), ..workspace.plan };
         let mut stored = workspace.machine.into_snapshot(self.origin.as_ref()).await?;
         let Snapshot { disk, memory, .. } = stored.snapshot.clone();
@@ -190,7 +190,7 @@ impl<'a> Build<'a> {
         self.secrets.refuse_in(self.host, None, memory, "the image's memory").await?;
         let Self { host, settings, report, .. } = *self;
         let trial = Trial { host, settings, policy: &self.policy, plan: &plan, report };
-        trial.run(&mut stored, &typical_command, reads).await?;
+        trial.run(&mut stored, &typical_commands, reads).await?;
         if let Some(tests) = &tests {
             trial.rehearse(&mut stored, tests).await;
         }

@@ -29,13 +29,13 @@ impl Trial<'_> {
     pub(crate) async fn run(
         &self,
         Stored { snapshot, pins, .. }: &mut Stored,
-        typical_command: &Command,
+        typical_commands: &[Command],
         reads: Reads,
     ) -> Result<()> {
         let Self { host, settings, policy, plan, report } = *self;
         report.step("Restoring it, as a trial");
         let tried = async {
-            pins.extend(host.record_working_set(snapshot, typical_command, &settings.limits).await?);
+            pins.extend(host.record_working_set(snapshot, typical_commands, &settings.limits).await?);
             let machine = host.restore(snapshot, launch(settings, policy.clone(), Flushes::Ignore)).await?;
             let reads = machine.add_reads(reads).await?;
             let workspace = Workspace::of(machine, plan)?;

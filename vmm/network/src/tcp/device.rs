@@ -48,7 +48,10 @@ impl Device for LinkDevice<'_> {
 
 impl RxToken for Incoming<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
-        let Segment { flow, tcp } = self.0;
+        let Segment { flow, tcp, plain_packet } = self.0;
+        if let Some(packet) = plain_packet {
+            return read(packet);
+        }
         let header = Ipv4Repr {
             src_addr: GUEST_ADDRESS,
             dst_addr: *flow.destination.ip(),

@@ -3,7 +3,9 @@
 use std::net::SocketAddrV4;
 
 use smoltcp::phy::ChecksumCapabilities;
-use smoltcp::wire::{IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+use smoltcp::wire::{
+    IPV4_HEADER_LEN, IpProtocol, Ipv4Packet, TCP_HEADER_LEN, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
+};
 
 use crate::link::Link;
 use crate::{GUEST_ADDRESS, reply};
@@ -20,17 +22,22 @@ pub(super) struct Flow {
 pub(super) struct Segment<'a> {
     pub(super) flow: Flow,
     pub(super) tcp: TcpRepr<'a>,
+    /// The IP packet as it came, if it has no options at all. smoltcp can then take it without a copy.
+    pub(super) plain_packet: Option<&'a [u8]>,
 }
 
 impl<'a> Segment<'a> {
     pub(super) fn parse(packet: &Ipv4Packet<&'a [u8]>) -> Option<Self> {
         let (source, destination) = (packet.src_addr().into(), packet.dst_addr().into());
         let tcp = TcpPacket::new_checked(packet.payload()).ok()?;
+        let is_plain =
+            usize::from(packet.header_len() + tcp.header_len()) == IPV4_HEADER_LEN + TCP_HEADER_LEN;
+        let plain_packet = is_plain.then(|| packet.clone().into_inner());
         let tcp = TcpRepr::parse(&tcp, &source, &destination, &ChecksumCapabilities::ignored()).ok()?;
         // smoltcp makes no use of these, and cannot encode every combination of them that it parses.
         let tcp = TcpRepr { sack_ranges: [None; 3], timestamp: None, ..tcp };
         let destination = SocketAddrV4::new(packet.dst_addr(), tcp.dst_port);
-        Some(Self { flow: Flow { guest_port: tcp.src_port, destination }, tcp })
+        Some(Self { flow: Flow { guest_port: tcp.src_port, destination }, tcp, plain_packet })
     }
 
     pub(super) fn opens_connection(&self) -> bool {
@@ -38,7 +45,7 @@ impl<'a> Segment<'a> {
     }
 
     pub(super) fn without_payload(&self) -> Segment<'static> {
-        Segment { flow: self.flow, tcp: TcpRepr { payload: &[], ..self.tcp } }
+        Segment { flow: self.flow, tcp: TcpRepr { payload: &[], ..self.tcp }, plain_packet: None }
     }
 
     /// Answers with the reset that a closed port sends.

@@ -1,5 +1,7 @@
 //! The machine's devices, and which of them a guest's access reaches.
 
+use std::convert::Infallible;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kvm_ioctls::VmFd;
@@ -10,7 +12,7 @@ use super::layout::{self, SERIAL_PORT, VIRTIO_BASE, VIRTIO_STRIDE};
 use super::memory::Memory;
 use super::serial::{self, Serial};
 use super::virtio::{self, Balloon, Slot, Wiring};
-use crate::engine::Backends;
+use crate::engine::{Backends, end};
 use crate::error::{Context, Error, Result};
 
 pub(super) struct Bus {
@@ -51,8 +53,17 @@ impl Bus {
         })
     }
 
-    pub(super) fn start(&self) -> Result<()> {
-        self.virtio.iter().try_for_each(Slot::start)
+    /// Only the console is served at once. The other devices wait until all senders to `mapped` are gone, since
+    /// starting a thread holds up the mapping of the working set, and a first command seldom needs them.
+    pub(super) fn start(&self, mapped: Receiver<Infallible>) -> Result<()> {
+        let mut others = self.virtio.clone();
+        let console = others.remove(virtio::CONSOLE);
+        let disk = others.remove(virtio::DISK);
+        console.start(|| {})?;
+        disk.start(move || {
+            _ = mapped.recv();
+            others.iter().try_for_each(|slot| slot.start(|| {})).unwrap_or_else(|error| end(error));
+        })
     }
 
     pub(super) fn set_paused(&self, paused: bool) {

@@ -20,7 +20,7 @@ mod virtio;
 mod working_set;
 
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use kvm_bindings::{CpuId, KVM_CAP_EXCEPTION_PAYLOAD, kvm_enable_cap};
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
@@ -244,20 +244,23 @@ impl Assembly {
         vcpu::install_kick_handler()?;
         jail::narrow_to_running()?;
         let lazy = self.source.clone().map(Lazy::start).transpose()?;
-        let (bus, threads) = (Arc::new(bus), Threads::default());
-        let (working_set, count) = (Arc::new(self.working_set), self.vcpus.len());
-        let spawn = |(index, (fd, model))| {
-            let (working_set, memory) = (Arc::clone(&working_set), self.memory.clone());
+        let bus = Arc::new(bus);
+        let threads = Threads::default();
+        let mapper = Arc::new(self.working_set.mapper(&self.memory, self.source));
+        let (mapping, mapped) = mpsc::channel();
+        bus.start(mapped)?;
+        let spawn = |(fd, model)| {
+            let mapper = Arc::clone(&mapper);
+            let mapping = mapping.clone();
             let threads = threads.clone();
-            let source = self.source.clone();
             let first = move |fd: &VcpuFd| {
-                working_set.map_ahead(&memory, source.as_deref(), fd, index, count);
+                mapper.map_ahead(fd);
+                drop(mapping);
                 threads.add_current();
             };
             Ok((Vcpu::spawn(fd, Arc::clone(&bus), first)?, model))
         };
-        let vcpus = self.vcpus.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
-        bus.start()?;
+        let vcpus = self.vcpus.into_iter().map(spawn).collect::<Result<_>>()?;
         limits.cpus.map(|cpus| threads.throttle(cpus)).transpose()?;
         let Self { vm, memory, recorder, pages, .. } = self;
         Ok(Guest { vm, bus, vcpus, memory, lazy, recorder, pages })

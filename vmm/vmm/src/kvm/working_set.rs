@@ -8,6 +8,8 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kvm_bindings::{KVMIO, kvm_pre_fault_memory};
 use kvm_ioctls::VcpuFd;
@@ -38,6 +40,14 @@ struct Run {
     address: u64,
     bytes: usize,
     written: bool,
+}
+
+/// Maps a working set. The vCPUs' threads share it, and so divide the work.
+pub(super) struct Mapper {
+    runs: Vec<Run>,
+    taken: AtomicUsize,
+    memory: Memory,
+    lazy: Option<Arc<Source>>,
 }
 
 /// Finds out what a restored guest touches.
@@ -99,22 +109,27 @@ impl WorkingSet {
         FORMAT.write(self, file)
     }
 
-    /// Maps share `index` of `count`, so that the vCPUs' threads can divide the work.
-    pub(super) fn map_ahead(
-        &self,
-        memory: &Memory,
-        lazy: Option<&Source>,
-        vcpu: &VcpuFd,
-        index: usize,
-        count: usize,
-    ) {
+    /// Prepares to map it into `memory`, whose pages come from `lazy` if there is one.
+    pub(super) fn mapper(mut self, memory: &Memory, lazy: Option<Arc<Source>>) -> Mapper {
+        self.runs.retain(|run| {
+            run.bytes > 0 && (run.address | run.bytes as u64).is_multiple_of(PAGE_BYTES as u64)
+        });
+        if lazy.is_none() {
+            // Reading a page maps its neighbours too, and copying one of those would then interrupt the other cores.
+            self.runs.sort_by_key(|run| !run.written);
+        }
+        Mapper { runs: self.runs, taken: AtomicUsize::new(0), memory: memory.clone(), lazy }
+    }
+}
+
+impl Mapper {
+    /// Maps runs until none is left.
+    pub(super) fn map_ahead(&self, vcpu: &VcpuFd) {
         // Linux has the request from 6.11 on. Without it each page still costs an exit, but no fault on the host.
         let mut can_pre_fault = true;
-        let is_whole_pages =
-            |run: &&Run| run.bytes > 0 && (run.address | run.bytes as u64).is_multiple_of(PAGE_BYTES as u64);
-        for run in self.runs.iter().skip(index).step_by(count).filter(is_whole_pages) {
-            let Ok(pages) = memory.get_slice(GuestAddress(run.address), run.bytes) else { continue };
-            if let Some(source) = lazy {
+        while let Some(run) = self.runs.get(self.taken.fetch_add(1, Ordering::Relaxed)) {
+            let Ok(pages) = self.memory.get_slice(GuestAddress(run.address), run.bytes) else { continue };
+            if let Some(source) = &self.lazy {
                 source.fill_at(pages.ptr_guard().as_ptr() as u64, run.bytes as u64);
             } else if run.written || !can_pre_fault {
                 let advice = if run.written { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };

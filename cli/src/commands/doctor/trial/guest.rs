@@ -67,9 +67,9 @@ impl TinyGuest {
 
         let mut image = machine.into_snapshot(None).await?;
         let nothing = Command::new(Tool::Probe.argv());
-        image
-            .pins
-            .extend(self.host.record_working_set(&mut image.snapshot, &nothing, &self.launch.limits).await?);
+        image.pins.extend(
+            self.host.record_working_set(&mut image.snapshot, &[nothing], &self.launch.limits).await?,
+        );
         Ok((image, detail))
     }
 

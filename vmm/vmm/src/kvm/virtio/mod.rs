@@ -77,6 +77,10 @@ pub(super) trait Device: Send {
     fn load(&mut self, saved: &[u8]) -> Result<(), Fault>;
 }
 
+/// Positions among the [`devices`].
+pub(super) const DISK: usize = 0;
+pub(super) const CONSOLE: usize = 1;
+
 pub(super) fn devices(backends: Backends, balloon: Balloon) -> io::Result<[Box<dyn Device>; 5]> {
     let socket = |socket: OwnedFd| rustix::io::ioctl_fionbio(socket.as_fd(), true).map(|()| Arc::new(socket));
     Ok([

@@ -78,11 +78,15 @@ impl Slot {
         Ok(Arc::new(Self { name, transport: Mutex::new(transport), paused: AtomicBool::new(false), wiring }))
     }
 
-    pub(in crate::kvm) fn start(self: &Arc<Self>) -> Result<()> {
+    /// The thread calls `first` before it serves the device.
+    pub(in crate::kvm) fn start(self: &Arc<Self>, first: impl FnOnce() + Send + 'static) -> Result<()> {
         let slot = Arc::clone(self);
         std::thread::Builder::new()
             .name(self.name.to_owned())
-            .spawn(move || slot.serve())
+            .spawn(move || {
+                first();
+                slot.serve()
+            })
             .context(self.name)?;
         Ok(())
     }

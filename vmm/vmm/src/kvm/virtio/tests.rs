@@ -31,7 +31,7 @@ const DATA: u64 = 0x2_0000;
 const STATUS: u64 = 0x3_0000;
 
 const BLOCK: usize = 0;
-const CONSOLE: usize = 1;
+const CONSOLE: usize = super::CONSOLE;
 const NET: usize = 2;
 const BALLOON: usize = 4;
 
