@@ -45,8 +45,8 @@ fn range(toolchain: Option<&str>, oldest: Option<&str>) -> Option<String> {
     let version = toolchain.or(oldest)?;
     let minor = minor_of(version)?;
     // Go builds what older releases built, and not the reverse.
-    let is_chosen =
-        toolchain.is_some() || minor >= minor_of(debian_versions::version_in("trixie", Tool::Go)?)?;
+    let debians = debian_versions::version_in("trixie", Tool::Go).and_then(minor_of);
+    let is_chosen = toolchain.is_some() || debians.is_none_or(|debians| minor >= debians);
     Some(if is_chosen { format!(">={version} <=1.{minor}") } else { format!(">={version}") })
 }
 

@@ -64,12 +64,7 @@ impl Authority {
 }
 
 fn id(key: &KeyPair) -> String {
-    CertificateParams::default()
-        .key_identifier(key)
-        .iter()
-        .take(8)
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&CertificateParams::default().key_identifier(key)[..8])
 }
 
 /// Never changes, because the certificates that it issues must name the one that guests already hold.
