@@ -24,6 +24,10 @@ const CPU: &str = "max,la57=off,svm=off,erms=off,pku=off,smap=off,umip=off,mpx=o
 /// - `microvm` puts all devices in one page, so a user-space driver could otherwise map none of them.
 const EMULATED: &str = "tsc=reliable mitigations=off norandmaps iomem=relaxed rewarm_emulated=1";
 
+/// Before QEMU 8, `cmpxchg16b` can leave garbage in the flags, and an interrupt straight after it then panics the guest.
+/// The kernel has it in every allocation, and with this does without. 141 is the feature's number there.
+const WITHOUT_CMPXCHG16B: &str = "clearcpuid=141";
+
 /// There is no balloon. With free page reporting QEMU punches holes in the memory file even when it
 /// maps the file privately, which corrupts every other VM on that file.
 pub(super) fn machine(config: &Config, version: Version, inherited: &Inherited) -> Vec<String> {
@@ -73,7 +77,7 @@ pub(super) fn firmware(program: &Path) -> Vec<OsString> {
 }
 
 /// Loading state reads guest memory, so with `incoming` of `defer` that can be changed first.
-pub(super) fn start(config: &Config, start: &Start, incoming: &str) -> Result<Vec<String>> {
+pub(super) fn start(config: &Config, version: Version, start: &Start, incoming: &str) -> Result<Vec<String>> {
     let path = |file: &File| inherit(file.as_fd()).map(|number| format!("/proc/self/fd/{number}"));
     // Standard input is the memory file.
     let backend = |share: &str| {
@@ -84,11 +88,12 @@ pub(super) fn start(config: &Config, start: &Start, incoming: &str) -> Result<Ve
         Start::Boot { kernel, initramfs, .. } => {
             // On a busy host the guest fails to calibrate its clock, so it is told the rate.
             let khz = config.platform.tsc_khz().unwrap_or_default();
+            let workaround = if version < Version::new(8, 0) { WITHOUT_CMPXCHG16B } else { "" };
             vec![
                 ("-object", backend("on")),
                 ("-kernel", path(kernel)?),
                 ("-initrd", path(initramfs)?),
-                ("-append", format!("{KERNEL_ARGUMENTS} {EMULATED} tsc_early_khz={khz}")),
+                ("-append", format!("{KERNEL_ARGUMENTS} {EMULATED} tsc_early_khz={khz} {workaround}")),
             ]
         }
         Start::Restore { .. } | Start::RestoreLazily { .. } => {

@@ -93,7 +93,7 @@ pub(crate) fn start_in_jail(
     let mut command = Command::new(&program);
     command.args(arguments::firmware(&program));
     command.args(arguments::machine(config, version, &inherited));
-    command.args(arguments::start(config, &start, incoming)?);
+    command.args(arguments::start(config, version, &start, incoming)?);
     command.stdin(memory.try_clone().context("passing the memory to QEMU")?).stdout(Stdio::piped());
     let kernel = if let Start::Boot { kernel, .. } = &start { Some(kernel) } else { None };
     let child = jail::enter_with_child(base, command, kernel)?;
