@@ -76,6 +76,8 @@ def test_the_repository_comes_from_the_message_the_channel_or_a_question(admin, 
     def finished(ts, count):
         session = session_in(slack.thread(ts, count)[count - 2])
         prompts = [prompt["text"] for prompt in admin.prompts(session)]
+        # The model is asked while the VM is still being restored.
+        eventually(lambda: admin.ok("GET", f"/v1/sessions/{session}")["image"])
         return admin.ok("DELETE", f"/v1/sessions/{session}")["image"], prompts
 
     ts = slack.say("<@UBOT> Look around", channel="CANY")

@@ -11,8 +11,9 @@ use smoltcp::wire::{Icmpv4Packet, IpProtocol, UdpPacket};
 use crate::host::PATIENCE;
 use crate::wire::{GATEWAY_MAC, GUEST_MAC, Wire, frame, ip_frame};
 
+/// Its checksum is unfinished, as a guest leaves it to its device.
 fn udp_frame(port: u16, payload: &[u8]) -> Vec<u8> {
-    let header = [5353, port, u16::try_from(8 + payload.len()).unwrap(), 0].map(u16::to_be_bytes);
+    let header = [5353, port, u16::try_from(8 + payload.len()).unwrap(), 0xaec4].map(u16::to_be_bytes);
     ip_frame(IpProtocol::Udp, &[header.as_flattened(), payload].concat())
 }
 

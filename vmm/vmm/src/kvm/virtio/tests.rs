@@ -10,12 +10,13 @@ use rewarm_blockstore::{Flushes, Overlay, Reader, Resolved, Store};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_mmio::*;
+use virtio_bindings::virtio_net::{VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_HDR_F_DATA_VALID};
 use virtio_queue::desc::RawDescriptor;
 use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress};
 
-use super::Fault;
 use super::transport::{Pass, Transport};
+use super::{CONSOLE, Fault};
 use crate::engine::Backends;
 use crate::kvm::memory::Memory;
 
@@ -31,7 +32,6 @@ const DATA: u64 = 0x2_0000;
 const STATUS: u64 = 0x3_0000;
 
 const BLOCK: usize = 0;
-const CONSOLE: usize = super::CONSOLE;
 const NET: usize = 2;
 const BALLOON: usize = 4;
 
@@ -276,6 +276,18 @@ fn a_frame_waits_for_a_receive_buffer_and_an_oversized_one_is_dropped() {
     let mut frame = [0; 100];
     let length = driver.link.recv(&mut frame).unwrap();
     assert_eq!(&frame[..length], b"frame");
+}
+
+/// The guests of earlier releases were not offered the feature.
+#[test]
+fn only_a_driver_that_accepts_it_is_told_that_checksums_are_verified() {
+    for (features, flags) in [(0, 0), (1 << VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_HDR_F_DATA_VALID)] {
+        let mut driver = Driver::new(NET);
+        driver.initialise_with([features, VERSION_1]);
+        driver.link.send(b"frame").unwrap();
+        assert!(driver.submit(0, &[(DATA, 2048, WRITE, 0)]).unwrap().interrupt);
+        assert_eq!(u32::from(driver.read(DATA, 1)[0]), flags);
+    }
 }
 
 #[test]
