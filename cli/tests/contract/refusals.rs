@@ -97,6 +97,6 @@ fn a_paused_vm_that_is_refused_stays_paused_and_keeps_its_memory_when_it_is_boot
     assert_eq!(sandbox.exec(&id, "redis-cli get mine; cat /root/file").ok(), "\nfile\n");
 
     // Here stands a host that takes it.
-    sandbox.sh("rm -r \"$REWARM_DATA_DIR/cache\"");
+    sandbox.delete_cache();
     assert_eq!(sandbox.run(&kept, "redis-cli get mine").ok(), "memory\n");
 }

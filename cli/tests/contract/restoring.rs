@@ -90,7 +90,8 @@ mod engine {
     fn the_cache_and_the_run_folder_can_be_deleted_under_a_running_vm() {
         let sandbox = built();
         let id = sandbox.start();
-        for folder in ["cache", "run", "logs"] {
+        sandbox.delete_cache();
+        for folder in ["run", "logs"] {
             std::fs::remove_dir_all(sandbox.data(folder)).unwrap();
         }
         let script = "echo 3 >/proc/sys/vm/drop_caches; cat code.txt; redis-cli ping";
@@ -102,16 +103,20 @@ mod engine {
     #[test]
     fn a_cold_restore_has_all_of_its_memory_and_so_has_its_snapshot() {
         let sandbox = built();
-        std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
+        sandbox.delete_cache();
         let id = sandbox.start();
         sandbox.exec(&id, "redis-cli set early 1").ok();
-        let maps = format!("/proc/{}/maps", sandbox.json(&["vm", "list"])[0]["pid"]);
-        eventually("the flat file is mapped", || std::fs::read_to_string(&maps).unwrap().contains(".flat"));
+        if engine() == "kvm" {
+            let maps = format!("/proc/{}/maps", sandbox.json(&["vm", "list"])[0]["pid"]);
+            eventually("the flat file is mapped", || {
+                std::fs::read_to_string(&maps).unwrap().contains(".flat")
+            });
+        }
         let log = std::fs::read_to_string(sandbox.data("logs/daemon.log")).unwrap();
         assert_eq!(log.contains("runs ahead of its memory"), engine() == "kvm", "{log}");
 
         sandbox.vm(&["pause", &id]);
-        std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
+        sandbox.delete_cache();
         sandbox.vm(&["resume", &id]);
         // With no daemon, nobody builds the flat file.
         sandbox.kill_daemon();

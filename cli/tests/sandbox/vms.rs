@@ -1,6 +1,6 @@
 //! Short ways to a sandbox's VMs and its daemon.
 
-use super::{Ran, Sandbox};
+use super::{Ran, Sandbox, eventually};
 
 impl Sandbox {
     /// The comment keeps the file from being empty, which would leave the last settings as they are.
@@ -17,6 +17,13 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn vm(&self, arguments: &[&str]) -> String {
         self.rewarm(&[&["vm"], arguments].concat()).ok().trim_end().to_owned()
+    }
+
+    /// A running daemon may add a file at any moment, so the folder is moved away first.
+    pub(crate) fn delete_cache(&self) {
+        let moved = self.data("deleted-cache");
+        std::fs::rename(self.data("cache"), &moved).unwrap();
+        eventually("the cache is gone", || std::fs::remove_dir_all(&moved).is_ok());
     }
 
     pub(crate) fn kill_daemon(&self) {
