@@ -47,7 +47,7 @@ fn memory_files_and_timers_survive_five_generations_and_the_removal_of_their_anc
         "./rewarm snapshot rm {}; ./rewarm image rm app; ./rewarm store gc",
         snapshots.join(" ")
     ));
-    std::fs::remove_dir_all(sandbox.data("cache")).unwrap();
+    sandbox.delete_cache();
     assert_eq!(sandbox.run(&last, &check).ok(), "1 2 3 4 5\n12345\n");
     assert_eq!(sandbox.json(&["snapshot", "show", &last])["engine"], engine());
     sandbox.rewarm(&["vm", "start", &snapshots[0]]).says(1, &["no snapshot", "snapshot list"]);
