@@ -33,7 +33,7 @@ struct Piece {
 
 /// Where the pages of a capture go.
 pub(super) enum Destination<'a> {
-    /// A mapping of the delta file, with room for all of memory.
+    /// A mapping of the delta file, which must have room for all that is copied.
     Mapping(&'a MmapRegion),
     /// The delta file. Writing to its mapping would be SIGBUS on a full disk.
     File(&'a File),
