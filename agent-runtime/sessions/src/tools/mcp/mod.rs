@@ -3,6 +3,8 @@
 //! The model finds a server's tools by asking. So no request waits for a server to start, and the list of tools that
 //! providers cache never changes.
 
+mod listing;
+
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::Path;
@@ -18,6 +20,7 @@ use rmcp::transport::{IntoTransport, StreamableHttpClientTransport, TokioChildPr
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::listing::Listed;
 use super::files::{absolute, load};
 use super::{Done, Tools, invalid, parse};
 use crate::knowledge::{self, SERVERS_FILE};
@@ -62,8 +65,16 @@ impl Tools {
         let done = match tool {
             None => {
                 let tools = server.0.list_all_tools().await.map_err(|error| failure(&name, error))?;
-                let line = |tool: &rmcp::model::Tool| json!({ "tool": tool.name, "description": tool.description, "arguments": *tool.input_schema });
-                Done::saying(tools.iter().map(|tool| format!("{}\n", line(tool))).collect::<String>())
+                let listed = |tool: rmcp::model::Tool| Listed {
+                    name: tool.name.into_owned(),
+                    description: tool.description.unwrap_or_default().into_owned(),
+                    schema: json!(*tool.input_schema),
+                };
+                let tools: Vec<_> = tools.into_iter().map(listed).collect();
+                match serde_json::from_value(arguments.unwrap_or_default().into()) {
+                    Ok(query) => Done::saying(listing::answer(&tools, &query)),
+                    Err(error) => Done { is_error: true, ..Done::saying(format!("in `arguments`: {error}")) },
+                }
             }
             Some(tool) => {
                 self.begin(call, None, Vec::new()).await?;
