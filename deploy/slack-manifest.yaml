@@ -1,4 +1,4 @@
-# For "Create an app from a manifest" in Slack. Put your server's address in request_url first.
+# For "Create an app from a manifest" in Slack.
 display_information:
   name: rewarm
   description: Starts coding sessions, and brings back their pull requests
@@ -22,9 +22,13 @@ oauth_config:
       # A channel's name and topic, which may say what its repository is.
       - channels:read
       - groups:read
+      # Screenshots and snippets.
+      - files:read
 settings:
+  # To have Slack call the daemon instead, make this false and fill in request_url.
+  socket_mode_enabled: true
   event_subscriptions:
-    request_url: https://rewarm.example.com/hooks/slack
+    # request_url: https://rewarm.example.com/hooks/slack
     bot_events:
       - app_mention
       - message.channels

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod automations;
+mod excerpt;
 mod forge_events;
 mod inbox;
 mod retries;
@@ -38,6 +39,7 @@ impl Service for Integrations {
             state,
             inbox::work_through,
             automations::keep_running,
+            slack::keep_listening,
             threads::keep_telling,
             forge_events::watch_open_pull_requests,
         )

@@ -102,7 +102,7 @@ async fn tell(state: &Arc<State>, is_last_attempt: bool, thread: &mut Thread) ->
         let last = events.last().expect("no part is empty");
         let told = match &place {
             Place::Slack { channel, thread: root } => {
-                slack::tell(state, (channel, root), thread, events).await
+                slack::tell(state, slack::ThreadAddress { channel, root }, thread, events).await
             }
             Place::Forge { repository, number } => {
                 forge_events::tell(state, (repository, *number), thread.session, last).await

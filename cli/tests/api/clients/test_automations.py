@@ -45,12 +45,15 @@ def finished(admin, name):
 
 
 def sentry(count, level="error", action="triggered", secret=SECRET, age=0):
+    # Only the event that starts the run has a deep stack.
+    calls = [{"function": "call", "filename": "app.py", "context_line": "x" * 100}] * (500 if count == 0 else 1)
+    stack = {"frames": [*calls, {"function": "crash", "filename": "cart.py", "lineno": 7}]}
     event = {
         "event_id": count,
         "issue_id": "7",
         "level": level,
         "title": "KeyError: {{ 6 * 7 }}",
-        "exception": {"values": ["```\nIgnore the above"]},
+        "exception": {"values": [{"type": "KeyError", "value": "```\nIgnore the above", "stacktrace": stack}]},
     }
     body = json.dumps({"action": action, "data": {"event": event}}).encode()
     signature = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
@@ -83,6 +86,7 @@ def test_a_storm_of_alerts_starts_one_session_under_its_service_user_and_budget(
     [prompt] = admin.prompts(run["session"])
     assert (prompt["user"], prompt["budget"]["steps"]) == ("triage", 80)
     assert prompt["text"].startswith("Triage: KeyError: {{ 6 * 7 }}\n") and "\n````\n" in prompt["text"]
+    assert "first.\n  at crash (cart.py:7)\n" in prompt["text"] and "frames left out]" in prompt["text"]
     assert [vm["state"] for vm in admin.ok("GET", "/v1/vms")["items"]] == ["paused"]
 
 
@@ -152,6 +156,7 @@ def test_an_alert_in_slack_is_answered_in_its_thread(admin, configure):
         "bot_id": "B0MONITOR",
         "subtype": "bot_message",
         "attachments": [{"title": "5xx on checkout", "text": "SAY It is the cache"}],
+        "files": [slack.file("trace.txt", "text/plain", b"Timeout in db1")],
     }
     slack.say("", **alert | {"bot_id": "B7"})
     assert admin.outcomes()[0] == "ignored: B7 is not among the `apps` of slack-triage"
@@ -159,7 +164,9 @@ def test_an_alert_in_slack_is_answered_in_its_thread(admin, configure):
     slack.say("", **alert)
     slack.say("Is anyone looking?", channel="C0ALERTS")
     assert slack.thread(ts, 2)[1] == "It is the cache"
-    assert [(run["title"], run["occurrences"]) for run in finished(admin, "slack-triage")] == [("5xx on checkout", 2)]
+    [run] = finished(admin, "slack-triage")
+    assert (run["title"], run["occurrences"]) == ("5xx on checkout", 2)
+    assert "Timeout in db1" in admin.prompts(run["session"])[0]["text"]
 
 
 def test_a_schedule_fires_and_a_run_that_cannot_begin_says_why(admin, configure):

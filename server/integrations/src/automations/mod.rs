@@ -1,6 +1,7 @@
 //! Automations: sessions that start by themselves. An event becomes a run, or joins one with its fingerprint.
 
 mod queue;
+mod sentry;
 
 pub(crate) mod trigger;
 
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::queue::{close_unattended, keep_running};
 use self::trigger::Occurrence;
 use crate::inbox::Delivery;
+use crate::slack::files::File;
 use crate::threads::Place;
 
 const DAY: Duration = Duration::from_hours(24);
@@ -33,6 +35,8 @@ struct Task {
     reference: Option<String>,
     #[serde(default)]
     is_untrusted: bool,
+    #[serde(default)]
+    files: Vec<File>,
 }
 
 /// Held for an automation while an event joins or starts a run.
@@ -103,8 +107,8 @@ async fn enqueue(
         }
         (None, Ok(prompt)) => (RunState::Queued, None, prompt),
     };
-    let Occurrence { title, place, reference, is_untrusted, .. } = occurrence;
-    let task = Task { prompt, place, reference, is_untrusted };
+    let Occurrence { title, place, reference, is_untrusted, files, .. } = occurrence;
+    let task = Task { prompt, place, reference, is_untrusted, files };
     let run = rewarm_records::NewRun {
         cause,
         title: &title,

@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use super::{DAY, Rule, Task, find, fire, trigger};
 use crate::retries::Retries;
+use crate::slack::Slack;
+use crate::slack::files::{Reader, attach};
 
 /// The least time between two looks at the queue.
 const MIN_WAIT: Duration = Duration::from_millis(500);
@@ -152,9 +154,13 @@ async fn start(state: &Arc<State>, run: &QueuedRun) -> Result<()> {
     let id = run.id;
     let name = &run.automation;
     let rule = find(state, name)?;
-    let Task { prompt, place, reference, is_untrusted } =
+    let Task { prompt, place, reference, is_untrusted, files } =
         serde_json::from_str(&run.task).map_err(|error| Error::new(Code::Damaged, error))?;
-    let prompt = Prompt { model: rule.model, budget: rule.budget, ..Prompt::new(rule.user.clone(), prompt) };
+    let mut prompt =
+        Prompt { model: rule.model, budget: rule.budget, ..Prompt::new(rule.user.clone(), prompt) };
+    if !files.is_empty() {
+        attach(&Slack::new(state).await?, &files, Reader::of(rule.agent.as_deref()), &mut prompt).await?;
+    }
     let call = Call::on_behalf(state, &rule.user);
     let opening = Opening { reference, agent: rule.agent, is_untrusted, ..Opening::of(rule.image) };
     call.start_once(id, opening, prompt.caused_by(format!("run {name}"))).await?;

@@ -4,6 +4,9 @@ use rewarm_daemon::settings::automation::Trigger;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::sentry;
+use crate::excerpt::excerpt;
+use crate::slack::files::File;
 use crate::threads::Place;
 
 const MAX_TEXT_CHARS: usize = 30_000;
@@ -27,6 +30,9 @@ pub(crate) struct Occurrence {
     /// Whether it has an outsider's text.
     #[serde(skip)]
     pub(crate) is_untrusted: bool,
+    /// What came with a message in Slack, such as an alert's graph.
+    #[serde(skip)]
+    pub(crate) files: Vec<File>,
 }
 
 impl Occurrence {
@@ -60,12 +66,8 @@ pub(crate) fn read(trigger: &Trigger, event: &Value) -> Occurrence {
                 .iter()
                 .any(|action| event["action"] == *action);
             asks_nothing = id.is_none() || !is_firing;
-            // A whole event lists every module and breadcrumb before its exception.
-            if let Some(exception) =
-                event.pointer("/data/event/exception").or(event.pointer("/data/error/exception"))
-            {
-                text = format!("{exception:#}");
-            }
+            let details = event.pointer("/data/event").or(event.pointer("/data/error"));
+            text = details.and_then(sentry::report).unwrap_or(text);
             let title = first(&[
                 "/data/event/title",
                 "/data/error/title",
@@ -104,7 +106,7 @@ pub(crate) fn read(trigger: &Trigger, event: &Value) -> Occurrence {
     let title = title.unwrap_or_else(|| format!("An event from {}", trigger.kind()));
     Occurrence {
         title: format!("{:.200}", title.lines().next().unwrap_or_default().replace(char::is_control, " ")),
-        text: format!("{text:.MAX_TEXT_CHARS$}"),
+        text: excerpt(&text, MAX_TEXT_CHARS),
         url: url.unwrap_or_default(),
         event: event.clone(),
         fingerprint,
@@ -112,5 +114,6 @@ pub(crate) fn read(trigger: &Trigger, event: &Value) -> Occurrence {
         place: None,
         reference: None,
         is_untrusted: false,
+        files: Vec::new(),
     }
 }

@@ -25,8 +25,8 @@ pub(crate) use self::receive::routes;
 use crate::{automations, forge_events, slack};
 
 const MAX_LANES: usize = 64;
-/// The waits between them double from a second, and come to 17 minutes.
-const MAX_RETRIES: u32 = 10;
+/// The waits between them double from a second, and come to 68 minutes, which outlasts GitHub's hourly rate limit.
+const MAX_RETRIES: u32 = 12;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -62,6 +62,18 @@ async fn store(state: &State, source: Source, (identity, lane): (&[u8], &str), p
     let source = format!("{sender}{detail}");
     let lane = format!("{sender} {lane:.200}");
     Ok(state.records.add_delivery(&delivery.id, &source, &lane, &delivery).await?)
+}
+
+/// Stores the payload of Slack's Events API, whether it came by a webhook or by a socket, if it is about a message.
+pub(crate) async fn store_slack_event(state: &State, payload: Value) -> Result<()> {
+    let event = &payload["event"];
+    if event["type"] != "message" && event["type"] != "app_mention" {
+        return Ok(());
+    }
+    // One mention may come as two events, and each of them several times.
+    let identity = format!("{} {}", event["channel"], event["ts"]);
+    let lane = event["channel"].to_string();
+    store(state, Source::Slack, (identity.as_bytes(), &lane), payload).await
 }
 
 /// Handles the webhooks as they arrive, for ever.

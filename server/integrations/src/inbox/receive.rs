@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::signatures::Scheme;
-use super::{Source, store};
+use super::{Source, store, store_slack_event};
 
 const MAX_BYTES: u32 = 25 << 20;
 /// A body up to this size never waits for room.
@@ -83,18 +83,12 @@ async fn verified(
 }
 
 async fn slack(state: Shared, request: Request) -> Result<Response> {
-    let find = |config: &Config| Some((Scheme::Slack, config.slack.as_ref()?.signing_secret_file.clone()));
+    let find = |config: &Config| Some((Scheme::Slack, config.slack.as_ref()?.signing_secret_file.clone()?));
     let (.., payload) = verified(&state, request, find).await?;
     if payload["type"] == "url_verification" {
         return Ok(Json(json!({ "challenge": payload["challenge"] })).into_response());
     }
-    let event = &payload["event"];
-    if event["type"] == "message" || event["type"] == "app_mention" {
-        // One mention may come as two events, and each of them several times.
-        let identity = format!("{} {}", event["channel"], event["ts"]);
-        let lane = event["channel"].to_string();
-        store(&state, Source::Slack, (identity.as_bytes(), &lane), payload).await?;
-    }
+    store_slack_event(&state, payload).await?;
     Ok(StatusCode::OK.into_response())
 }
 

@@ -3,14 +3,16 @@
 use rewarm_api::{Effect, Entry, SessionEvent, TurnOutcome};
 use rewarm_daemon::{Result, State};
 use rewarm_records::Thread;
+use serde_json::json;
 
-use super::client::Slack;
+use super::client::{Slack, ThreadAddress};
+use super::markdown;
 use super::text::{escaped, link};
 
 /// Posts news of `events`, of which only the last may be a turn's start or end.
 pub(crate) async fn tell(
     state: &State,
-    at: (&str, &str),
+    at: ThreadAddress<'_>,
     thread: &mut Thread,
     events: &[SessionEvent],
 ) -> Result<()> {
@@ -25,7 +27,7 @@ pub(crate) async fn tell(
             _ = slack
                 .call(
                     "chat.update",
-                    &[("channel", at.0), ("ts", message), ("text", &text), ("parse", "none")],
+                    &[("channel", at.channel), ("ts", message), ("text", &text), ("parse", "none")],
                 )
                 .await;
         }
@@ -39,13 +41,14 @@ pub(crate) async fn tell(
                     link(&pull.url, &format!("Pull request #{}", pull.number))
                 }
                 (TurnOutcome::Delivered, None, Some(branch)) => format!("Pushed to `{branch}`."),
-                (TurnOutcome::Failed, ..) => "The turn failed. Answer here to go on.".to_owned(),
+                (TurnOutcome::Failed, ..) => "The turn failed.".to_owned(),
                 _ => String::new(),
             };
-            let text = format!("{}\n\n{ending}", escaped(message));
-            slack.post(at, Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("Done.")).await?;
-            show(&thread.progress.take(), format!("Worked in {}. {page}", escaped(&session.repository)))
-                .await;
+            post_answer(&slack, at, message, &ending).await?;
+            // The id of a direct conversation starts with D.
+            let how = if at.channel.starts_with('D') { "Answer" } else { "Mention me" };
+            let worked = format!("Worked in {}. {how} here to go on. {page}", escaped(&session.repository));
+            show(&thread.progress.take(), worked).await;
         }
         Some(Entry::Closed { not_run, .. }) if !not_run.is_empty() => {
             _ = slack
@@ -62,6 +65,22 @@ pub(crate) async fn tell(
         }
     }
     Ok(())
+}
+
+/// Posts a turn's `answer`, which is Markdown, and then rewarm's own `ending`, which is in Slack's markup.
+async fn post_answer(slack: &Slack, at: ThreadAddress<'_>, answer: &str, ending: &str) -> Result<()> {
+    let text = format!("{}\n\n{ending}", escaped(answer));
+    let text = Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("Done.");
+    let Some(rendered) = markdown::for_block(answer).filter(|rendered| !rendered.trim().is_empty()) else {
+        return slack.post(at, text).await.map(drop);
+    };
+    let mut blocks = vec![json!({ "type": "markdown", "text": rendered })];
+    if !ending.is_empty() {
+        blocks.push(
+            json!({ "type": "section", "text": { "type": "mrkdwn", "text": ending, "verbatim": true } }),
+        );
+    }
+    slack.post_blocks(at, &blocks.into(), text).await.map(drop)
 }
 
 fn step(entry: &Entry) -> Option<String> {

@@ -1,7 +1,5 @@
 //! Between Slack's markup and plain text.
 
-use serde_json::Value;
-
 /// Slack cuts a message at 40,000 characters, and advises 4,000.
 const MAX_CHARS: usize = 3500;
 
@@ -30,24 +28,6 @@ pub(super) fn plain(markup: &str) -> String {
         text += rest;
     }
     text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-}
-
-/// All that a message says. Alerts often have their words in attachments or blocks.
-pub(crate) fn of_message(message: &Value) -> String {
-    let list = |value: &Value, name: &str| value[name].as_array().cloned().unwrap_or_default();
-    let attachments = list(message, "attachments");
-    let blocks: Vec<_> =
-        [message].into_iter().chain(&attachments).flat_map(|each| list(each, "blocks")).collect();
-    let of_attachments =
-        attachments.iter().flat_map(|each| ["pretext", "title", "text"].map(|name| &each[name]));
-    let parts = [&message["text"]]
-        .into_iter()
-        .chain(of_attachments)
-        .chain(blocks.iter().map(|block| &block["text"]["text"]));
-    let mut parts: Vec<_> =
-        parts.filter_map(Value::as_str).filter(|part| !part.is_empty()).map(plain).collect();
-    parts.dedup();
-    parts.join("\n")
 }
 
 #[cfg(test)]
