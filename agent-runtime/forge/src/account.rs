@@ -11,7 +11,7 @@ use crate::{Error, Forge, Kind, Project, Result};
 pub struct Account {
     pub(crate) forge: Forge,
     token: String,
-    http: reqwest::Client,
+    pub(crate) http: reqwest::Client,
 }
 
 /// What a person may do with a repository. Each includes those before it.
@@ -23,6 +23,30 @@ pub enum Right {
     Read,
     /// Push to it.
     Write,
+}
+
+/// A repository as it is now.
+#[derive(Clone, Debug)]
+pub struct RepositoryInfo {
+    /// It stays the same when the repository is renamed or transferred.
+    pub id: u64,
+    /// Its present name.
+    pub project: Project,
+    /// Whether only those who were let in can see it.
+    pub is_private: bool,
+}
+
+#[derive(Deserialize)]
+struct Repository {
+    id: u64,
+    name: String,
+    owner: Owner,
+    private: bool,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    login: String,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +96,22 @@ impl Account {
             Err(Error::SignedOut { .. } | Error::Refused { status: 403 | 404, .. }) => Ok(Right::None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Looks a repository up, by its present name or a former one.
+    pub async fn repository(&self, project: &Project) -> Result<RepositoryInfo> {
+        let Repository { id, name, owner, private } =
+            self.forge.send(self.request(Method::GET, &format!("repos/{project}"))).await?;
+        Ok(RepositoryInfo { id, project: Project { owner: owner.login, name }, is_private: private })
+    }
+
+    pub(crate) fn within(&self, project: &Project, method: Method, route: &str) -> RequestBuilder {
+        self.request(method, &format!("repos/{project}/{route}"))
+    }
+
+    pub(crate) fn graphql(&self, query: &str, variables: serde_json::Value) -> RequestBuilder {
+        let body = serde_json::json!({ "query": query, "variables": variables });
+        self.http.post(self.forge.graphql_url()).bearer_auth(&self.token).json(&body)
     }
 
     pub(crate) fn request(&self, method: Method, route: &str) -> RequestBuilder {

@@ -1,15 +1,10 @@
 //! Where a forge is, and which repositories are on it.
 
-use std::time::Duration;
-
-use reqwest::{RequestBuilder, Response, StatusCode, Url};
-use serde::de::DeserializeOwned;
+use reqwest::Url;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Error, Result};
 
-const TIMEOUT: Duration = Duration::from_secs(120);
 const GITHUB: &str = "https://github.com";
 
 /// Which API a forge speaks.
@@ -102,41 +97,9 @@ impl Forge {
         (!name.contains('/')).then(|| Project { owner: owner.to_owned(), name: name.to_owned() })
     }
 
-    pub(crate) async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.fetch(request, "application/json").await?.json().await.map_err(|error| self.unreachable(&error))
-    }
-
-    pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
-        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        Error::Unreachable {
-            forge: self.url.clone(),
-            cause: causes.last().map(ToString::to_string).unwrap_or_default(),
-        }
-    }
-
-    pub(crate) async fn fetch(&self, request: RequestBuilder, accepted: &str) -> Result<Response> {
-        let response = request.header("accept", accepted).timeout(TIMEOUT).send().await;
-        let response = response.map_err(|error| self.unreachable(&error))?;
-        let forge = self.url.clone();
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        } else if status == StatusCode::UNAUTHORIZED {
-            return Err(Error::SignedOut { forge });
-        }
-        let headers = response.headers();
-        let is_limited = headers.contains_key("retry-after")
-            || headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
-        let body: Value = response.json().await.unwrap_or_default();
-        let parts = [&body["message"], &body["error_description"], &body["errors"][0]["message"]]
-            .into_iter()
-            .filter_map(Value::as_str);
-        let said = parts.collect::<Vec<_>>().join(": ");
-        // GitHub answers 403 past a rate limit too, and past a secondary one may say so only in its message.
-        if status == StatusCode::FORBIDDEN && (is_limited || said.contains("rate limit")) {
-            return Err(Error::RateLimited { forge });
-        }
-        Err(Error::Refused { forge, status: status.as_u16(), said })
+    /// Where GitHub takes GraphQL. An Enterprise Server has it beside `/api/v3`.
+    pub(crate) fn graphql_url(&self) -> String {
+        format!("{}/graphql", self.api_url.strip_suffix("/v3").unwrap_or(&self.api_url))
     }
 }
 

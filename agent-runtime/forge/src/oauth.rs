@@ -17,6 +17,19 @@ pub struct App<'a> {
     pub secret: Option<&'a str>,
 }
 
+/// What a browser takes to the forge.
+#[derive(Clone, Copy)]
+pub struct Consent<'a> {
+    /// The application's id.
+    pub client_id: &'a str,
+    /// Where the browser is sent back to.
+    pub callback: &'a str,
+    /// PKCE's challenge, which comes back as `state`.
+    pub challenge: &'a str,
+    /// Whether the token must tell which organizations and teams the person is in.
+    pub reads_groups: bool,
+}
+
 /// What a browser brings back from the forge.
 #[derive(Clone, Copy)]
 pub struct Return<'a> {
@@ -52,8 +65,11 @@ pub struct Grant {
 }
 
 impl Forge {
-    /// Where a person lets the app `client_id` in. `challenge` is PKCE's, and comes back as `state`.
-    pub fn consent_url(&self, client_id: &str, callback: &str, challenge: &str) -> String {
+    /// Where a person lets an application in.
+    pub fn consent_url(
+        &self,
+        Consent { client_id, callback, challenge, reads_groups }: Consent<'_>,
+    ) -> String {
         let mut query = vec![
             ("client_id", client_id),
             ("redirect_uri", callback),
@@ -62,7 +78,9 @@ impl Forge {
             ("code_challenge", challenge),
             ("code_challenge_method", "S256"),
         ];
-        query.extend((self.kind == Kind::GitHub).then_some(("scope", "repo")));
+        // A GitHub App has permissions of its own, and ignores this.
+        let scope = if reads_groups { "repo read:org" } else { "repo" };
+        query.extend((self.kind == Kind::GitHub).then_some(("scope", scope)));
         let url = reqwest::Url::parse_with_params(&format!("{}/login/oauth/authorize", self.url), query);
         url.expect("the forge's address is valid").into()
     }

@@ -1,12 +1,9 @@
-//! Reading a pull request: where it stands, what it changes, and what a review says of its lines.
+//! Reading a pull request: where it stands, and what a review says of its lines.
 
 use reqwest::Method;
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Account, Kind, Project, Result};
-
-const MAX_PATCH_BYTES: usize = 200 << 10;
+use crate::{Account, Project, Result, text};
 
 /// A pull request as it is now.
 #[derive(Clone, Debug)]
@@ -20,7 +17,7 @@ pub struct Standing {
 }
 
 /// A reviewer's words on one line.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LineComment {
     /// The file.
     pub path: String,
@@ -28,6 +25,11 @@ pub struct LineComment {
     pub diff_hunk: String,
     /// The words.
     pub body: String,
+}
+
+/// The line that a comment is on and the eight before it. The hunk of a new file has all of that file above the line.
+pub fn last_lines_of_hunk(hunk: &str) -> &str {
+    &hunk[hunk.rmatch_indices('\n').nth(8).map_or(0, |(at, _)| at + 1)..]
 }
 
 impl Standing {
@@ -51,25 +53,7 @@ impl Standing {
 impl Account {
     /// Where a pull request stands.
     pub async fn standing(&self, project: &Project, number: u64) -> Result<Standing> {
-        let pull = self.forge.send(self.within(project, Method::GET, &format!("pulls/{number}"))).await?;
-        Ok(Standing::of(&pull))
-    }
-
-    /// The first 200 KiB of a pull request's patch.
-    pub async fn patch(&self, project: &Project, number: u64) -> Result<String> {
-        let suffix = if self.forge.kind == Kind::Gitea { ".diff" } else { "" };
-        let request = self.within(project, Method::GET, &format!("pulls/{number}{suffix}"));
-        let mut response = self.forge.fetch(request, "application/vnd.github.diff").await?;
-        let mut patch = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.forge.unreachable(&error))? {
-            patch.extend(chunk);
-            if patch.len() > MAX_PATCH_BYTES {
-                patch.truncate(MAX_PATCH_BYTES);
-                patch.extend(b"\n[The rest is left out.]");
-                break;
-            }
-        }
-        Ok(String::from_utf8_lossy(&patch).into_owned())
+        Ok(Standing::of(&self.pull(project, number).await?))
     }
 
     /// The comments of a review. Gitea's webhook has no id for it, so without one it is the latest by `reviewer`.
@@ -81,18 +65,18 @@ impl Account {
     ) -> Result<Vec<LineComment>> {
         let get = |route: &str| self.within(project, Method::GET, &format!("pulls/{number}/reviews{route}"));
         if review.is_none() {
-            for page in 1..=crate::pulls::MAX_PAGES {
-                let reviews: Vec<Value> = self.forge.send(get("").query(&[("page", page)])).await?;
-                let theirs = reviews
-                    .iter()
-                    .filter(|each| each["user"]["id"] == reviewer && each["state"] != "PENDING");
-                review = review.max(theirs.filter_map(|each| each["id"].as_u64()).max());
-                if reviews.is_empty() {
-                    break;
-                }
-            }
+            let reviews = self.forge.list(get("")).await?;
+            let theirs =
+                reviews.iter().filter(|each| each["user"]["id"] == reviewer && each["state"] != "PENDING");
+            review = theirs.filter_map(|each| each["id"].as_u64()).max();
         }
         let Some(review) = review else { return Ok(Vec::new()) };
-        self.forge.send(get(&format!("/{review}/comments")).query(&[("per_page", 100)])).await
+        let comments = self.forge.list(get(&format!("/{review}/comments"))).await?;
+        let read = |comment: &Value| LineComment {
+            path: text(&comment["path"]).to_owned(),
+            diff_hunk: text(&comment["diff_hunk"]).to_owned(),
+            body: text(&comment["body"]).to_owned(),
+        };
+        Ok(comments.iter().map(read).collect())
     }
 }
