@@ -43,6 +43,11 @@ impl Redeemed {
     pub fn profile(&self) -> &Profile {
         &self.0.profile
     }
+
+    /// Acts as them.
+    pub fn account(&self, http: reqwest::Client) -> Account {
+        Account::new(self.0.forge.clone(), &self.0.token, http)
+    }
 }
 
 impl Stored {

@@ -104,7 +104,7 @@ pub struct ForgeOptions {
     pub client_id: Option<String>,
     /// Holds that app's secret, with which they can sign in to the web app.
     pub client_secret_file: Option<PathBuf>,
-    /// The accounts that may do so, or `*`.
+    /// The accounts, `@organizations` and `@organization/teams` that may do so, or `*`.
     #[serde(default)]
     pub members: Vec<String>,
     /// Those that are then admins.
@@ -120,6 +120,13 @@ pub struct ForgeOptions {
     pub max_ci_fixes: usize,
     /// Holds a token that fetches, pushes and answers comments for every user. It never opens a pull request.
     pub token_file: Option<PathBuf>,
+    /// The number of a GitHub App that does the same wherever it is installed.
+    pub app_id: Option<u64>,
+    /// Holds that app's private key.
+    pub private_key_file: Option<PathBuf>,
+    /// That app's recent tokens. They are forgotten when the settings change.
+    #[serde(skip)]
+    pub(crate) issued_tokens: rewarm_forge::IssuedTokens,
 }
 
 fn default_mention() -> String {
@@ -134,6 +141,30 @@ impl ForgeOptions {
     /// The forge.
     pub fn forge(&self) -> rewarm_forge::Result<rewarm_forge::Forge> {
         rewarm_forge::Forge::new(self.kind, &self.url, self.api_url.as_deref())
+    }
+
+    /// The organizations and teams among `members` and `admins`, as they are written.
+    pub fn groups(&self) -> impl Iterator<Item = &String> {
+        self.members.iter().chain(&self.admins).filter(|entry| entry.contains(['@', '/']))
+    }
+
+    /// Checks what the types do not. The message goes on from the entry's name.
+    pub fn validate(&self) -> Result<(), String> {
+        let mistake = |error: rewarm_forge::Error| format!("has a mistake: {error}");
+        self.forge().map_err(mistake)?;
+        self.groups()
+            .try_for_each(|group| group.parse::<rewarm_forge::Group>().map(drop))
+            .map_err(mistake)?;
+        let admits_nobody = self.members.is_empty() && self.admins.is_empty();
+        if self.client_secret_file.is_some() && (self.client_id.is_none() || admits_nobody) {
+            Err("needs `client_id` and `members` beside `client_secret_file`".to_owned())
+        } else if self.app_id.is_some() != self.private_key_file.is_some() {
+            Err("needs both `app_id` and `private_key_file`, or neither".to_owned())
+        } else if self.app_id.is_some() && self.kind != rewarm_forge::Kind::GitHub {
+            Err("has an `app_id`, and only GitHub has apps; use `token_file`".to_owned())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use rewarm_types::image::BuildRequest;
 
 use crate::permit::Permit;
 use crate::workspace::recipe_of;
-use crate::{Generation, Images, Reporter, Result, Settings};
+use crate::{Fetch, Generation, Images, Reporter, Result, Settings};
 
 /// A repository at one commit, with its recipe.
 pub(crate) struct Project {
@@ -97,10 +97,8 @@ impl Images {
             report.step(format!("Fetching {}", request.source));
         }
         let BuildRequest { source, reference, .. } = request.clone();
-        let mirrors = self.mirrors_dir();
-        let token = settings.token_for(&source).await?;
-        let open = move || Repository::open_with(&source, token.as_deref(), reference.as_deref(), &mirrors);
-        Ok(Arc::new(blocking(open).await?))
+        let fetch = Fetch { source, reference, mirrors_dir: self.mirrors_dir() };
+        Ok(Arc::new(settings.fetcher.fetch(fetch).await?))
     }
 
     /// Where repositories that have a URL are mirrored. It is outside `cache/`, which VM processes can read.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rewarm_conda::Channel;
@@ -17,7 +18,7 @@ use rewarm_vmm::{Limits, Platform};
 use serde::Deserialize;
 
 use crate::secrets::Secrets;
-use crate::{Builder, Error, ImageRules, Reporter, Result};
+use crate::{Builder, Fetcher, ImageRules, Reporter, Result};
 
 const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -66,8 +67,8 @@ pub struct Settings {
     pub environment: BTreeMap<String, String>,
     /// How images are kept.
     pub rules: ImageRules,
-    /// By a forge's address, the file with a token that fetches from it.
-    pub forge_tokens: Vec<(String, PathBuf)>,
+    /// Opens repositories with the operator's credentials.
+    pub fetcher: Arc<dyn Fetcher>,
     /// Docker's `config.json`.
     pub registry_logins: Option<PathBuf>,
     /// What all this was made from, to be stored for builds that nobody asks for.
@@ -106,16 +107,6 @@ impl Settings {
     pub(crate) async fn build_secrets(&self, source: &Source) -> Result<Secrets> {
         let files = self.of(source).map(|own| own.build_secrets.clone()).unwrap_or_default();
         blocking(move || Secrets::read(&files)).await
-    }
-
-    /// A URL's own credentials come first.
-    pub(crate) async fn token_for(&self, source: &Source) -> Result<Option<String>> {
-        let Source::Url(url) = source else { return Ok(None) };
-        let is_on = |forge: &str| url.strip_prefix(forge).is_some_and(|rest| rest.starts_with('/'));
-        let Some((_, file)) = self.forge_tokens.iter().find(|(forge, _)| is_on(forge)) else {
-            return Ok(None);
-        };
-        rewarm_network::load_secret(file).await.map(Some).map_err(|error| Error::Setting(error.to_string()))
     }
 
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {

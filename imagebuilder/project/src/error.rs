@@ -36,6 +36,8 @@ pub enum Error {
     Fetch { repository: Source, message: String },
     #[error("cannot push to {repository}: {message}")]
     Push { repository: Source, message: String },
+    #[error("{repository} rejects the push: {reason}")]
+    Rejected { repository: Source, reason: String },
     #[error("the Dockerfile {0} is not committed in the project")]
     NoDockerfile(String),
     #[error("submodule {}: {cause}", path.display())]
@@ -62,7 +64,8 @@ impl<T> IoContext<T> for io::Result<T> {
 }
 
 /// What git and git-lfs say when a server is down, busy or out of reach.
-const SIGNS_OF_AN_OUTAGE: [&str; 10] = [
+const SIGNS_OF_AN_OUTAGE: [&str; 11] = [
+    "(internal server error)",
     "could not resolve host",
     "failed to connect",
     "connection refused",
@@ -76,6 +79,11 @@ const SIGNS_OF_AN_OUTAGE: [&str; 10] = [
 ];
 
 impl Error {
+    /// Whether the server answered a fetch or a push with a redirect, which git does not follow with a token.
+    pub fn is_redirect(&self) -> bool {
+        matches!(self, Self::Fetch { message, .. } | Self::Push { message, .. } if message.contains("returned error: 30"))
+    }
+
     /// Whether the same fetch or push may succeed later.
     pub fn may_pass(&self) -> bool {
         match self {

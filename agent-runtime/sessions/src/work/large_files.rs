@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rewarm_forge::Purpose;
 use rewarm_guest::Event;
 use rewarm_guest::protocol::{Options, Stream};
 use rewarm_machine::{Error as HostError, blocking};
 use rewarm_project::Repository;
+use rewarm_types::Source;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::fs::{self, File};
@@ -106,10 +108,9 @@ impl Work {
         if files.ids.is_empty() {
             return Ok(());
         }
-        let source = self.origin.source.clone();
-        self.with_credentials(move |token| {
-            repository.push_large_files((&source, token), files.storage.path(), &files.ids)
-        })
-        .await
+        let push = move |address: &Source, token: Option<&str>| {
+            repository.push_large_files((address, token), files.storage.path(), &files.ids)
+        };
+        self.with_credentials(Purpose::Push, Arc::new(push)).await
     }
 }

@@ -1,18 +1,20 @@
 //! A session's git traffic. It all starts on the host, which has the credentials.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use rewarm_forge::Purpose;
+use rewarm_images::Error::Project;
+use rewarm_images::Fetch;
+use rewarm_leases::Error::Image;
 use rewarm_machine::{blocking, to_the_end};
 use rewarm_project::{Error as GitError, Push, Repository};
+use rewarm_types::Source;
 use rewarm_types::image::BuildRequest;
 use rewarm_types::session::{Entry, Pushing, Start};
 
 use super::{Committed, Outgoing, Vm, Work};
+use crate::forge_access::opening;
 use crate::{Error, Result};
-
-/// The waits between them double from a second.
-const MAX_RETRIES: u32 = 5;
 
 impl Work {
     pub(super) fn build_request(&self) -> BuildRequest {
@@ -40,11 +42,14 @@ impl Work {
 
     /// Fetches the repository, and resolves `reference` in it.
     pub(crate) async fn fetch(&self, reference: Option<String>) -> Result<Arc<Repository>> {
-        let source = self.origin.source.clone();
-        let mirrors = self.sessions.runtime.images().mirrors_dir();
-        let open =
-            move |token: Option<&str>| Repository::open_with(&source, token, reference.as_deref(), &mirrors);
-        self.with_credentials(open).await.map(Arc::new)
+        let source = &self.origin.source;
+        let mirrors_dir = self.sessions.runtime.images().mirrors_dir();
+        let open = opening(Fetch { source: source.clone(), reference, mirrors_dir });
+        let repository = self.with_credentials(Purpose::Fetch, open).await?;
+        // Only a merge that moves a submodule needs the other token, and that says what it could not fetch.
+        let widened =
+            self.sessions.reaching_submodules(repository.clone(), source, &self.environment.options);
+        Ok(Arc::new(widened.await.unwrap_or(repository)))
     }
 
     /// The branch that the work is for, as it is now. If that is gone or there was none, the default one.
@@ -74,14 +79,22 @@ impl Work {
             let pushing = Some(Pushing { commit: commit.clone(), commits: commits.clone() });
             work.log.append(Entry::Note { text: format!("Pushing {commit:.12}"), pushing }).await?;
             work.sessions.runtime.records().sync().await?;
-            let source = work.origin.source.clone();
             let branch = work.log.id.branch();
             let head = commit.clone();
             let scratch = work.sessions.runtime.images().mirrors_dir();
-            let push = move |token: Option<&str>| {
-                repository.push((&source, token), (&head, &pack), &branch, &scratch)
+            let push = move |address: &Source, token: Option<&str>| {
+                match repository.push((address, token), (&head, &pack), &branch, &scratch)? {
+                    // Another credential may be allowed what this one is not, such as a change to a workflow.
+                    Push::Rejected(reason) => Err(GitError::Rejected { repository: address.clone(), reason }),
+                    pushed => Ok(pushed),
+                }
             };
-            let pushed = work.with_credentials(push).await?;
+            let pushed = match work.with_credentials(Purpose::Push, Arc::new(push)).await {
+                Err(Error::Runtime(Image(Project(GitError::Rejected { reason, .. })))) => {
+                    Push::Rejected(reason)
+                }
+                pushed => pushed?,
+            };
             if pushed == Push::Done {
                 work.log.append(Entry::Pushed { branch: work.log.id.branch(), commit, commits }).await?;
             }
@@ -103,74 +116,6 @@ impl Work {
                 .await?;
         }
         Ok(())
-    }
-
-    /// Repeats a request to the repository's server for about half a minute, while that is down or busy.
-    pub(crate) async fn patiently<T, Request: Future<Output = Result<T>>>(
-        &self,
-        request: impl Fn() -> Request,
-    ) -> Result<T> {
-        for retry in 0..MAX_RETRIES {
-            match request().await {
-                Err(error) if error.is_forge_outage() => {
-                    let seconds = 1 << retry;
-                    self.log.note(format!("Trying again in {seconds} s: {error}")).await?;
-                    tokio::time::sleep(Duration::from_secs(seconds)).await;
-                }
-                result => return result,
-            }
-        }
-        request().await
-    }
-
-    pub(super) async fn with_credentials<T: Send + 'static>(
-        &self,
-        contact: impl Fn(Option<&str>) -> Result<T, GitError> + Send + Sync + 'static,
-    ) -> Result<T> {
-        let contact = Arc::new(contact);
-        self.patiently(|| self.with_each_credential(Arc::clone(&contact))).await
-    }
-
-    /// Tries the operator's token, the user's, and then whatever git has on this host. Returns the first failure.
-    async fn with_each_credential<T: Send + 'static>(
-        &self,
-        contact: Arc<impl Fn(Option<&str>) -> Result<T, GitError> + Send + Sync + 'static>,
-    ) -> Result<T> {
-        let source = &self.origin.source;
-        let mut tokens = Vec::new();
-        for entry in self.environment.options.forges.values() {
-            if let (Some(file), Some(_)) = (&entry.token_file, entry.forge()?.project(&source.to_string())) {
-                tokens.push(rewarm_network::load_secret(file).await?);
-            }
-        }
-        // A token that cannot be renewed is reported when the pull request needs it.
-        tokens.extend(self.sessions.token(&self.asked.user, source).await.ok().flatten());
-        self.log.conceal(tokens.iter().map(|token| ("FORGE_TOKEN", &**token)));
-        let attempts = move || {
-            let mut first_failure = None;
-            for token in tokens {
-                match contact(Some(&token)) {
-                    Err(error @ (GitError::Fetch { .. } | GitError::Push { .. })) => {
-                        first_failure = first_failure.or(Some(error))
-                    }
-                    result => return result,
-                }
-            }
-            contact(None).map_err(|error| first_failure.unwrap_or(error))
-        };
-        match blocking(attempts).await {
-            Err(cause @ (GitError::Fetch { .. } | GitError::Push { .. })) if !cause.may_pass() => {
-                Err(match self.sessions.forge_of(source, &self.environment.options).await? {
-                    Some(forge) => Error::NoAccess {
-                        cause: Box::new(cause),
-                        user: self.asked.user.clone(),
-                        forge: forge.url().to_owned(),
-                    },
-                    None => cause.into(),
-                })
-            }
-            result => Ok(result?),
-        }
     }
 
     /// The head of the session's branch in `repository`, if it has been pushed.

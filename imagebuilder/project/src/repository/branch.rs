@@ -10,13 +10,30 @@ use super::{Repository, resolve};
 use crate::error::{Error, IoContext, Result};
 use crate::git::{self, Git};
 
+/// How much of a server's explanation is kept.
+const MAX_REASON_CHARS: usize = 8000;
+
+/// What a server says when it turns a push down for its own state or for the credential, and not for the commits.
+const NOT_THE_COMMITS_FAULT: [&str; 8] = [
+    "(branch is currently checked out)",
+    "(failed to update ref)",
+    "(cannot lock ref",
+    "(unpacker error)",
+    "(internal server error)",
+    "(failure)",
+    "(permission denied)",
+    "permission denied for writing",
+];
+
 /// How a push ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Push {
     /// The branch is at the commit.
     Done,
     /// The branch has commits that this one lacks, and is as it was.
     Behind,
+    /// The server's rules or hooks refuse the commits, for this reason. The branch is as it was.
+    Rejected(String),
 }
 
 impl Repository {
@@ -97,18 +114,34 @@ impl Repository {
             .arg(contact.map_or(".", |contact| contact.url))
             .arg(format!("{commit}:refs/heads/{branch}"))
             .attempt()?;
-        let said = String::from_utf8_lossy(&output.stdout);
-        if said.contains("[rejected]") {
-            return Ok(Push::Behind);
-        } else if output.status.success() {
+        if output.status.success() {
             return Ok(Push::Done);
         }
+        let said = String::from_utf8_lossy(&output.stdout);
         let complaint = String::from_utf8_lossy(&output.stderr);
-        let reasons = said.lines().filter_map(|line| line.strip_prefix('!')?.rsplit('\t').next());
-        let message = reasons.chain(complaint.lines().take(8)).collect::<Vec<_>>().join("; ");
+        // The line of a reference that was not moved is `!`, its names and a verdict, with tabs between them.
+        let verdict =
+            said.lines().find_map(|line| line.strip_prefix("!\t")?.split_once('\t')).map(|(_, rest)| rest);
+        if verdict.is_some_and(|verdict| verdict.starts_with("[rejected]")) {
+            return Ok(Push::Behind);
+        } else if let Some(reason) = verdict.and_then(|verdict| rejection(verdict, &complaint)) {
+            return Ok(Push::Rejected(reason));
+        }
+        let message = verdict.into_iter().chain(complaint.lines().take(8)).collect::<Vec<_>>().join("; ");
         Err(Error::Push {
             repository: self.source.clone(),
             message: super::mirror::without_credentials(&message),
         })
     }
+}
+
+/// The server's reason for refusing the commits, from git's `verdict` and the server's own lines in git's `complaint`.
+fn rejection(verdict: &str, complaint: &str) -> Option<String> {
+    let summary = verdict.strip_prefix("[remote rejected]")?.trim();
+    let explanation = complaint.lines().filter_map(|line| line.strip_prefix("remote:")).map(str::trim);
+    let lines: Vec<_> = [summary].into_iter().chain(explanation).filter(|line| !line.is_empty()).collect();
+    let reason = lines.join("\n").replace(|each: char| each.is_control() && each != '\n', "");
+    let lowercase = reason.to_lowercase();
+    let is_about_commits = !NOT_THE_COMMITS_FAULT.iter().any(|sign| lowercase.contains(sign));
+    is_about_commits.then(|| format!("{:.MAX_REASON_CHARS$}", super::mirror::without_credentials(&reason)))
 }

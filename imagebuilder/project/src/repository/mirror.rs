@@ -72,8 +72,17 @@ pub(super) fn location(source: &Source, mirrors_dir: &Path) -> PathBuf {
 }
 
 pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &Path) -> Result<Repository> {
+    open_as(Source::Url(public_url(contact.url)), contact, reference, mirrors_dir)
+}
+
+/// Fetches from `contact` into the mirror of `source`, which has no credentials.
+pub(super) fn open_as(
+    source: Source,
+    contact: Contact<'_>,
+    reference: Option<&str>,
+    mirrors_dir: &Path,
+) -> Result<Repository> {
     let public = public_url(contact.url);
-    let source = Source::Url(public.clone());
     let mirrors_dir = path::absolute(mirrors_dir).cannot("resolve", mirrors_dir)?;
     fs::create_dir_all(&mirrors_dir).cannot("create", &mirrors_dir)?;
     let mirror = Mirror { contact, public, dir: location(&source, &mirrors_dir) };

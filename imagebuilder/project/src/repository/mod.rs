@@ -107,18 +107,35 @@ impl Repository {
         reference: Option<&str>,
         mirrors_dir: &Path,
     ) -> Result<Self> {
+        Self::open_at(source, source, token, reference, mirrors_dir)
+    }
+
+    /// [`Self::open_with`], for a repository that has moved to `address`. It keeps its `source` and its mirror.
+    pub fn open_at(
+        source: &Source,
+        address: &Source,
+        token: Option<&str>,
+        reference: Option<&str>,
+        mirrors_dir: &Path,
+    ) -> Result<Self> {
         let public = source.without_credentials();
         let is_unsafe =
             |name: &&str| name.is_empty() || name.starts_with(['-', '+', '^']) || name.contains([':', '*']);
         if let Some(reference) = reference.filter(is_unsafe) {
             return Err(Error::UnknownReference { repository: public, reference: reference.to_owned() });
         }
-        match source {
+        match address {
             Source::Url(url) => {
-                mirror::open(mirror::Contact { url, token, is_confined: false }, reference, mirrors_dir)
+                let contact = mirror::Contact { url, token, is_confined: false };
+                mirror::open_as(public, contact, reference, mirrors_dir)
             }
             Source::Path(path) => Self::open_path(path, reference, mirrors_dir),
         }
+    }
+
+    /// The same repository, whose submodules and large files are fetched with another token.
+    pub fn with_token(self, token: String) -> Self {
+        Self { access: Access { token: Some(token), ..self.access }, ..self }
     }
 
     /// What can be had without the network: a path at `reference`, or a URL's mirror at `commit` if it has that.

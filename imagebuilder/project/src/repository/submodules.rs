@@ -24,6 +24,12 @@ pub(super) struct Submodule {
 }
 
 impl Repository {
+    /// Whether the commit has a `.gitmodules`.
+    pub fn declares_submodules(&self) -> Result<bool> {
+        let question = Git::new(&self.dir, "cat-file").args(["-e", &format!("{}:.gitmodules", self.commit)]);
+        Ok(question.attempt()?.status.success())
+    }
+
     /// Fetches the submodules that are `wanted`, by their path. One that `.gitmodules` does not list, or marks with
     /// `update = none`, is left out, as git leaves it out.
     pub(super) fn submodules(&self, wanted: impl Fn(&Path) -> bool) -> Result<Vec<Submodule>> {

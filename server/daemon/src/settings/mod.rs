@@ -191,7 +191,7 @@ impl State {
             .for_guests(cpu_baseline, limits.nested)
             .map_err(rewarm_machine::Error::from)?;
         let kept = Context { credentials: Default::default(), allow: None, ..context.clone() };
-        let forge_tokens = config.forge_tokens();
+        let fetcher = self.sessions.fetcher(config.for_sessions());
         let builder = rules::builder(&config, Role::of(&context.asker));
         let addresses = context.environment.values().chain(&config.debian_mirror);
         let mirrors = addresses.flat_map(|setting| rewarm_network::mirrors_in(setting)).collect();
@@ -212,7 +212,7 @@ impl State {
             ca_bundle: context.ca_bundle,
             environment: context.environment,
             rules: config.images.clone(),
-            forge_tokens,
+            fetcher,
             registry_logins: context.registry_logins,
             context: serde_json::to_value(kept).map_err(|error| Error::new(Code::BadRequest, error))?,
         })
