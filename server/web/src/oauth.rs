@@ -12,11 +12,12 @@ use rewarm_api::{Code, NewToken, User};
 use rewarm_daemon::access::secret;
 use rewarm_daemon::http::Query;
 use rewarm_daemon::{Error, Result, State, to_json};
-use rewarm_forge::Return;
+use rewarm_forge::{Consent, Return};
 use rewarm_sessions::ForgeOptions;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::admission::{Applicant, Role};
 use crate::browsers;
 use crate::jar::{Jar, SetCookie};
 
@@ -77,11 +78,12 @@ pub(crate) async fn begin(
     page.retain(|each| each.is_ascii_alphanumeric() || "/._-".contains(each));
     page.truncate(200);
     let attempt = Attempt { forge: name, verifier: secret::random(), page };
-    let url = forge.forge()?.consent_url(
-        forge.client_id.as_deref().unwrap_or_default(),
-        &callback,
-        &attempt.challenge(),
-    );
+    let url = forge.forge()?.consent_url(Consent {
+        client_id: forge.client_id.as_deref().unwrap_or_default(),
+        callback: &callback,
+        challenge: &attempt.challenge(),
+        reads_groups: forge.groups().next().is_some(),
+    });
     Ok(([Jar::new(&state, &headers).set(ATTEMPT, &to_json(&attempt), LIFE)], Redirect::to(&url)))
 }
 
@@ -124,15 +126,9 @@ async fn sign_in(state: &State, jar: &Jar<'_>, attempt: &Attempt, code: &str) ->
     }
     let account = login.profile().clone();
     let url = forge.forge()?.url().to_owned();
-    let is_in = |names: &[String]| names.iter().any(|name| name.eq_ignore_ascii_case(&account.login));
-    let admin = is_in(&forge.admins);
-    if !admin && !is_in(&forge.members) && !forge.members.iter().any(|name| name == "*") {
-        let message = format!(
-            "{} is not among the `members` of [forges.{}]. Ask an admin.",
-            account.login, attempt.forge
-        );
-        return Err(Error::new(Code::Forbidden, message));
-    }
+    let applicant =
+        Applicant { account: login.account(state.sessions.http().await?.clone()), login: &account.login };
+    let admin = applicant.role(&attempt.forge, &forge).await? == Role::Admin;
     let user = match state.sessions.user_with(&url, account.id).await? {
         Some(user) => user,
         None => {

@@ -3,7 +3,7 @@
 use rewarm_api::{Code, Prompt, SessionId, SessionInfo, User};
 use rewarm_daemon::access::{Call, Opening};
 use rewarm_daemon::{Error, Result};
-use rewarm_forge::{Account, LineComment, Standing, fenced};
+use rewarm_forge::{Account, LineComment, Standing, fenced, last_lines_of_hunk};
 
 use super::{Event, ignored, replies, text};
 
@@ -40,10 +40,9 @@ impl Event<'_> {
             .any(|each| mentions(each, &self.options.mention));
         let approves = review["state"] == "approved" || review["type"] == "pull_request_review_approved";
         for LineComment { path, diff_hunk, body } in comments {
-            let start = diff_hunk.rmatch_indices('\n').nth(8).map_or(0, |(at, _)| at + 1);
             said += &format!(
                 "\n\nOn the last of these lines of {path:?}:\n{}\n{body}",
-                fenced(&diff_hunk[start..]),
+                fenced(last_lines_of_hunk(&diff_hunk)),
                 body = rewarm_forge::visible(&body),
             );
         }

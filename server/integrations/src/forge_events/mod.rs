@@ -2,6 +2,7 @@
 
 mod comments;
 mod pulls;
+mod renames;
 mod replies;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use rewarm_forge::{Account, Forge, Project, Standing, fenced};
 use rewarm_images::Reporter;
 use rewarm_records::Image;
 use rewarm_sessions::{ForgeOptions, Right};
+use rewarm_types::Source;
 use serde_json::Value;
 
 pub(crate) use self::pulls::watch_open_pull_requests;
@@ -30,6 +32,8 @@ struct Event<'a> {
     options: ForgeOptions,
     forge: Forge,
     project: Project,
+    /// The name that its images have for it, which is another if it has been renamed since.
+    known_as: Project,
     /// The first is of the default branch, if any is.
     images: Vec<Image>,
 }
@@ -66,7 +70,19 @@ pub(crate) async fn handle(
     let project = forge.project(&format!("{}/{}", forge.url(), text(&payload["repository"]["full_name"])));
     let Some(project) = project else { return ignored("it names no repository") };
     let mut images = state.runtime.images().list();
-    images.retain(|image| forge.project(&image.source.to_string()).as_ref() == Some(&project));
+    let project_of = |image: &Image| forge.project(&image.source.to_string());
+    let has_present_name = |image: &Image| project_of(image).as_ref() == Some(&project);
+    let mut known_as = project.clone();
+    if images.iter().any(has_present_name) {
+        images.retain(has_present_name);
+    } else {
+        for image in std::mem::take(&mut images) {
+            if renames::is_former_address(state, &options, payload, &image.source).await? {
+                known_as = project_of(&image).unwrap_or(known_as);
+                images.push(image);
+            }
+        }
+    }
     images.sort_by_key(|image| image.generation(None).is_ok_and(|current| current.reference.is_some()));
     if images.is_empty() {
         return ignored(&format!("{project} has no image"));
@@ -74,7 +90,7 @@ pub(crate) async fn handle(
         return ignored("rewarm wrote it");
     }
     let payload = &without_hidden_text(payload);
-    let event = Event { state, delivery, payload, options, forge, project, images };
+    let event = Event { state, delivery, payload, options, forge, project, known_as, images };
     let mut outcomes = event.automate(kind).await?;
     outcomes.push(match (kind, text(&payload["action"])) {
         ("push", _) => event.refresh().await?,
@@ -204,7 +220,7 @@ impl Event<'_> {
     }
 
     fn place(&self, number: u64) -> Place {
-        Place::Forge { repository: format!("{}/{}", self.forge.url(), self.project), number }
+        Place::Forge { repository: format!("{}/{}", self.forge.url(), self.known_as), number }
     }
 
     /// The branch to start from, and what the model needs to know of the topic. A fork's code is never checked
@@ -236,11 +252,16 @@ impl Event<'_> {
         let Some(id) = id else { return Ok(None) };
         match self.state.sessions.show(id).await {
             Err(rewarm_sessions::Error::Unknown(_)) => Ok(None),
-            session => Ok(Some(session?).filter(|session| self.has(session))),
+            Err(error) => Err(error.into()),
+            Ok(session) => Ok(self.has(&session).await?.then_some(session)),
         }
     }
 
-    fn has(&self, session: &SessionInfo) -> bool {
-        self.forge.project(&session.repository).as_ref() == Some(&self.project)
+    async fn has(&self, session: &SessionInfo) -> Result<bool> {
+        if self.forge.project(&session.repository).as_ref() == Some(&self.project) {
+            return Ok(true);
+        }
+        let source = Source::Url(session.repository.clone());
+        renames::is_former_address(self.state, &self.options, self.payload, &source).await
     }
 }

@@ -2,7 +2,7 @@
 
 use rewarm_api::{Code, Entry, SessionEvent, SessionId, TurnOutcome, User};
 use rewarm_daemon::{Error, Result, State};
-use rewarm_forge::{Account, inert};
+use rewarm_forge::{Account, Project, Purpose, inert};
 use rewarm_sessions::ForgeOptions;
 use rewarm_types::Source;
 
@@ -13,15 +13,29 @@ pub(super) async fn account(
     user: &User,
     source: &Source,
 ) -> Result<Account> {
-    let token = match &options.token_file {
-        Some(file) => Some(
-            rewarm_network::load_secret(file).await.map_err(|error| Error::new(Code::BadConfig, error))?,
-        ),
-        None => state.sessions.token(user, source).await?,
-    };
+    let mut token = None;
+    if let Some(project) = options.forge()?.project(&source.to_string()) {
+        token = operator_token(state, options, &project, Purpose::Comment).await?;
+    }
+    if token.is_none() {
+        token = state.sessions.token(user, source).await?;
+    }
     let token = token
         .ok_or_else(|| Error::new(Code::Forbidden, format!("{user} is not signed in to {}", options.url)))?;
     Ok(Account::new(options.forge()?, &token, state.sessions.http().await?.clone()))
+}
+
+/// The GitHub App's token or the bot's. A forge's refusal keeps its own code, so that it is not tried again for an hour.
+pub(super) async fn operator_token(
+    state: &State,
+    options: &ForgeOptions,
+    project: &Project,
+    purpose: Purpose,
+) -> Result<Option<String>> {
+    state.sessions.operator_token(options, project, purpose).await.map_err(|error| match error {
+        rewarm_sessions::Error::Forge(error) => error.into(),
+        error => error.into(),
+    })
 }
 
 /// Answers on the forge, but only for the turns that it asked for: it may be public, and the rest of the session is
