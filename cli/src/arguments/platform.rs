@@ -37,6 +37,28 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+#[derive(Args)]
+pub(crate) struct GitHubAppOptions {
+    /// The organization that will own the app [default: your own account]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) org: Option<String>,
+    /// Where GitHub and people reach the daemon; without it the app sends no events and signs nobody in to the web app
+    #[arg(long, value_name = "URL")]
+    pub(crate) url: Option<url::Url>,
+    /// The address of a GitHub Enterprise Server
+    #[arg(long, value_name = "URL", default_value = "https://github.com")]
+    pub(crate) github: String,
+    /// The name of its entry in config.toml
+    #[arg(long, default_value = "github")]
+    pub(crate) name: Name,
+    /// The folder for its secrets [default: secrets in the data directory]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    /// The port on 127.0.0.1 that the browser opens, for an SSH tunnel [default: any free one]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub(crate) port: u16,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum TokenCommand {
     /// Make a token and print it; it cannot be shown again

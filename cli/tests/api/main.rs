@@ -4,6 +4,7 @@
 
 mod agents;
 mod fixture;
+mod forges;
 #[allow(dead_code, reason = "the suite of sessions uses the rest")]
 #[path = "../sessions/gitea.rs"]
 mod gitea;

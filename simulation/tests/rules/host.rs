@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rewarm_api::{Client, Context, EngineChoice, NewToken, routes};
-use rewarm_daemon::{Daemon, Listen, Options};
+use rewarm_daemon::{Daemon, Listen, Options, Service};
 use rewarm_machine::Programs;
 use serde_json::json;
 use tempfile::TempDir;
@@ -30,10 +30,19 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(settings: &str) -> Self {
+        Self::start(settings, None, &[])
+    }
+
+    /// Its image is of the repository at `url`, and it takes webhooks and sign-ins.
+    pub(crate) fn on_forge(url: &str) -> Self {
+        Self::start("", Some(url), &[&rewarm_integrations::Integrations, &rewarm_web::Web])
+    }
+
+    fn start(settings: &str, url: Option<&str>, services: &'static [&'static dyn Service]) -> Self {
         let runtime = Runtime::new().unwrap();
         let host =
             Self { runtime, clock: Arc::default(), model: Server::start(), home: TempDir::new().unwrap() };
-        host.runtime.block_on(crate::image::make(host.home.path(), &host.data_dir()));
+        host.runtime.block_on(crate::image::make(host.home.path(), &host.data_dir(), url));
 
         host.configure(settings);
 
@@ -46,7 +55,7 @@ impl Host {
             build: String::new(),
             listen: Some(Listen { address: "127.0.0.1:0".to_owned(), tls: None }),
             pause_on_exit: false,
-            services: &[],
+            services,
             clock: host.clock.clone(),
         };
         let daemon = host.runtime.block_on(Daemon::start(options)).unwrap().unwrap();

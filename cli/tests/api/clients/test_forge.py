@@ -22,6 +22,7 @@ for person in people:
 
 @pytest.fixture(scope="module", autouse=True)
 def settings():
+    author.ok("POST", "/orgs", {"username": "staff", "visibility": "private"})
     app = author.ok(
         "POST",
         "/user/applications/oauth2",
@@ -41,7 +42,7 @@ def settings():
         url = '{GITEA}'
         client_id = '{app["client_id"]}'
         client_secret_file = 'client.secret'
-        admins = ['Author']
+        admins = ['@Staff/owners']
         webhook_secret_file = 'webhook.secret'
         token_file = 'bot.secret'
         max_ci_fixes = 1
@@ -71,9 +72,10 @@ def outcome(admin, start):
     return eventually(lambda: next((each for each in admin.outcomes() if start in each), None))
 
 
-def comments(number, count):
-    eventually(lambda: len(author.ok("GET", f"{REPO}/issues/{number}/comments")) >= count)
-    return [(each["user"]["login"], each["body"]) for each in author.ok("GET", f"{REPO}/issues/{number}/comments")]
+def comments(number, count, repository=REPO):
+    route = f"{repository}/issues/{number}/comments"
+    eventually(lambda: len(author.ok("GET", route)) >= count)
+    return [(each["user"]["login"], each["body"]) for each in author.ok("GET", route)]
 
 
 def commit(person, repository, path, text, **branches):
@@ -81,7 +83,7 @@ def commit(person, repository, path, text, **branches):
     return person.ok("POST", f"{repository}/contents/{path}", {"content": content} | branches)["commit"]["sha"]
 
 
-def test_signing_in_takes_a_listed_account_and_gives_the_token_for_pull_requests(admin, visit):
+def test_signing_in_takes_a_listed_team_and_gives_the_token_for_pull_requests(admin, visit):
     page = visit()
     through_gitea(page, "Continue with work", "bot")
     expect(page.get_by_role("alert")).to_contain_text("bot is not among the `members`")
@@ -184,9 +186,12 @@ def test_a_forks_pull_request_is_reviewed_as_text_and_never_built_or_checked_out
     ]
 
 
-def test_an_issue_starts_a_session_once_and_only_with_the_signature(admin):
-    number = colleague.ok("POST", REPO + "/issues", {"title": "Missing", "body": "@rewarm RUN touch FOUND"})["number"]
-    assert f"The change is in #{number + 1}." in comments(number, 1)[0][1]
+def test_an_issue_of_a_renamed_repository_starts_a_session_once_and_only_with_the_signature(admin):
+    renamed = "/repos/" + author.ok("PATCH", REPO, {"name": "renamed"})["full_name"]
+    issue = {"title": "Missing", "body": "@rewarm RUN touch FOUND"}
+    number = colleague.ok("POST", renamed + "/issues", issue)["number"]
+    assert f"The change is in #{number + 1}." in comments(number, 1, renamed)[0][1]
+    author.ok("PATCH", renamed, {"name": "app"})
 
     event = {
         "action": "created",
