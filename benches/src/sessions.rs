@@ -18,6 +18,8 @@ use crate::scripted::{Request, Server};
 use crate::subject::{SMALL, Subject};
 
 const POOL_SIZE: usize = 10;
+/// Of a long conversation. Every fifth reads a picture.
+const STEPS: usize = 200;
 
 struct Bench<'a> {
     subject: &'a Subject,
@@ -35,11 +37,15 @@ pub(crate) async fn run(subject: &Subject, count: usize) -> Result<()> {
         let (leases, [calls, commands]) =
             (bench.leases(count.min(100)).await?, bench.tool_calls(count.min(100)).await?);
         let [shown, listed, watched] = bench.long_session().await?;
-        print_fine_table([&cold, &pooled, &leases, &calls, &commands, &shown, &listed, &watched]);
+        let outputs = bench.outputs(count.min(50)).await?;
+        print_fine_table([&cold, &pooled, &leases, &calls, &commands, &outputs, &shown, &listed, &watched]);
         println!(
             "\nOverhead of a tool call at p50: {:.1} ms",
             calls.percentile(50) - commands.percentile(50)
         );
+        for model in ["anthropic/scripted", "openai/current", "openai/scripted"] {
+            bench.prefixes(model).await?;
+        }
         bench.many_at_once(20).await
     };
     let result = result.await;
@@ -49,6 +55,10 @@ pub(crate) async fn run(subject: &Subject, count: usize) -> Result<()> {
 impl Bench<'_> {
     fn context(&self) -> Value {
         json!({ "engine": self.subject.engine })
+    }
+
+    fn keys(&self) -> Value {
+        json!(BTreeMap::from(self.model.variables()))
     }
 
     async fn fill_pool(&self, size: usize) -> Result<()> {
@@ -81,13 +91,17 @@ impl Bench<'_> {
     }
 
     async fn start(&self) -> Result<SessionId> {
+        self.start_with("anthropic/scripted").await
+    }
+
+    async fn start_with(&self, model: &str) -> Result<SessionId> {
         let request = json!({
             "subject": { "image": SMALL.name },
             "context": self.context(),
-            "keys": BTreeMap::from(self.model.variables()),
+            "keys": self.keys(),
             "user": "bench",
             "text": "Go",
-            "model": "anthropic/scripted",
+            "model": model,
             "budget": { "steps": 10_000 },
         });
         Ok(self.client.post(&routes::CREATE_SESSION, &serde_json::from_value(request)?).await?.session.id)
@@ -162,6 +176,70 @@ impl Bench<'_> {
             commands.push(alone.phases.wake_ms + alone.phases.command_ms);
         }
         self.finish(id, request).await.map(|()| [calls, commands])
+    }
+
+    /// The guest cannot read this host's clock. So a line is written to a pipe that the model's command reads, and the time
+    /// includes the whole command that writes it.
+    async fn outputs(&self, count: usize) -> Result<Samples> {
+        let mut samples = Samples::new("a line of a running command's output until a watching client has it");
+        let id = self.start().await?;
+        self.model.next().call("shell", json!({ "command": "mkfifo /tmp/lines" }));
+        let request = self.model.next();
+        let vm = self
+            .client
+            .get(&routes::GET_SESSION.at(id), &Nothing {})
+            .await?
+            .vm
+            .context("the session has no VM")?;
+        let watch = serde_json::from_value(json!({}))?;
+        let (_writer, mut reader) = self.client.stream(&routes::WATCH.at(id), &watch).await?;
+        let echo =
+            format!("for _ in $(seq {count}); do read -r line </tmp/lines; echo $line; done; cat /tmp/lines");
+        request.call("shell", json!({ "command": echo }));
+        let route = routes::EXEC.at(vm);
+        let write_line =
+            || self.stream::<_, Outcome>(&route, json!({ "argv": ["sh", "-c", "echo line >/tmp/lines"] }));
+        for _ in 0..count {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let start = Instant::now();
+            let receive = async {
+                while !matches!(reader.next().await?, Incoming::Event(Event::Printing(_))) {}
+                Ok(milliseconds_since(start))
+            };
+            samples.push(tokio::try_join!(receive, write_line())?.0);
+        }
+        write_line().await?;
+        self.finish(id, self.model.next()).await.map(|()| samples)
+    }
+
+    /// How many requests of a long conversation start with the one before.
+    async fn prefixes(&self, model: &str) -> Result<()> {
+        let id = self.start_with(model).await?;
+        let mut request = self.model.next();
+        let mut continued = 0;
+        for step in 0..STEPS {
+            let earlier = request.bytes.clone();
+            let draw = r"(printf '\211PNG'; head -c 50000 /dev/urandom) >/tmp/picture.png";
+            match step % 5 {
+                0 => request.call("shell", json!({ "command": draw })),
+                1 => request.call("read", json!({ "path": "/tmp/picture.png" })),
+                2 => {
+                    request.say("Seen.");
+                    let prompt = json!({ "text": "Go on", "user": "bench", "context": self.context(), "keys": self.keys() });
+                    self.wait(id).await?;
+                    self.client.post(&routes::PROMPT.at(id), &serde_json::from_value(prompt)?).await?;
+                }
+                _ => request.reply("Planning.", &[("plan", r#"{"steps":[]}"#); 2], false),
+            }
+            request = self.model.next();
+            continued += usize::from(request.continues(&earlier));
+        }
+        let pictures = request.history().matches("iVBOR").count();
+        println!(
+            "{continued} of {STEPS} requests in {:?} started with the one before; the last had {pictures} pictures",
+            request.protocol
+        );
+        self.finish(id, request).await
     }
 
     /// Whole commands on a session of over 10,000 events, which the daemon does not have in memory.

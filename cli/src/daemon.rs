@@ -221,6 +221,8 @@ impl Connection {
                         | Event::FilesWanted
                         | Event::Logged(_)
                         | Event::Replying(_)
+                        | Event::Thinking(_)
+                        | Event::Printing(_)
                         | Event::Present(_)
                         | Event::Screen(_),
                     ) => {}

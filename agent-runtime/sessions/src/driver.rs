@@ -79,7 +79,7 @@ impl Sessions {
                 };
                 // Only a log that cannot be written gets here. The turn goes on when someone next asks.
                 if let Err(error) = ran
-                    && !matches!(error, Error::Closed(_))
+                    && !matches!(error, Error::Closed(_) | Error::NotQueued { .. })
                 {
                     tracing::warn!("{} is held up: {error}", session.log.id);
                     session.control().tickets.remove(&prompt);
@@ -109,7 +109,8 @@ impl Sessions {
 
     /// Whether a turn should wait and go on, and not fail with `error`. On a full disk, any failure may be due to that.
     pub(crate) fn is_held_up_by(&self, error: &Error) -> bool {
-        error.holds_up_a_turn() || (self.runtime.host().is_full() && !matches!(error, Error::Closed(_)))
+        let is_called_off = matches!(error, Error::Closed(_) | Error::NotQueued { .. });
+        error.holds_up_a_turn() || (self.runtime.host().is_full() && !is_called_off)
     }
 
     /// The [context](Environment::context) of a session's latest prompt.
@@ -159,7 +160,11 @@ impl Sessions {
             let asked = session.log.state().prompt(prompt).clone();
             let mut model = None;
             if let Some((name, server)) = asked.model.clone().zip(asked.server.clone()) {
-                model = self.model(&name, environment).await.ok().filter(|model| model.origin() == server);
+                model = self
+                    .model(&name, environment, &session.log)
+                    .await
+                    .ok()
+                    .filter(|model| model.origin() == server);
                 if model.is_none() {
                     wanted = wanted.or(Some(format!("{name} at {server}")));
                     continue;

@@ -31,6 +31,14 @@ pub enum Error {
     Closed(SessionId),
     #[error("{0} is in the middle of a turn; wait, or run `rewarm session cancel {0}`")]
     Working(SessionId),
+    #[error(
+        "{id} has no prompt {prompt} in its queue; `rewarm session cancel {id}` ends a turn that has begun"
+    )]
+    NotQueued { id: SessionId, prompt: u64 },
+    #[error("only its author or the session's owner can withdraw a prompt")]
+    NotTheirs,
+    #[error("the model wrote no summary of its conversation, which is too long to go on with; prompt again")]
+    NoSummary,
     /// A caller's or a model's input.
     #[error("{0}")]
     Invalid(String),

@@ -1,7 +1,7 @@
 //! What the model is told beside the prompt: the repository's instructions and skills, servers, and memories.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rewarm_project::{Repository, Tree};
 use rewarm_types::session::{MemoryInfo, plain_markdown};
@@ -12,9 +12,14 @@ use crate::memories::Fields;
 use crate::redact::abridged;
 use crate::{Options, Result, digest};
 
-pub(crate) const INSTRUCTIONS_FILE: &str = "AGENTS.md";
+pub(crate) const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 pub(crate) const SERVERS_FILE: &str = ".mcp.json";
 const SKILL_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
+/// Where forges look for a pull request's template, beside the top of the repository.
+const TEMPLATE_FOLDERS: [&str; 3] = [".github", ".gitea", "docs"];
+
+/// The subject of the lesson that names the operator's MCP servers. The repository's have [`SERVERS_FILE`].
+pub(crate) const OPERATORS_SERVERS: &str = "servers";
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
@@ -31,13 +36,21 @@ pub(crate) struct Lesson {
 }
 
 impl Lesson {
-    fn new(subject: &str, text: String) -> Self {
+    pub(crate) fn new(subject: &str, text: String) -> Self {
         Self { topic: format!("{subject}#{:.8}", digest(text.as_bytes())), text }
     }
 
-    pub(crate) fn instructions(path: &str, bytes: &[u8]) -> Self {
-        let text = abridged(plain_markdown(bytes).trim(), MAX_INSTRUCTION_BYTES);
-        Self::new(path, format!("The repository's instructions for agents, from {path}:\n\n{text}"))
+    /// Takes the paths and the contents of one folder's files. One is often a copy of another, or only points to it.
+    pub(crate) fn instructions(files: Vec<(String, Vec<u8>)>) -> Vec<Self> {
+        let mut seen = BTreeSet::new();
+        let lesson = |(path, bytes): (String, Vec<u8>)| {
+            let text = abridged(plain_markdown(&bytes).trim(), MAX_INSTRUCTION_BYTES);
+            let is_pointer = INSTRUCTION_FILES.contains(&text.trim_start_matches(['@', '.', '/']));
+            (!text.is_empty() && !is_pointer && seen.insert(text.clone())).then(|| {
+                Self::new(&path, format!("The repository's instructions for agents, from {path}:\n\n{text}"))
+            })
+        };
+        files.into_iter().filter_map(lesson).collect()
     }
 }
 
@@ -73,9 +86,12 @@ struct Skill {
 /// A skill's own text and the instructions of a subfolder are left until the model reads there.
 pub(crate) fn of_repository(repository: &Repository) -> Result<Vec<Lesson>> {
     let mut tree = repository.tree()?;
-    let instructions = tree.read(INSTRUCTIONS_FILE, MAX_FILE_BYTES)?;
-    let mut lessons =
-        Vec::from_iter(instructions.map(|bytes| Lesson::instructions(INSTRUCTIONS_FILE, &bytes)));
+    let mut files = Vec::new();
+    for path in INSTRUCTION_FILES.into_iter().chain([".claude/CLAUDE.md"]) {
+        files.extend(tree.read(path, MAX_FILE_BYTES)?.map(|bytes| (path.to_owned(), bytes)));
+    }
+    let mut lessons = Lesson::instructions(files);
+    lessons.extend(template(&mut tree)?);
     let skills = skills(&mut tree)?;
     if !skills.is_empty() {
         let text = format!(
@@ -85,21 +101,47 @@ pub(crate) fn of_repository(repository: &Repository) -> Result<Vec<Lesson>> {
         lessons.push(Lesson::new("skills", text));
     }
     if let Some(bytes) = tree.read(SERVERS_FILE, MAX_FILE_BYTES)? {
-        let text = Servers::parse(&bytes).map_or_else(
-            |problem| problem,
-            |file| {
-                let names: Vec<_> = file
-                    .servers
-                    .iter()
-                    .filter(|(_, server)| server.command.is_some())
-                    .map(|(name, _)| &**name)
-                    .collect();
-                format!("The repository's servers for the mcp tool: {}", names.join(", "))
-            },
-        );
-        lessons.push(Lesson::new(SERVERS_FILE, abridged(&text, MAX_INSTRUCTION_BYTES)));
+        lessons.extend(servers(&bytes));
     }
     Ok(lessons)
+}
+
+fn servers(file: &[u8]) -> Option<Lesson> {
+    let servers = match Servers::parse(file) {
+        Ok(file) => file.servers,
+        Err(problem) => {
+            return Some(Lesson::new("broken servers", abridged(&problem, MAX_INSTRUCTION_BYTES)));
+        }
+    };
+    let local = servers.iter().filter(|(_, server)| server.command.is_some());
+    let names: Vec<_> = local.map(|(name, _)| &**name).collect();
+    let text = format!("The repository's servers for the mcp tool: {}", names.join(", "));
+    (!names.is_empty()).then(|| Lesson::new(SERVERS_FILE, abridged(&text, MAX_INSTRUCTION_BYTES)))
+}
+
+fn template(tree: &mut Tree) -> Result<Option<Lesson>> {
+    let mut paths = Vec::new();
+    for folder in TEMPLATE_FOLDERS {
+        if tree.top().iter().any(|name| name == folder) {
+            paths.extend(tree.list(folder)?.into_iter().map(|name| format!("{folder}/{name}")));
+        }
+    }
+    paths.extend_from_slice(tree.top());
+    let is_template = |path: &&String| {
+        let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
+        matches!(name.strip_prefix("pull_request_template"), Some(".md" | ".txt" | ""))
+    };
+    for path in paths.iter().filter(is_template) {
+        // A folder of templates has no default one.
+        let Some(bytes) = tree.read(path, MAX_FILE_BYTES)? else { continue };
+        let template = abridged(plain_markdown(&bytes).trim(), MAX_INSTRUCTION_BYTES);
+        let text = format!(
+            "The `body` that you give `describe` follows this template, from {path}. Fill it in, leave out its HTML \
+             comments, and tick only what is true.\n\n{template}"
+        );
+        return Ok(Some(Lesson::new("template", text)));
+    }
+    Ok(None)
 }
 
 fn skills(tree: &mut Tree) -> Result<Vec<String>> {
@@ -124,7 +166,10 @@ pub(crate) fn of_operator(options: &Options) -> Option<Lesson> {
     let lines: Vec<_> =
         options.mcp.iter().map(|(name, server)| format!("- {name}: {}", server.description)).collect();
     (!lines.is_empty()).then(|| {
-        Lesson::new("servers", format!("The operator's servers for the mcp tool:\n\n{}", lines.join("\n")))
+        Lesson::new(
+            OPERATORS_SERVERS,
+            format!("The operator's servers for the mcp tool:\n\n{}", lines.join("\n")),
+        )
     })
 }
 

@@ -9,6 +9,7 @@ mod closing;
 mod driver;
 mod environment;
 mod error;
+mod forge_access;
 mod front_matter;
 mod history;
 mod hooks;
@@ -17,9 +18,11 @@ mod knowledge;
 mod log;
 mod logins;
 mod memories;
+mod models;
 mod moving;
 mod options;
 mod pictures;
+mod queue;
 mod redact;
 mod secrets;
 mod sessions;
@@ -36,8 +39,10 @@ pub use hooks::Hook;
 pub use index::Listed;
 pub use log::{Follower, Update};
 pub use logins::Redeemed;
+pub use models::{Trial, try_model};
 pub use options::{AgentOptions, ForgeOptions, McpServer, Options, SessionOptions};
-pub use sessions::{Sessions, Spent};
+pub use queue::Withdrawal;
+pub use sessions::{Sessions, Spent, http_client};
 
 /// The JSON of a value that this crate defines, which always has one.
 fn to_json(value: &impl serde::Serialize) -> String {

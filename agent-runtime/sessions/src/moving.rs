@@ -1,11 +1,12 @@
 //! Sessions in a fleet. A host loads one only with its claim, which its children and their VMs share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use rewarm_fleet::Claim;
 use rewarm_leases::Loss;
-use rewarm_types::session::{Effect, Entry};
+use rewarm_types::session::Entry;
 
 use crate::Sessions;
 use crate::log::State;
@@ -48,19 +49,17 @@ pub(crate) fn describe_loss(state: &State, Loss { uploaded }: Loss) -> Option<St
 /// The calls from after `time`, whose effects are gone.
 pub(crate) fn lost_since(state: &State, time: SystemTime) -> String {
     let mut calls = 0;
-    let mut files = Vec::new();
+    let mut files = BTreeSet::new();
     for event in (1..=state.len()).map(|position| state.event(position)).filter(|event| event.time > time) {
         match &event.entry {
             Entry::ToolStarted { .. } => calls += 1,
-            Entry::ToolResult { effect: Some(Effect::Wrote { path, .. }), .. }
-                if !files.contains(&&**path) =>
-            {
-                files.push(&**path)
+            Entry::ToolResult { effect: Some(effect), .. } => {
+                files.extend(effect.written().into_iter().map(|(path, _)| &**path))
             }
             _ => {}
         }
     }
-    files.truncate(MAX_NAMED_FILES);
+    let files: Vec<_> = files.into_iter().take(MAX_NAMED_FILES).collect();
     if calls == 0 {
         return "No tool call was made since then.".to_owned();
     }

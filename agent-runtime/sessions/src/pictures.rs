@@ -7,16 +7,24 @@ use crate::{Error, Result, digest};
 const MAX_BYTES: usize = 3 << 20;
 const MAX_IN_A_PROMPT: usize = 4;
 
+fn format_of(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("png"),
+        [0xff, 0xd8, 0xff, ..] => Some("jpg"),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_picture(bytes: &[u8]) -> bool {
+    format_of(bytes).is_some()
+}
+
 /// The extension of a picture that a model can take.
 pub(crate) fn extension(bytes: &[u8]) -> Result<&'static str> {
-    match bytes {
-        _ if bytes.len() > MAX_BYTES => {
-            Err(Error::Invalid("a picture is larger than 3 MiB, the limit".to_owned()))
-        }
-        [0x89, b'P', b'N', b'G', ..] => Ok("png"),
-        [0xff, 0xd8, 0xff, ..] => Ok("jpg"),
-        _ => Err(Error::Invalid("a picture is neither PNG nor JPEG".to_owned())),
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::Invalid("a picture is larger than 3 MiB, the limit".to_owned()));
     }
+    format_of(bytes).ok_or_else(|| Error::Invalid("a picture is neither PNG nor JPEG".to_owned()))
 }
 
 /// Each of a prompt's pictures, with its name as an artifact.

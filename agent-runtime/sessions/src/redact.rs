@@ -51,6 +51,18 @@ impl Redactor {
         self.finder.as_ref().map_or_else(|| bytes.to_vec(), |finder| finder.replace_all_bytes(bytes, &names))
     }
 
+    /// How much of an output that may go on can be redacted now. The rest may be the start of a secret.
+    pub(crate) fn settled_length(&self, bytes: &[u8]) -> usize {
+        let starts = self.secrets.keys().filter_map(|secret| {
+            let earliest = bytes.len().saturating_sub(secret.len() - 1);
+            (earliest..bytes.len()).find(|start| secret.as_bytes().starts_with(&bytes[*start..]))
+        });
+        let Some(length) = starts.min() else { return bytes.len() };
+        // A cut within a whole secret would leave its first part unrecognised.
+        let mut whole = self.finder.iter().flat_map(|finder| finder.find_iter(bytes));
+        whole.find(|secret| secret.range().contains(&length)).map_or(length, |secret| secret.start())
+    }
+
     /// Whether `text` has what stands for a secret.
     pub(crate) fn has_stand_in(&self, text: &str) -> bool {
         self.secrets.values().any(|stand_in| text.contains(stand_in))
@@ -91,5 +103,21 @@ mod tests {
         let text = redactor.text_of(br#"abc hunter2 hunter2"more {"b":"hunter2\"more"}"#);
         assert_eq!(text, r#"abc ${A} ${B} {"b":"${B}"}"#);
         assert_eq!((redactor.find(b"+x = hunter2"), redactor.find(b"hunter")), (Some("${A}"), None));
+    }
+
+    #[test]
+    fn an_output_is_redacted_the_same_however_it_comes_in_pieces() {
+        let mut redactor = Redactor::default();
+        redactor.add([("A", "abcdabc"), ("B", "bcdefgh")]);
+        let output = b"x abcdabcdabc abcdefgh abcdab!";
+        for size in 1..output.len() {
+            let (mut held, mut shown) = (Vec::new(), String::new());
+            for piece in output.chunks(size) {
+                held.extend(piece);
+                let settled: Vec<_> = held.drain(..redactor.settled_length(&held)).collect();
+                shown += &redactor.text_of(&settled);
+            }
+            assert_eq!(shown, "x ${A}dabc a${B} abcdab!", "in pieces of {size}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use rewarm_leases::Runtime;
 use rewarm_machine::{Locks, to_the_end};
-use rewarm_model::Model;
+use rewarm_model::{Catalog, Model};
 use rewarm_records::{Records, Unit};
 use rewarm_types::model::{ModelName, Usage};
 use rewarm_types::session::{
@@ -41,6 +41,7 @@ pub struct Sessions {
     /// Held while a token is renewed, since that works only once.
     pub(crate) renewing: Mutex<()>,
     http: OnceCell<reqwest::Client>,
+    pub(crate) catalog: Arc<Catalog>,
     spent: std::sync::Mutex<BTreeMap<ModelName, Spent>>,
 }
 
@@ -65,6 +66,7 @@ impl Sessions {
             feeds: Feeds::default(),
             renewing: Mutex::default(),
             http: OnceCell::new(),
+            catalog: Arc::default(),
             spent: std::sync::Mutex::default(),
         });
         tokio::spawn(
@@ -150,7 +152,7 @@ impl Sessions {
         self: &Arc<Self>,
         session: Arc<Session>,
         first: Vec<Entry>,
-        Prompt { user, author, text, model, budget, pictures, cause }: Prompt,
+        Prompt { user, author, text, model, effort, steer, issue, budget, pictures, cause }: Prompt,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
         if text.trim().is_empty() {
@@ -158,14 +160,19 @@ impl Sessions {
         } else if text.len() > MAX_PROMPT_BYTES {
             return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
         }
-        let (origin, last_model) = match first.first() {
+        let (origin, last) = match first.first() {
             Some(Entry::Created(origin)) => (origin.clone(), None),
             _ => {
                 let state = session.log.state();
-                (state.origin().clone(), state.last_prompt().and_then(|asked| asked.model.clone()))
+                (state.origin().clone(), state.last_prompt().map(|asked| (asked.model.clone(), asked.effort)))
             }
         };
-        if origin.agent.is_some() && !pictures.is_empty() {
+        let (last_model, last_effort) = last.unwrap_or_default();
+        if origin.agent.is_some() && (steer || effort.is_some()) {
+            return Err(Error::Invalid(
+                "an agent in the VM cannot be steered, and takes no effort".to_owned(),
+            ));
+        } else if origin.agent.is_some() && !pictures.is_empty() {
             return Err(Error::Invalid("an agent in the VM takes no pictures".to_owned()));
         }
         let (pictures, files): (Vec<_>, Vec<_>) = crate::pictures::decode(&pictures)?.into_iter().unzip();
@@ -181,10 +188,12 @@ impl Sessions {
                 ));
             }
             Some(agent) => environment.options.agent(agent).map(|_| None)?,
-            None => Some(model.or(last_model).or(defaults.model.clone()).ok_or(Error::NoModel)?),
+            None => Some(model.or(last_model.clone()).or(defaults.model.clone()).ok_or(Error::NoModel)?),
         };
         let (model, budget) = match &name {
-            Some(name) => (Some(self.model(name, &environment).await?), budget.or(defaults.budget)),
+            Some(name) => {
+                (Some(self.model(name, &environment, &session.log).await?), budget.or(defaults.budget))
+            }
             None => (None, budget.or(Budget { cost: None, ..defaults.budget })),
         };
         if budget.cost.is_some_and(|cost| cost.is_nan() || cost <= 0.0) {
@@ -204,26 +213,36 @@ impl Sessions {
             is_admin,
             author,
             text,
+            effort: effort.or(last_effort.filter(|_| name == last_model)),
             model: name,
+            steer,
+            issue,
             server: model.as_ref().map(Model::origin),
             budget,
             pictures: pictures.clone(),
             cause,
         };
+        let is_new = !first.is_empty();
         let entries = first.into_iter().chain([Entry::Prompt(asked)]).map(|entry| (self.now(), entry));
         let entries = entries.collect();
         let sessions = Arc::clone(self);
         to_the_end(async move {
-            let prompt = session.log.append_all(entries).await?;
-            let id = session.log.id;
-            let info = session.log.state().info(id);
-
-            let keep = async {
-                sessions.records().set_session_context(id, &environment.context).await?;
-                for (name, bytes) in pictures.iter().zip(files) {
-                    session.log.keep_artifact(name, bytes).await?;
+            let log = &session.log;
+            let keep_pictures = || async {
+                for (name, bytes) in pictures.iter().zip(&files) {
+                    log.keep_artifact(name, bytes.clone()).await?;
                 }
                 Ok::<_, Error>(())
+            };
+            // A turn that is under way may take the prompt at once, and a new session has nowhere to keep them yet.
+            if !is_new {
+                keep_pictures().await?;
+            }
+            let prompt = log.append_all(entries).await?;
+            let info = log.state().info(log.id);
+            let keep = async {
+                sessions.records().set_session_context(log.id, &environment.context).await?;
+                if is_new { keep_pictures().await } else { Ok(()) }
             };
             let kept = keep.await;
             sessions.admit(&session, prompt, Ticket::new(environment, model));
@@ -245,11 +264,6 @@ impl Sessions {
         log.conceal(secrets.iter().map(|(name, value)| (&**name, &**value)));
         log.conceal(environment.keys.secrets());
         Ok(())
-    }
-
-    pub(crate) async fn model(&self, name: &ModelName, environment: &Environment) -> Result<Model> {
-        let traits = environment.options.models.get(name).cloned().unwrap_or_default();
-        Ok(Model::new(name.clone(), traits, &environment.keys, self.http().await?.clone())?)
     }
 
     /// What each model has taken.
@@ -333,20 +347,18 @@ impl Sessions {
         self.runtime.clock().now()
     }
 
-    /// A client that follows no redirect, which would take a key along.
+    /// The [`http_client`] that all sessions share.
     pub async fn http(&self) -> Result<&reqwest::Client> {
-        let build = || {
-            #[allow(
-                deprecated,
-                reason = "ring has no post-quantum key exchange, but is much quicker to build"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            let builder =
-                reqwest::Client::builder().user_agent(concat!("rewarm/", env!("CARGO_PKG_VERSION")));
-            builder.redirect(reqwest::redirect::Policy::none()).build().map_err(Error::Tls)
-        };
-        self.http.get_or_try_init(|| rewarm_machine::blocking(build)).await
+        self.http.get_or_try_init(|| rewarm_machine::blocking(http_client)).await
     }
+}
+
+/// A client that follows no redirect, which would take a key along.
+pub fn http_client() -> Result<reqwest::Client> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder().user_agent(concat!("rewarm/", env!("CARGO_PKG_VERSION")));
+    builder.redirect(reqwest::redirect::Policy::none()).build().map_err(Error::Tls)
 }
 
 fn remember(loaded: &mut Loaded, log: Arc<Log>) -> Arc<Session> {

@@ -1,6 +1,7 @@
 //! The command line. The doc comments are the help text.
 
 pub(crate) mod access;
+mod bench;
 mod image;
 mod network;
 mod platform;
@@ -14,9 +15,10 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::access::{Run, Test};
+pub(crate) use self::bench::{AgentBench, BenchCommand, amount};
 pub(crate) use self::image::{ImageCommand, Init, What};
 pub(crate) use self::platform::{
-    Acp, AutomationCommand, DaemonOptions, HostCommand, LogFormat, TokenCommand,
+    Acp, AutomationCommand, DaemonOptions, GitHubAppOptions, HostCommand, LogFormat, TokenCommand,
 };
 pub(crate) use self::session::{
     Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SessionCommand, Who,
@@ -75,6 +77,9 @@ pub(crate) enum Command {
         /// Also prove it with a tiny guest, and print a report to paste into a bug
         #[arg(long)]
         vm: bool,
+        /// Also have a model make one tool call, which costs a few tokens [default: the one that a session would use]
+        #[arg(long, value_name = "MODEL")]
+        model: Option<Option<rewarm_api::ModelName>>,
     },
     /// Restore a private VM, run a command in /workspace, and discard the VM
     Run(Run),
@@ -85,6 +90,8 @@ pub(crate) enum Command {
     Session(SessionCommand),
     /// Sign in to a forge, so that sessions open pull requests as you; the token is read from standard input
     Login(LoginOptions),
+    /// Register a GitHub App for rewarm through a browser, and print its settings
+    GithubApp(GitHubAppOptions),
     /// Manage the secrets that a repository's app needs in sessions
     #[command(subcommand)]
     Secret(SecretCommand),
@@ -121,7 +128,7 @@ pub(crate) enum Command {
         /// The backup; without one, the daemon's copy of the database is used
         folder: Option<PathBuf>,
     },
-    /// Measure this host
+    /// Measure this host's restores, or an agent on your own code
     #[command(subcommand)]
     Bench(BenchCommand),
     /// Run the daemon in the foreground; other commands start one when they need it
@@ -156,22 +163,6 @@ pub(crate) enum Command {
         /// End builds and commands, and stop leased VMs with only their disks kept
         #[arg(long)]
         force: bool,
-    },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum BenchCommand {
-    /// Time restores, each from the request until its command's output is back
-    Restore {
-        /// An image, or a repository: a path that starts with . or /, or a git URL
-        #[arg(value_name = "IMAGE|REPO")]
-        target: String,
-        /// How many restores to time
-        #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-        count: u32,
-        /// The first command
-        #[arg(last = true, value_name = "CMD", default_value = "true")]
-        argv: Vec<String>,
     },
 }
 

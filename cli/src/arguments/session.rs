@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use rewarm_api::{ModelName, User};
+use rewarm_api::{Effort, ModelName, User};
 
 use super::duration;
 
@@ -26,6 +26,9 @@ pub(crate) enum SessionCommand {
         /// Run this agent from [agents] in config.toml inside the VM, in place of a model
         #[arg(long, value_name = "NAME")]
         agent: Option<String>,
+        /// The repository's issue that the work is for, which the pull request then links
+        #[arg(long, value_name = "NUMBER")]
+        issue: Option<u64>,
         /// Let every member who may push to the repository join it
         #[arg(long)]
         shared: bool,
@@ -35,6 +38,18 @@ pub(crate) enum SessionCommand {
         id: String,
         #[command(flatten)]
         prompt: PromptOptions,
+        /// Give it to your turn that is under way, between two steps
+        #[arg(long)]
+        steer: bool,
+    },
+    /// Take a prompt out of a session's queue
+    Withdraw {
+        id: String,
+        /// Its `seq` among the session's events [default: your latest in the queue]
+        #[arg(value_name = "SEQ")]
+        prompt: Option<u64>,
+        #[command(flatten)]
+        who: Who,
     },
     /// Show a session
     Show { id: String },
@@ -105,6 +120,9 @@ pub(crate) struct PromptOptions {
     /// anthropic/NAME or openai/NAME
     #[arg(long, env = "REWARM_MODEL")]
     pub(crate) model: Option<ModelName>,
+    /// How hard the model thinks: none, minimal, low, medium, high, xhigh or max [default: high]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) effort: Option<Effort>,
     #[command(flatten)]
     pub(crate) who: Who,
     /// Requests to the model in this turn [default: 200]

@@ -7,6 +7,7 @@ mod bench;
 mod credentials;
 mod disk;
 mod doctor;
+mod github_app;
 mod host;
 mod image;
 mod init;
@@ -26,7 +27,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use rewarm_api::{Client, Code, Failure};
 
-use crate::arguments::{Arguments, BenchCommand, Command, Global};
+use crate::arguments::{Arguments, Command, Global};
 use crate::daemon::{self, Connection};
 use crate::output::Printer;
 use crate::progress::ProgressDisplay;
@@ -37,7 +38,11 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     // These are about this host, whichever server the environment names.
     let is_local = matches!(
         command,
-        Command::Serve(_) | Command::Doctor { .. } | Command::Openapi | Command::Completions { .. }
+        Command::Serve(_)
+            | Command::GithubApp(_)
+            | Command::Doctor { .. }
+            | Command::Openapi
+            | Command::Completions { .. }
     );
     let server = global.server.as_deref().filter(|server| !server.is_empty() && !is_local);
     let connection = Connection {
@@ -49,7 +54,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
     };
     let connection = &connection;
     match command {
-        Command::Doctor { vm } => doctor::examine(connection, printer, vm),
+        Command::Doctor { vm, model } => doctor::examine(connection, printer, vm, model),
         Command::Serve(options) => serve::serve(connection, options),
         Command::Host(command) => as_client(host::dispatch(connection, printer, command)),
         Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),
@@ -64,6 +69,9 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Test(test) => as_client(run::tests(connection, printer, test)),
         Command::Session(command) => as_client(session::dispatch(connection, printer, command)),
         Command::Login(options) => as_client(credentials::login(connection, printer, options)),
+        Command::GithubApp(options) => {
+            as_client(github_app::register(&connection.data_dir, printer, options))
+        }
         Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),
         Command::Memory(command) => as_client(memory::dispatch(connection, printer, command)),
         Command::Automation(command) => as_client(automation::dispatch(connection, printer, command)),
@@ -73,9 +81,7 @@ pub(crate) fn dispatch(global: Global, command: Command) -> Result<u8> {
         Command::Snapshot(command) => as_client(snapshot::dispatch(connection, printer, command)),
         Command::Disk(command) => as_client(disk::dispatch(connection, printer, command)),
         Command::Store(command) => as_client(store::dispatch(connection, printer, command)),
-        Command::Bench(BenchCommand::Restore { target, count, argv }) => {
-            as_client(bench::restore(connection, printer, &target, count, argv))
-        }
+        Command::Bench(command) => as_client(bench::dispatch(connection, printer, command)),
         Command::Backup { folder } => as_client(backup::back_up(connection, printer, &folder)),
         Command::Restore { folder } => as_client(backup::restore(connection, printer, folder)),
         Command::Status => as_client(status::daemon(connection, printer)),

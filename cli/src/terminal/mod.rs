@@ -143,6 +143,8 @@ impl Receiver<'_> {
                     Event::Advanced { .. }
                     | Event::Logged(_)
                     | Event::Replying(_)
+                    | Event::Thinking(_)
+                    | Event::Printing(_)
                     | Event::Present(_)
                     | Event::Screen(_),
                 ) => {}

@@ -68,13 +68,15 @@ fn many_runs_leave_no_process_descriptor_or_file() {
     let daemon = sandbox.json(&["status"])["pid"].to_string();
     sandbox.wait_until_no_vm_is_left();
     let descriptors = || std::fs::read_dir(format!("/proc/{daemon}/fd")).unwrap().count();
+    let children = || sandbox.sh(&format!("cat /proc/{daemon}/task/*/children")).split_whitespace().count();
+    let blanks = if crate::sandbox::engine() == "kvm" { 2 } else { 0 };
+    eventually("the blank processes are ready", || children() == blanks);
     let before = descriptors();
     for _ in 0..10 {
         Ran(sandbox.rewarm_command(&["run", "app", "--", "true"]).output().unwrap()).ok();
     }
     sandbox.wait_until_no_vm_is_left();
-    eventually("the daemon has closed what it opened", || descriptors() <= before);
-    assert_eq!(sandbox.sh(&format!("cat /proc/{daemon}/task/*/children")), "");
+    eventually("the daemon has only what it had before", || children() == blanks && descriptors() <= before);
 }
 
 #[test]

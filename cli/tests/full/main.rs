@@ -1,10 +1,12 @@
 //! Tests that install from the real package registries, or take many minutes. `make test-full` runs them.
 
 mod api;
+mod bench;
 mod environments;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
 mod gitea;
+mod models;
 mod projects;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

@@ -47,7 +47,7 @@ fn give_to_user(path: &Path) {
 }
 
 /// Kept between runs, and readable from the lab: installing a base takes minutes on an emulated CPU.
-fn downloads() -> PathBuf {
+pub(crate) fn downloads() -> PathBuf {
     let directory = PathBuf::from(format!("/var/tmp/rewarm-test-downloads-{}", user()));
     if fs::create_dir(&directory).is_ok() {
         give_to_user(&directory);

@@ -102,18 +102,32 @@ fn a_missing_or_wrong_key_model_or_prompt_gets_one_clear_line() {
         (
             401,
             "bad key canary-model-key-5f1c9",
-            "error: the provider refused the key in ANTHROPIC_API_KEY: bad key ${OPENAI_API_KEY} (status 401)",
+            "error: the provider refused the key: bad key ${OPENAI_API_KEY} (status 401); put a valid one in ANTHROPIC_API_KEY",
         ),
         (
             404,
             "model: scripted",
-            "error: the provider has no model anthropic/scripted: model: scripted (status 404)",
+            "error: the provider has no model anthropic/scripted: model: scripted (status 404); pass --model with a name from its list",
         ),
     ] {
         let waiting = session.command(&["session", "new", "app", "Go", "--wait"]).spawn().unwrap();
         session.server.next().fail(status, &[], said);
         assert_eq!(refusal(Ran(waiting.wait_with_output().unwrap()), 1).lines().last(), Some(line));
     }
+
+    let doctor = |play: &dyn Fn()| {
+        let running = session.command(&["doctor", "--model"]).spawn().unwrap();
+        play();
+        String::from_utf8(running.wait_with_output().unwrap().stdout).unwrap()
+    };
+    let working = doctor(&|| {
+        session.server.next().call("shell", json!({ "command": "echo blue" }));
+        session.server.next().say("It printed blue.");
+    });
+    has(working, &["called a tool in Messages", "200000 tokens", "Ready."]);
+    has(doctor(&|| session.server.next().say("I have no tools.")), &["FAIL", "without a valid tool call"]);
+    let refused = doctor(&|| session.server.next().fail(401, &[], "bad key canary-model-key-5f1c9"));
+    has(refused, &["FAIL", "bad key ${OPENAI_API_KEY}", "put a valid one in ANTHROPIC_API_KEY"]);
 }
 
 #[test]

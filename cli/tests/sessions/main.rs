@@ -5,6 +5,7 @@
 mod context;
 mod crashes;
 mod delivering;
+mod files;
 mod fixture;
 mod full_disk;
 mod gitea;

@@ -100,7 +100,7 @@ fn a_failing_test_becomes_a_verified_pull_request_that_a_second_user_follows_up_
 }
 
 #[test]
-fn with_an_expired_token_the_push_works_and_no_bot_opens_the_pull_request() {
+fn no_bot_opens_the_pull_request_of_an_expired_token_and_its_text_then_follows_the_whole_change() {
     let sandbox = built();
     let gitea = Gitea::start(&sandbox);
     sandbox.move_image_to(&gitea.repository());
@@ -113,8 +113,15 @@ fn with_an_expired_token_the_push_works_and_no_bot_opens_the_pull_request() {
     gitea.login("second", 1);
     sandbox.sql("gitea/data/gitea.db", "DELETE FROM access_token WHERE uid = 2");
 
-    let session =
-        Session::with(&sandbox, "openai/scripted").started(&["app", "Change it", "--user", "second"]);
+    gitea.api("POST", "repos/author/app/issues", json!({ "title": "It is missing" }));
+    let session = Session::with(&sandbox, "openai/scripted").started(&[
+        "app",
+        "Change it",
+        "--user",
+        "second",
+        "--issue",
+        "1",
+    ]);
     session.shell("echo >NEW");
     let info = session.finish("Done.", "failed");
     has(
@@ -124,9 +131,32 @@ fn with_an_expired_token_the_push_works_and_no_bot_opens_the_pull_request() {
     assert_eq!((gitea.get("branches").as_array().unwrap().len(), gitea.get("pulls")), (2, json!([])));
 
     gitea.login("second", 0);
-    session.verb("prompt", &["Open it now", "--user", "second"]).ok();
-    session.finish("Done.", "delivered");
-    assert_eq!(gitea.get("pulls/1")["user"]["login"], "author");
+    let prompt = |text: &str| session.verb("prompt", &[text, "--user", "second"]).ok();
+    let describe = |body: &str, unfinished: bool| {
+        session.call("describe", json!({ "title": "Add it", "body": body, "unfinished": unfinished }))
+    };
+    prompt("Open it now");
+    describe("Adds half of it.", true);
+    session.finish("Half is done.", "delivered");
+    let pull = gitea.get("pulls/2");
+    assert_eq!([&pull["user"]["login"], &pull["draft"]], [&json!("author"), &json!(true)]);
+    has(&pull["body"], &["This work is unfinished.", "Adds half of it.", "Part of #1."]);
+
+    // The text follows the whole change and not the last reply, until a person has edited it.
+    prompt("Finish it");
+    session.shell("echo >MORE");
+    describe("Adds all of it.", false);
+    session.finish("The rest is done.", "delivered");
+    let pull = gitea.get("pulls/2");
+    assert_eq!([&pull["title"], &pull["draft"]], [&json!("Add it"), &json!(false)]);
+    has(&pull["body"], &["Adds all of it.", "Closes #1."]);
+    lacks(&pull["body"], &["half", "unfinished", "The rest is done."]);
+    gitea.api("PATCH", "repos/author/app/pulls/2", json!({ "body": "In my own words." }));
+    prompt("Reword it");
+    describe("Adds everything.", false);
+    session.finish("Reworded.", "delivered");
+    assert_eq!(gitea.get("pulls/2")["body"], "In my own words.");
+    has(gitea.get("issues/2/comments"), &["The rest is done.", "Adds everything."]);
     sandbox.rewarm(&["login", "work", "--user", "second", "--forget"]).ok();
     sandbox.rewarm(&["login", "work", "--user", "second", "--forget"]).says(1, &["no login of second"]);
 }

@@ -117,7 +117,7 @@ fn children_work_on_forks_of_the_running_vm_and_are_bounded_in_number_and_depth(
     }
     has(session.news(), &["No such file", "parent\n[exit status 0]"]);
     let info = session.finish("Done.", "delivered");
-    assert_eq!(info["usage"]["output_tokens"], 110);
+    assert_eq!(info["usage"]["output_tokens"], 120);
     let count = |arguments: &[&str]| sandbox.json(arguments).as_array().unwrap().len();
     assert_eq!(
         [count(&["vm", "list"]), count(&["session", "list"]), count(&["session", "list", "--all"])],

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::sandbox::{BASE, PEERS, Sandbox};
+use crate::sandbox::{BASE, PEERS, Sandbox, downloads};
 use crate::session::{Session, has};
 
 pub(crate) struct Filled<'a> {
@@ -20,6 +20,10 @@ pub(crate) struct Filled<'a> {
 pub(crate) fn released() -> Sandbox {
     let program = Path::new(PEERS).join("rewarm-d2644ae");
     assert!(program.exists(), "run scripts/released");
+    // That release looks for the kernel's modules only under lib, and Debian's package now has them under usr/lib.
+    let kernel = downloads().join("kernels/linux-image-6.12-cloud-amd64");
+    _ = std::os::unix::fs::symlink("usr/lib", kernel.join("lib"));
+    assert!(kernel.join("lib/modules").exists(), "run `make test` first, which downloads the kernel");
     Sandbox::new(&program)
 }
 

@@ -68,6 +68,12 @@ impl Workspace {
         *self.secrets.lock().unwrap_or_else(PoisonError::into_inner) = secrets;
     }
 
+    /// The names of the variables that it has been given as secrets.
+    pub fn secret_names(&self) -> Vec<String> {
+        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        secrets.iter().map(|(name, _)| name.clone()).collect()
+    }
+
     /// A command in the checkout, with the image's user and environment.
     pub fn command(&self, argv: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Command {
         let base = &self.plan.base.environment;

@@ -16,10 +16,11 @@ pub use rewarm_types::fleet::*;
 pub use rewarm_types::image::{
     Attempt, BuildRequest, BuildTerms, Outcome as AttemptOutcome, Progress, Target,
 };
-pub use rewarm_types::model::{Block, Call, Keys, ModelName};
+pub use rewarm_types::model::{Block, Call, Effort, Keys, ModelName};
 pub use rewarm_types::session::{
-    Accepted, Activity, Author, Budget, Effect, Entry, Event as SessionEvent, MAX_PROMPT_BYTES, MemoryInfo,
-    Outcome as TurnOutcome, Outline, Prompt, PullRequestEnd, Scope, SessionInfo, SessionState, Subject,
+    Accepted, Activity, ActivityKind, Author, Budget, Effect, Entry, Event as SessionEvent, MAX_PROMPT_BYTES,
+    MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, PullRequestEnd, Scope, SessionInfo, SessionState,
+    Subject,
 };
 pub use rewarm_types::vm::*;
 pub use rewarm_types::{

@@ -129,6 +129,8 @@ pub const GET_SHARING: Route<Get, Session, Nothing, Sharing> =
     member("/v1/sessions/{session}/sharing", "getSharing", "Whether a session is shared");
 pub const CANCEL_TURN: Route<Post, Session, Nothing, SessionInfo> =
     member("/v1/sessions/{session}/cancel", "cancelTurn", "End the turn that is under way");
+pub const WITHDRAW_PROMPT: Route<Post, Session, Withdraw, SessionInfo> =
+    member("/v1/sessions/{session}/withdraw", "withdrawPrompt", "Take a prompt out of the queue");
 pub const REWIND_SESSION: Route<Post, Session, AtTurn, SessionInfo> =
     member("/v1/sessions/{session}/rewind", "rewindSession", "Go back to the end of a turn");
 pub const FORK_SESSION: Route<Post, Session, AtTurn, SessionInfo> =

@@ -34,7 +34,7 @@ pub use http::Listen;
 pub use routes::openapi;
 pub use service::{Chore, Service};
 pub use settings::MachineSettings;
-pub use settings::config::check_config;
+pub use settings::config::{check_config, read_config};
 pub use state::{Options, State};
 pub use unreadable::check_data;
 

@@ -90,7 +90,8 @@ export class Transcript {
     }
     if (event.type === "forked") this.#queue.clear();
     if (event.type === "prompt") this.#queue.set(event.seq, event);
-    else if (event.type === "turn_started") {
+    else if (event.type === "withdrawn") this.#queue.delete(event.prompt);
+    else if (event.type === "turn_started" || event.type === "steered") {
       this.#push({ event: this.#queue.get(event.prompt) ?? event });
       this.#queue.delete(event.prompt);
     } else if (event.type === "reply") {

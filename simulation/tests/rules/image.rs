@@ -11,6 +11,8 @@ use rewarm_vmm::{Engine, Platform};
 use serde_json::json;
 
 const BYTES: usize = 1 << 16;
+/// The fake guest has this host's programs, among which the tests' browser is.
+const RECIPE: &str = "base.packages = ['chromium']\ntest.run = 'make check'";
 
 /// Runs a script in `folder`, and returns what it printed.
 #[track_caller]
@@ -22,7 +24,8 @@ pub(crate) fn sh(folder: &Path, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
 }
 
-pub(crate) async fn make(home: &Path, data_dir: &Path) {
+/// The image is of `url`, if that is given. The test then serves the same commits there.
+pub(crate) async fn make(home: &Path, data_dir: &Path, url: Option<&str>) {
     let commit = sh(
         home,
         "git init -qb main app; cd app; echo one >code.txt; git add .
@@ -49,7 +52,7 @@ pub(crate) async fn make(home: &Path, data_dir: &Path) {
         "set_up": "2026-01-01T00:00:00Z",
         "commit": commit,
         "branch": "main",
-        "plan": { "recipe": "", "origin": "rewarm.toml", "environment": {} },
+        "plan": { "recipe": RECIPE, "origin": "rewarm.toml", "environment": {} },
         "base_digest": "",
         "inputs_digest": "",
         "is_incremental": false,
@@ -58,7 +61,7 @@ pub(crate) async fn make(home: &Path, data_dir: &Path) {
         "added_bytes": 0,
         "build_ms": 0,
     });
-    let source = json!({ "path": home.join("app") });
+    let source = url.map_or(json!({ "path": home.join("app") }), |url| json!({ "url": url }));
     let image = json!({ "version": 1, "kind": "image", "name": "app", "source": source, "generations": [generation] });
 
     let catalog = Catalog::open(Fleet::of_one(Arc::clone(&records), store)).await.unwrap();

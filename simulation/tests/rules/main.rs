@@ -2,12 +2,18 @@
 
 mod access;
 mod clock;
+mod conversations;
+mod delivering;
+mod github;
 mod host;
 mod image;
 mod leases;
+mod played;
 mod quotas;
 mod retention;
 #[path = "../../../agent-runtime/model/tests/scripted/mod.rs"]
 mod scripted;
+mod steering;
+mod tools;
 mod turns;
 mod user;

@@ -1,11 +1,13 @@
 //! Models, and what they reply.
 
+mod effort;
 mod name;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+pub use self::effort::{BadEffort, Effort};
 pub use self::name::{Address, BadModelName, Keys, ModelName, Provider};
 
 /// One piece of what a model said.
@@ -16,8 +18,45 @@ pub enum Block {
     Text(String),
     /// A tool call.
     Call(Call),
-    /// A block of Anthropic's, such as thinking, that goes back unchanged.
+    /// Something that only its provider understands, such as thinking. It goes back unchanged.
     Raw(Value),
+    /// The provider's other fields of the text or the call before it. They go back unchanged.
+    Extra(Map<String, Value>),
+}
+
+/// How requests and replies are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "ModelProtocol")]
+pub enum Protocol {
+    /// Anthropic's Messages API.
+    Messages,
+    /// OpenAI's Responses API.
+    Responses,
+    /// OpenAI's Chat Completions, which most compatible servers speak.
+    Chat,
+}
+
+impl std::fmt::Display for Protocol {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(match self {
+            Self::Messages => "Messages",
+            Self::Responses => "Responses",
+            Self::Chat => "Chat Completions",
+        })
+    }
+}
+
+/// A tool as the model sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ModelTool")]
+pub struct Tool {
+    /// Its name.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub schema: Value,
 }
 
 /// A tool call.
@@ -36,6 +75,12 @@ impl Call {
     pub fn object(&self) -> Value {
         Value::Object(serde_json::from_str(&self.arguments).unwrap_or_default())
     }
+
+    /// The text of [`Self::object`], as the model wrote it.
+    pub fn object_text(&self) -> &str {
+        let is_object = serde_json::from_str::<Map<String, Value>>(&self.arguments).is_ok();
+        if is_object { &self.arguments } else { "{}" }
+    }
 }
 
 /// A model's reply.
@@ -47,12 +92,27 @@ pub struct Reply {
     pub stop: Stop,
     /// What it cost.
     pub usage: Usage,
+    /// The protocol of its `raw` and `extra` blocks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
 }
 
 impl Reply {
-    /// Drops blank text, and gives each call an id of its own. Providers refuse a history without either.
-    pub fn new(mut blocks: Vec<Block>, stop: Stop, usage: Usage) -> Self {
-        blocks.retain(|block| !matches!(block, Block::Text(text) if text.trim().is_empty()));
+    /// Drops blank text and thinking that led to nothing, and gives each call an id of its own. Providers refuse a
+    /// history otherwise.
+    pub fn new(mut blocks: Vec<Block>, stop: Stop, usage: Usage, protocol: Protocol) -> Self {
+        let mut is_blank = false;
+        blocks.retain(|block| {
+            is_blank = match block {
+                Block::Text(text) => text.trim().is_empty(),
+                Block::Extra(_) => is_blank,
+                Block::Call(_) | Block::Raw(_) => false,
+            };
+            !is_blank
+        });
+        while stop != Stop::Paused && matches!(blocks.last(), Some(Block::Raw(_))) {
+            blocks.pop();
+        }
         let mut ids = std::collections::HashSet::new();
         for block in &mut blocks {
             if let Block::Call(Call { id, .. }) = block
@@ -61,7 +121,7 @@ impl Reply {
                 *id = format!("call_{:016x}", rand::random::<u64>());
             }
         }
-        Self { blocks, stop, usage }
+        Self { blocks, stop, usage, protocol: Some(protocol) }
     }
 
     /// Its tool calls.

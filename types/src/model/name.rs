@@ -14,7 +14,7 @@ pub struct BadModelName(String);
 
 /// Whose protocol a model speaks.
 #[expect(missing_docs, reason = "the names say it")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Provider {
     Anthropic,
     OpenAi,
@@ -25,12 +25,20 @@ pub struct Address {
     prefix: &'static str,
     /// The variable that holds its key.
     pub key_variable: &'static str,
+    /// The variable that holds a gateway's bearer token, in place of the key.
+    pub token_variable: Option<&'static str>,
+    /// The variable that holds more headers, a `NAME: VALUE` on each line.
+    pub headers_variable: &'static str,
     /// The variable that overrides `default_url`.
     pub url_variable: &'static str,
     /// Its own server.
     pub default_url: &'static str,
-    /// Where requests are posted, under the base URL.
-    pub route: &'static str,
+}
+
+impl Address {
+    fn secret_variables(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [self.key_variable].into_iter().chain(self.token_variable)
+    }
 }
 
 impl Provider {
@@ -42,23 +50,25 @@ impl Provider {
             Self::Anthropic => Address {
                 prefix: "anthropic/",
                 key_variable: "ANTHROPIC_API_KEY",
+                token_variable: Some("ANTHROPIC_AUTH_TOKEN"),
+                headers_variable: "ANTHROPIC_CUSTOM_HEADERS",
                 url_variable: "ANTHROPIC_BASE_URL",
                 default_url: "https://api.anthropic.com",
-                route: "/v1/messages",
             },
             Self::OpenAi => Address {
                 prefix: "openai/",
                 key_variable: "OPENAI_API_KEY",
+                token_variable: None,
+                headers_variable: "OPENAI_CUSTOM_HEADERS",
                 url_variable: "OPENAI_BASE_URL",
                 default_url: "https://api.openai.com/v1",
-                route: "/chat/completions",
             },
         }
     }
 }
 
 /// `anthropic/NAME` or `openai/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct ModelName {
     /// The part before the slash.
@@ -99,7 +109,7 @@ impl TryFrom<String> for ModelName {
     }
 }
 
-/// The providers' variables: keys and base URLs. They can be sent to another process, and are never written to
+/// The providers' variables: keys, headers and base URLs. They can be sent to another process, and are never written to
 /// disk or to a log.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -109,19 +119,16 @@ impl Keys {
     /// Those of this process.
     pub fn from_env() -> Self {
         let addresses = Provider::ALL.map(Provider::address);
-        let names = addresses.iter().flat_map(|address| [address.key_variable, address.url_variable]);
+        let names = addresses.iter().flat_map(|address| {
+            address.secret_variables().chain([address.headers_variable, address.url_variable])
+        });
         Self(names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect())
-    }
-
-    /// Whether there is a key for `model`.
-    pub fn unlock(&self, model: &ModelName) -> bool {
-        self.get(model.provider.address().key_variable).is_some()
     }
 
     /// Each key, after the name of its variable.
     pub fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let names = Provider::ALL.map(|provider| provider.address().key_variable);
-        names.into_iter().filter_map(|name| Some((name, self.get(name)?)))
+        let names = Provider::ALL.into_iter().flat_map(|provider| provider.address().secret_variables());
+        names.filter_map(|name| Some((name, self.get(name)?)))
     }
 
     /// The value of a variable, unless it is blank.

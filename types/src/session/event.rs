@@ -1,5 +1,6 @@
 //! The events. They are stored and served as JSON, so their shape is a format: add to it, and rename nothing.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -7,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Budget, PullRequest};
-use crate::model::{ModelName, Reply, Usage};
+use crate::model::{Effort, ModelName, Reply, Tool, Usage};
 use crate::{CommandId, Reference, SessionId, SnapshotId, Source, User, VmId, schema};
 
 /// One entry of a session's log.
@@ -36,6 +37,14 @@ pub enum Entry {
     Prompt(Asked),
     /// Work began on the prompt at position `prompt`.
     TurnStarted { turn: u32, prompt: u64 },
+    /// The prompt at position `prompt` joined the turn of the one at `into`, and gets none of its own.
+    Steered { prompt: u64, into: u64 },
+    /// The prompt at position `prompt` left the queue, and gets no turn.
+    Withdrawn { prompt: u64, user: User },
+    /// Requests to `model` start with this system prompt and these tools, until the next such event.
+    Briefed { model: ModelName, system: String, tools: Vec<Tool> },
+    /// The provider refused something that came before this, so requests now leave that out.
+    Withheld { what: Withheld },
     /// The runtime told the model something. With a `topic`, it is knowledge, which is told only once.
     Told { topic: Option<String>, text: String },
     /// The model replied. The arguments of its `redacted_calls` held a secret, and are no longer what it wrote.
@@ -50,8 +59,16 @@ pub enum Entry {
     ToolStarted { call: String, command: Option<CommandId>, children: Vec<SessionId> },
     /// A call's result. `images` are artifacts.
     ToolResult { call: String, text: String, is_error: bool, images: Vec<String>, effect: Option<Effect> },
-    /// The conversation so far was replaced with this.
-    Compacted { summary: String, usage: Usage, cost: Option<f64> },
+    /// The conversation so far was replaced with this, followed by the events at the positions `kept`.
+    Compacted {
+        summary: String,
+        usage: Usage,
+        cost: Option<f64>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        kept: Vec<u64>,
+    },
+    /// The model was shown its whole change, which touched these files.
+    Reviewed { files: Vec<String> },
     /// News for people, which the model does not see. One announces each push, which `Pushed` then confirms.
     Note {
         text: String,
@@ -73,6 +90,8 @@ pub enum Entry {
         #[serde(flatten)]
         pull_request: PullRequest,
         commit: String,
+        #[serde(flatten)]
+        written: Written,
     },
     /// The pull request was merged or closed.
     PullRequestEnded { end: PullRequestEnd },
@@ -98,6 +117,29 @@ pub enum Entry {
         #[serde(default)]
         is_idle: bool,
     },
+}
+
+/// What a provider can refuse in a conversation that it could otherwise go on with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Withheld {
+    /// The model's earlier thinking.
+    Thinking,
+    /// The pictures so far.
+    Pictures,
+}
+
+/// How the session has left its pull request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(rename = "PullRequestText")]
+pub struct Written {
+    /// Whether the session has made it a draft.
+    pub is_draft: bool,
+    /// Stands for the text that the session gave it, so that a person's edit is noticed and kept.
+    pub digest: Option<String>,
+    /// The Markdown at the end of that text that shows its pictures and videos.
+    pub evidence: String,
 }
 
 /// What a session works on.
@@ -137,6 +179,15 @@ pub struct Asked {
     pub model: Option<ModelName>,
     /// The scheme, host and port of the model's server. A later daemon sends the conversation nowhere else.
     pub server: Option<String>,
+    /// How hard the model thinks, if not as the operator has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// Whether it may join the turn that is under way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steer: bool,
+    /// The issue that the work is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<u64>,
     /// What the turn may spend.
     pub budget: Budget,
     /// The artifacts that came with it.
@@ -216,16 +267,42 @@ pub enum Effect {
     Read { path: String, digest: String },
     /// The model gave the file this content.
     Wrote { path: String, digest: String },
+    /// The model gave each of these files the content of that digest, or removed it.
+    Patched { files: BTreeMap<String, Option<String>> },
     /// The model ran a command to verify its work.
     Verified { command: String, status: u8 },
     /// The model has a new plan.
     Planned { steps: Vec<Step> },
-    /// The model named its change.
-    Titled { title: String },
+    /// The model described its change.
+    Titled(Description),
     /// The model has a question, which ends the turn.
     Asked { question: String },
     /// Child sessions spent this.
     Delegated { steps: u32, usage: Usage, cost: Option<f64> },
+}
+
+impl Effect {
+    /// Each file that it changed, with the digest of its content unless it is gone.
+    pub fn written(&self) -> Vec<(&String, Option<&String>)> {
+        match self {
+            Self::Wrote { path, digest } => vec![(path, Some(digest))],
+            Self::Patched { files } => files.iter().map(|(path, digest)| (path, digest.as_ref())).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// What the model says of its whole change.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Description {
+    /// For the commit and the pull request.
+    pub title: String,
+    /// The pull request's text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// Whether work is left to do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
 }
 
 /// One step of a plan.

@@ -108,12 +108,34 @@ impl SessionInfo {
     }
 }
 
-/// A piece of a reply that is on its way. It is not logged, and a slow follower may miss it.
+/// What an [`Activity`] is a piece of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ActivityKind {
+    /// The model's reply.
+    Replying,
+    /// The thinking before that reply.
+    Thinking,
+    /// The output of the command that is running.
+    Printing,
+}
+
+impl ActivityKind {
+    /// The type of the message that carries it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Replying => "replying",
+            Self::Thinking => "thinking",
+            Self::Printing => "printing",
+        }
+    }
+}
+
+/// A piece of a text that is on its way. It is not logged, and a slow follower may miss it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
-    /// The log's length when the reply was asked for.
+    /// The log's length when the reply was asked for, or the command was started.
     pub after: u64,
-    /// Where in the reply's text it starts, in bytes. A new attempt starts at 0 again.
+    /// Where in the whole text it starts, in bytes. A new attempt starts at 0 again.
     pub offset: usize,
     /// The text.
     pub text: String,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Author, SessionInfo};
-use crate::model::ModelName;
+use crate::model::{Effort, ModelName};
 use crate::{Reference, SessionId, Source, User, schema};
 
 /// The longest prompt.
@@ -69,6 +69,16 @@ pub struct Prompt {
     /// By default the session's last, or else the operator's choice.
     #[serde(default)]
     pub model: Option<ModelName>,
+    /// How hard the model thinks. By default as in the session's last prompt to that model, or else the operator's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// Lets it join the turn that is under way, between two steps, if that is the same user's with the same model and
+    /// effort. Otherwise it waits for a turn of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steer: bool,
+    /// The number of the repository's issue that the work is for. The pull request links it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<u64>,
     /// By default the operator's.
     #[serde(default)]
     pub budget: Budget,
@@ -88,6 +98,9 @@ impl Prompt {
             author: None,
             text,
             model: None,
+            effort: None,
+            steer: false,
+            issue: None,
             budget: Budget::default(),
             pictures: Vec::new(),
             cause: None,

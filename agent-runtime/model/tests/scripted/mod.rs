@@ -1,41 +1,74 @@
-//! A model's server on loopback, in both providers' protocols. The test plays the model: it takes each request and
-//! answers it. A request that a provider would refuse fails the test.
+//! A model's server on loopback, in all three protocols. The test plays the model: it takes each request and answers it. A
+//! request that a provider would refuse fails the test.
 
 #![allow(dead_code, reason = "each user needs a part")]
 
+pub(crate) mod models;
+mod replies;
 mod rules;
+pub(crate) mod sdk;
 
 use std::convert::Infallible;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use axum::Json;
 use axum::body::{Body, Bytes};
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, Uri};
+use axum::extract::{DefaultBodyLimit, Path};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use axum::routing::{get, post};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+use self::rules::items;
+
 pub(crate) const KEY: &str = "canary-model-key-5f1c9";
 pub(crate) const SIGNATURE: &str = "c2lnbmVk";
+pub(crate) const THOUGHT: &str = "Hm, so.";
+/// How the runtime asks for a review.
+pub(crate) const REVIEW: &str = "Review the change before it is committed.";
 
 /// Only keeps a failure from hanging.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Protocol {
+    Messages,
+    Responses,
+    Chat,
+}
+
+impl Protocol {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Messages => "messages",
+            Self::Responses => "responses",
+            Self::Chat => "chat",
+        }
+    }
+}
+
 pub(crate) struct Server {
-    url: String,
+    pub(crate) url: String,
     requests: mpsc::Receiver<Request>,
+    shows_reviews: Arc<AtomicBool>,
     _stop: oneshot::Sender<()>,
 }
 
 pub(crate) struct Request {
     pub(crate) body: Value,
+    /// The body as it was sent.
+    pub(crate) bytes: Bytes,
+    pub(crate) headers: HeaderMap,
+    pub(crate) protocol: Protocol,
     pub(crate) arrived: Instant,
     /// What its reply will count as its input.
     pub(crate) input_tokens: u64,
-    is_anthropic: bool,
-    headers: HeaderMap,
+    /// Stands for all of the request that thinking is bound to.
+    prefix_digest: String,
     response: oneshot::Sender<Response>,
 }
 
@@ -44,17 +77,27 @@ impl Server {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let ((queue, requests), (_stop, stopped)) = (mpsc::channel(), oneshot::channel());
-        let take = async move |uri: Uri, headers: HeaderMap, bytes: Bytes| {
-            let (arrived, (response, answer)) = (Instant::now(), oneshot::channel());
-            let (body, is_anthropic) =
-                (serde_json::from_slice(&bytes).unwrap(), uri.path() == "/v1/messages");
-            _ = queue.send(Request { body, arrived, input_tokens: 100, is_anthropic, headers, response });
-            answer.await.unwrap_or_default()
+        let (queue, requests) = mpsc::channel();
+        let (_stop, stopped) = oneshot::channel();
+        let shows_reviews = Arc::<AtomicBool>::default();
+        let route = |protocol| {
+            let (queue, shows_reviews) = (queue.clone(), Arc::clone(&shows_reviews));
+            post(async move |headers: HeaderMap, bytes: Bytes| {
+                let (request, answer) = Request::new(protocol, headers, bytes);
+                if let Some(request) = request.unless_routine(shows_reviews.load(Ordering::Relaxed)) {
+                    _ = queue.send(request);
+                }
+                answer.await.unwrap_or_default()
+            })
         };
-        let routes = axum::Router::new().route("/v1/messages", axum::routing::post(take.clone()));
-        let routes = routes
-            .route("/v1/chat/completions", axum::routing::post(take))
+        let info =
+            async |Path(name): Path<String>| models::info(&name).map(Json).ok_or(StatusCode::NOT_FOUND);
+        let routes = axum::Router::new()
+            .route("/v1/messages", route(Protocol::Messages))
+            .route("/v1/responses", route(Protocol::Responses))
+            .route("/v1/chat/completions", route(Protocol::Chat))
+            .route("/v1/models", get(async || Json(models::listing())))
+            .route("/v1/models/{name}", get(info))
             .layer(DefaultBodyLimit::disable());
         std::thread::spawn(move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -68,7 +111,7 @@ impl Server {
                 }
             });
         });
-        Self { url, requests, _stop }
+        Self { url, requests, shows_reviews, _stop }
     }
 
     /// The variables that lead a client here.
@@ -81,6 +124,11 @@ impl Server {
         ]
     }
 
+    /// Has the test answer requests for a review too. Until then the model finds nothing, and repeats its last reply.
+    pub(crate) fn show_reviews(&self) {
+        self.shows_reviews.store(true, Ordering::Relaxed);
+    }
+
     #[track_caller]
     pub(crate) fn next(&self) -> Request {
         self.next_within(PATIENCE).expect("no request came")
@@ -88,29 +136,78 @@ impl Server {
 
     #[track_caller]
     pub(crate) fn next_within(&self, time: Duration) -> Option<Request> {
-        let request = self.requests.recv_timeout(time).ok()?;
-        let rules = if request.is_anthropic { rules::anthropic } else { rules::openai };
-        if let Err(rule) = rules(&request.headers, &request.body) {
-            panic!("a provider would refuse this, since {rule}:\n{:#}", request.body["messages"]);
+        let mut request = self.requests.recv_timeout(time).ok()?;
+        if let Err(rule) = request.admit() {
+            panic!(
+                "a provider would refuse this, since {rule}:\n{:.20000}",
+                format!("{:#}", json!(request.messages()))
+            );
         }
         Some(request)
     }
 }
 
 impl Request {
+    fn new(protocol: Protocol, headers: HeaderMap, bytes: Bytes) -> (Self, oneshot::Receiver<Response>) {
+        let arrived = Instant::now();
+        let (response, answer) = oneshot::channel();
+        let body = serde_json::from_slice(&bytes).unwrap();
+        let prefix_digest = String::new();
+        (Self { body, bytes, headers, protocol, arrived, input_tokens: 100, prefix_digest, response }, answer)
+    }
+
+    fn admit(&mut self) -> Result<(), String> {
+        self.prefix_digest = rules::prefix_digests(&self.body, self.messages()).pop().unwrap();
+        rules::check(self.protocol, &self.headers, &self.body)
+    }
+
+    /// Answers a request that the test need not see, and returns any other.
+    fn unless_routine(mut self, shows_reviews: bool) -> Option<Self> {
+        if let Some(message) = models::refusal(self.protocol, &self.body) {
+            self.fail(400, &[], message);
+            return None;
+        }
+        let is_review =
+            self.news().contains(&format!("<runtime>\n{REVIEW}")) && self.news().ends_with("</runtime>");
+        if shows_reviews || !is_review || self.admit().is_err() {
+            return Some(self);
+        }
+        let content =
+            &self.messages().iter().rfind(|message| message["role"] == "assistant").unwrap()["content"];
+        let said = content.as_str().or_else(|| items(content).last()?["text"].as_str()).unwrap().to_owned();
+        self.say(&said);
+        None
+    }
+
+    fn messages(&self) -> &[Value] {
+        items(&self.body[if self.protocol == Protocol::Responses { "input" } else { "messages" }])
+    }
+
     /// All that the model has been told since its last reply.
     pub(crate) fn news(&self) -> String {
-        let messages = self.body["messages"].as_array().unwrap();
-        let is_news = |message: &&Value| message["role"] != "assistant" && message["role"] != "system";
-        let mut texts: Vec<_> =
-            messages.iter().rev().take_while(is_news).map(|message| text_of(&message["content"])).collect();
+        let is_news = |message: &&Value| {
+            matches!(message["role"].as_str(), Some("user" | "tool"))
+                || message["type"] == "function_call_output"
+        };
+        let mut texts: Vec<_> = self.messages().iter().rev().take_while(is_news).map(text_of).collect();
         texts.reverse();
         texts.join("\n")
     }
 
     /// The whole conversation, as JSON.
     pub(crate) fn history(&self) -> String {
-        self.body["messages"].to_string()
+        json!(self.messages()).to_string()
+    }
+
+    /// The names of the tools that the model is offered.
+    pub(crate) fn tools(&self) -> Vec<&str> {
+        let tools = items(&self.body["tools"]).iter();
+        tools.filter_map(|tool| tool["name"].as_str().or(tool["function"]["name"].as_str())).collect()
+    }
+
+    /// Whether it starts with an `earlier` request, byte for byte up to that one's closing brackets.
+    pub(crate) fn continues(&self, earlier: &[u8]) -> bool {
+        self.bytes.starts_with(earlier.strip_suffix(b"]}").unwrap())
     }
 
     pub(crate) fn say(self, text: &str) {
@@ -121,100 +218,51 @@ impl Request {
         self.reply("", &[(name, &arguments.to_string())], false);
     }
 
-    /// Text and calls arrive in pieces. Anthropic's come after thinking, and OpenAI's stop as if there were no call.
     pub(crate) fn reply(self, text: &str, calls: &[(&str, &str)], is_cut: bool) {
         let events = self.events(text, calls, is_cut);
         self.stream(&events, false);
     }
 
-    pub(crate) fn events(&self, text: &str, calls: &[(&str, &str)], is_cut: bool) -> Vec<Value> {
-        let halves = |text: &str| {
-            <[&str; 2]>::from(text.split_at(text.floor_char_boundary(text.len() / 2))).map(str::to_owned)
-        };
-        let id = |index| format!("call_{}_{index}", self.body["messages"].as_array().unwrap().len());
-        if !self.is_anthropic {
-            let mut deltas = Vec::from(halves(text).map(|half| json!({ "content": half })));
-            for (index, (name, _)) in calls.iter().enumerate() {
-                deltas.push(json!({ "tool_calls": [{ "index": index, "id": id(index), "function": { "name": name, "arguments": "" } }] }));
-            }
-            for half in 0..2 {
-                let piece = |(index, (_, arguments)): (usize, &(&str, &str))| json!({ "index": index, "function": { "arguments": halves(arguments)[half] } });
-                deltas.extend(calls.iter().enumerate().map(|call| json!({ "tool_calls": [piece(call)] })));
-            }
-            let usage = json!({ "prompt_tokens": self.input_tokens + 30, "completion_tokens": 10, "prompt_tokens_details": { "cached_tokens": 30 } });
-            let end = json!({ "choices": [{ "delta": {}, "finish_reason": if is_cut { "length" } else { "stop" } }] });
-            let chunks = deltas.into_iter().map(
-                |delta| json!({ "choices": [{ "delta": delta, "finish_reason": null }], "usage": null }),
-            );
-            return chunks.chain([end, json!({ "choices": [], "usage": usage }), "[DONE]".into()]).collect();
-        }
-        let thought = [
-            json!({ "type": "thinking_delta", "thinking": "Hm." }),
-            json!({ "type": "signature_delta", "signature": SIGNATURE }),
-        ];
-        let mut blocks = vec![
-            (json!({ "type": "thinking", "thinking": "" }), thought.to_vec()),
-            (json!({ "type": "redacted_thinking", "data": SIGNATURE }), Vec::new()),
-            (
-                json!({ "type": "text", "text": "" }),
-                halves(text).map(|half| json!({ "type": "text_delta", "text": half })).to_vec(),
-            ),
-        ];
-        blocks.extend(calls.iter().enumerate().map(|(index, (name, arguments))| {
-            let deltas =
-                halves(arguments).map(|half| json!({ "type": "input_json_delta", "partial_json": half }));
-            (json!({ "type": "tool_use", "id": id(index), "name": name, "input": {} }), deltas.to_vec())
-        }));
-        let usage =
-            json!({ "input_tokens": self.input_tokens, "cache_read_input_tokens": 30, "output_tokens": 1 });
-        let mut events = vec![
-            json!({ "type": "message_start", "message": { "usage": usage } }),
-            json!({ "type": "ping" }),
-        ];
-        for (index, (block, deltas)) in blocks.into_iter().enumerate() {
-            events.push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
-            events.extend(
-                deltas
-                    .into_iter()
-                    .map(|delta| json!({ "type": "content_block_delta", "index": index, "delta": delta })),
-            );
-            events.push(json!({ "type": "content_block_stop", "index": index }));
-        }
-        let reason = if is_cut {
-            "max_tokens"
-        } else if calls.is_empty() {
-            "end_turn"
-        } else {
-            "tool_use"
-        };
-        events.push(json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": 10 } }));
-        events.push(json!({ "type": "message_stop" }));
-        events
-    }
-
     /// Sends `events` with status 200, and then ends or `stalls`.
     pub(crate) fn stream(self, events: &[Value], stalls: bool) {
-        let frame = |event: &Value| match (event.as_str(), event["type"].as_str()) {
-            (Some(text), _) => format!("data: {text}\n\n"),
-            (None, Some(kind)) => format!("event: {kind}\r\ndata: {event}\r\n\r\n"),
-            (None, None) => format!(": comment\ndata: {event}\n\n"),
-        };
         let text: String = events.iter().map(frame).collect();
         let (first, second) = text.as_bytes().split_at(text.len() / 2);
         let chunks = stream::iter([first, second].map(|half| Ok::<_, Infallible>(half.to_vec())));
-        let body = Body::from_stream(chunks.chain(stream::pending().take(stalls.into())));
+        self.send_events(Body::from_stream(chunks.chain(stream::pending().take(stalls.into()))));
+    }
+
+    /// Sends each of `events` after `pause`.
+    pub(crate) fn drip(self, events: Vec<Value>, pause: Duration) {
+        let chunks = stream::iter(events).then(move |event| async move {
+            tokio::time::sleep(pause).await;
+            Ok::<_, Infallible>(frame(&event))
+        });
+        self.send_events(Body::from_stream(chunks));
+    }
+
+    fn send_events(self, body: Body) {
         _ = self
             .response
             .send(Response::builder().header("content-type", "text/event-stream").body(body).unwrap());
     }
 
     pub(crate) fn fail(self, status: u16, headers: &[(&str, &str)], message: &str) {
+        self.answer(status, headers, json!({ "error": { "message": message } }).to_string());
+    }
+
+    pub(crate) fn answer(self, status: u16, headers: &[(&str, &str)], body: String) {
         let response = headers.iter().fold(Response::builder().status(status), |response, (name, value)| {
             response.header(*name, *value)
         });
-        _ = self
-            .response
-            .send(response.body(json!({ "error": { "message": message } }).to_string().into()).unwrap());
+        _ = self.response.send(response.body(body.into()).unwrap());
+    }
+}
+
+fn frame(event: &Value) -> String {
+    match (event.as_str(), event["type"].as_str()) {
+        (Some(text), _) => format!("data: {text}\n\n"),
+        (None, Some(kind)) => format!("event: {kind}\r\ndata: {event}\r\n\r\n"),
+        (None, None) => format!(": comment\ndata: {event}\n\n"),
     }
 }
 
@@ -223,9 +271,9 @@ fn text_of(content: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Array(blocks) => blocks.iter().map(text_of).collect::<Vec<_>>().join("\n"),
         block if block["is_error"] == true => format!("Error: {}", text_of(&block["content"])),
-        block => block
-            .get("text")
-            .or(block.get("content"))
-            .map_or_else(|| format!("[{}]", block["type"].as_str().unwrap()), text_of),
+        block => {
+            let inner = ["text", "content", "output"].into_iter().find_map(|name| block.get(name));
+            inner.map_or_else(|| "[image]".to_owned(), text_of)
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rewarm_types::model::{Call, Stop};
-use rewarm_types::session::{Effect, Entry, Event, Step};
+use rewarm_types::model::{Call, ModelName, Stop};
+use rewarm_types::session::{Description, Effect, Entry, Event, Step, Withheld};
 use rewarm_types::{CommandId, SessionId};
 
 #[derive(Default)]
@@ -14,7 +14,13 @@ pub(crate) struct Conversation {
     pub(crate) positions: Vec<u64>,
     /// The knowledge among them.
     pub(crate) topics: BTreeSet<String>,
-    /// How much of the context they took at the last reply.
+    /// The latest `Briefed` event.
+    pub(crate) brief: Option<Brief>,
+    /// Replies before this position go back without their thinking.
+    pub(crate) thinking_from: u64,
+    /// Pictures before this position are left out.
+    pub(crate) pictures_from: u64,
+    /// How much of the context the events took at the last reply.
     pub(crate) tokens: u64,
     /// Why the last reply ended, unless the model has been told something since.
     pub(crate) last_word: Option<Stop>,
@@ -25,11 +31,23 @@ pub(crate) struct Conversation {
     /// The digest of each file as the model last saw it.
     pub(crate) seen: BTreeMap<String, String>,
     pub(crate) plan: Vec<Step>,
+    pub(crate) description: Option<Description>,
+    /// Whether a call since the last push may have changed the checkout.
+    pub(crate) may_have_changes: bool,
+    /// The files in the change, as the model has been shown it since the last push.
+    pub(crate) reviewed: BTreeSet<String>,
     /// What the model ran to verify its work since it last wrote a file, with each status.
     pub(crate) verified: Vec<(String, u8)>,
     /// The version of the secrets that the services have.
     pub(crate) secrets: String,
     pub(crate) agent_session: Option<String>,
+}
+
+pub(crate) struct Brief {
+    pub(crate) position: u64,
+    pub(crate) model: ModelName,
+    /// Whether a compaction has changed the start of the requests anyway, so that a newer brief costs nothing.
+    pub(crate) is_outdated: bool,
 }
 
 #[derive(Clone)]
@@ -45,11 +63,36 @@ pub(crate) struct OpenCall {
 }
 
 impl Conversation {
+    /// Whether the model has been told some knowledge of this subject.
+    pub(crate) fn knows(&self, subject: &str) -> bool {
+        self.topics.iter().any(|topic| topic.rsplit_once('#').is_some_and(|(known, _)| known == subject))
+    }
+
     pub(super) fn apply(&mut self, Event { seq, entry, .. }: &Event) {
         match entry {
             Entry::TurnStarted { turn, .. } => {
                 self.turns.push(*turn);
                 self.is_compact = false;
+            }
+            Entry::Steered { .. } => {}
+            Entry::Briefed { model, .. } => {
+                if self.brief.as_ref().is_none_or(|brief| brief.model != *model) {
+                    self.thinking_from = *seq;
+                }
+                return self.brief = Some(Brief { position: *seq, model: model.clone(), is_outdated: false });
+            }
+            Entry::Withheld { what } => {
+                // Thinking may be bound to the pictures before it.
+                self.thinking_from = *seq;
+                if *what == Withheld::Pictures {
+                    self.pictures_from = *seq;
+                }
+                return;
+            }
+            Entry::Reviewed { files } => return self.reviewed.extend(files.iter().cloned()),
+            Entry::Pushed { .. } => {
+                self.may_have_changes = false;
+                return self.reviewed.clear();
             }
             Entry::Told { topic, .. } => self.topics.extend(topic.clone()),
             Entry::Reply { reply, redacted_calls, .. } => {
@@ -69,6 +112,7 @@ impl Conversation {
                 return self.positions.push(*seq);
             }
             Entry::ToolStarted { command, children, .. } => {
+                self.may_have_changes = true;
                 if let Some(open) = self.open_calls.front_mut() {
                     (open.has_started, open.command, open.children) = (true, *command, children.clone());
                 }
@@ -78,9 +122,13 @@ impl Conversation {
                 self.open_calls.pop_front();
                 effect.iter().for_each(|effect| self.take(effect));
             }
-            Entry::Compacted { .. } => {
-                (self.positions, self.topics, self.tokens) = Default::default();
+            Entry::Compacted { kept, .. } => {
+                self.positions = [*seq].into_iter().chain(kept.iter().copied()).collect();
+                self.topics.clear();
+                self.tokens = 0;
                 self.is_compact = true;
+                self.last_word = None;
+                return self.brief.iter_mut().for_each(|brief| brief.is_outdated = true);
             }
             Entry::Machine { .. } => return self.secrets.clear(),
             Entry::SecretsGiven { version } => return self.secrets.clone_from(version),
@@ -94,9 +142,16 @@ impl Conversation {
     fn take(&mut self, effect: &Effect) {
         match effect {
             Effect::Read { path, digest } => drop(self.seen.insert(path.clone(), digest.clone())),
-            Effect::Wrote { path, digest } => {
-                self.seen.insert(path.clone(), digest.clone());
+            Effect::Wrote { .. } | Effect::Patched { .. } => {
+                for (path, digest) in effect.written() {
+                    self.seen.remove(path);
+                    self.seen.extend(digest.map(|digest| (path.clone(), digest.clone())));
+                }
                 self.verified.clear();
+            }
+            Effect::Titled(new) => {
+                let body = new.body.clone().or(self.description.take().and_then(|earlier| earlier.body));
+                self.description = Some(Description { body, ..new.clone() });
             }
             Effect::Verified { command, status } => {
                 self.verified.retain(|(earlier, _)| earlier != command);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rewarm_machine::lock;
 use rewarm_records::Change;
 use rewarm_types::SessionId;
-use rewarm_types::session::{Activity, SessionState};
+use rewarm_types::session::{Activity, ActivityKind, SessionState};
 use serde_json::value::RawValue;
 use tokio::sync::broadcast;
 
@@ -19,7 +19,7 @@ const PAGE_EVENTS: u64 = 1000;
 #[derive(Clone)]
 pub(crate) enum Signal {
     Appended,
-    Activity(Activity),
+    Activity(ActivityKind, Activity),
 }
 
 /// The channel of each session that someone writes or follows.
@@ -43,8 +43,8 @@ impl Feeds {
 pub enum Update {
     /// [`Event`](rewarm_types::session::Event)s, as JSON.
     Events(Vec<Box<RawValue>>),
-    /// More of a reply.
-    Activity(Activity),
+    /// More of a reply, of the thinking before it, or of a command's output.
+    Activity(ActivityKind, Activity),
     /// It has had every event, and no prompt is left to work on. This comes once each time.
     AtRest,
 }
@@ -116,7 +116,7 @@ impl Follower {
                 }
             }
             match self.signals.recv().await {
-                Ok(Signal::Activity(activity)) => return Ok(Update::Activity(activity)),
+                Ok(Signal::Activity(kind, activity)) => return Ok(Update::Activity(kind, activity)),
                 Ok(Signal::Appended) | Err(_) => self.is_behind = true,
             }
         }

@@ -15,6 +15,7 @@ pub(super) fn redact(entry: &mut Entry, redactor: &Redactor) {
         | Entry::Check(Check { command: text, .. })
         | Entry::TurnEnded { message: text, .. }
         | Entry::ToolResult { text, .. } => vec![text],
+        Entry::Reviewed { files } => files.iter_mut().collect(),
         Entry::Reply { reply, redacted_calls, .. } => {
             let holds_secret = |call: &&Call| redactor.find(call.arguments.as_bytes()).is_some();
             redacted_calls.extend(reply.calls().filter(holds_secret).map(|call| call.id.clone()));
@@ -22,7 +23,7 @@ pub(super) fn redact(entry: &mut Entry, redactor: &Redactor) {
                 .filter_map(|block| match block {
                     Block::Text(text) => Some(text),
                     Block::Call(call) => Some(&mut call.arguments),
-                    Block::Raw(_) => None,
+                    Block::Raw(_) | Block::Extra(_) => None,
                 })
                 .collect()
         }

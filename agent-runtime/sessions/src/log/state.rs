@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use rewarm_types::model::Usage;
 use rewarm_types::session::{
     Asked, Check, Effect, Entry, Event, Origin, Outcome, PullRequest, PullRequestEnd, Pushing, SessionInfo,
-    SessionState, Start,
+    SessionState, Start, Written,
 };
 use rewarm_types::{SessionId, SnapshotId, User, VmId};
 
@@ -32,7 +32,8 @@ pub(crate) struct State {
     /// The position of each prompt that has a cause.
     pub(crate) causes: BTreeMap<String, u64>,
     pub(crate) first_prompt: Option<u64>,
-    last_prompt: Option<u64>,
+    /// The positions of all prompts but those that were withdrawn.
+    prompts: Vec<u64>,
     ending: Option<(Outcome, String)>,
     pub(crate) vm: Option<VmId>,
     pub(crate) start: Option<Start>,
@@ -61,6 +62,8 @@ pub(crate) struct Saved {
 #[derive(Clone, Default)]
 pub(crate) struct Turn {
     pub(crate) number: u32,
+    /// The positions of its own prompt, and of those that have joined it.
+    pub(crate) prompts: Vec<u64>,
     pub(crate) steps: u32,
     pub(crate) cost: f64,
     pub(crate) children: usize,
@@ -68,7 +71,9 @@ pub(crate) struct Turn {
     pub(crate) question: Option<String>,
     /// The text of its latest reply.
     pub(crate) said: String,
-    /// The files that `write` and `edit` have changed.
+    /// How many of its latest replies had neither text nor a call.
+    pub(crate) empty_replies: u32,
+    /// The files that the model has changed without the shell.
     pub(crate) written: BTreeSet<String>,
     has_begun_push: bool,
     /// Whether it has pushed, or has brought the pull request up to date.
@@ -84,6 +89,7 @@ pub(crate) struct Delivery {
     pub(crate) own_commits: Vec<String>,
     /// With the commit that it describes.
     pub(crate) pull_request: Option<(PullRequest, String)>,
+    pub(crate) written: Written,
     pub(crate) end: Option<PullRequestEnd>,
     /// The latest result of each check.
     pub(crate) checks: BTreeMap<String, Check>,
@@ -100,26 +106,38 @@ impl State {
                 self.is_dormant = false;
                 self.causes.extend(asked.cause.clone().map(|cause| (cause, event.seq)));
                 asked.pictures.iter().for_each(|name| self.list_artifact(name));
-                (self.first_prompt, self.last_prompt) =
-                    (self.first_prompt.or(Some(event.seq)), Some(event.seq));
+                self.first_prompt.get_or_insert(event.seq);
+                self.prompts.push(event.seq);
                 if !self.users.contains(&asked.user) {
                     self.users.push(asked.user.clone());
                 }
             }
-            Entry::TurnStarted { turn, .. } => {
-                (self.turn, self.is_in_turn) = (Turn { number: *turn, ..Turn::default() }, true)
+            Entry::TurnStarted { turn, prompt } => {
+                self.turn = Turn { number: *turn, prompts: vec![*prompt], ..Turn::default() };
+                self.is_in_turn = true;
+            }
+            Entry::Steered { prompt, .. } => {
+                self.pending.retain(|pending| pending != prompt);
+                self.turn.prompts.push(*prompt);
+            }
+            Entry::Withdrawn { prompt, .. } => {
+                self.pending.retain(|pending| pending != prompt);
+                self.prompts.retain(|other| other != prompt);
             }
             Entry::Reply { reply, cost, .. } => {
                 self.turn.said = reply.text();
+                self.turn.empty_replies =
+                    if reply.blocks.is_empty() { self.turn.empty_replies + 1 } else { 0 };
                 self.spend(1, reply.usage, *cost);
             }
             Entry::Compacted { usage, cost, .. } => self.spend(1, *usage, *cost),
             Entry::ToolStarted { children, .. } => self.turn.children += children.len(),
             Entry::ToolResult { images, effect, .. } => {
                 images.iter().for_each(|name| self.list_artifact(name));
+                let written = effect.iter().flat_map(Effect::written);
+                self.turn.written.extend(written.map(|(path, _)| path.clone()));
                 match effect {
-                    Some(Effect::Wrote { path, .. }) => drop(self.turn.written.insert(path.clone())),
-                    Some(Effect::Titled { title }) => self.turn.title = Some(title.clone()),
+                    Some(Effect::Titled(description)) => self.turn.title = Some(description.title.clone()),
                     Some(Effect::Asked { question }) => self.turn.question = Some(question.clone()),
                     Some(Effect::Delegated { steps, usage, cost }) => self.spend(*steps, *usage, *cost),
                     _ => {}
@@ -138,7 +156,8 @@ impl State {
                 self.delivery.pushed = Some(commit.clone());
                 self.delivery.own_commits.extend_from_slice(commits);
             }
-            Entry::PullRequest { pull_request, commit } => {
+            Entry::PullRequest { pull_request, commit, written } => {
+                self.delivery.written = written.clone();
                 self.turn.has_delivered = true;
                 self.delivery.pull_request = Some((pull_request.clone(), commit.clone()));
                 self.delivery.evidence.clear();
@@ -185,6 +204,9 @@ impl State {
                 self.pending.truncate(self.is_in_turn.into());
             }
             Entry::Created(_)
+            | Entry::Briefed { .. }
+            | Entry::Withheld { .. }
+            | Entry::Reviewed { .. }
             | Entry::Told { .. }
             | Entry::Note { .. }
             | Entry::SecretsGiven { .. }
@@ -267,7 +289,17 @@ impl State {
     }
 
     pub(crate) fn last_prompt(&self) -> Option<&Asked> {
-        self.last_prompt.map(|position| self.prompt(position))
+        self.prompts.last().map(|position| self.prompt(*position))
+    }
+
+    /// The issue that the session's work is for.
+    pub(crate) fn issue(&self) -> Option<u64> {
+        self.prompts.iter().find_map(|position| self.prompt(*position).issue)
+    }
+
+    /// The events that the next request is made of.
+    pub(crate) fn spoken_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.conversation.positions.iter().map(|position| self.event(*position))
     }
 
     pub(crate) fn first_user(&self) -> Option<&User> {

@@ -10,7 +10,7 @@ use rewarm_machine::to_the_end;
 use rewarm_records::{Summary, Unit};
 use rewarm_types::SessionId;
 use rewarm_types::image::Progress;
-use rewarm_types::session::{Activity, Entry, Event};
+use rewarm_types::session::{Activity, ActivityKind, Entry, Event};
 use tokio::sync::{broadcast, mpsc};
 
 use super::State;
@@ -137,17 +137,8 @@ impl Log {
             log.claim_for(&entries).await?;
             let mut has_failed = log.settle().await?;
             let redactor = log.redactor();
-            let (first, is_closed) = {
-                let state = log.state();
-                (state.len() + 1, state.is_closed)
-            };
-            if is_closed
-                && entries
-                    .iter()
-                    .any(|(_, entry)| matches!(entry, Entry::Prompt(_) | Entry::TurnStarted { .. }))
-            {
-                return Err(Error::Closed(log.id));
-            }
+            entries.iter().try_for_each(|(_, entry)| log.admit(entry))?;
+            let first = log.state().len() + 1;
             let events: Vec<_> = (first..)
                 .zip(entries)
                 .map(|(seq, (time, mut entry))| {
@@ -164,6 +155,23 @@ impl Log {
             Ok(log.state().len())
         })
         .await
+    }
+
+    /// Refuses an entry that another has made impossible since it was decided on. A fork's first entries are a copy, and
+    /// pass.
+    fn admit(&self, entry: &Entry) -> Result<()> {
+        let state = self.state();
+        match *entry {
+            Entry::Prompt(_) | Entry::TurnStarted { .. } if state.is_closed => Err(Error::Closed(self.id)),
+            Entry::TurnStarted { prompt, .. }
+            | Entry::Steered { prompt, .. }
+            | Entry::Withdrawn { prompt, .. }
+                if state.len() > 0 && !state.queued().contains(&prompt) =>
+            {
+                Err(Error::NotQueued { id: self.id, prompt })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The frequent events leave the summary as it is. The others are written together with the summary of the state
@@ -220,8 +228,8 @@ impl Log {
     }
 
     /// Shows followers what is not logged.
-    pub(crate) fn show(&self, activity: Activity) {
-        _ = self.feed.send(Signal::Activity(activity));
+    pub(crate) fn show(&self, kind: ActivityKind, activity: Activity) {
+        _ = self.feed.send(Signal::Activity(kind, activity));
     }
 
     /// Waits until `holds` for a state that is in the database.

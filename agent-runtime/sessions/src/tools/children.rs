@@ -15,7 +15,7 @@ use crate::redact::abridged;
 use crate::work::{Vm, Work};
 use crate::{Error, Result};
 
-const MAX_DEPTH: usize = 2;
+pub(super) const MAX_DEPTH: usize = 2;
 const MAX_AT_ONCE: usize = 4;
 const MAX_PER_TURN: usize = 8;
 const MAX_ANSWER_BYTES: usize = 12 << 10;
@@ -141,7 +141,7 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
             .enqueue(
                 child,
                 first,
-                Prompt { author, model, budget, ..Prompt::new(user, text) },
+                Prompt { author, model, effort: asked.effort, budget, ..Prompt::new(user, text) },
                 Arc::clone(&work.environment),
             )
             .await?;

@@ -1,11 +1,42 @@
-//! The tools as the model sees them. They are the same in every request, so that providers can cache them.
-
-use std::sync::LazyLock;
+//! The tools as the model sees them, and which of them it is offered.
 
 use rewarm_model::Tool;
+use rewarm_types::model::Provider;
 use serde_json::{Value, json};
 
-pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
+use super::children::MAX_DEPTH;
+use super::{Tools, forge};
+use crate::Result;
+use crate::knowledge::{OPERATORS_SERVERS, SERVERS_FILE};
+use crate::work::orientation::BROWSER;
+
+impl Tools {
+    /// The names of the tools that can work in this turn.
+    pub(crate) async fn usable(&self) -> Result<Vec<&'static str>> {
+        let work = &self.work;
+        let find_forge = || async {
+            let forge = work.sessions.forge_of(&work.origin.source, &work.environment.options).await;
+            forge.map(|forge| forge.is_some())
+        };
+        let is_on_forge = *self.is_on_forge.get_or_try_init(find_forge).await?;
+        let conversation = &work.log.state().conversation;
+        let optional = [
+            ("apply_patch", work.asked.model.as_ref().is_some_and(|name| name.provider == Provider::OpenAi)),
+            ("delegate", work.origin.ancestors.len() < MAX_DEPTH),
+            ("memory", !work.origin.untrusted),
+            ("mcp", conversation.knows(OPERATORS_SERVERS) || conversation.knows(SERVERS_FILE)),
+            ("browser", conversation.knows(BROWSER)),
+            ("forge", is_on_forge),
+        ];
+        let mut names =
+            vec!["shell", "job", "read", "write", "edit", "search", "fetch", "plan", "describe", "ask"];
+        names.extend(optional.into_iter().filter_map(|(name, is_usable)| is_usable.then_some(name)));
+        Ok(names)
+    }
+}
+
+/// Every tool.
+pub(crate) fn definitions() -> Vec<Tool> {
     let text = json!({ "type": "string" });
     let typed = |kind: &str, description: &str| json!({ "type": kind, "description": description });
     let one_of = |values: &[&str]| json!({ "type": "string", "enum": values });
@@ -13,7 +44,8 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     vec![
         tool(
             "shell",
-            "Runs a bash command in /workspace, with no input, and returns its output and exit status.",
+            "Runs a bash command, with no input, and returns its output and exit status. The shell starts in /workspace, and \
+             keeps its folder, variables and functions between calls. Other tools' paths are always relative to /workspace.",
             &["command"],
             json!({
                 "command": text,
@@ -30,7 +62,7 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         ),
         tool(
             "read",
-            "Returns a text file's lines, numbered.",
+            "Returns a text file's lines, numbered, or shows you a PNG or a JPEG.",
             &["path"],
             json!({ "path": text, "offset": typed("integer", "The first line, from 1"), "limit": typed("integer", "How many lines") }),
         ),
@@ -42,15 +74,35 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         ),
         tool(
             "edit",
-            "Replaces text in a file. `old` must occur exactly once, unless `all` is set.",
+            "Replaces text in a file, and shows the result. `old` must occur exactly once, unless `all` is set.",
             &["path", "old", "new"],
             json!({ "path": text, "old": text, "new": text, "all": { "type": "boolean" } }),
         ),
         tool(
+            "apply_patch",
+            "Changes several files at once, or none if any part fails. The patch is between the lines `*** Begin Patch` and \
+             `*** End Patch`. It has sections: `*** Add File: PATH` with lines that start with +, `*** Delete File: PATH`, and \
+             `*** Update File: PATH`, perhaps followed by `*** Move to: PATH`, with hunks. A hunk starts with `@@`, perhaps \
+             followed by an earlier line such as a function's first, and has lines that start with a space, - or +.",
+            &["input"],
+            json!({ "input": typed("string", "The whole patch") }),
+        ),
+        tool(
             "search",
-            "Finds lines in the repository's files, without the ignored ones. With no pattern, it lists the files.",
+            "Finds lines in files. With no pattern, it lists the files. It skips what git ignores, unless `path` names that.",
             &[],
-            json!({ "pattern": typed("string", "An extended regular expression"), "path": typed("string", "A folder, or a glob such as *.py") }),
+            json!({
+                "pattern": typed("string", "A Perl-compatible regular expression"),
+                "path": typed("string", "A file, a folder anywhere in the VM, or a glob such as *.py; by default the checkout"),
+                "context": typed("integer", "How many lines to show before and after each match, up to 20"),
+                "ignore_case": { "type": "boolean" },
+            }),
+        ),
+        tool(
+            "fetch",
+            "Returns a web page as text, if the VM's network policy allows it.",
+            &["url"],
+            json!({ "url": text, "offset": typed("integer", "Where to go on in a long page, as the part before says") }),
         ),
         tool(
             "plan",
@@ -60,9 +112,15 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         ),
         tool(
             "describe",
-            "Sets the title of the commit and the pull request.",
-            &["title"],
-            json!({ "title": text }),
+            "Sets the title of this turn's commit and the pull request's text, and shows you the whole change to review. Call \
+             it again whenever the change has outgrown the text.",
+            &["title", "body"],
+            json!({
+                "title": typed("string", "Short and imperative"),
+                "body": typed("string", "Markdown, for a reviewer who has not seen this conversation: what the whole change does, in \
+                    all turns so far, and why. Write `Closes #NUMBER` for an issue that it resolves"),
+                "unfinished": typed("boolean", "Work is left to do, so the pull request is a draft"),
+            }),
         ),
         tool(
             "ask",
@@ -109,13 +167,14 @@ pub(crate) static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
                 "keep": { "type": "string", "enum": ["before", "after"], "description": "Puts the picture in the pull request" },
             }),
         ),
+        forge::definition(),
     ]
-});
+}
 
-fn tool(name: &'static str, description: &'static str, required: &[&str], properties: Value) -> Tool {
+fn tool(name: &str, description: &str, required: &[&str], properties: Value) -> Tool {
     Tool {
-        name,
-        description,
+        name: name.to_owned(),
+        description: description.to_owned(),
         schema: json!({ "type": "object", "properties": properties, "required": required }),
     }
 }

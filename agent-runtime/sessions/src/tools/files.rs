@@ -1,23 +1,21 @@
-//! Reading, searching and changing files. A change to a file that is no longer as the model saw it is refused.
+//! Reading and changing files. A change to a file that is no longer as the model saw it is refused.
 
 use std::fmt::Write;
 use std::path::{Component, Path, PathBuf};
 
-use rewarm_guest::protocol::Options;
 use rewarm_images::CHECKOUT;
 use rewarm_types::model::Call;
 use rewarm_types::session::Effect;
 use serde::Deserialize;
 
+use super::excerpt::{changed, nearest, numbered};
 use super::{Done, Tools, invalid, parse};
-use crate::knowledge::{INSTRUCTIONS_FILE, Lesson};
+use crate::knowledge::{INSTRUCTION_FILES, Lesson};
 use crate::work::Vm;
 use crate::{Result, digest};
 
-const MAX_FILE_BYTES: usize = 4 << 20;
+pub(super) const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SHOWN_BYTES: usize = 48 << 10;
-const MAX_LINE_CHARS: usize = 2000;
-const SEARCH_SECONDS: u64 = 120;
 const ABSENT: u8 = 4;
 
 /// Prints file `$1`. Of the files that follow, it names those that exist on standard error.
@@ -25,7 +23,7 @@ const READ: &str = r#"[ -e "$1" ] || exit 4
 [ -f "$1" ] || { echo 'it is not a file; `search` lists a folder' >&2; exit 1; }
 file=$1; shift; for other; do [ ! -f "$other" ] || echo "$other" >&2; done; exec cat "$file""#;
 
-const WRITE: &str = r#"[ -d "${1%/*}/" ] || mkdir -p "${1%/*}" && exec cat >"$1""#;
+pub(super) const WRITE: &str = r#"[ -d "${1%/*}/" ] || mkdir -p "${1%/*}" && exec cat >"$1""#;
 
 #[derive(Deserialize)]
 pub(super) struct Read {
@@ -48,12 +46,6 @@ struct Edit {
     all: Option<bool>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Search {
-    pattern: Option<String>,
-    path: Option<String>,
-}
-
 impl Tools {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Result<Done> {
         let vm = self.turn_vm.readable().await?;
@@ -62,8 +54,11 @@ impl Tools {
             .load_with_instructions(&vm, &path)
             .await?
             .ok_or_else(|| invalid(format!("{path} does not exist")))?;
-        if bytes.contains(&0) {
-            return Err(invalid(format!("{path} is not text")));
+        if crate::pictures::is_picture(&bytes) {
+            let images = vec![self.keep_image("read", bytes).await?];
+            return Ok(Done { images, ..Done::saying(format!("This is {path}.")) });
+        } else if bytes.contains(&0) {
+            return Err(invalid(format!("{path} is not text, nor a PNG or a JPEG")));
         }
         let text = self.work.log.redactor().text_of(&bytes);
         let first = offset.unwrap_or(1).max(1);
@@ -73,8 +68,7 @@ impl Tools {
                 _ = write!(shown, "[The file has {} lines. The next is {number}.]", text.lines().count());
                 break;
             }
-            let rest = if line.chars().nth(MAX_LINE_CHARS).is_some() { " [the line goes on]" } else { "" };
-            _ = writeln!(shown, "{number}\t{line:.MAX_LINE_CHARS$}{rest}");
+            shown += &numbered(number, line);
         }
         Ok(Done::saying(shown).with(Effect::Read { path, digest: digest(&bytes) }))
     }
@@ -83,32 +77,43 @@ impl Tools {
         let Replace { path, content } = parse(call)?;
         let vm = self.turn_vm.writable().await?;
         let path = absolute(&vm, &path);
-        let is_seen = self.work.log.state().conversation.seen.contains_key(&path);
+        self.refuse_to_replace(&vm, &path, &content).await?;
+        self.store(call, &vm, path, &content, "").await
+    }
+
+    /// Refuses `content` for a file that has changed unseen, or that has a secret where `content` has its stand-in.
+    pub(super) async fn refuse_to_replace(&self, vm: &Vm, path: &str, content: &str) -> Result<()> {
+        let is_seen = self.work.log.state().conversation.seen.contains_key(path);
         // The model may have seen the file through the shell, and redacted there too.
-        if (is_seen || self.work.log.redactor().has_stand_in(&content))
-            && let Some(present) = load(&vm, &path).await?
+        if (is_seen || self.work.log.redactor().has_stand_in(content))
+            && let Some(present) = load(vm, path).await?
         {
-            self.refuse_stale(&path, &present)?;
-            if let Some(stand_in) = self.work.log.redactor().stand_in_written(&present, &content) {
+            self.refuse_stale(path, &present)?;
+            if let Some(stand_in) = self.work.log.redactor().stand_in_written(&present, content) {
                 return Err(invalid(format!(
                     "{path} holds a secret's value, which you are shown as {stand_in}. Writing that would replace the value, so change the other parts with `edit`"
                 )));
             }
         }
-        self.store(call, &vm, path, content.as_bytes()).await
+        Ok(())
+    }
+
+    /// The text of a file that is about to be changed in part.
+    pub(super) async fn load_to_change(&self, vm: &Vm, path: &str) -> Result<String> {
+        let present = self.load_with_instructions(vm, path).await?;
+        let present = present.ok_or_else(|| invalid(format!("{path} does not exist")))?;
+        self.refuse_stale(path, &present)?;
+        String::from_utf8(present)
+            .map_err(|_| invalid(format!("{path} is not UTF-8; change it with the shell")))
     }
 
     pub(super) async fn edit(&self, call: &Call) -> Result<Done> {
         let Edit { path, mut old, mut new, all } = parse(call)?;
         let vm = self.turn_vm.writable().await?;
         let path = absolute(&vm, &path);
-        let present = self
-            .load_with_instructions(&vm, &path)
-            .await?
-            .ok_or_else(|| invalid(format!("{path} does not exist")))?;
-        self.refuse_stale(&path, &present)?;
-        let text = String::from_utf8(present)
-            .map_err(|_| invalid(format!("{path} is not UTF-8; change it with the shell")))?;
+        let text = self.load_to_change(&vm, &path).await?;
+        let redactor = self.work.log.redactor();
+        let as_shown = |text: &str| redactor.text_of(text.as_bytes());
         // The model is shown no carriage returns.
         if text.split_once('\n').is_some_and(|(line, _)| line.ends_with('\r'))
             && !(old.contains('\n') && text.contains(&old))
@@ -117,43 +122,24 @@ impl Tools {
         }
         match text.matches(&old).count() {
             _ if old.is_empty() => Err(invalid("`old` is empty")),
-            0 => Err(invalid(format!("`old` is not in {path}"))),
+            0 => Err(invalid(format!("`old` is not in {path}. {}", nearest(&as_shown(&text), &old)))),
             count @ 2.. if all != Some(true) => {
                 Err(invalid(format!("`old` is in {path} {count} times; give more of its surroundings")))
             }
             count if count.saturating_mul(new.len()) > MAX_FILE_BYTES => {
                 Err(invalid("the result would be larger than 4 MiB"))
             }
-            _ => self.store(call, &vm, path, text.replace(&old, &new).as_bytes()).await,
+            _ => {
+                let result = text.replace(&old, &new);
+                self.store(call, &vm, path, &result, &changed(&as_shown(&text), &as_shown(&result))).await
+            }
         }
     }
 
-    pub(super) async fn search(&self, Search { pattern, path }: Search) -> Result<Done> {
-        let vm = self.turn_vm.readable().await?;
-        let path = path.filter(|path| !path.is_empty());
-        let path = path.as_deref().unwrap_or(".");
-        let argv = match pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
-            Some(pattern) => vec!["git", "grep", "--untracked", "-nIE", "-e", pattern, "--", path],
-            None => {
-                vec!["git", "-c", "core.quotePath=false", "ls-files", "-co", "--exclude-standard", "--", path]
-            }
-        };
-        let machine = vm.workspace.machine();
-        let options = Options { timeout_ms: Some(SEARCH_SECONDS * 1000), ..Options::default() };
-        let (_, mut process) = machine.checked(machine.guest().start_with(vm.command(argv), options)).await?;
-        let output = vm.collect(&mut process, std::time::Duration::from_secs(SEARCH_SECONDS)).await?;
-        let text = if output.total_bytes == 0 {
-            "Nothing matches.".to_owned()
-        } else {
-            output.shown(&vm, &self.work.log).await?
-        };
-        Ok(Done { is_error: output.status > Some(1), ..Done::saying(text) })
-    }
-
-    /// A notice of those `changed` files that the model has seen in another state.
-    pub(crate) async fn stale_files(&self, vm: &Vm, changed: &[String]) -> Result<Option<String>> {
+    /// A notice of those `updated` files that the model has seen in another state.
+    pub(crate) async fn stale_files(&self, vm: &Vm, updated: &[String]) -> Result<Option<String>> {
         let mut stale = Vec::new();
-        for path in changed {
+        for path in updated {
             let Some(seen) = self.work.log.state().conversation.seen.get(path).cloned() else { continue };
             match load(vm, path).await {
                 Err(error) if error.is_loss_of_vm() => return Err(error),
@@ -177,10 +163,11 @@ impl Tools {
         }
     }
 
-    async fn store(&self, call: &Call, vm: &Vm, path: String, bytes: &[u8]) -> Result<Done> {
+    async fn store(&self, call: &Call, vm: &Vm, path: String, content: &str, excerpt: &str) -> Result<Done> {
         self.begin(call, None, Vec::new()).await?;
-        vm.attempt(WRITE, &[&path], bytes, 0).await?.output("writing the file")?;
-        Ok(Done::saying(format!("Wrote {path}.")).with(Effect::Wrote { path, digest: digest(bytes) }))
+        vm.attempt(WRITE, &[&path], content.as_bytes(), 0).await?.output("writing the file")?;
+        let text = format!("Wrote {path}.\n{excerpt}");
+        Ok(Done::saying(text.trim_end()).with(Effect::Wrote { path, digest: digest(content.as_bytes()) }))
     }
 
     /// Also has the model told the instructions of the folders between the file and the top of the checkout.
@@ -189,16 +176,19 @@ impl Tools {
             .ancestors()
             .skip(1)
             .filter(|folder| folder.starts_with(CHECKOUT) && *folder != Path::new(CHECKOUT));
-        let mut files: Vec<_> =
-            folders.map(|folder| folder.join(INSTRUCTIONS_FILE).display().to_string()).collect();
-        let topics = self.work.log.state().conversation.topics.clone();
-        files.retain(|file| file != path && !topics.iter().any(|topic| topic.starts_with(file)));
+        let files_in = |folder: &Path| INSTRUCTION_FILES.map(|name| folder.join(name).display().to_string());
+        let mut untold: Vec<_> = folders.map(files_in).collect();
+        untold.retain(|files| !files.iter().any(|file| self.work.log.state().conversation.knows(file)));
+        let others = untold.iter().flatten().map(String::as_str).filter(|file| *file != path);
 
-        let arguments: Vec<_> = [path].into_iter().chain(files.iter().map(String::as_str)).collect();
+        let arguments: Vec<_> = [path].into_iter().chain(others).collect();
         let ran = vm.attempt(READ, &arguments, &[], MAX_FILE_BYTES).await?;
-        for file in files.iter().rev().filter(|file| ran.stderr.lines().any(|line| line == *file)) {
-            let lesson = load(vm, file).await?.map(|bytes| Lesson::instructions(file, &bytes));
-            self.work.news().lessons.extend(lesson);
+        for files in untold.iter().rev() {
+            let mut found = Vec::new();
+            for file in files.iter().filter(|file| ran.stderr.lines().any(|line| line == *file)) {
+                found.extend(load(vm, file).await?.map(|bytes| (file.clone(), bytes)));
+            }
+            self.work.news().lessons.extend(Lesson::instructions(found));
         }
         (ran.status != ABSENT)
             .then(|| ran.output("reading the file, which may have up to 4 MiB,"))

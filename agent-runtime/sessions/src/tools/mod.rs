@@ -3,27 +3,41 @@
 mod browser;
 mod children;
 mod definitions;
+mod excerpt;
+mod fetch;
 mod files;
+mod forge;
 mod mcp;
 mod memory;
+mod patch;
+mod review;
+mod search;
 mod shell;
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use rewarm_types::model::Call;
 use rewarm_types::session::{Effect, Entry, Step};
 use rewarm_types::{CommandId, SessionId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
-pub(crate) use self::definitions::DEFINITIONS;
+pub(crate) use self::definitions::definitions;
 pub(crate) use self::shell::kill;
 use crate::log::OpenCall;
 use crate::redact::abridged;
-use crate::work::{TurnVm, Work};
-use crate::{Error, Result};
+use crate::work::{Output, TurnVm, Work};
+use crate::{Error, Result, digest};
 
 const MAX_RESULT_BYTES: usize = 64 << 10;
+
+/// The tools that change nothing, so that several calls of them can run at once.
+const LOOKUPS: [&str; 4] = ["read", "search", "fetch", "forge"];
+const MAX_LOOKUPS_AT_ONCE: usize = 8;
+/// The tools that would do harm with a secret's stand-in where the model wrote its value.
+const LITERAL: [&str; 4] = ["shell", "write", "edit", "apply_patch"];
 
 /// What one turn's calls share.
 pub(crate) struct Tools {
@@ -31,6 +45,7 @@ pub(crate) struct Tools {
     pub(crate) turn_vm: TurnVm,
     servers: mcp::Servers,
     browser: Option<browser::InGuest>,
+    is_on_forge: OnceCell<bool>,
 }
 
 /// A call's result.
@@ -58,36 +73,53 @@ struct Plan {
 }
 
 #[derive(Deserialize)]
-struct Describe {
-    title: String,
-}
-
-#[derive(Deserialize)]
 struct Ask {
     question: String,
 }
 
 impl Tools {
     pub(crate) fn new(work: &Arc<Work>, turn_vm: TurnVm) -> Self {
-        Self { work: Arc::clone(work), turn_vm, servers: mcp::Servers::default(), browser: None }
+        Self {
+            work: Arc::clone(work),
+            turn_vm,
+            servers: mcp::Servers::default(),
+            browser: None,
+            is_on_forge: OnceCell::new(),
+        }
     }
 
-    /// Gives a call its result. What the model can do something about is a result too, and no failure.
+    /// Gives the first open call its result and, if it is a lookup, those that follow it too.
     pub(crate) async fn answer(&mut self, open: OpenCall) -> Result<()> {
+        let lookups: Vec<_> = {
+            let calls = &self.work.log.state().conversation.open_calls;
+            let lookups =
+                calls.iter().take_while(|open| open.is_whole && LOOKUPS.contains(&&*open.call.name));
+            lookups.take(MAX_LOOKUPS_AT_ONCE).map(|open| open.call.clone()).collect()
+        };
+        if !lookups.is_empty() {
+            let results = join_all(lookups.iter().map(|call| self.look_up(call))).await;
+            for (call, result) in lookups.into_iter().zip(results) {
+                self.log_result(call, result).await?;
+            }
+            return Ok(());
+        }
         let result = match &open {
             OpenCall { is_whole: false, .. } => {
                 Err(invalid("the call was not run, since your reply was cut short"))
             }
-            OpenCall { is_redacted: true, call, .. } if ["shell", "write", "edit"].contains(&&*call.name) => {
-                Err(invalid(
-                    "the call was not run, since it held a secret's value; use the secret's variable in its place",
-                ))
-            }
+            OpenCall { is_redacted: true, call, .. } if LITERAL.contains(&&*call.name) => Err(invalid(
+                "the call was not run, since it held a secret's value; use the secret's variable in its place",
+            )),
             OpenCall { has_started: false, call, .. } => self.run(call).await,
             OpenCall { command: Some(command), call, .. } => self.rejoin_shell(call, *command).await,
             OpenCall { children, .. } if !children.is_empty() => self.gather(children).await,
             _ => Err(interrupted()),
         };
+        self.log_result(open.call, result).await
+    }
+
+    /// What the model can do something about is a result too, and no failure.
+    async fn log_result(&self, call: Call, result: Result<Done>) -> Result<()> {
         let Done { mut text, is_error, images, effect } = match result {
             Err(error)
                 if error.is_loss_of_vm() || matches!(error, Error::Unprepared(_) | Error::HeldUp(_)) =>
@@ -97,47 +129,54 @@ impl Tools {
             Err(error) => Done { is_error: true, ..Done::saying(error.to_string()) },
             Ok(done) => done,
         };
+        *self.work.printed() = Output::default();
         self.work.log.redactor().redact(&mut text);
         let text =
             if text.trim().is_empty() { "[no output]".to_owned() } else { abridged(&text, MAX_RESULT_BYTES) };
         self.work
             .log
-            .append(Entry::ToolResult { call: open.call.id, text, is_error, images, effect })
+            .append(Entry::ToolResult { call: call.id, text, is_error, images, effect })
             .await
             .map(drop)
     }
 
-    async fn run(&mut self, call: &Call) -> Result<Done> {
-        if !self.work.environment.options.hooks.is_empty() {
-            self.work.pass_hooks(&call.name, &parse(call)?).await?;
+    async fn pass_hooks(&self, call: &Call) -> Result<()> {
+        if self.work.environment.options.hooks.is_empty() {
+            return Ok(());
         }
+        self.work.pass_hooks(&call.name, &parse(call)?).await
+    }
+
+    async fn look_up(&self, call: &Call) -> Result<Done> {
+        self.pass_hooks(call).await?;
+        match &*call.name {
+            "read" => self.read(parse(call)?).await,
+            "search" => self.search(parse(call)?).await,
+            "fetch" => self.fetch(parse(call)?).await,
+            _ => self.forge(call).await,
+        }
+    }
+
+    async fn run(&mut self, call: &Call) -> Result<Done> {
+        self.pass_hooks(call).await?;
         match &*call.name {
             "shell" => self.shell(call).await,
             "job" => self.job(parse(call)?).await,
-            "read" => self.read(parse(call)?).await,
             "write" => self.write(call).await,
             "edit" => self.edit(call).await,
-            "search" => self.search(parse(call)?).await,
+            "apply_patch" => self.apply_patch(call).await,
             "delegate" => self.delegate(call).await,
             "memory" => self.memory(call).await,
+            "forge" => self.forge(call).await,
             "mcp" => self.mcp(call).await,
             "browser" => self.browse(call).await,
             "plan" => Ok(Done::saying("The plan is noted.")
                 .with(Effect::Planned { steps: parse::<Plan>(call)?.steps })),
-            "describe" => {
-                let words: Vec<_> =
-                    parse::<Describe>(call)?.title.split_whitespace().map(str::to_owned).collect();
-                let title = format!("{:.120}", words.join(" ").replace(char::is_control, ""));
-                if title.is_empty() {
-                    Err(invalid("the title is empty"))
-                } else {
-                    Ok(Done::saying("Noted.").with(Effect::Titled { title }))
-                }
-            }
+            "describe" => self.describe(parse(call)?).await,
             "ask" => Ok(Done::saying("The answer comes as the next prompt.")
                 .with(Effect::Asked { question: parse::<Ask>(call)?.question })),
             other => {
-                let names: Vec<_> = DEFINITIONS.iter().map(|tool| tool.name).collect();
+                let names = self.usable().await?;
                 Err(invalid(format!("there is no tool `{other}`; there are {}", names.join(", "))))
             }
         }
@@ -151,7 +190,7 @@ impl Tools {
     /// Keeps a PNG or a JPEG with the session, and returns its name.
     async fn keep_image(&self, label: &str, bytes: Vec<u8>) -> Result<String> {
         let extension = crate::pictures::extension(&bytes)?;
-        let name = format!("{label}-{}.{extension}", self.work.log.state().len());
+        let name = format!("{label}-{:.12}.{extension}", digest(&bytes));
         self.work.log.keep_artifact(&name, bytes).await?;
         Ok(name)
     }

@@ -1,11 +1,11 @@
 //! Commands and background jobs. Each has a name in the guest, by which a later daemon finds it again.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use rewarm_fleet::Claim;
 use rewarm_guest::Process;
-use rewarm_guest::protocol::Options;
+use rewarm_guest::protocol::{Command, Options};
 use rewarm_images::Reporter;
 use rewarm_types::image::Progress;
 use rewarm_types::model::Call;
@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::{Done, Tools, interrupted, invalid, parse};
 use crate::redact::MAX_SECRET_BYTES;
-use crate::work::{Output, Vm, Work};
+use crate::work::{AUTHOR_VARIABLES, Output, Vm, Work};
 use crate::{Result, Sessions};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
@@ -24,6 +24,12 @@ const SIGKILL: i32 = 9;
 const TIMED_OUT: u8 = 124;
 /// How much of a job's latest output is returned.
 const JOB_TAIL_BYTES: usize = 8 << 10;
+
+/// `shell.bash` on one line.
+static WRAPPER: LazyLock<String> = LazyLock::new(|| {
+    let lines = include_str!("shell.bash").lines().filter(|line| !line.starts_with('#'));
+    lines.map(str::trim).collect::<Vec<_>>().join(" ")
+});
 
 #[derive(Deserialize)]
 struct Shell {
@@ -69,22 +75,34 @@ impl Tools {
         let name = CommandId::random();
         self.begin(call, Some(name), Vec::new()).await?;
         let options = Options { name: Some(name.into()), ..Options::default() };
+        let command = self.in_kept_shell(&vm, &shell);
         if shell.background == Some(true) {
-            vm.ask(
-                vm.workspace
-                    .machine()
-                    .guest()
-                    .start_detached(vm.command(["bash", "-c", &shell.command]), options),
-            )
-            .await?;
+            vm.ask(vm.workspace.machine().guest().start_detached(command, options)).await?;
             return Ok(started(name));
         }
         let options = Options { timeout_ms: shell.timeout().as_millis().try_into().ok(), ..options };
-        let process = match shell.verifies {
-            Some(true) => vm.start_verifying(&shell.command, options).await?,
-            _ => vm.start(["bash", "-c", &shell.command], options).await?,
-        };
+        let process = vm.start_command(command, options).await?;
         self.follow(&vm, shell, process).await
+    }
+
+    /// The command, with the folder and the variables that the one before it left.
+    fn in_kept_shell(&self, vm: &Vm, shell: &Shell) -> Command {
+        let mode = match shell {
+            Shell { background: Some(true), .. } => "background",
+            Shell { verifies: Some(true), .. } => "verifying",
+            _ => "plain",
+        };
+        // A child's VM is a copy of its parent's, and its shell starts afresh.
+        let file = format!("rewarm-shell-{}", self.work.origin.ancestors.len());
+        let mut fresh = vm.workspace.secret_names();
+        fresh.extend(AUTHOR_VARIABLES.map(str::to_owned));
+        let mut command = vm.command(["bash", "-c", &WRAPPER, "bash", &shell.command, &file]);
+        let is_word = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let names = command.env.iter().map(|(name, _)| &**name).filter(is_word);
+        let kept: Vec<_> = names.filter(|name| !fresh.iter().any(|other| other == name)).collect();
+        let rest = [kept.join(" "), fresh.join(" "), mode.to_owned()];
+        command.argv.extend(rest.map(String::into_bytes));
+        command
     }
 
     pub(super) async fn rejoin_shell(&self, call: &Call, name: CommandId) -> Result<Done> {
@@ -98,7 +116,7 @@ impl Tools {
 
     async fn follow(&self, vm: &Vm, shell: Shell, process: Process) -> Result<Done> {
         let mut followed = Followed(process, &self.work);
-        let output = vm.collect(&mut followed.0, shell.timeout()).await?;
+        let output = self.work.follow_output(vm, &mut followed.0, shell.timeout()).await?;
         drop(followed);
         let ending = match output.status {
             Some(TIMED_OUT) => {
@@ -177,7 +195,7 @@ fn started(name: CommandId) -> Done {
 }
 
 /// A line for each connection that the network policy has newly refused.
-fn denials(vm: &Vm) -> String {
+pub(super) fn denials(vm: &Vm) -> String {
     let lines = Arc::new(Mutex::new(String::new()));
     let written = Arc::clone(&lines);
     vm.workspace.report_denials(&Reporter::new(move |progress| {

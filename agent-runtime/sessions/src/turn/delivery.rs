@@ -10,7 +10,8 @@ use rewarm_machine::blocking;
 use rewarm_project::{Push, Repository};
 use rewarm_types::session::{Check, Entry, Outcome, Start};
 
-use super::{Ending, Turn, close_calls};
+use super::proposal::Report;
+use super::{Ending, Turn};
 use crate::work::{Committed, Outgoing, Taken, Vm};
 use crate::{Error, Result};
 
@@ -74,7 +75,7 @@ impl Turn {
 
     /// Delivers what a turn had when its budget ran out, if that passes the checks.
     pub(super) async fn keep_unfinished(&mut self, (outcome, message): Ending) -> Result<Ending> {
-        close_calls(&self.work.sessions, &self.work.log, &message).await?;
+        self.close_calls(&message).await?;
         let Ok(vm) =
             tokio::time::timeout(self.work.asked.budget.max_time(), self.tools.turn_vm.writable()).await
         else {
@@ -120,14 +121,17 @@ impl Turn {
             return Ok(Delivery::Doubted(doubt));
         }
         let delivery = work.log.state().delivery.clone();
-        let is_described = delivery.pull_request.is_some_and(|(_, commit)| commit == head);
+        let has_new_text = work.log.state().turn.title.is_some();
+        let is_described = delivery.pull_request.is_some_and(|(_, commit)| commit == head) && !has_new_text;
         let is_untouched = head == start.commit && delivery.pushed.is_none() && delivery.pushing.is_none();
         if !is_described && !is_untouched {
             let base = match self.push_branch(vm, &start, head).await? {
                 ControlFlow::Continue(base) => base,
                 ControlFlow::Break(delivery) => return Ok(delivery),
             };
-            self.propose(&base, &with_caveat(summary, caveat.clone())).await?;
+            let report =
+                Report { said: summary, caveat: caveat.as_deref(), is_cut_short: chance == Chance::Last };
+            self.propose(&base, report).await?;
         }
         // The log decides, since an earlier daemon may have done it all.
         let has_delivered = work.log.state().turn.has_delivered;
@@ -186,8 +190,12 @@ impl Turn {
                 ControlFlow::Continue(outgoing) => outgoing,
                 ControlFlow::Break(delivery) => return Ok(ControlFlow::Break(delivery)),
             };
-            if work.push(Arc::clone(&repository), head.clone(), outgoing).await? == Push::Done {
-                return Ok(ControlFlow::Continue(repository));
+            match work.push(Arc::clone(&repository), head.clone(), outgoing).await? {
+                Push::Done => return Ok(ControlFlow::Continue(repository)),
+                Push::Rejected(said) => {
+                    return Ok(ControlFlow::Break(Delivery::Refused(Refusal::of_server(head, &said))));
+                }
+                Push::Behind => {}
             }
         }
         Err(Error::Invalid(
@@ -268,6 +276,15 @@ impl Turn {
 impl Refusal {
     fn of_conflict(details: String) -> Self {
         Self { work: String::new(), reason: "a merge has conflicts".to_owned(), details }
+    }
+
+    fn of_server(commit: String, said: &str) -> Self {
+        let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        let details = format!(
+            "The server said:\n{said:.8000}\n\nIf it objects to what a commit holds, take that out of the files, and out of \
+             the commits with `git reset --soft`. If you cannot mend it, change nothing and say why."
+        );
+        Self { work: commit, reason: format!("the repository's server rejected it: {words:.600}"), details }
     }
 
     fn of_submodules(paths: &[String]) -> Self {

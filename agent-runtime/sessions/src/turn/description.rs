@@ -4,15 +4,63 @@ use std::fmt::Write;
 
 use rewarm_types::session::Check;
 
+use super::proposal::Report;
+use crate::log::State;
 use crate::redact::abridged;
 
 /// GitHub takes 65,536 characters.
 const MAX_SUMMARY_BYTES: usize = 32 << 10;
 const MAX_COMMANDS: usize = 40;
 
-pub(super) fn of_work(summary: &str, commit: &str, checks: &[&Check], verified: &[(String, u8)]) -> String {
-    let mut text = rewarm_forge::inert(&abridged(summary.trim(), MAX_SUMMARY_BYTES));
-    _ = write!(text, "\n\n### Verification of {commit:.12}\n\n");
+/// What a pull request is told when a turn delivers.
+pub(super) struct Texts {
+    pub(super) title: Option<String>,
+    /// Its description.
+    pub(super) whole: String,
+    /// Whether that is the model's account of the whole change, and not just its last reply.
+    pub(super) is_described: bool,
+    /// A comment on what this turn has done.
+    pub(super) of_turn: String,
+    pub(super) is_unfinished: bool,
+}
+
+impl Texts {
+    pub(super) fn of(state: &State, commit: &str, report: Report<'_>) -> Self {
+        let conversation = &state.conversation;
+        let description = conversation.description.as_ref();
+        let body = description.and_then(|description| description.body.as_deref());
+        let is_unfinished =
+            report.is_cut_short || description.is_some_and(|description| description.unfinished);
+        let checks: Vec<_> = state.delivery.checks.values().filter(|check| check.commit == commit).collect();
+        let verification = verification(commit, &checks, &conversation.verified);
+
+        let notice = match body {
+            Some(_) if report.is_cut_short => Some(report.said),
+            _ if is_unfinished && !report.is_cut_short => Some("This work is unfinished."),
+            _ => None,
+        };
+        let link = state
+            .issue()
+            .map(|issue| format!("{} #{issue}.", if is_unfinished { "Part of" } else { "Closes" }));
+        let whole = [notice, Some(body.unwrap_or(report.said)), report.caveat, link.as_deref()];
+        Self {
+            title: description.map(|description| description.title.clone()),
+            whole: paragraphs(&whole) + &verification,
+            is_described: body.is_some(),
+            of_turn: paragraphs(&[Some(report.said), report.caveat]) + &verification,
+            is_unfinished,
+        }
+    }
+}
+
+/// Each is made inert by itself, so that none can swallow the next.
+fn paragraphs(texts: &[Option<&str>]) -> String {
+    let inert = |text: &&str| rewarm_forge::inert(&abridged(text.trim(), MAX_SUMMARY_BYTES)) + "\n\n";
+    texts.iter().flatten().map(inert).collect()
+}
+
+fn verification(commit: &str, checks: &[&Check], verified: &[(String, u8)]) -> String {
+    let mut text = format!("### Verification of {commit:.12}\n\n");
     let checks =
         checks.iter().map(|check| (format!("check {}", code(&check.name)), &check.command, check.status));
     let own = verified.iter().map(|(command, status)| ("run by the agent".to_owned(), command, *status));
@@ -52,12 +100,13 @@ mod tests {
 
     #[test]
     fn a_command_stays_one_span_of_code_and_the_model_cannot_hide_the_list() {
-        let text = of_work("Done <!--\n```", "abc", &[], &[("echo ``x``\n# [a](b)".to_owned(), 1)]);
+        let verified = [("echo ``x``\n# [a](b)".to_owned(), 1)];
+        let text = paragraphs(&[Some("Done <!--\n```")]) + &verification("abc", &[], &verified);
         assert!(text.starts_with("````\nDone <!--\n```\n````\n\n### Verification of abc"), "{text}");
         assert!(
             text.ends_with("- ``` echo ``x`` # [a](b) ```: **failed** with status 1 (run by the agent)\n"),
             "{text}"
         );
-        assert!(of_work("Done", "abc", &[], &[]).contains("unverified"));
+        assert!(verification("abc", &[], &[]).contains("unverified"));
     }
 }

@@ -3,18 +3,19 @@
 //! Each step is chosen from the log's state alone, so a turn goes on after a crash as it would have without one.
 
 mod agent;
+mod briefing;
 mod compaction;
 mod delivery;
 mod description;
+mod history;
 mod proposal;
 mod request;
 mod ticket;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rewarm_model::{Image, Model};
+use rewarm_model::Model;
 use rewarm_types::model::Stop;
 use rewarm_types::session::{Entry, Outcome};
 
@@ -25,6 +26,8 @@ use crate::work::{TurnVm, Work};
 use crate::{Error, Result, Sessions};
 
 const MAX_LOST_VMS: u32 = 3;
+/// How many empty replies in a row end a turn.
+const MAX_EMPTY_REPLIES: u32 = 3;
 const SETTLING_LIMIT: Duration = Duration::from_secs(10);
 
 /// How a turn ends, and what to say of it.
@@ -36,8 +39,7 @@ struct Turn {
     model: Option<Model>,
     agent: Option<agent::Agent>,
     tools: Tools,
-    /// The artifacts that have gone to the model, by name.
-    images: HashMap<String, Image>,
+    pictures: history::Pictures,
     /// What stands for the work of each delivery that was refused.
     refused: Vec<String>,
     /// What the model has been asked to look at again.
@@ -48,9 +50,9 @@ struct Turn {
 pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, ticket: Ticket) -> Result<()> {
     let Ticket { environment, model, cancel } = ticket;
     let work = Work::new(sessions, log, prompt, environment);
-    let (is_resumed, latest, is_first) = {
+    let (is_resumed, latest) = {
         let state = log.state();
-        (state.is_in_turn, state.turn.number, state.conversation.turns.is_empty())
+        (state.is_in_turn, state.turn.number)
     };
     if is_resumed {
         let reason = match sessions.runtime.fleet().host() {
@@ -59,7 +61,7 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
         };
         log.note(format!("The turn goes on after {reason}")).await?;
     } else {
-        let mut entries = if model.is_some() { request::lessons(&work, is_first).await? } else { Vec::new() };
+        let mut entries = if model.is_some() { briefing::lessons(&work).await? } else { Vec::new() };
         entries.push((log.now(), Entry::TurnStarted { turn: latest + 1, prompt }));
         log.append_all(entries).await?;
     }
@@ -69,7 +71,7 @@ pub(crate) async fn run(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u64, t
         model,
         agent: None,
         tools,
-        images: HashMap::new(),
+        pictures: history::Pictures::default(),
         refused: Vec::new(),
         doubts: Vec::new(),
     };
@@ -102,7 +104,7 @@ pub(crate) async fn abandon(sessions: &Arc<Sessions>, log: &Arc<Log>, prompt: u6
         log.append(Entry::TurnStarted { turn, prompt }).await?;
     }
     let (outcome, message) = cancelled();
-    close_calls(sessions, log, &message).await?;
+    close_calls(sessions, log, &message, "").await?;
     log.append(Entry::TurnEnded { turn, prompt, outcome, message, snapshot: None }).await.map(drop)
 }
 
@@ -110,8 +112,8 @@ fn cancelled() -> Ending {
     (Outcome::Cancelled, "the turn was cancelled".to_owned())
 }
 
-/// Gives each call that has no result one, and ends what it had started.
-async fn close_calls(sessions: &Arc<Sessions>, log: &Arc<Log>, reason: &str) -> Result<()> {
+/// Gives each call that has no result one, and ends what it had started. A command keeps what it has `printed`.
+async fn close_calls(sessions: &Arc<Sessions>, log: &Arc<Log>, reason: &str, printed: &str) -> Result<()> {
     let (calls, vm) = {
         let state = log.state();
         (state.conversation.open_calls.clone(), state.vm)
@@ -126,10 +128,11 @@ async fn close_calls(sessions: &Arc<Sessions>, log: &Arc<Log>, reason: &str) -> 
         if let Some((command, vm)) = command.zip(vm) {
             crate::tools::kill(sessions, vm, command).await;
         }
-        let text = format!(
-            "The call was {}: {reason}",
-            if has_started { "stopped part of the way" } else { "not run" }
-        );
+        let text = match printed.trim_end() {
+            _ if !has_started => format!("The call was not run: {reason}"),
+            "" => format!("The call was stopped part of the way: {reason}"),
+            printed => format!("{printed}\n[The call was stopped part of the way: {reason}]"),
+        };
         log.append(Entry::ToolResult {
             call: call.id,
             text,
@@ -143,6 +146,11 @@ async fn close_calls(sessions: &Arc<Sessions>, log: &Arc<Log>, reason: &str) -> 
 }
 
 impl Turn {
+    async fn close_calls(&self, reason: &str) -> Result<()> {
+        let printed = std::mem::take(&mut *self.work.printed()).so_far(&self.work.log.redactor());
+        close_calls(&self.work.sessions, &self.work.log, reason, &printed).await
+    }
+
     async fn converse(&mut self) -> Result<Ending> {
         let mut lost_vms = 0;
         loop {
@@ -153,7 +161,7 @@ impl Turn {
                 Err(error) if error.is_loss_of_vm() && lost_vms < MAX_LOST_VMS => {
                     lost_vms += 1;
                     self.work.log.note(error.to_string()).await?;
-                    close_calls(&self.work.sessions, &self.work.log, "the VM stopped").await?;
+                    self.close_calls("the VM stopped").await?;
                     self.agent = None;
                     self.tools = Tools::new(&self.work, TurnVm::prepare(&self.work, true));
                     self.tools.turn_vm.writable().await?;
@@ -174,6 +182,10 @@ impl Turn {
                 state.turn.said.clone(),
             )
         };
+        let may_be_steered = call.is_none() && question.is_none() && last_word != Some(Stop::Refused);
+        if may_be_steered && self.spent().is_none() && self.work.take_steering().await? {
+            return Ok(None);
+        }
         match (call, question, last_word) {
             (Some(call), ..) => self.tools.answer(call).await?,
             (None, Some(question), _) => {
@@ -191,16 +203,35 @@ impl Turn {
                 self.work.log.tell("Your reply was cut short. Go on, in smaller pieces.").await?
             }
             (None, None, Some(Stop::Refused)) => {
-                return Ok(Some((Outcome::Failed, format!("the model declined: {said}"))));
+                let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
+                let reason = if words.is_empty() { "it gave no reason" } else { &words };
+                let advice = "rewind past what it objects to, reword the prompt, or pass another --model";
+                return Ok(Some((Outcome::Failed, format!("the model declined: {reason:.1000}; {advice}"))));
             }
-            (None, None, Some(Stop::Done)) => {
-                let vm = self.tools.turn_vm.writable().await?;
-                if !self.pass_on_notices().await? {
-                    return self.deliver(&vm, &said).await;
-                }
-            }
+            (None, None, Some(Stop::Done)) => return self.conclude(&said).await,
         }
         Ok(None)
+    }
+
+    /// Acts on a reply without a call. `None` if the model has been told to go on.
+    async fn conclude(&mut self, said: &str) -> Result<Option<Ending>> {
+        let vm = self.tools.turn_vm.writable().await?;
+        // An agent says by its protocol that it has finished, and describes nothing.
+        let is_own_loop = self.model.is_some();
+        let empty_replies = self.work.log.state().turn.empty_replies;
+        if is_own_loop && empty_replies >= MAX_EMPTY_REPLIES {
+            let message =
+                "the model kept replying with nothing, so nothing was pushed; its work is kept in the VM";
+            return Ok(Some((Outcome::Failed, message.to_owned())));
+        } else if is_own_loop && empty_replies > 0 {
+            let text = "Your reply was empty. Go on with the work or, if it is finished, say what you did.";
+            return self.work.log.tell(text).await.map(|()| None);
+        }
+        let may_review = is_own_loop && self.spent().is_none();
+        if self.pass_on_notices().await? || (may_review && self.tools.ask_for_review(&vm).await?) {
+            return Ok(None);
+        }
+        self.deliver(&vm, said).await
     }
 
     /// The ending, if the turn has used up its steps or its money.
@@ -232,7 +263,7 @@ impl Turn {
     /// Whatever the ending, the work is committed in the VM under its own user's name, and the VM is saved.
     async fn finish(mut self, prompt: u64, (outcome, message): Ending) -> Result<()> {
         let Work { sessions, log, .. } = &*Arc::clone(&self.work);
-        close_calls(sessions, log, &message).await?;
+        self.close_calls(&message).await?;
         self.agent = None;
         self.tools.put_down().await?;
         // A push may have landed though it seemed to fail. If the server does not say, the next turn asks again.

@@ -62,6 +62,25 @@ git diff --name-only --no-renames -z $before >>.git/rewarm-changed
 if [ $status = 0 ]; then git rev-parse HEAD; else git diff --name-only --diff-filter=U; fi
 exit $status"#;
 
+/// Prints the files that differ from tree `$2`, an empty line, and the start of the diff. If more than commit `$1` has been
+/// merged from branch `$3`, that is compared with instead. It prints nothing if the files are as in commit `$4`.
+const SURVEY: &str = r#"now=$(tree)
+[ -z "$4" ] || [ "$now" != "$(git rev-parse -q --verify "$4^{tree}")" ] || exit 0
+from=$2
+if base=$(git merge-base HEAD "refs/remotes/origin/$3" 2>/dev/null) && [ "$base" != "$1" ] &&
+    git merge-base --is-ancestor "$1" "$base"; then from=$base; fi
+git -c core.quotePath=false diff-tree -r -M --name-status "$from" $now | head -n 200 | cut -c-500
+echo
+git -c core.quotePath=false diff-tree -r -M -p "$from" $now | head -c 65536"#;
+
+/// A session's whole change, for its model to review.
+pub(crate) struct Survey {
+    /// For up to 200 files, git's letter for the kind of change, a tab, and the path.
+    pub(crate) files: Vec<String>,
+    /// The diff's first 64 KiB.
+    pub(crate) diff: Vec<u8>,
+}
+
 /// Where the branch is after a commit or a merge.
 pub(crate) enum Committed {
     At(String),
@@ -143,6 +162,17 @@ impl Vm {
     pub(crate) async fn diff(&self, from: &str) -> Result<Vec<u8>> {
         let script = r#"now=$(tree); git diff-tree -r -p -M --binary "$1" $now"#;
         self.git(script, &[from], &[], MAX_DIFF_BYTES).await?.output("comparing the checkout")
+    }
+
+    /// `None` if nothing has changed since `start`, or since the commit `pushed`.
+    pub(crate) async fn survey(&self, start: &Start, pushed: Option<&str>) -> Result<Option<Survey>> {
+        let branch = start.branch.as_deref().unwrap_or_default();
+        let arguments = [&start.commit, &start.tree, branch, pushed.unwrap_or_default()];
+        let printed =
+            self.git(SURVEY, &arguments, &[], MAX_NAMES_BYTES).await?.output("comparing the checkout")?;
+        let Some(end) = printed.windows(2).position(|pair| pair == b"\n\n") else { return Ok(None) };
+        let files = String::from_utf8_lossy(&printed[..end]).lines().map(str::to_owned).collect();
+        Ok(Some(Survey { files, diff: printed[end + 2..].to_vec() }))
     }
 
     /// `untouched` is the commit and the tree that need no commit.

@@ -1,9 +1,11 @@
 //! Where a turn's work happens: its VM, the checkout in that, and the repository outside.
 
 mod checkout;
-
+mod credentials;
 mod large_files;
+pub(crate) mod orientation;
 mod output;
+mod printing;
 mod readiness;
 mod remote;
 mod revive;
@@ -13,12 +15,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_types::session::{Asked, Origin};
 
-pub(crate) use self::checkout::{Committed, Outgoing};
+pub(crate) use self::checkout::{Committed, Outgoing, Survey};
 pub(crate) use self::large_files::Taken;
 pub(crate) use self::output::Output;
 pub(crate) use self::readiness::TurnVm;
 pub(crate) use self::revive::LEASE_TIME;
-pub(crate) use self::vm::{Pipe, Vm};
+pub(crate) use self::vm::{AUTHOR_VARIABLES, Pipe, Vm};
 use crate::knowledge::Lesson;
 use crate::log::Log;
 use crate::{Environment, Sessions};
@@ -31,6 +33,8 @@ pub(crate) struct Work {
     pub(crate) origin: Origin,
     pub(crate) asked: Asked,
     news: Mutex<News>,
+    /// What the command that is running has printed so far.
+    printed: Mutex<Output>,
 }
 
 /// What came up beside the conversation. It is logged between replies, so that the log has the order in which the
@@ -61,11 +65,16 @@ impl Work {
             origin,
             asked,
             news: Mutex::default(),
+            printed: Mutex::default(),
         })
     }
 
     pub(crate) fn news(&self) -> MutexGuard<'_, News> {
         self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn printed(&self) -> MutexGuard<'_, Output> {
+        self.printed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A child session hands its changes to its parent, and has no branch.

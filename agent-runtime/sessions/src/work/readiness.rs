@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::revive::Revived;
-use super::{Committed, Vm, Work};
+use super::{Committed, Vm, Work, orientation};
 use crate::{Error, Result, knowledge};
 
 const STARTED_ANEW: &str =
@@ -105,6 +105,7 @@ impl Work {
             self.catch_up(&vm, has_branch).await?;
         }
         self.follow(&vm, Vec::new()).await?;
+        self.look_for_browser(&vm).await?;
         Ok(vm)
     }
 
@@ -156,7 +157,12 @@ impl Work {
         };
         let changes = changes.ok_or_else(gone)?.for_session()?;
         let taught = Arc::clone(&repository);
-        let lessons = blocking(move || knowledge::of_repository(&taught)).await?;
+        let recipe = vm.workspace.recipe().clone();
+        let learn = move || {
+            let machine = orientation::of_machine(&recipe, Some(&taught));
+            knowledge::of_repository(&taught).map(|rest| [machine, rest].concat())
+        };
+        let lessons = blocking(learn).await?;
         self.news().lessons.extend(lessons);
 
         let changed = changes.paths();

@@ -22,6 +22,10 @@ const MAX_COMPLAINT_BYTES: usize = 4096;
 /// What a program behind a pipe may send in all.
 const MAX_PIPED_BYTES: usize = 256 << 20;
 
+/// The variables that say whose a commit is.
+pub(crate) const AUTHOR_VARIABLES: [&str; 4] =
+    ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
+
 /// A VM that is in use, so that it is not paused.
 pub(crate) struct Vm {
     pub(crate) workspace: InUse,
@@ -56,13 +60,9 @@ impl Vm {
         let unattended =
             [("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("DEBIAN_FRONTEND", "noninteractive")];
         command.env.extend(unattended.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        for (role, Author { name, email }) in
-            ["AUTHOR", "COMMITTER"].iter().flat_map(|role| Some((role, self.author.as_ref()?)))
-        {
-            command.env.extend([
-                (format!("GIT_{role}_NAME"), name.clone()),
-                (format!("GIT_{role}_EMAIL"), email.clone()),
-            ]);
+        if let Some(Author { name, email }) = &self.author {
+            let values = [name, email, name, email].map(String::clone);
+            command.env.extend(AUTHOR_VARIABLES.map(str::to_owned).into_iter().zip(values));
         }
         command
     }
@@ -80,8 +80,12 @@ impl Vm {
         argv: impl IntoIterator<Item = &'a str>,
         options: Options,
     ) -> Result<Process> {
+        self.start_command(self.command(argv), options).await
+    }
+
+    /// The same, for a [`Self::command`].
+    pub(crate) async fn start_command(&self, command: Command, options: Options) -> Result<Process> {
         let machine = self.workspace.machine();
-        let command = self.command(argv);
         let (input, process) = machine.checked(machine.guest().start_with(command, options)).await?;
         input.close();
         Ok(process)
@@ -96,7 +100,16 @@ impl Vm {
             }
             Ok(output)
         };
-        self.within(timeout + GRACE, collect).await
+        self.until_timed_out(timeout, collect).await
+    }
+
+    /// Waits for work on a command that the guest ends after `timeout`.
+    pub(super) async fn until_timed_out<T>(
+        &self,
+        timeout: Duration,
+        work: impl Future<Output = Result<T, rewarm_guest::Error>>,
+    ) -> Result<T> {
+        self.within(timeout + GRACE, work).await
     }
 
     /// Makes a request to the guest init.

@@ -1,13 +1,14 @@
 //! `rewarm doctor`: what this host has, what it lacks, and how to mend that.
 
 mod host;
+mod model;
 mod speed;
 mod trial;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use rewarm_api::{Code, Failure};
+use rewarm_api::{Code, Failure, ModelName};
 use rewarm_daemon::MachineSettings;
 use rewarm_vmm::Engine;
 use serde::Serialize;
@@ -40,7 +41,13 @@ struct Check {
     detail: String,
 }
 
-pub(super) fn examine(connection: &Connection, printer: Printer, with_vm: bool) -> Result<u8> {
+/// With a `model`, that is tried too: the one that is named, or else the default one.
+pub(super) fn examine(
+    connection: &Connection,
+    printer: Printer,
+    with_vm: bool,
+    model: Option<Option<ModelName>>,
+) -> Result<u8> {
     let host = nix::sys::utsname::uname()?;
     let system = host.sysname().display();
     let machine = host.machine().display();
@@ -78,6 +85,9 @@ pub(super) fn examine(connection: &Connection, printer: Printer, with_vm: bool) 
     }
     if let Some(platform) = platform.filter(|_| with_vm && diagnosis.all_hold()) {
         trial::run(&mut diagnosis, &connection.data_dir, platform, settings)?;
+    }
+    if let Some(named) = model {
+        diagnosis.check_model(connection, named)?;
     }
 
     diagnosis.ok = diagnosis.all_hold();

@@ -49,7 +49,7 @@ pub(super) async fn register(data_dir: &Path, printer: Printer, options: GitHubA
     let daemon_url = options.url.as_ref().map(origin).transpose()?;
     let name = options.name.to_string();
     let files = Files::reserve(&options.out.unwrap_or_else(|| data_dir.join("secrets")), &name)?;
-    let http = http_client()?;
+    let http = rewarm_sessions::http_client()?;
 
     let pages = Pages::listen(options.port).await?;
     let manifest = Manifest {
@@ -107,13 +107,6 @@ fn origin(url: &url::Url) -> Result<String> {
         ));
     }
     Ok(origin)
-}
-
-fn http_client() -> Result<reqwest::Client> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = reqwest::Client::builder().user_agent(concat!("rewarm/", env!("CARGO_PKG_VERSION")));
-    builder.redirect(reqwest::redirect::Policy::none()).build().context("setting up TLS")
 }
 
 impl Files {

@@ -10,7 +10,8 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use rewarm_api::{
     Accepted, AtTurn, Budget, Caller, Code, Failure, MAX_PROMPT_BYTES, NewPrompt, NewSession, Nothing,
-    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, TurnOutcome, routes,
+    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, TurnOutcome, Withdraw,
+    routes,
 };
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -30,12 +31,13 @@ pub(super) async fn dispatch(
     let caller = connection.caller();
     let nothing = |_: &SessionInfo| String::new();
     match command {
-        SessionCommand::New { target, prompt, reference, recipe, agent, shared } => {
+        SessionCommand::New { target, prompt, reference, recipe, agent, issue, shared } => {
             let subject = context::subject(connection.is_remote, &target, recipe.as_deref())?;
             let waits = prompt.wait;
             let folder =
                 Some(Path::new(&target)).filter(|_| !connection.is_remote && target.starts_with(['.', '/']));
-            let first = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, folder)? };
+            let prompt = Prompt { issue, ..read_prompt(prompt, folder)? };
+            let first = NewPrompt { caller: caller.clone(), prompt };
             let outline = Outline { reference, agent, ..subject.into() };
             let accepted: Accepted =
                 connection.post(&routes::CREATE_SESSION, &NewSession { outline, shared, first }).await?;
@@ -44,14 +46,20 @@ pub(super) async fn dispatch(
             }
             return if waits { wait(connection, printer, &caller, accepted).await } else { Ok(0) };
         }
-        SessionCommand::Prompt { id, prompt } => {
+        SessionCommand::Prompt { id, prompt, steer } => {
             let waits = prompt.wait;
-            let request = NewPrompt { caller: caller.clone(), prompt: read_prompt(prompt, None)? };
+            let prompt = Prompt { steer, ..read_prompt(prompt, None)? };
+            let request = NewPrompt { caller: caller.clone(), prompt };
             let accepted: Accepted = connection.post(&routes::PROMPT.at(parse(&id)?), &request).await?;
             if waits {
                 return wait(connection, printer, &caller, accepted).await;
             }
             printer.print(&accepted, |_| String::new())?;
+        }
+        SessionCommand::Withdraw { id, prompt, who } => {
+            let request = Withdraw { prompt, user: identity::user(who)? };
+            printer
+                .print(&connection.post(&routes::WITHDRAW_PROMPT.at(parse(&id)?), &request).await?, nothing)?
         }
         SessionCommand::Show { id } => {
             printer.print(&connection.get(&routes::GET_SESSION.at(parse(&id)?)).await?, describe)?
@@ -152,7 +160,7 @@ fn parse(id: &str) -> Result<SessionId, Failure> {
 }
 
 fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> {
-    let PromptOptions { mut text, model, who, max_steps, max_time, max_cost, .. } = options;
+    let PromptOptions { mut text, model, effort, who, max_steps, max_time, max_cost, .. } = options;
     if text == "-" {
         let mut bytes = Vec::new();
         std::io::stdin()
@@ -166,7 +174,7 @@ fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> 
     }
     let author = who.user.is_none().then(|| identity::git_author(folder)).flatten();
     let budget = Budget { steps: max_steps, time: max_time, cost: max_cost };
-    Ok(Prompt { author, model, budget, ..Prompt::new(identity::user(who)?, text) })
+    Ok(Prompt { author, model, effort, budget, ..Prompt::new(identity::user(who)?, text) })
 }
 
 /// Shows a prompt's turn on standard error. Returns the session after it, and whether the turn succeeded.

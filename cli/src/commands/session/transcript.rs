@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use rewarm_api::{Activity, Call, Effect, Entry, SessionEvent, TurnOutcome};
+use rewarm_api::{Activity, ActivityKind, Call, Effect, Entry, SessionEvent, TurnOutcome};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -12,6 +12,9 @@ use crate::output::printable;
 
 /// How many of a result's last lines are shown.
 const RESULT_LINES: usize = 6;
+
+/// How much of a streamed output is kept, to find where in the result it ended.
+const REMEMBERED_OUTPUT_BYTES: usize = 1024;
 
 const PLAIN: &str = "";
 const BOLD: &str = "1";
@@ -24,7 +27,12 @@ pub(super) struct Transcript<W: Write> {
     is_coloured: bool,
     /// What has been shown of a reply that is on its way.
     streamed: String,
-    last_reply: u64,
+    /// Whether the last line is an unfinished one of thinking or of a command's output.
+    is_in_aside: bool,
+    /// What has been shown of the running command's output, if that is short, or else its end.
+    shown_output: String,
+    /// The position of the latest reply or result, before which any piece is late.
+    last_whole: u64,
     /// The calls that have no result yet. The first has been shown.
     calls: VecDeque<Call>,
 }
@@ -37,7 +45,9 @@ impl<W: Write + IsTerminal> Transcript<W> {
             out: BufWriter::new(out),
             is_coloured,
             streamed: String::new(),
-            last_reply: 0,
+            is_in_aside: false,
+            shown_output: String::new(),
+            last_whole: 0,
             calls: VecDeque::new(),
         }
     }
@@ -53,7 +63,22 @@ impl<W: Write + IsTerminal> Transcript<W> {
     }
 
     fn end_stream(&mut self) -> io::Result<()> {
+        self.end_aside()?;
         if std::mem::take(&mut self.streamed).is_empty() { Ok(()) } else { writeln!(self.out) }
+    }
+
+    fn end_aside(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_in_aside) { writeln!(self.out) } else { Ok(()) }
+    }
+
+    /// Shows more of some thinking or output, dim and indented.
+    fn aside(&mut self, text: &str) -> io::Result<()> {
+        let (dim, plain) = if self.is_coloured { (&*format!("\x1b[{DIM}m"), "\x1b[0m") } else { ("", "") };
+        for piece in printable(text).split_inclusive('\n') {
+            write!(self.out, "{}{dim}{piece}{plain}", if self.is_in_aside { "" } else { "    " })?;
+            self.is_in_aside = !piece.ends_with('\n');
+        }
+        Ok(())
     }
 
     fn show_next_call(&mut self) -> io::Result<()> {
@@ -74,9 +99,14 @@ impl<W: Write + IsTerminal> Transcript<W> {
                 .iter()
                 .map(|step| format!("    [{}] {}\n", if step.done { 'x' } else { ' ' }, step.text))
                 .collect(),
-            Some(
-                Effect::Read { .. } | Effect::Wrote { .. } | Effect::Titled { .. } | Effect::Asked { .. },
-            ) => String::new(),
+            Some(Effect::Read { .. } | Effect::Wrote { .. } | Effect::Titled(_) | Effect::Asked { .. }) => {
+                String::new()
+            }
+            Some(Effect::Patched { files }) => files.keys().map(|path| format!("    {path}\n")).collect(),
+            _ if !self.shown_output.is_empty() => {
+                let unseen = text.split_once(self.shown_output.trim_end()).map_or(text, |(_, rest)| rest);
+                indented("    ", unseen, RESULT_LINES)
+            }
             _ => indented(
                 "    ",
                 &[text].into_iter().chain(images.iter().map(String::as_str)).collect::<Vec<_>>().join("\n"),
@@ -86,6 +116,7 @@ impl<W: Write + IsTerminal> Transcript<W> {
         if !shown.is_empty() {
             self.line(if is_error { RED } else { DIM }, &shown)?;
         }
+        self.shown_output.clear();
         self.calls.pop_front();
         self.show_next_call()
     }
@@ -107,10 +138,12 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
                     None => self.line(PLAIN, &text)?,
                 }
                 self.end_stream()?;
-                (self.last_reply, self.calls) = (seq, reply.calls().cloned().collect());
+                self.last_whole = seq;
+                self.calls = reply.calls().cloned().collect();
                 self.show_next_call()
             }
             Entry::ToolResult { text, is_error, images, effect, .. } => {
+                self.last_whole = seq;
                 self.show_result(&text, is_error, &images, effect.as_ref())
             }
             Entry::ToolStarted { children, .. } => {
@@ -121,6 +154,10 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
                 self.line(DIM, &format!("* {first}\n{}", indented("    ", rest, RESULT_LINES)))
             }
             Entry::Note { text, pushing: None } => self.line(DIM, &format!("* {text}")),
+            Entry::Steered { .. } => self.line(DIM, "* The prompt has joined this turn"),
+            Entry::Withdrawn { prompt, user } => {
+                self.line(DIM, &format!("* {user} withdrew prompt {prompt}"))
+            }
             Entry::Compacted { .. } => self.line(DIM, "* The conversation was replaced with a summary"),
             Entry::Check(check) if check.status == 0 => {
                 self.line(GREEN, &format!("* Check {} passed", check.name))
@@ -165,11 +202,23 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
         self.out.flush()
     }
 
-    /// Shows a reply as it comes, on a terminal. One that is joined late, or has a gap, is shown once it is whole.
-    fn activity(&mut self, Activity { after, offset, text }: Activity) -> io::Result<()> {
-        if self.out.get_ref().is_terminal() && after >= self.last_reply && offset == self.streamed.len() {
-            self.streamed += &text;
-            write!(self.out, "{}", printable(&text))?;
+    /// Shows texts as they come, on a terminal. A reply that is joined late, or has a gap, is shown once it is whole.
+    fn activity(&mut self, kind: ActivityKind, Activity { after, offset, text }: Activity) -> io::Result<()> {
+        match kind {
+            _ if !self.out.get_ref().is_terminal() || after < self.last_whole => {}
+            ActivityKind::Replying if offset == self.streamed.len() => {
+                self.end_aside()?;
+                self.streamed += &text;
+                write!(self.out, "{}", printable(&text))?;
+            }
+            ActivityKind::Thinking if self.streamed.is_empty() => self.aside(&text)?,
+            ActivityKind::Printing => {
+                self.aside(&text)?;
+                self.shown_output += &text;
+                let surplus = self.shown_output.len().saturating_sub(REMEMBERED_OUTPUT_BYTES);
+                self.shown_output.drain(..self.shown_output.ceil_char_boundary(surplus));
+            }
+            ActivityKind::Replying | ActivityKind::Thinking => {}
         }
         self.out.flush()
     }

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 
 use anyhow::Result;
 use rewarm_api::{
-    Activity, Caller, Code, Entry, Event, Incoming, MAX_PAGE_ITEMS, Page, Paging, SessionEvent, SessionId,
-    TurnOutcome, Watch, routes,
+    Activity, ActivityKind, Caller, Code, Entry, Event, Incoming, MAX_PAGE_ITEMS, Page, Paging, SessionEvent,
+    SessionId, TurnOutcome, Watch, routes,
 };
 use serde_json::value::RawValue;
 
@@ -31,7 +31,7 @@ pub(super) trait Sink {
     /// Comes after each page of events.
     fn flush(&mut self) -> io::Result<()>;
 
-    fn activity(&mut self, _: Activity) -> io::Result<()> {
+    fn activity(&mut self, _: ActivityKind, _: Activity) -> io::Result<()> {
         Ok(())
     }
 }
@@ -112,7 +112,15 @@ impl Cursor<'_> {
                             return Ok(outcome);
                         }
                     }
-                    Ok(Incoming::Event(Event::Replying(activity))) => self.sink.activity(activity)?,
+                    Ok(Incoming::Event(Event::Replying(piece))) => {
+                        self.sink.activity(ActivityKind::Replying, piece)?
+                    }
+                    Ok(Incoming::Event(Event::Thinking(piece))) => {
+                        self.sink.activity(ActivityKind::Thinking, piece)?
+                    }
+                    Ok(Incoming::Event(Event::Printing(piece))) => {
+                        self.sink.activity(ActivityKind::Printing, piece)?
+                    }
                     Ok(Incoming::Event(Event::Done(_))) => return Ok(None),
                     Ok(Incoming::Event(Event::Failed(failure))) => return Err(failure.into()),
                     Ok(_) => {}
@@ -133,6 +141,13 @@ impl Cursor<'_> {
             let outcome = match event.as_ref().map(|event| &event.entry) {
                 Some(&Entry::TurnEnded { prompt, outcome, .. }) if self.until == Until::TurnOf(prompt) => {
                     Some(outcome)
+                }
+                Some(&Entry::Withdrawn { prompt, .. }) if self.until == Until::TurnOf(prompt) => {
+                    Some(TurnOutcome::Cancelled)
+                }
+                Some(&Entry::Steered { prompt, into }) if self.until == Until::TurnOf(prompt) => {
+                    self.until = Until::TurnOf(into);
+                    None
                 }
                 _ => None,
             };

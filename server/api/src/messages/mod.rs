@@ -84,6 +84,10 @@ pub enum Event<T> {
     Logged(#[schemars(with = "Vec<SessionEvent>")] Vec<Box<serde_json::value::RawValue>>),
     /// More of the reply that a session's model is writing.
     Replying(Activity),
+    /// More of its thinking before that reply.
+    Thinking(Activity),
+    /// More of the output of the command that it is running.
+    Printing(Activity),
     /// Who has the session open.
     Present(Vec<User>),
     /// What a session's terminal shows.

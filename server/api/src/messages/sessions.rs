@@ -56,6 +56,17 @@ pub struct NewPrompt {
     pub prompt: Prompt,
 }
 
+/// Posted to `/v1/sessions/{session}/withdraw`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Withdraw {
+    /// The prompt's position in the log; by default that of the user's latest in the queue.
+    #[serde(default)]
+    pub prompt: Option<u64>,
+    /// Who asks. A token that names a user overrides this.
+    #[serde(default = "crate::User::admin")]
+    pub user: crate::User,
+}
+
 /// Posted to `/v1/sessions/{session}/rewind` and `fork`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AtTurn {

@@ -10,7 +10,7 @@ impl From<rewarm_forge::Error> for Error {
     fn from(error: rewarm_forge::Error) -> Self {
         use rewarm_forge::Error as Cause;
         let code = match error {
-            Cause::BadUrl(_) => Code::BadConfig,
+            Cause::BadUrl(_) | Cause::BadKey { .. } | Cause::UnknownApp { .. } => Code::BadConfig,
             _ if error.may_pass() => Code::ForgeFailed,
             _ => Code::Forbidden,
         };
@@ -153,12 +153,13 @@ fn session_code(error: &rewarm_sessions::Error) -> Code {
     use rewarm_sessions::Error as Cause;
     match error {
         Cause::Runtime(error) => runtime_code(error),
-        Cause::Model(_) | Cause::NoModel | Cause::NoPrices(_) => Code::BadModel,
+        Cause::Model(_) | Cause::NoModel | Cause::NoPrices(_) | Cause::NoSummary => Code::BadModel,
         Cause::Forge(_) | Cause::SignIn { .. } | Cause::NoAccess { .. } => Code::ForgeFailed,
         Cause::Setting(_) => Code::BadConfig,
         Cause::Unknown(_) => Code::UnknownSession,
         Cause::Missing(_) => Code::NotFound,
-        Cause::Closed(_) | Cause::Working(_) => Code::WrongState,
+        Cause::Closed(_) | Cause::Working(_) | Cause::NotQueued { .. } => Code::WrongState,
+        Cause::NotTheirs => Code::Forbidden,
         Cause::Invalid(_) => Code::BadRequest,
         Cause::Guest { .. } | Cause::Unresponsive | Cause::Unprepared(_) => Code::VmFailed,
         Cause::Record(_) | Cause::DamagedLog { .. } => Code::Damaged,

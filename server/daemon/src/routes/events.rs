@@ -7,7 +7,8 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use rewarm_api::{
-    Code, Event, FeedStart, Page, Paging, RawEvent, SessionInfo, SessionState, User, Watch, routes,
+    ActivityKind, Code, Event, FeedStart, Page, Paging, RawEvent, SessionInfo, SessionState, User, Watch,
+    routes,
 };
 use rewarm_sessions::{Follower, Update};
 
@@ -78,7 +79,14 @@ async fn pass_on(call: &Call, mut follower: Follower, follow: bool, peer: &Peer)
     loop {
         match next(call, &mut follower).await? {
             Update::Events(events) => peer.sender.event(Event::Logged(events)).await,
-            Update::Activity(activity) => peer.sender.event(Event::Replying(activity)).await,
+            Update::Activity(kind, activity) => {
+                let event = match kind {
+                    ActivityKind::Replying => Event::Replying(activity),
+                    ActivityKind::Thinking => Event::Thinking(activity),
+                    ActivityKind::Printing => Event::Printing(activity),
+                };
+                peer.sender.event(event).await
+            }
             Update::AtRest => {
                 let info = call.sessions.show(call.session()?).await?;
                 if !follow || info.state == SessionState::Closed {
@@ -108,8 +116,8 @@ async fn feed(
                         batch.push(sse::Event::default().id(after.to_string()).data(event.get()));
                     }
                 }
-                Update::Activity(activity) => {
-                    batch.push(sse::Event::default().event("replying").data(to_json(&activity)))
+                Update::Activity(kind, activity) => {
+                    batch.push(sse::Event::default().event(kind.name()).data(to_json(&activity)))
                 }
                 Update::AtRest if call.sessions.show(id).await.ok()?.state == SessionState::Closed => {
                     return None;

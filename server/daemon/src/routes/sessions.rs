@@ -3,10 +3,10 @@
 use axum::http::header::{CONTENT_TYPE, HeaderName};
 use rewarm_api::{
     Accepted, AtTurn, BYTES, BuildRequest, Code, NewPrompt, NewSession, Nothing, Page, Paging, Prompt,
-    SessionId, SessionInfo, SessionListing, Sharing, Subject, routes,
+    SessionId, SessionInfo, SessionListing, Sharing, Subject, Withdraw, routes,
 };
 use rewarm_records::{Order, Owned, OwnedKind};
-use rewarm_sessions::{Listed, Point, Right};
+use rewarm_sessions::{Listed, Point, Right, Withdrawal};
 
 use crate::access::Call;
 use crate::access::rules::Use;
@@ -24,6 +24,7 @@ pub(super) fn add(api: &mut Api) {
     api.post(routes::SHARE_SESSION, share);
     api.get(routes::GET_SHARING, sharing);
     api.post(routes::CANCEL_TURN, cancel);
+    api.post(routes::WITHDRAW_PROMPT, withdraw);
     api.post(routes::REWIND_SESSION, rewind);
     api.post(routes::FORK_SESSION, fork);
     api.post(routes::CLOSE_SESSION, close);
@@ -160,6 +161,13 @@ async fn artifact(call: Call) -> Result<Raw> {
 
 async fn cancel(call: Call, _: Nothing) -> Result<SessionInfo> {
     Ok(call.sessions.cancel(call.session()?).await?)
+}
+
+async fn withdraw(call: Call, Withdraw { prompt, user }: Withdraw) -> Result<SessionInfo> {
+    let id = call.session()?;
+    let user = call.who.user.clone().unwrap_or(user);
+    let is_owner = call.is_owner(&call.ownership(id).await?);
+    Ok(call.sessions.withdraw(id, Withdrawal { prompt, user, is_owner }).await?)
 }
 
 async fn rewind(call: Call, at: AtTurn) -> Result<SessionInfo> {

@@ -224,25 +224,23 @@ impl Config {
             proxy.password_file.iter_mut().for_each(anchor);
         }
         for (name, forge) in &mut self.forges {
-            forge.forge()?;
-            if forge.client_secret_file.is_some()
-                && (forge.client_id.is_none() || forge.members.len() + forge.admins.len() == 0)
-            {
-                return Err(format!(
-                    "[forges.{name}] needs `client_id` and `members` beside `client_secret_file`"
-                )
-                .into());
-            }
+            forge.validate().map_err(|mistake| format!("[forges.{name}] {mistake}"))?;
+            forge.private_key_file.iter_mut().for_each(anchor);
         }
         for (name, rule) in &mut self.automations {
             rule.settle(folder).map_err(|error| format!("under [automations.{name}]: {error}"))?;
         }
+        self.slack.iter().try_for_each(slack::Rules::check)?;
         self.secrets_of_clients().for_each(anchor);
         if self.api.url.as_ref().is_some_and(|url| {
             !url.scheme().starts_with("http")
                 || format!("{}/", url.origin().ascii_serialization()) != url.as_str()
         }) {
             return Err("`url` is a scheme and a host, such as https://rewarm.example.com".into());
+        }
+        for (name, traits) in &mut self.models {
+            traits.check(name).map_err(|problem| format!("under [models.\"{name}\"]: {problem}"))?;
+            traits.token_file.iter_mut().chain(traits.secret_headers.values_mut()).for_each(anchor);
         }
         for (name, server) in &mut self.mcp {
             if server.command.is_empty() == server.url.is_none() {
@@ -297,12 +295,6 @@ impl Config {
         Ok(self)
     }
 
-    pub(crate) fn forge_tokens(&self) -> Vec<(String, PathBuf)> {
-        let token =
-            |entry: &ForgeOptions| Some((entry.forge().ok()?.url().to_owned(), entry.token_file.clone()?));
-        self.forges.values().filter_map(token).collect()
-    }
-
     pub fn for_sessions(&self) -> rewarm_sessions::Options {
         let sessions = self.sessions.clone();
         let models = self.models.clone();
@@ -318,14 +310,18 @@ impl Config {
         }
     }
 
+    /// The `allow` list of a repository's own network settings, if it has one.
+    pub fn hosts_allowed_for(&self, source: &Source) -> Option<Vec<rewarm_api::HostPattern>> {
+        self.repositories.get(&source.identity())?.network.allow.clone()
+    }
+
     fn secrets_of_clients(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let of_forges = self.forges.values_mut().flat_map(|forge| {
             [&mut forge.token_file, &mut forge.client_secret_file, &mut forge.webhook_secret_file]
                 .into_iter()
                 .flatten()
         });
-        let of_slack =
-            self.slack.iter_mut().flat_map(|slack| [&mut slack.signing_secret_file, &mut slack.token_file]);
+        let of_slack = self.slack.iter_mut().flat_map(slack::Rules::secret_files_mut);
         of_forges
             .chain(of_slack)
             .chain(self.automations.values_mut().filter_map(|rule| rule.trigger.secret_file_mut()))
@@ -354,13 +350,18 @@ fn source(written: &str, folder: &Path) -> Result<Source, String> {
     }
 }
 
+/// The settings that a daemon on `data_dir` would use for `context`.
+pub fn read_config(data_dir: &Path, context: &Context) -> Result<Config> {
+    match &context.config {
+        Some(named) => Config::load(data_dir, Some(named)),
+        None => OwnSettings::open(data_dir, None).as_written(),
+    }
+}
+
 /// Checks the settings that a daemon on `data_dir` would use for `context`, and that the secrets and the
 /// kernel that they name can be read.
 pub fn check_config(data_dir: &Path, context: &Context) -> Result<MachineSettings> {
-    let mut config = match &context.config {
-        Some(named) => Config::load(data_dir, Some(named))?,
-        None => OwnSettings::open(data_dir, None).as_written()?,
-    };
+    let mut config = read_config(data_dir, context)?;
     config.guest_kernel.identity().map_err(|error| Error::new(Code::BadConfig, error))?;
     let proxy = config.network.proxy.as_ref().map_or(Ok(()), Proxy::check_secret);
     let checked =
@@ -370,10 +371,14 @@ pub fn check_config(data_dir: &Path, context: &Context) -> Result<MachineSetting
     let of_servers =
         config.mcp.values().flat_map(|server| server.secret_files.values().chain(&server.token_file));
     let of_builds = config.repositories.values().flat_map(|repository| repository.build_secrets.values());
-    let mut files = of_clients.iter().chain(of_servers).chain(of_builds);
+    let of_models = config.models.values().flat_map(Traits::secret_files);
+    let mut files = of_clients.iter().chain(of_servers).chain(of_builds).chain(of_models);
     let checked =
         checked.and_then(|()| files.try_for_each(|file| rewarm_network::read_secret(file).map(drop)));
     checked.map_err(|error| Error::new(Code::BadConfig, error))?;
+    for file in config.forges.values().flat_map(|forge| &forge.private_key_file) {
+        rewarm_forge::AppKey::read(file)?;
+    }
     Ok(MachineSettings::new(&config, context))
 }
 
@@ -449,6 +454,15 @@ mod tests {
             ("[api]\nrequests_per_second = 0".to_owned(), "line 2"),
             ("[api]\nurl = 'https://a.test/under'".to_owned(), "a scheme and a host"),
             ("[forges.a]\nkind = 'gitea'\nurl = 'a.test'\nclient_secret_file = 'a'".to_owned(), "`members`"),
+            (
+                "[forges.a]\nkind = 'gitea'\nurl = 'a.test'\nadmins = ['acme/ops']".to_owned(),
+                "@ORGANIZATION/TEAM",
+            ),
+            ("[forges.a]\nkind = 'github'\nurl = 'a.test'\napp_id = 1".to_owned(), "`private_key_file`"),
+            (
+                "[forges.a]\nkind = 'gitea'\nurl = 'a.test'\napp_id = 1\nprivate_key_file = 'a'".to_owned(),
+                "only GitHub",
+            ),
             (automation("'* * * * *'", ""), "either `prompt` or `prompt_file`"),
             (automation("'* * * * *'", "prompt = '{{ title'"), "[automations.a]: syntax error"),
             (automation("'* * * * *'", "prompt = 'Go'\nfilter = 'a =='"), "[automations.a]: syntax error"),

@@ -79,7 +79,8 @@ impl Event<'_> {
                 return call.prompt_once(session, prompt(said)).await.map(|()| format!("prompted {session}"));
             }
             let (reference, background) = self.background(account, number).await?;
-            let prompt = prompt(format!("{said}\n\n{background}"));
+            let issue = pull.is_none().then_some(number);
+            let prompt = Prompt { issue, ..prompt(format!("{said}\n\n{background}")) };
             let is_untrusted = self.is_outsiders_topic().await?;
             call.start_once(
                 new,

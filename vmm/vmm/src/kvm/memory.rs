@@ -14,11 +14,9 @@ use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRe
 
 use super::layout::{ABOVE_HOLE, DEVICE_HOLE, FIRST_MEMORY_SLOT};
 use crate::error::{Context, Result};
-use crate::pages::{self, HUGE_PAGE_BYTES, Region};
+use crate::pages::{self, HUGE_PAGE_BYTES, READ_WRITE, Region};
 
 pub(super) type Memory = GuestMemoryMmap<()>;
-
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Maps `file` with `sharing`, shared or private, until the process ends. Nothing is read until the guest touches it.
 pub(super) fn map(file: &File, bytes: u64, sharing: MapFlags) -> Result<Memory> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use kvm_bindings::KVM_INTERNAL_ERROR_DELIVERY_EV;
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler};
 
@@ -94,6 +95,22 @@ impl Shared {
     }
 }
 
+/// Ends the VM, unless KVM has only mistaken an old event for one that it was delivering.
+///
+/// KVM refuses a write to a device during such a delivery. On AMD, newer kernels look at the event's type and not at
+/// whether it is valid, and a hypervisor below this host may leave the type of the last exception there. The write has
+/// not happened, and is made when the guest runs again.
+fn go_on_after_internal_error(fd: &mut VcpuFd) {
+    // SAFETY: KVM fills in this member of the union for this exit.
+    let kind = unsafe { fd.get_kvm_run().__bindgen_anon_1.internal.suberror };
+    let is_delivering_nothing = fd.get_vcpu_events().is_ok_and(|events| {
+        [events.exception.injected, events.interrupt.injected, events.nmi.injected] == [0; 3]
+    });
+    if kind != KVM_INTERNAL_ERROR_DELIVERY_EV || !is_delivering_nothing {
+        end_for_guest(format_args!("KVM cannot go on running the guest: internal error {kind}"))
+    }
+}
+
 /// Runs the guest until it needs this process. Returns false if it was interrupted instead.
 fn step(fd: &mut VcpuFd, bus: &Bus) -> bool {
     match fd.run() {
@@ -105,6 +122,7 @@ fn step(fd: &mut VcpuFd, bus: &Bus) -> bool {
         Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => {
             end_for_guest("the guest panicked, rebooted or powered off")
         }
+        Ok(VcpuExit::InternalError) => go_on_after_internal_error(fd),
         Ok(exit) => end_for_guest(format_args!("KVM cannot go on running the guest: {exit:?}")),
         Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => return false,
         Err(error) if error.errno() == libc::EINVAL => {

@@ -15,7 +15,7 @@ pub(super) const MAX_MAPPED_RUNS: usize = 4096;
 const MAX_HOLES: usize = 2048;
 
 const HUGE_PAGE: u64 = HUGE_PAGE_BYTES as u64;
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+pub(crate) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const REPLACING: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED).union(MapFlags::NORESERVE);
 
 /// Replaces pages with those of `file` from `position` on.

@@ -22,7 +22,7 @@ use rewarm_blockstore::Delta;
 use rustix::process::Pid;
 
 pub(crate) use self::buffer::{Buffer, CaptureFiles, MAX_CAPTURE_IN_MEMORY_BYTES};
-pub(crate) use self::flat::{clear, huge_holes};
+pub(crate) use self::flat::{READ_WRITE, clear, huge_holes};
 pub(crate) use self::lazy::{Lazy, Missing, Source};
 pub(crate) use self::protection::Protection;
 use self::scan::{Scanner, Wanted};

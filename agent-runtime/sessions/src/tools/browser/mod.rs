@@ -15,10 +15,14 @@ use self::page::{Action, Page};
 use super::{Done, Tools, invalid, parse};
 use crate::Result;
 use crate::work::Pipe;
+use crate::work::orientation::FIND_BROWSER;
 
-/// Runs Chromium with its DevTools pipe on standard input and output. The VM is its sandbox.
-const LAUNCH: &str = r#"browser=$(command -v chromium || command -v chromium-headless-shell || command -v google-chrome) ||
-    { echo 'there is no Chromium; add `chromium` to `packages` under [base] in rewarm.toml' >&2; exit 1; }
+/// A script that runs Chromium with its DevTools pipe on standard input and output. The VM is its sandbox.
+fn launch() -> String {
+    format!("browser=$({FIND_BROWSER}) || {LAUNCH}")
+}
+
+const LAUNCH: &str = r#"{ echo 'there is no Chromium; add `chromium` to `packages` under [base] in rewarm.toml' >&2; exit 1; }
 exec "$browser" --headless --remote-debugging-pipe --no-sandbox --no-zygote --disable-gpu --disable-dev-shm-usage \
     --no-first-run --disable-background-networking --disable-component-update --disable-hang-monitor --disable-extensions \
     --user-data-dir="$(mktemp -d)" about:blank 3<&0 4>&1 </dev/null >&2"#;
@@ -60,7 +64,7 @@ impl Tools {
         let browser = match &mut self.browser {
             Some(browser) => browser,
             none => {
-                let (stream, process) = vm.pipe(vm.command(["sh", "-c", LAUNCH])).await?;
+                let (stream, process) = vm.pipe(vm.command(["sh", "-c", &launch()])).await?;
                 let page = Page::open(stream).await.map_err(|error| failed(error.to_string(), &process))?;
                 none.insert(InGuest { page, process })
             }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::LAUNCH;
+use super::launch;
 use super::page::Page;
 
 const FORM: &str = r#"<title>Form</title><body style="background: #f00">
@@ -37,7 +37,7 @@ async fn a_page_is_typed_into_clicked_and_pictured_and_the_video_of_that_plays()
     let mut chromium = tokio::process::Command::new("sh");
     // The name resolves nothing, so the browser reaches no server of its own accord.
     chromium
-        .args(["-c", &LAUNCH.replace("--headless", "--headless --host-resolver-rules='MAP * ~NOTFOUND'")]);
+        .args(["-c", &launch().replace("--headless", "--headless --host-resolver-rules='MAP * ~NOTFOUND'")]);
     chromium.env("HOME", home.path()).env("TMPDIR", home.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut chromium = chromium.stderr(Stdio::null()).spawn().unwrap();
     let stream = tokio::io::join(chromium.stdout.take().unwrap(), chromium.stdin.take().unwrap());

@@ -9,11 +9,11 @@ use std::collections::HashMap;
 
 use rewarm_images::CHECKOUT;
 use rewarm_types::model::{Block, Call, Reply, Stop};
-use rewarm_types::session::{Activity, Entry};
+use rewarm_types::session::{Activity, ActivityKind, Entry};
 use serde_json::{Map, Value, json};
 
 use self::link::{Heard, Link, failed};
-use super::request::spoken;
+use super::history::spoken;
 use super::{Ending, Turn};
 use crate::Result;
 use crate::log::State;
@@ -134,7 +134,7 @@ impl Unlogged {
                 let after = work.log.state().len();
                 let offset = self.text.len();
                 self.text += &text;
-                work.log.show(Activity { after, offset, text });
+                work.log.show(ActivityKind::Replying, Activity { after, offset, text });
             }
             Some("tool_call" | "tool_call_update") => {
                 let (call, fields) = self.merge(&update)?;
@@ -194,7 +194,7 @@ impl Unlogged {
         let text = Some(std::mem::take(&mut self.text)).filter(|text| !text.is_empty());
         let blocks = text.map(Block::Text).into_iter().chain(call.map(Block::Call)).collect();
         Entry::Reply {
-            reply: Reply { blocks, stop, usage: Default::default() },
+            reply: Reply { blocks, stop, usage: Default::default(), protocol: None },
             cost: None,
             redacted_calls: Vec::new(),
         }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rewarm_api::{Activity, Call, Effect, Entry, SessionEvent, SessionId, TurnOutcome};
+use rewarm_api::{Activity, ActivityKind, Call, Effect, Entry, SessionEvent, SessionId, TurnOutcome};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -47,7 +47,8 @@ impl Updates {
         let kind = match &*call.name {
             "shell" | "execute" => "execute",
             "read" => "read",
-            "write" | "edit" => "edit",
+            "write" | "edit" | "apply_patch" => "edit",
+            "fetch" => "fetch",
             "search" => "search",
             _ => "other",
         };
@@ -116,11 +117,17 @@ impl Sink for Updates {
         Ok(())
     }
 
-    fn activity(&mut self, Activity { after, offset, text }: Activity) -> io::Result<()> {
-        if after < self.last_reply || offset != self.streamed.len() {
-            return Ok(());
+    fn activity(&mut self, kind: ActivityKind, Activity { after, offset, text }: Activity) -> io::Result<()> {
+        match kind {
+            _ if after < self.last_reply => Ok(()),
+            ActivityKind::Replying if offset == self.streamed.len() => {
+                self.streamed += &text;
+                self.say(&text)
+            }
+            ActivityKind::Thinking => {
+                self.update("agent_thought_chunk", json!({ "content": content(&text) }))
+            }
+            ActivityKind::Replying | ActivityKind::Printing => Ok(()),
         }
-        self.streamed += &text;
-        self.say(&text)
     }
 }
