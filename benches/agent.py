@@ -113,7 +113,7 @@ def measure(rewarm: list[str], repository: str, work: Path, count: int) -> bool:
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("--count", type=int, default=2, help="commits of each repository")
+    parser.add_argument("--count", type=int, default=1, help="commits of each repository")
     parser.add_argument("repositories", nargs="*", default=REPOSITORIES, metavar="URL_OR_PATH[#REF]")
     arguments = parser.parse_args()
     work = arguments.work.absolute() / "agent"
