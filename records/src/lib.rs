@@ -23,7 +23,7 @@ pub use self::formats::{
 };
 pub use self::sql::{Listing, Order, Position, unix_ms};
 pub use self::tables::{
-    Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind, Ownership, QueuedRun, Revised, RunCause,
-    SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionRow, SnapshotFilter, SnapshotRow, Summary, Terms,
-    Thread, VmRow,
+    BuildState, CacheEntry, Inheritance, Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind,
+    Ownership, QueuedRun, Revised, RunCause, SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionRow,
+    SnapshotFilter, SnapshotRow, Summary, TemplateBuild, Terms, Thread, VmRow,
 };

@@ -10,6 +10,7 @@ mod error;
 mod listing;
 mod measure;
 mod moving;
+mod network;
 mod pausing;
 mod pool;
 mod recovery;

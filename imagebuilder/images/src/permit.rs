@@ -68,9 +68,18 @@ impl Permit {
     /// A repository on this host is the operator's own, whoever asks for its build.
     pub(crate) fn new(builder: &Builder, source: &Source, latest: Option<&Generation>) -> Self {
         Self {
-            builder: if source.is_local() { Builder::Operator } else { builder.clone() },
             earlier: latest.map(|latest| latest.plan.approved.clone()).unwrap_or_default(),
             earlier_size: latest.and_then(|latest| recipe_of(&latest.plan).ok()).map(|recipe| recipe.machine),
+            ..Self::of(if source.is_local() { &Builder::Operator } else { builder })
+        }
+    }
+
+    /// For a recipe that is the builder's own, and has had no earlier build.
+    pub(crate) fn of(builder: &Builder) -> Self {
+        Self {
+            builder: builder.clone(),
+            earlier: Approved::default(),
+            earlier_size: None,
             used: Mutex::default(),
             finder: MirrorFinder::default(),
         }

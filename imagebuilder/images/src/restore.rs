@@ -57,6 +57,13 @@ impl Found {
         }
     }
 
+    /// The same disk, to be booted in a machine of this size.
+    #[must_use]
+    pub fn rebooted(mut self, cpus: u8, memory_bytes: u64) -> Self {
+        self.snapshot.machine = rewarm_vmm::Machine { cpus, memory_bytes };
+        Self { reboots: true, rebuild_from: None, ..self }
+    }
+
     /// How a machine of it would run.
     pub fn launch(&self, settings: &Settings, flushes: Flushes) -> Result<Launch> {
         let Lineage { source, plan, .. } = &self.lineage;

@@ -75,7 +75,7 @@ impl Images {
     }
 
     /// Gives `work` up if the disk runs low, which leaves the rest to the VMs that people are using.
-    pub(crate) async fn while_there_is_room<T>(
+    pub async fn while_there_is_room<T>(
         &self,
         rules: &ImageRules,
         work: impl Future<Output = Result<T>>,

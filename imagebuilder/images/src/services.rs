@@ -37,6 +37,11 @@ impl Workspace {
         ready
     }
 
+    /// Restarts the services that follow the code, after the caller has changed the machine's files.
+    pub async fn restart_for_changes(&self, report: &Reporter) -> Result<()> {
+        self.restart_services(&self.recipe.services, report).await
+    }
+
     /// Restarts those of `running` that follow the code.
     pub(crate) async fn restart_services(&self, running: &[Service], report: &Reporter) -> Result<()> {
         let restarted: Vec<_> = running.iter().filter(|service| service.restart_on_sync).collect();

@@ -10,6 +10,7 @@ use rewarm_machine::{Feed, Launch, Machine};
 use rewarm_network::Policy;
 use rewarm_project::Recipe;
 
+use crate::settings::fit_guest;
 use crate::{Error, Plan, Reporter, Result, Settings};
 
 /// Leads to the checkout in every guest. It is a link if the recipe has the checkout elsewhere.
@@ -41,6 +42,12 @@ impl Workspace {
     pub async fn run_restore_hooks(&self, report: &Reporter) -> Result<()> {
         within_timeout(&self.recipe, report, self.run_steps("restore", &self.recipe.hooks.restore, report))
             .await
+    }
+
+    /// Replaces the machine's network policy, and fits its guest to that.
+    pub async fn set_policy(&self, policy: Policy, report: &Reporter) -> Result<()> {
+        self.machine.set_policy(policy.clone());
+        fit_guest(&self.machine, &policy, report).await
     }
 
     /// The machine.

@@ -13,7 +13,7 @@ use crate::sql::{Statement, sql};
 use crate::{Error, Records, Result};
 
 /// The tables that name nothing in the store, each after those that it refers to.
-const PLAIN_TABLES: [&str; 19] = [
+const PLAIN_TABLES: [&str; 23] = [
     "sessions",
     "events",
     "artifacts",
@@ -33,6 +33,10 @@ const PLAIN_TABLES: [&str; 19] = [
     "build_logs",
     "e2b_sandboxes",
     "e2b_snapshots",
+    "e2b_builds",
+    "e2b_build_logs",
+    "e2b_tags",
+    "e2b_cache",
 ];
 
 /// What [`Records::copy_rows_to`] did.

@@ -32,6 +32,16 @@ pub struct SandboxSnapshot {
     pub name: Option<String>,
 }
 
+/// What a sandbox passes on to those that are made from its snapshot.
+pub struct Inheritance {
+    /// Its variables.
+    pub variables: BTreeMap<String, String>,
+    /// Who runs its commands, if its template said so.
+    pub user: Option<String>,
+    /// Where they start, if its template said so.
+    pub workdir: Option<String>,
+}
+
 /// Which snapshots of sandboxes to list.
 pub struct SnapshotFilter<'a> {
     /// Only those of the sandbox with this id.
@@ -41,6 +51,7 @@ pub struct SnapshotFilter<'a> {
 }
 
 const SELECT: &str = "SELECT id, created_ms, end_ms, body FROM e2b_sandboxes JOIN leased_vms ON id = vm";
+const UNNAME: &str = "UPDATE e2b_snapshots SET name = NULL WHERE person = $1 AND name = $2";
 
 impl<T> SandboxRow<T> {
     fn of((vm, created, end, Json(body)): (VmId, SystemTime, Option<SystemTime>, Json<T>)) -> Self {
@@ -85,34 +96,39 @@ impl Records {
         sql!("SELECT MIN(end_ms) FROM e2b_sandboxes").one(self.pool()?).await
     }
 
-    /// Keeps a sandbox's variables with its snapshot. A `name` that `person` has in use moves to it.
+    /// Keeps what a sandbox passes on with its snapshot. A `name` that `person` has in use moves to it.
     pub async fn add_sandbox_snapshot(
         &self,
         id: SnapshotId,
         person: &str,
         name: Option<&Name>,
-        variables: &BTreeMap<String, String>,
+        Inheritance { variables, user, workdir }: &Inheritance,
     ) -> Result<()> {
         let mut transaction = self.begin(None).await?;
-        let unname =
-            sql!("UPDATE e2b_snapshots SET name = NULL WHERE person = $1 AND name = $2", person, name);
-        unname.run(transaction.connection()).await?;
-        let add = "INSERT INTO e2b_snapshots (snapshot, person, name, body) VALUES ($1, $2, $3, $4)";
-        sql!(add, id, person, name, Json(variables)).run(transaction.connection()).await?;
+        sql!(UNNAME, person, name).run(transaction.connection()).await?;
+        let add = "INSERT INTO e2b_snapshots (snapshot, person, name, body, guest_user, workdir)
+                   VALUES ($1, $2, $3, $4, $5, $6)";
+        sql!(add, id, person, name, Json(variables), user, workdir).run(transaction.connection()).await?;
         transaction.commit().await
     }
 
-    /// A snapshot with its variables, by its id or by the name that `person` gave it.
+    /// Takes `name` from the snapshot that `person` gave it to, if any.
+    pub async fn unname_sandbox_snapshot(&self, person: &str, name: &Name) -> Result<()> {
+        sql!(UNNAME, person, name).run(self.pool()?).await.map(drop)
+    }
+
+    /// A snapshot with what it passes on, by its id or by the name that `person` gave it.
     pub async fn sandbox_snapshot(
         &self,
         template: &str,
         person: &str,
-    ) -> Result<Option<(SnapshotId, BTreeMap<String, String>)>> {
-        let text = "SELECT snapshot, body FROM e2b_snapshots WHERE snapshot = $1 OR (name = $1 AND person = $2) LIMIT 1";
+    ) -> Result<Option<(SnapshotId, Inheritance)>> {
+        let text = "SELECT snapshot, body, guest_user, workdir FROM e2b_snapshots
+                    WHERE snapshot = $1 OR (name = $1 AND person = $2) LIMIT 1";
         Ok(sql!(text, template, person)
             .find(self.pool()?)
             .await?
-            .map(|(id, Json(variables))| (id, variables)))
+            .map(|(id, Json(variables), user, workdir)| (id, Inheritance { variables, user, workdir })))
     }
 
     /// A page of them.

@@ -25,6 +25,7 @@ const SHARED: Series = Series {
         include_str!("../../migrations/0006_session_index.sql"),
         include_str!("../../migrations/0007_records.sql"),
         include_str!("../../migrations/0008_owners.sql"),
+        include_str!("../../migrations/0009_templates.sql"),
     ],
 };
 
@@ -124,5 +125,35 @@ impl crate::Records {
             importing::propose_if_different(self, &file, &bytes).await?;
         }
         retire_files(data_dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::Connection;
+
+    use super::*;
+    use crate::Records;
+
+    #[tokio::test]
+    async fn a_sandboxs_snapshot_from_before_templates_keeps_its_name_and_its_variables() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("earlier.sqlite");
+        sqlx::any::install_default_drivers();
+        let mut earlier =
+            AnyConnection::connect(&format!("sqlite://{}?mode=rwc", file.display())).await.unwrap();
+        SHARED.apply(&mut earlier, Some(8)).await.unwrap();
+        for text in [
+            "INSERT INTO snapshots (id, record, created_ms, vm) VALUES ('snap000000000001', '', 0, '')",
+            r#"INSERT INTO e2b_snapshots VALUES ('snap000000000001', 'ann', 'saved', '{"A": "b"}')"#,
+        ] {
+            sql!(text).run(&mut earlier).await.unwrap();
+        }
+        earlier.close().await.unwrap();
+
+        let records = Records::of_copy(&file).await.unwrap();
+        let (id, kept) = records.sandbox_snapshot("saved", "ann").await.unwrap().unwrap();
+        assert_eq!((id.0, &*kept.variables["A"], kept.user, kept.workdir), (1, "b", None, None));
+        assert!(records.template_builds::<()>(None).await.unwrap().is_empty());
     }
 }

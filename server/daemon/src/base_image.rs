@@ -1,5 +1,7 @@
-//! The built-in image `base`, for work that has no repository. Its recipe is in a repository that the daemon makes.
+//! The built-in images, for work that has no repository: `base`, and those of services. The daemon makes a repository
+//! for each.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -9,47 +11,76 @@ use rewarm_types::Source;
 use crate::state::State;
 use crate::{Error, Result};
 
-/// The image's name.
+/// The name of the image that is used where none is named.
 pub const NAME: &str = rewarm_images::DEFAULT_IMAGE;
-/// Where its user's commands start.
+/// Where commands start in a built-in image.
 pub const HOME: &str = "/home/user";
 
-const RECIPE: &str = include_str!("base_image.toml");
+/// These two are in the data directory. The second has a folder for each of the services' images.
+const BASE_FOLDER: &str = "builtin/base";
+const SERVICES_FOLDER: &str = "builtin/services";
 
-/// Made once for each daemon.
+const BASE: BuiltIn = BuiltIn { name: NAME, files: &[("rewarm.toml", include_str!("base_image.toml"))] };
+
+/// A repository that the program carries.
+pub struct BuiltIn {
+    /// Its image's name.
+    pub name: &'static str,
+    /// Each file's name and content.
+    pub files: &'static [(&'static str, &'static str)],
+}
+
+/// Each is made once for each daemon.
 #[derive(Default)]
-struct Repository(tokio::sync::OnceCell<Source>);
+struct Repositories(tokio::sync::Mutex<HashMap<&'static str, Source>>);
 
-/// How to build `image`, if it is the built-in one and there is none of that name yet.
+impl BuiltIn {
+    /// The built-in image of this name, whether or not it has been built.
+    pub fn named(state: &State, name: &str) -> Option<&'static Self> {
+        let of_services = state.options.services.iter().flat_map(|service| service.images());
+        of_services.chain([&BASE]).find(|image| image.name == name)
+    }
+
+    /// Where its repository is, once that has been made.
+    pub async fn source(&self, state: &State) -> Result<Source> {
+        let repositories = state.part::<Repositories>();
+        let mut made = repositories.0.lock().await;
+        if let Some(source) = made.get(self.name) {
+            return Ok(source.clone());
+        }
+        let place =
+            if self.name == NAME { BASE_FOLDER.into() } else { Path::new(SERVICES_FOLDER).join(self.name) };
+        let folder = state.options.data_dir.join(place);
+        let source = make_repository(&folder, self.files).await.map_err(|error| {
+            Error::new(Code::Internal, format!("cannot make {}: {error}", folder.display()))
+        })?;
+        Ok(made.entry(self.name).or_insert(source).clone())
+    }
+}
+
+/// How to build `image`, if it is a built-in one and there is none of that name yet.
 pub(crate) async fn request_for(state: &State, image: &Reference) -> Result<Option<BuildRequest>> {
-    if image.to_string() != NAME || state.runtime.catalog().find(&image.name)?.is_some() {
+    let Some(built_in) = BuiltIn::named(state, &image.to_string()) else { return Ok(None) };
+    if state.runtime.catalog().find(&image.name)?.is_some() {
         return Ok(None);
     }
-    let folder = state.options.data_dir.join("builtin").join(NAME);
-    let repository = state.part::<Repository>();
-    let made = repository.0.get_or_try_init(|| make_repository(&folder)).await;
-    let source = made
-        .map_err(|error| Error::new(Code::Internal, format!("cannot make {}: {error}", folder.display())))?;
-    Ok(Some(BuildRequest {
-        source: source.clone(),
-        name: Some(image.name.clone()),
-        reference: None,
-        recipe: None,
-    }))
+    let source = built_in.source(state).await?;
+    Ok(Some(BuildRequest { source, name: Some(image.name.clone()), reference: None, recipe: None }))
 }
 
-/// Whether `source` is the built-in image's repository.
+/// Whether `source` is a built-in image's repository.
 pub fn is_source(source: &Source) -> bool {
-    matches!(source, Source::Path(path) if path.ends_with("builtin/base"))
+    let Source::Path(path) = source else { return false };
+    path.ends_with(BASE_FOLDER) || path.parent().is_some_and(|parent| parent.ends_with(SERVICES_FOLDER))
 }
 
-async fn make_repository(folder: &Path) -> std::io::Result<Source> {
+async fn make_repository(folder: &Path, files: &[(&str, &str)]) -> std::io::Result<Source> {
     _ = tokio::fs::remove_dir_all(folder).await;
     tokio::fs::create_dir_all(folder).await?;
-    tokio::fs::write(folder.join("rewarm.toml"), RECIPE).await?;
-    for arguments in
-        ["init --quiet --initial-branch=main", "add rewarm.toml", "commit --quiet --message=Recipe"]
-    {
+    for (name, content) in files {
+        tokio::fs::write(folder.join(name), content).await?;
+    }
+    for arguments in ["init --quiet --initial-branch=main", "add --all", "commit --quiet --message=Recipe"] {
         let mut git = tokio::process::Command::new("git");
         git.args(["-c", "user.name=rewarm", "-c", "user.email=rewarm@localhost"]).args(arguments.split(' '));
         git.env_clear()

@@ -138,7 +138,8 @@ fn is_from_itself(headers: &HeaderMap) -> bool {
     }
 }
 
-async fn forward(call: &Call, port: u16, request: Request) -> Result<Response> {
+/// Passes a request on to a port of the call's VM. The answer is the guest's, and not to be trusted.
+pub async fn forward(call: &Call, port: u16, request: Request) -> Result<Response> {
     let unreachable = |cause: &dyn std::fmt::Display| {
         Error::new(Code::PortClosed, format!("port {port} of {} does not answer: {cause}", call.vm()))
     };

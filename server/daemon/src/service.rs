@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, Method};
 use futures_util::future::{BoxFuture, FutureExt, ok};
 
 use crate::access::{Call, Principal};
+use crate::base_image::BuiltIn;
 use crate::http::Api;
 use crate::{Result, State};
 
@@ -44,6 +45,11 @@ pub trait Service: Sync {
         _headers: &'a HeaderMap,
     ) -> BoxFuture<'a, Result<Option<Principal>>> {
         ok(None).boxed()
+    }
+
+    /// Images that are built on their first use.
+    fn images(&self) -> &'static [BuiltIn] {
+        &[]
     }
 
     /// Called before a preview uses the call's VM.

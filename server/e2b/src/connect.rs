@@ -73,6 +73,21 @@ pub(crate) fn refusal(failure: Error, is_stream: bool) -> Response {
     (status, Json(error)).into_response()
 }
 
+/// A stream cannot tell a sandbox that is being removed from one that has crashed. Programs look for E2B's words.
+fn explain_loss(failure: Error) -> Error {
+    match failure.code {
+        Code::VmFailed => Error::new(
+            failure.code,
+            format!("The sandbox was killed or reached its end of life, or it failed: {failure}"),
+        ),
+        _ => failure,
+    }
+}
+
+pub(crate) fn timed_out() -> Error {
+    Error::new(Code::Timeout, "the timeout has passed")
+}
+
 /// The client's deadline.
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     header(headers, "connect-timeout-ms")?.parse().ok().filter(|&limit| limit > 0).map(Duration::from_millis)
@@ -130,8 +145,8 @@ pub(crate) fn stream<Work: Future<Output = Result<()>> + Send + 'static>(
             }
         };
         let result = tokio::select! {
-            result = call.attend(work) => result,
-            () = tokio::time::sleep(limit.unwrap_or(Duration::MAX)) => Err(Error::new(Code::Timeout, "the timeout has passed")),
+            result = call.attend(work) => result.map_err(explain_loss),
+            () = tokio::time::sleep(limit.unwrap_or(Duration::MAX)) => Err(timed_out()),
             () = sender.closed() => return,
             never = ping => never,
         };

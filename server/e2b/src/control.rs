@@ -15,7 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::creation::Rest;
 use crate::record::{self, DEFAULT_TIMEOUT_S, Record, end_after};
 
-async fn locked(call: &Call) -> Result<(OwnedMutexGuard<()>, VmInfo, Record)> {
+pub(crate) async fn locked(call: &Call) -> Result<(OwnedMutexGuard<()>, VmInfo, Record)> {
     let lock = record::lock_record(call, call.vm()).await;
     record::get(call, call.vm()).await.map(|(vm, record)| (lock, vm, record))
 }

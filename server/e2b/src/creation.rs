@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, Uri};
-use rewarm_api::{Code, Context, HostPattern, VmId, VmInfo};
+use rewarm_api::{Code, Context, VmId, VmInfo};
 use rewarm_daemon::access::Call;
 use rewarm_daemon::http::{Body, idempotency};
 use rewarm_daemon::{Error, Result};
@@ -14,14 +14,15 @@ use rewarm_records::{Owned, OwnedKind, Terms};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::network::Network;
 use crate::record::{self, DEFAULT_TIMEOUT_S, Record, end_after, lease_for};
-use crate::{templates, unsupported};
+use crate::templates::{self, Resolved};
+use crate::unsupported;
 
 /// The default of the calls that predate `/v2`.
 const OLD_TIMEOUT_S: u32 = 15;
 /// The limit for a sandbox's metadata and variables together.
 const MAX_RECORD_BYTES: usize = 256 << 10;
-const EVERYWHERE: &str = "0.0.0.0/0";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,15 +46,6 @@ struct Switch {
     enabled: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Network {
-    allow_out: Vec<String>,
-    deny_out: Vec<String>,
-    #[serde(flatten)]
-    rest: Rest,
-}
-
 /// The options of a request that are not carried out here.
 #[derive(Default, Deserialize)]
 pub(crate) struct Rest(BTreeMap<String, Value>);
@@ -69,23 +61,6 @@ impl Rest {
         };
         let asked = self.0.iter().find(|(name, value)| !is_moot(name, value));
         asked.map_or(Ok(()), |(name, _)| Err(unsupported(&format!("the option `{name:.64}`"))))
-    }
-}
-
-impl Network {
-    /// At E2B too, `allowOut` only makes exceptions to what is denied.
-    fn allowed(self, has_internet: bool) -> Result<Option<Vec<HostPattern>>> {
-        self.rest.refuse()?;
-        if self.deny_out.iter().any(|denied| denied != EVERYWHERE) {
-            return Err(unsupported(&format!("any `denyOut` but {EVERYWHERE}")));
-        } else if has_internet && self.deny_out.is_empty() {
-            return Ok(None);
-        }
-        self.allow_out
-            .iter()
-            .map(|host| host.parse().map_err(Error::malformed))
-            .collect::<Result<_, _>>()
-            .map(Some)
     }
 }
 
@@ -120,8 +95,8 @@ async fn make(call: &Call, request: NewSandbox, default_timeout_s: u32) -> Resul
         rest,
     } = request;
     rest.refuse()?;
-    let allow = network.unwrap_or_default().allowed(has_internet != Some(false))?;
-    let (target, mut env) = templates::resolve(call, &template).await?;
+    let allow = network.unwrap_or_default().allowed(has_internet)?;
+    let Resolved { target, mut env, traits } = templates::resolve(call, &template).await?;
     env.extend(env_vars.unwrap_or_default());
     let mut record = Record {
         template,
@@ -130,6 +105,7 @@ async fn make(call: &Call, request: NewSandbox, default_timeout_s: u32) -> Resul
         timeout_s: timeout.unwrap_or(default_timeout_s),
         metadata: metadata.unwrap_or_default(),
         env,
+        defaults: traits.defaults,
         pauses_on_timeout: auto_pause == Some(true),
         resumes_on_use: auto_resume.is_some_and(|switch| switch.enabled),
         has_internet: allow.is_none(),

@@ -16,15 +16,16 @@ use rewarm_daemon::access::{Call, Principal, Purpose};
 use rewarm_daemon::command::paths::Paths;
 use rewarm_daemon::http::{gate, header};
 use rewarm_daemon::{Error, Result, State, base_image};
-use rewarm_images::CHECKOUT;
 use rewarm_leases::InUse;
 use rewarm_records::{Listing, SandboxRow};
 use serde::Deserialize;
 
+use crate::interpreter;
 use crate::record::{self, Record, Sandboxes, wake};
 
 /// The calls that go into the audit log. Keystrokes and polls would drown them.
-const NOTABLE: [&str; 7] = ["/Start", "/Connect", "/SendSignal", "/MakeDir", "/Move", "/Remove", "/files"];
+const NOTABLE: [&str; 8] =
+    ["/execute", "/Start", "/Connect", "/SendSignal", "/MakeDir", "/Move", "/Remove", "/files"];
 
 /// The query of `/files`.
 #[derive(Default, Deserialize)]
@@ -45,15 +46,20 @@ pub(crate) async fn by_access_token(
     let arrival = request.extensions().get().copied();
     let is_notable = NOTABLE.iter().any(|end| path.ends_with(end));
     let is_health = path == "/health";
+    let (grant_header, purpose) = if interpreter::is_of_contexts(path) {
+        ("e2b-traffic-access-token", Purpose::AllPorts)
+    } else {
+        ("x-access-token", Purpose::Sandbox)
+    };
     let [id, grant] =
-        ["e2b-sandbox-id", "x-access-token"].map(|name| header(request.headers(), name).map(str::to_owned));
+        ["e2b-sandbox-id", grant_header].map(|name| header(request.headers(), name).map(str::to_owned));
     if is_health && id.is_none() {
         // The daemon's own health has the same path.
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     state.admit(None)?;
     let found = match id.and_then(|id| id.parse().ok()).zip(grant) {
-        Some((vm, grant)) => state.grantee(&grant, vm, Purpose::Sandbox).await?.map(|who| (vm, who)),
+        Some((vm, grant)) => state.grantee(&grant, vm, purpose).await?.map(|who| (vm, who)),
         None if request.uri().path() == "/files" => {
             gate::slow_strangers(&state, arrival, "signed")?;
             signer(&state, request.method() == Method::POST, request.uri().clone()).await?
@@ -76,7 +82,11 @@ async fn signer(state: &State, writes: bool, uri: Uri) -> Result<Option<(VmId, P
     let extract::Query(FileQuery { path, username, signature, signature_expiration: end }) =
         extract::Query::try_from_uri(&uri).map_err(Error::malformed)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let Some(signature) = signature.filter(|_| end.is_none_or(|end| end >= now)) else { return Ok(None) };
+    let Some(signature) = signature else { return Ok(None) };
+    if end.is_some_and(|end| end < now) {
+        // These are E2B's words.
+        return Err(Error::new(Code::Unauthorized, "signature is already expired"));
+    }
     let operation = if writes { "write" } else { "read" };
     let user = username.unwrap_or_default();
     // Without this, the end of a path could pass for the operation and the user.
@@ -108,7 +118,7 @@ pub(crate) struct Sandbox {
     pub(crate) id: VmId,
     pub(crate) record: Record,
     pub(crate) memory: Arc<Sandboxes>,
-    /// In place of the image's.
+    /// Whom the request names, in place of the template's user.
     pub(crate) user: Option<String>,
 }
 
@@ -139,18 +149,18 @@ impl Sandbox {
         if self.record.end.is_some() { self.call.use_vm().await } else { wake(&self.call).await }
     }
 
-    /// Where commands start and relative paths lead: the checkout, unless the image has no repository of the user's.
-    pub(crate) async fn home(&self) -> Result<&'static str> {
-        Ok(match self.user.as_deref() {
-            _ if !base_image::is_source(&self.call.runtime.record(self.call.vm()).await?.lineage.source) => {
-                CHECKOUT
-            }
-            Some("root") => "/root",
-            _ => base_image::HOME,
-        })
+    /// Who runs commands, in place of the image's user.
+    pub(crate) fn user(&self) -> Option<String> {
+        self.user.clone().or_else(|| self.record.defaults.user.clone())
+    }
+
+    /// Where commands start and relative paths lead.
+    pub(crate) async fn home(&self) -> Result<String> {
+        let is_built_in = base_image::is_source(&self.call.runtime.record(self.id).await?.lineage.source);
+        Ok(self.record.defaults.home(self.user.as_deref(), is_built_in).to_owned())
     }
 
     pub(crate) async fn paths(&self) -> Result<Paths> {
-        Ok(Paths::new(self.use_vm().await?, self.user.clone(), Some(self.home().await?.to_owned())))
+        Ok(Paths::new(self.use_vm().await?, self.user(), Some(self.home().await?)))
     }
 }

@@ -1,6 +1,6 @@
 //! `filesystem.Filesystem`: describing, moving and watching files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -81,6 +81,12 @@ pub(crate) fn name_of(entry: &FileEntry) -> String {
     Path::new(&entry.path).file_name().map_or_else(|| entry.path.clone(), |name| name.display().to_string())
 }
 
+/// E2B gives it as an absolute path.
+fn link_target(entry: &FileEntry) -> Option<String> {
+    let target = Path::new(&entry.path).parent()?.join(entry.link.as_ref()?);
+    Some(target.components().collect::<PathBuf>().display().to_string())
+}
+
 fn describe(entry: &FileEntry) -> Value {
     let bit = |(index, letter): (usize, char)| if entry.mode & (0o400 >> index) == 0 { '-' } else { letter };
     let kind = if entry.link.is_some() {
@@ -101,7 +107,7 @@ fn describe(entry: &FileEntry) -> Value {
         "owner": entry.owner,
         "group": entry.group,
         "modifiedTime": humantime::format_rfc3339_millis(modified).to_string(),
-        "symlinkTarget": entry.link,
+        "symlinkTarget": link_target(entry),
     })
 }
 

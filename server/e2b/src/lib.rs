@@ -5,12 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+mod building;
 mod connect;
 mod control;
 mod creation;
 mod entrance;
 mod filesystem;
+mod interpreter;
 mod listing;
+mod metrics;
+mod network;
 mod process;
 mod record;
 mod templates;
@@ -18,19 +22,23 @@ mod timeouts;
 mod transfer;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use rewarm_api::Code;
 use rewarm_daemon::access::Call;
+use rewarm_daemon::base_image::BuiltIn;
 use rewarm_daemon::http::header;
 use rewarm_daemon::{Chore, Error, Result, Service, State, chores};
 use serde_json::json;
+
+use crate::building::{tags, uploads};
 
 /// The version of E2B's guest daemon that is reported, which decides what the SDKs ask for. Later ones have files'
 /// metadata, which is not kept here.
@@ -48,7 +56,12 @@ impl Service for E2b {
     }
 
     fn open_routes(&self, state: &Arc<State>) -> Router<Arc<State>> {
-        sandbox_routes(state)
+        let by_grant = middleware::from_fn_with_state(Arc::clone(state), uploads::by_grant);
+        sandbox_routes(state).route(uploads::ROUTE, put(uploads::receive).route_layer(by_grant))
+    }
+
+    fn images(&self) -> &'static [BuiltIn] {
+        &[interpreter::IMAGE]
     }
 
     fn wrap(&self, router: Router<Arc<State>>) -> Router<Arc<State>> {
@@ -61,6 +74,10 @@ impl Service for E2b {
 
     fn host_chores(&self, state: &Arc<State>) -> Vec<Chore> {
         chores!(state, timeouts::enforce)
+    }
+
+    fn expire<'a>(&self, state: &'a Arc<State>, now: SystemTime) -> BoxFuture<'a, Result<()>> {
+        building::expire(state, now).boxed()
     }
 }
 
@@ -76,8 +93,17 @@ fn control_routes() -> Router<Arc<State>> {
         .route("/sandboxes/{vm}/pause", post(control::pause))
         .route("/sandboxes/{vm}/fork", post(creation::fork))
         .route("/sandboxes/{vm}/snapshots", post(templates::snapshot))
+        .route("/sandboxes/{vm}/metrics", get(metrics::list))
+        .route("/sandboxes/{vm}/network", put(network::update))
         .route("/snapshots", get(templates::list))
         .route("/templates/{template}", delete(templates::remove))
+        .route("/templates/aliases/{template}", get(templates::exists))
+        .route("/v3/templates", post(building::request))
+        .route("/templates/{template}/files/{hash}", get(uploads::link))
+        .route("/v2/templates/{template}/builds/{build}", post(building::start))
+        .route("/templates/{template}/builds/{build}/status", get(building::status))
+        .route("/templates/tags", post(tags::assign).delete(tags::remove))
+        .route("/templates/{template}/tags", get(tags::list))
 }
 
 /// The routes that take a sandbox's own token, or a signature made with it.
@@ -86,6 +112,10 @@ fn sandbox_routes(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/process.Process/{method}", post(process::serve))
         .route("/filesystem.Filesystem/{method}", post(filesystem::serve))
         .route("/files", get(transfer::download).post(transfer::upload))
+        .route("/execute", post(interpreter::execute))
+        .route("/contexts", get(interpreter::contexts).post(interpreter::contexts))
+        .route("/contexts/{context}", delete(interpreter::contexts))
+        .route("/contexts/{context}/restart", post(interpreter::contexts))
         .route("/health", get(async |_: entrance::Sandbox| StatusCode::NO_CONTENT))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), entrance::by_access_token))
 }
@@ -102,7 +132,7 @@ fn unsupported(what: &str) -> Error {
 async fn reshape_failures(request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let is_control = is_control(path);
-    let is_plain = path == "/files" || path == "/health";
+    let is_plain = ["/files", "/health", "/execute"].contains(&path) || interpreter::is_of_contexts(path);
     let is_rpc = path.starts_with("/process.") || path.starts_with("/filesystem.");
     let is_stream =
         header(request.headers(), "content-type").is_some_and(|kind| kind.starts_with(connect::STREAM));
@@ -111,7 +141,7 @@ async fn reshape_failures(request: Request, next: Next) -> Response {
     else {
         return Response::from_parts(parts, body);
     };
-    if is_control && failure.code == Code::NotFound {
+    if is_control && matches!(failure.code, Code::NotFound | Code::WrongMethod) {
         // The SDKs would take a 404 for a sandbox that is gone.
         failure = unsupported("this call");
         parts.status = failure.code.status();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::{self, Request};
@@ -25,6 +26,8 @@ use crate::unsupported;
 
 /// The most that is kept of how a command was started. A larger one is listed by the start of its line.
 const MAX_NOTE_BYTES: usize = 16 << 10;
+/// The guest init's status for a command that it has killed at its timeout.
+const TIMED_OUT: u8 = 124;
 /// A login shell's profile replaces the image's `PATH`, and this puts that first again.
 const RESTORE_PATH: &str = "PATH=$REWARM_PATH:$PATH; unset REWARM_PATH PROMPT_COMMAND";
 
@@ -108,6 +111,7 @@ pub(crate) async fn serve(
 ) -> Result<Response> {
     let call = sandbox.call.clone();
     let limit = connect::timeout(request.headers());
+    let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
     let joined = match &*method {
         "Start" => start(&sandbox, connect::only(&call, request).await?, limit).await?,
         "Connect" => join(&sandbox, &connect::only::<About>(&call, request).await?.process).await?.1,
@@ -123,11 +127,11 @@ pub(crate) async fn serve(
         }
     };
     Ok(connect::stream(call, (limit, json!({ "event": { "keepalive": {} } })), |outbox| {
-        follow(sandbox, joined, outbox)
+        follow(sandbox, joined, deadline, outbox)
     }))
 }
 
-async fn start(sandbox: &Sandbox, request: Start, limit: Option<std::time::Duration>) -> Result<Joined> {
+async fn start(sandbox: &Sandbox, request: Start, limit: Option<Duration>) -> Result<Joined> {
     let Start { process: config, pty, tag, stdin } = request;
     let workspace = sandbox.use_vm().await?;
     let home = sandbox.home().await?;
@@ -137,8 +141,8 @@ async fn start(sandbox: &Sandbox, request: Start, limit: Option<std::time::Durat
     let request = Command {
         argv: [config.cmd].into_iter().chain(config.args).collect(),
         env: sandbox.record.env.clone().into_iter().chain(config.envs).collect(),
-        user: sandbox.user.clone(),
-        workdir: Some(Path::new(home).join(cwd).display().to_string()),
+        user: sandbox.user(),
+        workdir: Some(Path::new(&home).join(cwd).display().to_string()),
         ..Command::default()
     };
     let name = rewarm_api::CommandId::random().into();
@@ -163,7 +167,7 @@ async fn start(sandbox: &Sandbox, request: Start, limit: Option<std::time::Durat
     Ok(Joined { workspace, status, process: Kept(process) })
 }
 
-fn keeping_path(mut command: protocol::Command) -> protocol::Command {
+pub(crate) fn keeping_path(mut command: protocol::Command) -> protocol::Command {
     let Some((_, path)) = command.env.iter().rfind(|(name, _)| name == "PATH").cloned() else {
         return command;
     };
@@ -183,6 +187,7 @@ fn keeping_path(mut command: protocol::Command) -> protocol::Command {
 async fn follow(
     sandbox: Sandbox,
     Joined { workspace, status, mut process }: Joined,
+    deadline: Option<Instant>,
     outbox: Outbox,
 ) -> Result<()> {
     outbox.send(json!({ "event": { "start": { "pid": status.pid } } })).await;
@@ -200,6 +205,10 @@ async fn follow(
                 lock(&sandbox.memory.notes)
                     .entry(sandbox.id)
                     .and_modify(|notes| _ = notes.commands.remove(&status.name));
+                // The guest keeps the time too, and may be the first to notice.
+                if code == TIMED_OUT && deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                    return Err(connect::timed_out());
+                }
                 let mut end =
                     json!({ "exitCode": code, "exited": true, "status": format!("exit status {code}") });
                 if code != 0 {

@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 use rewarm_api::{Code, TokenId, VmId, VmInfo, VmState};
 use rewarm_daemon::access::{Call, Purpose};
 use rewarm_daemon::command::paths::Replies;
-use rewarm_daemon::{Error, Result, State, preview};
+use rewarm_daemon::{Error, Result, State, base_image, preview};
 use rewarm_guest::protocol::CommandId;
+use rewarm_images::CHECKOUT;
 use rewarm_leases::InUse;
 use rewarm_machine::{Locks, lock, to_the_end};
 use rewarm_records::SandboxRow;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::ENVD_VERSION;
+use crate::metrics::Sample;
 
 pub(crate) const DEFAULT_TIMEOUT_S: u32 = 300;
 /// How much longer a sandbox's lease lasts than its timeout, so that the timeout comes first.
@@ -34,11 +36,32 @@ pub(crate) struct Record {
     pub(crate) timeout_s: u32,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(crate) defaults: Defaults,
     pub(crate) pauses_on_timeout: bool,
     pub(crate) resumes_on_use: bool,
     pub(crate) has_internet: bool,
     /// The tokens that have been given an access token for it. A signed URL does not say which.
     pub(crate) issuers: Vec<Option<TokenId>>,
+}
+
+/// Who runs commands and where, if a template has said so.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Defaults {
+    pub(crate) user: Option<String>,
+    pub(crate) workdir: Option<String>,
+}
+
+impl Defaults {
+    /// Where a command starts, if it names this `user`. A built-in image has no checkout of the user's to start in.
+    pub(crate) fn home(&self, user: Option<&str>, is_built_in: bool) -> &str {
+        match (&self.workdir, user.or(self.user.as_deref())) {
+            (Some(workdir), _) => workdir,
+            _ if !is_built_in => CHECKOUT,
+            (_, Some("root")) => "/root",
+            _ => base_image::HOME,
+        }
+    }
 }
 
 /// What is kept in memory about sandboxes.
@@ -54,6 +77,8 @@ pub(crate) struct Notes {
     /// How each command was started, of which the guest keeps only a part.
     pub(crate) commands: HashMap<CommandId, Value>,
     pub(crate) watchers: HashMap<String, Arc<tokio::sync::Mutex<Replies>>>,
+    /// The latest metrics, oldest first.
+    pub(crate) samples: Vec<Sample>,
 }
 
 pub(crate) fn lease_for(timeout_s: u32) -> Duration {

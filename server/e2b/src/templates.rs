@@ -1,4 +1,4 @@
-//! What a sandbox starts from: an image, or a snapshot by its id or by the name that its maker gave it.
+//! What a sandbox starts from: an image, a template that was built, or a snapshot by its id or its name.
 
 use std::collections::BTreeMap;
 
@@ -6,28 +6,73 @@ use axum::Json;
 use axum::extract::RawQuery;
 use axum::http::StatusCode;
 use axum::response::Response;
-use rewarm_api::{Code, Name, SnapshotId, Target};
+use rewarm_api::{Code, Context, Name, SnapshotId, Target};
 use rewarm_daemon::access::Call;
+use rewarm_daemon::base_image::BuiltIn;
 use rewarm_daemon::http::{Body, Paged};
 use rewarm_daemon::{Error, Result};
-use rewarm_records::{Owned, OwnedKind, SnapshotFilter};
+use rewarm_images::Reporter;
+use rewarm_records::{Inheritance, Owned, OwnedKind, SnapshotFilter};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::building::{Traits, tags};
 use crate::creation::Rest;
 use crate::listing::{Filters, respond};
-use crate::{record, unsupported};
+use crate::record::{self, Defaults};
+use crate::unsupported;
 
-/// What a template stands for, with the variables of the sandbox that a snapshot was taken of.
-pub(crate) async fn resolve(call: &Call, template: &str) -> Result<(Target, BTreeMap<String, String>)> {
-    if let Some((snapshot, env)) = call.records.sandbox_snapshot(template, &call.who.scope()).await? {
-        return Ok((Target::Snapshot(snapshot), env));
+/// What a template's name stands for.
+pub(crate) struct Resolved {
+    pub(crate) target: Target,
+    /// The variables of the sandbox that a snapshot was taken of.
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) traits: Traits,
+}
+
+/// The caller's own snapshots come first, then their templates, and then the images.
+pub(crate) async fn resolve(call: &Call, template: &str) -> Result<Resolved> {
+    if let Some((snapshot, inheritance)) = call.records.sandbox_snapshot(template, &call.who.scope()).await? {
+        let Inheritance { variables, user, workdir } = inheritance;
+        let traits = Traits { defaults: Defaults { user, workdir }, ..Traits::default() };
+        return Ok(Resolved { target: Target::Snapshot(snapshot), env: variables, traits });
+    } else if let Some(build) = tags::find(call, template).await?
+        && let Some(snapshot) = build.snapshot
+    {
+        return Ok(Resolved {
+            target: Target::Snapshot(snapshot),
+            env: BTreeMap::new(),
+            traits: build.body.traits,
+        });
     }
+    let unknown =
+        |_| Error::new(Code::UnknownImage, format!("there is no template or image `{template:.140}`"));
     let target = match template.parse() {
         Ok(snapshot) => Target::Snapshot(snapshot),
-        Err(_) => Target::Image(template.parse().map_err(|error| Error::new(Code::UnknownImage, error))?),
+        Err(_) => Target::Image(template.parse().map_err(unknown)?),
     };
-    Ok((target, BTreeMap::new()))
+    Ok(Resolved { target, env: BTreeMap::new(), traits: Traits::default() })
+}
+
+/// Answers 404 unless the name is the caller's own, or that of an image which they may use.
+pub(crate) async fn exists(call: Call) -> Result<Json<Value>> {
+    let name = call.path_part("template");
+    let mut is_public = false;
+    if !tags::exists(&call, name).await? {
+        match resolve(&call, name).await?.target {
+            Target::Snapshot(id) => {
+                call.require_snapshot(id, false).await?;
+                call.records.snapshot(id).await?;
+            }
+            Target::Image(image) if BuiltIn::named(&call, name).is_none() => {
+                call.permitted(Target::Image(image.clone()), &Context::default(), &Reporter::new(drop))
+                    .await?;
+                is_public = call.runtime.catalog().image(&image.name).map(|_| true)?;
+            }
+            _ => is_public = true,
+        }
+    }
+    Ok(Json(json!({ "templateID": name, "public": is_public })))
 }
 
 fn describe(id: SnapshotId, name: Option<&str>) -> Value {
@@ -49,7 +94,9 @@ pub(crate) async fn snapshot(call: Call, body: Body) -> Result<(StatusCode, Json
 
     let take = async move |call: Call| {
         let id = call.runtime.snapshot(call.vm()).await?.id;
-        call.records.add_sandbox_snapshot(id, &call.who.scope(), name.as_ref(), &record.env).await?;
+        let Defaults { user, workdir } = record.defaults;
+        let inheritance = Inheritance { variables: record.env, user, workdir };
+        call.records.add_sandbox_snapshot(id, &call.who.scope(), name.as_ref(), &inheritance).await?;
         Ok((id, name.map(|name| name.to_string())))
     };
     let (id, name) =
@@ -67,7 +114,15 @@ pub(crate) async fn list(call: Call, query: RawQuery) -> Result<Response> {
 }
 
 pub(crate) async fn remove(call: Call) -> Result<StatusCode> {
-    let id = match resolve(&call, call.path_part("template")).await?.0 {
+    let name = call.path_part("template");
+    if call.records.sandbox_snapshot(name, &call.who.scope()).await?.is_none() {
+        if tags::remove_template(&call, name).await? {
+            return Ok(StatusCode::NO_CONTENT);
+        } else if name.contains(':') {
+            return Err(Error::malformed("a template is deleted by its name alone; remove the tag instead"));
+        }
+    }
+    let id = match resolve(&call, name).await?.target {
         Target::Snapshot(id) => id,
         Target::Image(image) if call.runtime.catalog().image(&image.name).is_ok() => {
             return Err(unsupported("deleting an image"));

@@ -127,6 +127,11 @@ impl Machine {
         &self.guest
     }
 
+    /// Replaces the network policy. Connections that it does not allow are reset.
+    pub fn set_policy(&self, policy: Policy) {
+        self.network.set_policy(policy);
+    }
+
     /// What the network policy has refused so far.
     pub fn denials(&self) -> Vec<Denial> {
         self.network.denials()

@@ -41,6 +41,17 @@ impl Egress {
         }
     }
 
+    /// Keeps what the guest has looked up, so that a name in the new policy covers the addresses that it has already.
+    pub(crate) fn set_policy(&mut self, policy: Policy) {
+        self.policy = Arc::new(policy);
+        self.dialler = Dialler::new(Arc::clone(&self.policy), self.denials.clone());
+    }
+
+    /// Whether the policy allows a connection to `destination`. Nothing is recorded.
+    pub(crate) fn allows(&self, destination: SocketAddrV4) -> bool {
+        self.policy.route(destination, &self.names_of(*destination.ip()), &self.host_addresses).is_ok()
+    }
+
     /// Whether `name` may go to the host's resolver. Records the denial if not.
     pub(crate) fn admit_lookup(&self, name: &HostName) -> bool {
         self.policy.check_lookup(name).map_err(|denial| self.denials.record(denial)).is_ok()

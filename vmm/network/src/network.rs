@@ -48,6 +48,13 @@ impl Network {
         Ok(Network { stack, task, denials, failures })
     }
 
+    /// Replaces the policy. Connections that it does not allow are reset, and the others go on.
+    pub fn set_policy(&self, policy: Policy) {
+        if let Some(stack) = &mut *self.stack.lock().unwrap_or_else(PoisonError::into_inner) {
+            stack.set_policy(policy);
+        }
+    }
+
     /// The first 128 distinct denials, oldest first. Later calls return the same ones, then any new ones.
     pub fn denials(&self) -> Vec<Denial> {
         self.denials.all()

@@ -13,7 +13,7 @@ use crate::dns::{self, DnsServer};
 use crate::egress::Egress;
 use crate::link::Link;
 use crate::tcp::Connections;
-use crate::{GATEWAY_ADDRESS, GUEST_ADDRESS, reply};
+use crate::{GATEWAY_ADDRESS, GUEST_ADDRESS, Policy, reply};
 
 const MAX_FRAMES_PER_TURN: usize = 32;
 
@@ -28,6 +28,11 @@ pub(crate) struct Stack {
 impl Stack {
     pub(crate) fn new(link: Link, egress: Egress, dns: DnsServer) -> Self {
         Self { link, egress, dns, connections: Connections::new(), receive_buffer: Vec::new() }
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Policy) {
+        self.egress.set_policy(policy);
+        self.connections.reset_denied(&self.egress, &mut self.link);
     }
 
     /// Does a bounded amount of work and arranges to be woken for more. Fails when the link does.

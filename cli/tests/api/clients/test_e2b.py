@@ -126,6 +126,13 @@ def test_a_signed_url_opens_one_file_in_one_way(box):
     assert httpx.get(box.download_url("/tmp/signed", use_signature_expiration=-5)).status_code == 401
 
 
+def test_a_links_target_is_absolute_and_an_old_link_to_a_file_says_that_it_has_expired(box):
+    box.commands.run("ln -s ./missing /tmp/dangling")
+    assert box.files.get_info("/tmp/dangling").symlink_target == "/tmp/missing"
+    refused = httpx.get(box.download_url("/etc/hostname", use_signature_expiration=-9))
+    assert (refused.status_code, refused.json()["message"]) == (401, "signature is already expired")
+
+
 def test_a_folder_is_watched_by_polls_and_by_a_stream(box):
     box.files.make_dir("/tmp/watched/below")
     watcher, seen = box.files.watch_dir("/tmp/watched", recursive=True), set()
@@ -199,6 +206,39 @@ def test_the_internet_is_switched_off_or_narrowed(configure):
                 assert box.commands.run(f"(</dev/tcp/{GATEWAY}/{port}); echo $?").stdout == f"{status}\n"
 
 
+def test_the_network_is_changed_while_it_runs_and_never_past_the_operators_rules(configure):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_server(("127.0.0.1", 0)) as closed:
+        port, closed_port = server.getsockname()[1], closed.getsockname()[1]
+        configure(f"network.allow_private = ['{GATEWAY}:{port}']")
+        with Sandbox.create("app", allow_internet_access=False) as box:
+
+            def reached():
+                tries = f"for port in {port} {closed_port}; do (</dev/tcp/{GATEWAY}/$port) && echo $port; done; true"
+                return [int(port) for port in box.commands.run(tries).stdout.split()]
+
+            box.update_network({"deny_out": [e2b.ALL_TRAFFIC], "allow_out": [GATEWAY]})
+            assert reached() == [port]
+            box.update_network({"allow_internet_access": False})
+            assert reached() == []
+            box.pause()
+            assert box.connect() and reached() == []
+            box.update_network({})
+            assert reached() == [port]
+
+
+def test_metrics_follow_the_guests_work(box):
+    before = box.get_metrics()[-1]
+    spinning = box.commands.run("head -c 4M /dev/zero >ballast; sync; echo; while :; do :; done", background=True)
+    next(iter(spinning))
+    *earlier, after = box.get_metrics()
+    spinning.kill()
+    assert earlier[-1] == before and after.disk_used >= before.disk_used + (4 << 20)
+    assert after.cpu_count == 2 and 20 < after.cpu_used_pct <= 100
+    assert 0 < after.mem_used < after.mem_total < 512 << 20 and after.disk_total > 15 << 30
+    assert box.get_metrics(end=before.timestamp - datetime.timedelta(seconds=5)) == []
+    box.files.remove("ballast")
+
+
 def test_a_port_is_previewed_with_its_token_alone_and_wakes_the_sandbox(admin):
     with Sandbox.create("app") as box:
         host, token = box.get_host(8000), {"E2B-Traffic-Access-Token": box.traffic_access_token}
@@ -224,7 +264,7 @@ def test_a_port_is_previewed_with_its_token_alone_and_wakes_the_sandbox(admin):
 
 
 def test_what_is_not_supported_says_so(box):
-    for call in [box.get_metrics, lambda: Sandbox.create("app", cpu_count=8)]:
+    for call in [lambda: box.update_network({"deny_out": [GATEWAY]}), lambda: Sandbox.create("app", cpu_count=8)]:
         with pytest.raises(e2b.SandboxException, match="rewarm does not support"):
             call()
     with pytest.raises(e2b.SandboxException, match="no image"):

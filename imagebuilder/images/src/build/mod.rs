@@ -57,6 +57,8 @@ pub(crate) struct Build<'a> {
     started_services: usize,
     kernel_release: String,
     added_bytes: u64,
+    /// Whether its stages are kept under `name`, for later builds.
+    has_upkeep: bool,
 }
 
 /// What a generation takes over from the start of its build.
@@ -97,7 +99,13 @@ impl<'a> Build<'a> {
             started_services: 0,
             kernel_release: String::new(),
             added_bytes: 0,
+            has_upkeep: true,
         }
+    }
+
+    /// For a build whose `name` is no image's.
+    pub(crate) fn without_upkeep(self) -> Self {
+        Self { has_upkeep: false, ..self }
     }
 
     /// Unless it is clean, it starts after `setup` if a recent build did the same up to there.
@@ -149,7 +157,10 @@ impl<'a> Build<'a> {
     }
 
     async fn remember(&self, change: impl FnOnce(&mut Upkeep) + Send + 'static) -> Result<()> {
-        Ok(self.catalog.change_upkeep(self.name, change).await?)
+        if self.has_upkeep {
+            self.catalog.change_upkeep(self.name, change).await?;
+        }
+        Ok(())
     }
 
     /// Runs the steps under `key`, as the user's shell would.

@@ -23,6 +23,8 @@ pub enum Purpose {
     Port(u16),
     /// Every port.
     AllPorts,
+    /// Sending the one upload that this digest stands for.
+    Upload(blake3::Hash),
 }
 
 fn seconds_from_now(ttl: Duration) -> u64 {
@@ -64,6 +66,7 @@ impl State {
             Purpose::Sandbox => "sandbox".to_owned(),
             Purpose::Port(port) => port.to_string(),
             Purpose::AllPorts => "ports".to_owned(),
+            Purpose::Upload(digest) => format!("upload-{digest}"),
         };
         let key = self.access.key.get_or_try_init(|| self.load_key()).await?;
         Ok(blake3::keyed_hash(key, format!("{vm} {opened} {terms}").as_bytes()))

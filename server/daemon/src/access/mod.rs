@@ -28,6 +28,7 @@ pub use self::behalf::Opening;
 pub use self::call::Call;
 pub(crate) use self::grants::GRANTS_KEY_FILE;
 pub use self::grants::Purpose;
+pub use self::quota::Limits;
 pub(crate) use self::quota::Quota;
 pub(crate) use self::rules::Members;
 use self::rules::Role;

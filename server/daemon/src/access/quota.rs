@@ -23,17 +23,23 @@ pub(crate) struct Quota {
     cpus: Option<u8>,
     memory: Option<ByteSize>,
     disk: Option<ByteSize>,
+    uploads: Option<ByteSize>,
 }
 
 /// One user's quota, with nothing left out.
-pub(super) struct Limits {
+pub struct Limits {
     vms: usize,
-    snapshots: usize,
+    /// How many snapshots they may have.
+    pub snapshots: usize,
     sessions: usize,
-    /// This and the next two are of the largest guest that their builds can make.
-    pub(super) cpus: u8,
-    pub(super) memory: ByteSize,
+    /// The most vCPUs of a guest that their builds make.
+    pub cpus: u8,
+    /// The most memory of such a guest.
+    pub memory: ByteSize,
+    /// Its largest disk.
     pub(super) disk: ByteSize,
+    /// What is kept of the files that they upload for E2B's templates.
+    pub uploads: ByteSize,
 }
 
 impl Quota {
@@ -47,6 +53,7 @@ impl Quota {
             cpus: own.cpus.or(anyones.cpus).unwrap_or(8),
             memory: own.memory.or(anyones.memory).unwrap_or(ByteSize::gib(16)),
             disk: own.disk.or(anyones.disk).unwrap_or(ByteSize::gib(128)),
+            uploads: own.uploads.or(anyones.uploads).unwrap_or(ByteSize::gib(4)),
         }
     }
 }
@@ -74,6 +81,12 @@ impl Drop for Reservation {
 }
 
 impl Call {
+    /// The caller's quota. An admin has none.
+    pub fn quota(&self) -> Result<Option<Limits>> {
+        let config = self.config()?;
+        Ok(self.who.member().map(|user| Quota::of(&config, Some(user))))
+    }
+
     /// Makes `count` things of one kind within the caller's quota, and gives the caller those that `made` finds in the
     /// result. With a user it goes on even if they leave, or what it made would count for nobody.
     pub async fn create<T: Send + 'static, Work: Future<Output = Result<T>> + Send + 'static>(

@@ -45,7 +45,8 @@ pub struct Config {
     pub(crate) network: Network,
     /// By [`Source::identity`], once loaded.
     pub(crate) repositories: BTreeMap<String, RepositorySettings>,
-    pub(crate) images: ImageRules,
+    /// `[images]`
+    pub images: ImageRules,
     /// Moved to `schedules`, once loaded.
     schedule: Vec<ScheduleEntry>,
     /// Each with its image's name, if it gives one.

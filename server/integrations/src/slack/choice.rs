@@ -17,7 +17,7 @@ pub(super) enum Choice {
 pub(super) async fn choose(call: &Call, slack: &Slack, channel: &str, texts: [&str; 2]) -> Result<Choice> {
     let mut images = Vec::new();
     for image in call.runtime.images().list() {
-        if image.name.to_string() != rewarm_daemon::base_image::NAME
+        if rewarm_daemon::base_image::BuiltIn::named(call, &image.name.to_string()).is_none()
             && call.has_right(&image.source, Right::Write).await
         {
             images.push((image.name, image.source.to_string()));

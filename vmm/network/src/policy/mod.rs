@@ -93,6 +93,13 @@ impl Policy {
         self
     }
 
+    /// This policy, with `list` in place of the one that its VM was leased with.
+    #[must_use]
+    pub fn leased_with(mut self, list: Option<Vec<HostPattern>>) -> Self {
+        self.allow.remove(&Level::Lease);
+        self.narrowed(Level::Lease, list)
+    }
+
     /// This policy, with a repository's rules.
     #[must_use]
     pub fn for_repository(mut self, rules: Rules) -> Self {

@@ -103,6 +103,16 @@ impl Connections {
         context.waker().wake_by_ref();
     }
 
+    /// Resets the connections that `egress` would not open now.
+    pub(crate) fn reset_denied(&mut self, egress: &Egress, link: &mut Link) {
+        for (flow, (connection, ticket)) in &mut self.table {
+            if !egress.allows(flow.destination) {
+                connection.reset(link);
+                ticket.wake_by_ref();
+            }
+        }
+    }
+
     pub(crate) fn reset_all(&mut self, link: &mut Link) {
         for (_, (mut connection, _)) in self.table.drain() {
             connection.reset(link);

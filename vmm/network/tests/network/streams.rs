@@ -53,6 +53,29 @@ fn parallel_connections_each_get_their_own_bytes() {
 }
 
 #[test]
+fn a_new_policy_resets_only_the_connections_that_it_denies() {
+    let (host, mut guest) = start();
+    let network = host.network.as_ref().unwrap();
+    let handle = guest.connect(host.port);
+    let mut server = host.accept();
+    network.set_policy(host.listener_only());
+    server.write_all(b"still open").unwrap();
+    let mut received = Vec::new();
+    guest.run_until(|guest| guest.receive_some(handle, &mut received).is_some() || received == b"still open");
+    assert_eq!(received, b"still open");
+
+    network.set_policy(host.listener_only().leased_with(Some(Vec::new())));
+    assert_eq!(guest.receive_all(handle), (Vec::new(), End::Reset));
+    assert_eq!(read_all(&server), Err(ErrorKind::ConnectionReset));
+    let refused = guest.dial(host.port);
+    guest.run_until(|guest| !guest.socket(refused).is_open());
+    assert!(host.is_undialled());
+
+    network.set_policy(host.listener_only().leased_with(Some(Vec::new())).leased_with(None));
+    guest.connect(host.port);
+}
+
+#[test]
 fn the_guest_still_receives_after_closing_its_half() {
     let (host, mut guest) = start();
     let handle = guest.connect(host.port);

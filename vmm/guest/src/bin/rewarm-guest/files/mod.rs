@@ -80,6 +80,8 @@ fn serve(request: FileRequest, mut input: impl BufRead, replies: &mut Replies) -
         FileRequest::Write { path } => {
             let path = with_parents(&path)?;
             let mut file = open(&path, File::options().write(true).create(true).truncate(true))?;
+            // A watcher at E2B sees a change of attributes before each write, and programs count those events.
+            _ = file.metadata().and_then(|metadata| file.set_permissions(metadata.permissions()));
             io::copy(&mut input, &mut file).context(path.display())?;
             replies.entry(&path)
         }
