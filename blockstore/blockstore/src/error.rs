@@ -63,6 +63,10 @@ pub enum Error {
     #[error("{name} at remote {url} was changed by someone else meanwhile")]
     RemoteConflict { url: String, name: String },
 
+    /// Pushing the manifest again mends it.
+    #[error("remote {url} has lost part of manifest {id}, or is freeing it: push it again")]
+    RemoteCollected { url: String, id: ManifestId },
+
     #[error("the work was cancelled")]
     Cancelled,
 
@@ -117,6 +121,7 @@ impl Error {
             Self::Io { cause, .. } | Self::Input { cause } | Self::Output { cause, .. } => cause.kind(),
             Self::WrongFormat { .. } | Self::Damaged { .. } => Kind::InvalidData,
             Self::Cancelled | Self::Remote { .. } | Self::RemoteConflict { .. } => Kind::Other,
+            Self::RemoteCollected { .. } => Kind::Other,
             Self::Unmarkable { .. } => Kind::InvalidData,
             Self::NewerVersion { .. } => Kind::Unsupported,
             Self::InUse { .. } => Kind::ResourceBusy,

@@ -1,6 +1,7 @@
 //! The arguments of `rewarm disk` and `rewarm store`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
@@ -122,8 +123,14 @@ pub(crate) enum StoreCommand {
         #[arg(long)]
         rebuild_index: bool,
     },
-    /// Free what no disk, image, VM or overlay needs
+    /// Free what no disk, image, VM or overlay needs; with a URL, what no name at that remote needs
     Gc {
+        /// A remote to collect in place of the store: s3://BUCKET[/PREFIX] or file:///DIR
+        #[arg(conflicts_with = "cache_size")]
+        url: Option<String>,
+        /// How long the remote keeps what was found unneeded, for pulls and other hosts' lazy disks [default: 1d]
+        #[arg(long, value_name = "DURATION", value_parser = super::duration, requires = "url")]
+        grace: Option<Duration>,
         /// Trim cache/ to this size, such as 0 or 2GiB [default: `[cache] max_size`]
         #[arg(long, value_name = "SIZE")]
         cache_size: Option<ByteSize>,

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use rewarm_api::{
-    Affected, Collect, Health, OwnerUsage, Pull, PullTerms, Push, StoreStats, Swept, Transfer, Verify, routes,
+    Affected, Collect, CollectRemote, Health, OwnerUsage, Pull, PullTerms, Push, RemoteSweep, StoreStats,
+    Swept, Transfer, Verify, routes,
 };
 
 use crate::arguments::StoreCommand;
@@ -24,7 +25,20 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 return Ok(1);
             }
         }
-        StoreCommand::Gc { cache_size } => {
+        StoreCommand::Gc { url: Some(url), grace, .. } => {
+            let grace = grace.unwrap_or_else(CollectRemote::default_grace);
+            let request = CollectRemote { url, grace, credentials };
+            let swept: RemoteSweep = connection.follow(&routes::COLLECT_REMOTE, &request).await?;
+            printer.print(&swept, describe_remote_sweep)?;
+            if swept.waiting_bytes > 0 && !grace.is_zero() {
+                say(&format!(
+                    "what waits is freed by later runs, {} apart; `--grace 0` frees it now, though other hosts' lazy \
+                     disks may still read it",
+                    humantime::format_duration(grace)
+                ));
+            }
+        }
+        StoreCommand::Gc { url: None, cache_size, .. } => {
             let request = Collect {
                 config: connection.context.config.clone(),
                 cache_bytes: cache_size.map(|size| size.0),
@@ -45,7 +59,9 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             let request = Pull { name, url, terms: PullTerms { force, lazy }, credentials };
             let transfer: Transfer = connection.follow(&routes::PULL, &request).await?;
             if lazy {
-                say("the disk needs its remote until it is pulled again without --lazy");
+                say(
+                    "the disk needs its remote until it is pulled again without --lazy; do that before its name there is replaced",
+                );
             }
             print_transfer(printer, "Fetched", &transfer)?;
         }
@@ -92,6 +108,17 @@ fn describe_health(health: &Health) -> String {
     let remote = (health.remote_bytes > 0)
         .then(|| format!("; {} at remotes was not read", bytes(health.remote_bytes)));
     format!("{} verified, and all is intact{}", bytes(health.checked_bytes), remote.unwrap_or_default())
+}
+
+fn describe_remote_sweep(swept: &RemoteSweep) -> String {
+    fields([
+        ("freed", format!("{} in {} packs", bytes(swept.freed_bytes), swept.deleted_packs)),
+        ("waiting", bytes(swept.waiting_bytes)),
+        (
+            "in use",
+            format!("{}, of which {} in sparse packs", bytes(swept.live_bytes), bytes(swept.sparse_bytes)),
+        ),
+    ])
 }
 
 fn describe_sweep(Swept { store, trimmed_cache_bytes, bucket }: &Swept) -> String {

@@ -1,4 +1,4 @@
-//! `store push` and `pull` of disks, on a folder and on a real S3 server.
+//! `store push`, `pull` and `gc URL`, on a folder and on a real S3 server.
 
 use serde_json::Value;
 
@@ -58,6 +58,39 @@ fn a_lazy_disk_reads_with_the_keys_of_each_command_until_it_is_pulled_in_full() 
     with_keys(&destination, &format!("store pull a {url}")).ok();
     destination.sh("./rewarm store gc --cache-size 0");
     destination.assert_disk("a", &original);
+}
+
+#[test]
+fn gc_frees_what_a_replaced_name_needed_but_by_default_only_after_a_day() {
+    let source = two_disks();
+    for url in [format!("file://{}", source.path("remote").display()), format!("s3://{BUCKET}/collected")] {
+        let gc = |options: &str| {
+            let swept = with_keys(&source, format!("store gc {url} {options}").trim()).ok();
+            let swept: Value = serde_json::from_str(&swept).unwrap();
+            ["freed_bytes", "waiting_bytes", "live_bytes"].map(|field| swept[field].as_u64().unwrap() / MIB)
+        };
+        with_keys(&source, &format!("store gc {url}")).says(1, &["nothing has been pushed there"]);
+        with_keys(&source, &format!("store push a {url}")).ok();
+        assert_eq!(gc("--grace 0"), [0, 0, 8]);
+
+        let other = empty();
+        other.sh("echo other | ./rewarm disk import - a");
+        with_keys(&other, &format!("store push a {url} --force")).ok();
+        assert_eq!([gc(""), gc("--grace 0"), gc("")], [[0, 8, 0], [8, 0, 0], [0, 0, 0]]);
+        with_keys(&source, &format!("store push a {url} --force")).ok();
+        with_keys(&other, &format!("store pull a {url} --force")).ok();
+        other.assert_disk("a", &source.path("a.raw").to_string_lossy());
+    }
+}
+
+#[test]
+fn gc_leaves_a_backups_blocks_alone() {
+    let source = two_disks();
+    let backup = source.path("backup").display().to_string();
+    source.rewarm(&["backup", &backup]).ok();
+    let packs = source.sh("ls backup/blocks/packs");
+    source.refuses(&format!("store gc file://{backup}/blocks --grace 0"), "remote_failed", &["no names"]);
+    assert_eq!(source.sh("ls backup/blocks/packs"), packs);
 }
 
 #[test]

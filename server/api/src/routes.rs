@@ -46,6 +46,17 @@ pub const KILL_COMMAND: Route<Post, VmCommand, Kill, CommandInfo> =
     member("/v1/vms/{vm}/commands/{command}/kill", "killCommand", "Signal a command");
 pub const CONNECT: Route<Stream, Vm, Connect, Closed> =
     member("/v1/vms/{vm}/connect", "connect", "Connect to a guest's TCP port");
+pub const SSH: Route<Stream, Vm, Ssh, Outcome> =
+    member("/v1/vms/{vm}/ssh", "ssh", "Connect to an SSH server in a guest");
+
+// Working trees.
+pub const FIND_TREE_BASE: Route<Long, (), FindBase, TreeBase> = member(
+    "/v1/trees/bases",
+    "findTreeBase",
+    "Find the image and the commit that a working tree goes on top of",
+);
+pub const CREATE_TREE_SESSION: Route<Stream, (), TreeSession, Accepted> =
+    member("/v1/trees/sessions", "createTreeSession", "Start a coding session on a working tree");
 
 // A guest's files.
 pub const READ_FILE: Route<Get, Vm, GuestPath, Raw> = member("/v1/vms/{vm}/files", "readFile", "Read a file");
@@ -224,6 +235,8 @@ pub const DIFF_DISKS: Route<Stream, (), Diff, Diffed> =
     admin("/v1/store/diff", "diffDisks", "Send the diff between two disks");
 pub const COLLECT: Route<Long, (), Collect, Swept> =
     admin("/v1/store/gc", "collect", "Free what nothing needs");
+pub const COLLECT_REMOTE: Route<Long, (), CollectRemote, RemoteSweep> =
+    admin("/v1/store/gc-remote", "collectRemote", "Free what no name at a remote needs");
 pub const VERIFY: Route<Long, (), Verify, Health> =
     admin("/v1/store/verify", "verify", "Read everything, and name what is damaged");
 pub const PUSH: Route<Long, (), Push, Transfer> =

@@ -9,6 +9,9 @@ use rewarm_types::{Name, Reference};
 
 use crate::{Error, Result, Storage, wire};
 
+/// How often to push when a collection of the remote takes some of the data before it has its name.
+const PUBLISH_ATTEMPTS: usize = 4;
+
 impl Storage {
     /// Sends a disk, or an image's current or named generation. The name is published last.
     pub fn push(&self, wanted: &Reference, remote: &Remote, force: bool, meter: &Meter) -> Result<Transfer> {
@@ -26,15 +29,25 @@ impl Storage {
         let manifests = record.manifests();
         let pins = self.pins(Ok(manifests.clone()))?;
         let seen = remote.record(&name)?;
-        let is_there = seen.as_ref().is_some_and(|seen| seen.manifests == manifests);
+        let mut is_there = seen.as_ref().is_some_and(|seen| seen.manifests == manifests);
         if let Some(seen) = seen.as_ref().filter(|_| !is_there && !force)
             && let Some(found) = obstacle(&record, &decode(&wanted.name, seen)?)
         {
             return Err(Error::TakenAtRemote { name: wanted.name.clone(), found });
         }
-        let transferred = self.store().push(remote, &pins, meter)?;
-        if !is_there {
-            remote.publish(&name, &record.to_json(), &manifests, seen.as_ref())?;
+        let mut transferred = Transferred::default();
+        for attempt in 1.. {
+            add(&mut transferred, self.store().push(remote, &pins, meter)?);
+            if is_there {
+                break;
+            }
+            match remote.publish(&name, &record.to_json(), &manifests, seen.as_ref()) {
+                Ok(()) => break,
+                Err(rewarm_blockstore::Error::RemoteCollected { .. }) if attempt < PUBLISH_ATTEMPTS => {
+                    is_there = remote.record(&name)?.is_some_and(|now| now.manifests == manifests);
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(Transfer { what: label(&record), transferred: wire::transferred(transferred), lazy: false })
     }
@@ -67,9 +80,7 @@ impl Storage {
         {
             let (pinned, more) = self.store().pull(remote, &manifests, lazy, meter)?;
             pins.extend(pinned);
-            transferred.bytes += more.bytes;
-            transferred.packs += more.packs;
-            transferred.requests += more.requests;
+            add(&mut transferred, more);
         }
         if let Some(reads) = reads.filter(|_| terms.lazy) {
             self.store().fetch_ahead(disk, reads)?;
@@ -78,6 +89,12 @@ impl Storage {
         self.fleet().wait(self.catalog.publish(record.clone(), lock))?;
         Ok(Transfer { what: label(&record), transferred: wire::transferred(transferred), lazy: terms.lazy })
     }
+}
+
+fn add(total: &mut Transferred, more: Transferred) {
+    total.bytes += more.bytes;
+    total.packs += more.packs;
+    total.requests += more.requests;
 }
 
 fn decode(name: &Name, found: &remote::Record) -> Result<Record> {

@@ -21,6 +21,12 @@ pub fn collected(collected: store::Collected) -> rewarm_api::Collected {
     rewarm_api::Collected { freed_bytes, deleted_packs, written_packs, deferred_bytes, lacked_space }
 }
 
+/// What a collection of a remote did.
+pub fn remote_sweep(swept: remote::Swept) -> rewarm_api::RemoteSweep {
+    let remote::Swept { deleted_packs, freed_bytes, waiting_bytes, live_bytes, sparse_bytes, .. } = swept;
+    rewarm_api::RemoteSweep { deleted_packs, freed_bytes, waiting_bytes, live_bytes, sparse_bytes }
+}
+
 /// The size of the store.
 pub fn stats(stats: store::Stats) -> rewarm_api::Stats {
     let store::Stats { packs, blocks, unique_bytes, stored_bytes, index_bytes, cache_bytes } = stats;

@@ -1,12 +1,13 @@
 //! URLs, keys and endpoints.
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
-use rewarm_blockstore::remote::{Credentials, Remote};
+use rewarm_blockstore::remote::{Bucket, Credentials, Remote};
 use rewarm_blockstore::{Error, Meter, Result};
 use tempfile::TempDir;
 
-use crate::fixture::{Near, assert_fails};
+use crate::fixture::{Far, Near, assert_fails};
 use crate::seaweedfs::{BUCKET, SECRET_KEY, Seaweedfs};
 
 const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "hidden")];
@@ -85,6 +86,55 @@ fn a_wrong_key_or_bucket_is_named_as_the_cause() {
     };
     assert_fails(record(BUCKET, "wrong"), &[BUCKET, "403", "SignatureDoesNotMatch"]);
     assert_fails(record("absent", SECRET_KEY), &["s3://absent", "NoSuchBucket"]);
+}
+
+/// An S3 server that has only a remote's marker, and gives `status` to every write. Returns its endpoint.
+fn server_answering_writes_with(status: &'static str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            let mut stream = BufReader::new(stream.unwrap());
+            let head: Vec<_> = stream
+                .by_ref()
+                .lines()
+                .map(|line| line.unwrap())
+                .take_while(|line| !line.is_empty())
+                .collect();
+            assert!(head[0].contains("/version "), "nothing but the marker may be touched: {head:?}");
+            let (status, body) = if head[0].starts_with("PUT") {
+                stream.read_exact(&mut [0; 12]).unwrap();
+                (status, "")
+            } else {
+                ("200 OK", "RWRMREMO\x01\0\0\0")
+            };
+            let headers = format!("ETag: \"1\"\r\nConnection: close\r\nContent-Length: {}", body.len());
+            write!(stream.get_mut(), "HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").unwrap();
+        }
+    });
+    endpoint
+}
+
+#[test]
+fn a_bucket_that_ignores_or_lacks_conditional_writes_is_refused() {
+    let (near, meter, refusal) = (Near::new(), Meter::default(), ["s3://bucket", "conditional writes"]);
+    for status in ["200 OK", "501 Not Implemented"] {
+        let endpoint = server_answering_writes_with(status);
+        let remote = at(&endpoint).unwrap();
+        assert_fails(near.push(&remote, &[near.put(b"one")], &meter), &refusal);
+        assert_fails(near.collect_remote(&remote, std::time::Duration::ZERO, &meter), &refusal);
+        let credentials = KEYS.into_iter().chain([("AWS_ENDPOINT", &*endpoint)]).collect();
+        assert_fails(Bucket::open("s3://bucket", &credentials).unwrap().settle("id", vec![1]), &refusal);
+    }
+}
+
+#[test]
+fn conditional_writes_are_checked_only_once() {
+    let (far, near) = (Far::s3(), Near::new());
+    far.seed(b"one");
+    let remote = Remote::open(&far.url, &far.credentials).unwrap();
+    let [first, second] = [(); 2].map(|()| near.push(&remote, &[], &Meter::default()).unwrap().requests);
+    assert_eq!(first, second + 1);
 }
 
 #[test]

@@ -13,8 +13,10 @@ macro_rules! contract {
 }
 
 mod access;
+mod collect;
 mod damage;
 mod fixture;
+mod interleaving;
 mod lazy;
 mod names;
 mod seaweedfs;

@@ -1,7 +1,9 @@
 //! The requests and results of the routes for disks and the store.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use rewarm_types::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +107,42 @@ pub struct Swept {
     /// To a fleet's bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<crate::BucketSweep>,
+}
+
+/// Opens `/v1/store/gc-remote`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CollectRemote {
+    /// `s3://` or `file://`.
+    pub url: String,
+    /// How long a pack stays once it has been found unneeded; by default a day.
+    #[serde(default = "CollectRemote::default_grace", with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
+    pub grace: Duration,
+    /// The caller's `AWS_*` variables.
+    #[serde(default)]
+    pub credentials: Credentials,
+}
+
+impl CollectRemote {
+    /// The `grace` of a request that has none.
+    pub fn default_grace() -> Duration {
+        Duration::from_hours(24)
+    }
+}
+
+/// What `/v1/store/gc-remote` did.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RemoteSweep {
+    /// The packs that were deleted.
+    pub deleted_packs: u64,
+    /// All that was deleted.
+    pub freed_bytes: u64,
+    /// What nothing needs, and is kept for the grace period.
+    pub waiting_bytes: u64,
+    /// What a name there needs, or a lazy disk here.
+    pub live_bytes: u64,
+    /// The part of that in packs of which less than half is needed. Pushes no longer build on those.
+    pub sparse_bytes: u64,
 }
 
 /// Opens `/v1/store/verify`.

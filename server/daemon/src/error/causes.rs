@@ -28,7 +28,7 @@ fn store_code(error: &rewarm_blockstore::Error) -> Code {
         Cause::Index { .. } => Code::IndexDamaged,
         Cause::Input { .. } | Cause::TooLarge { .. } => Code::BadFile,
         Cause::InvalidId { .. } => Code::BadRequest,
-        Cause::Remote { .. } => Code::RemoteFailed,
+        Cause::Remote { .. } | Cause::RemoteCollected { .. } => Code::RemoteFailed,
         Cause::RemoteConflict { .. } => Code::NameTaken,
         _ => Code::Internal,
     }
@@ -93,6 +93,7 @@ fn machine_code(error: &rewarm_machine::Error) -> Code {
     match error {
         Cause::Vm(rewarm_vmm::Error::Kvm(_) | rewarm_vmm::Error::QemuMissing) => Code::EngineUnavailable,
         Cause::Vm(rewarm_vmm::Error::Baseline { .. }) | Cause::NoLandlock => Code::BadConfig,
+        Cause::Guest(rewarm_guest::Error::TooLarge) => Code::TooLarge,
         Cause::Vm(rewarm_vmm::Error::Stopped(_)) | Cause::Guest(_) | Cause::Silent { .. } => Code::VmFailed,
         Cause::NotReady => Code::VmFailed,
         Cause::DiskFull(_) => Code::NoSpace,
@@ -113,6 +114,9 @@ fn image_code(error: &rewarm_images::Error) -> Code {
             Code::BadRecipe
         }
         Cause::Unapproved(_) | Cause::TooLarge { .. } => Code::Forbidden,
+        Cause::Project(rewarm_project::Error::UploadTooLarge(_)) => Code::TooLarge,
+        Cause::Project(rewarm_project::Error::BadUpload(_)) => Code::BadRequest,
+        Cause::NoSshServer => Code::BadRecipe,
         Cause::Project(_) | Cause::Moved => Code::BadRepository,
         Cause::Records(error) => records_code(error),
         Cause::Fleet(error) => fleet_code(error),

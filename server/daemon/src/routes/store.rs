@@ -4,8 +4,9 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use rewarm_api::{
-    Apply, Code, Collect, Commit, Context, Credentials, Diff, Diffed, Disk, Export, Health, Import,
-    MAX_INPUT_BYTES, Naming, Nothing, Page, Paging, Pull, Push, StoreStats, Swept, Transfer, Verify, routes,
+    Apply, Code, Collect, CollectRemote, Commit, Context, Credentials, Diff, Diffed, Disk, Export, Health,
+    Import, MAX_INPUT_BYTES, Naming, Nothing, Page, Paging, Pull, Push, RemoteSweep, StoreStats, Swept,
+    Transfer, Verify, routes,
 };
 use rewarm_blockstore::remote::{self, Remote};
 use rewarm_blockstore::{Ingested, ManifestId, Meter};
@@ -37,6 +38,7 @@ pub(super) fn add(api: &mut Api) {
     api.stream(routes::COMMIT_OVERLAY, commit);
     api.stream(routes::DIFF_DISKS, diff);
     api.long(routes::COLLECT, collect);
+    api.long(routes::COLLECT_REMOTE, collect_remote);
     api.long(routes::VERIFY, verify);
     api.long(routes::PUSH, push);
     api.long(routes::PULL, pull);
@@ -219,6 +221,16 @@ async fn collect(call: Call, Collect { config, cache_bytes }: Collect, peer: Pee
         swept.bucket = Some(membership.collect(config.fleet.keep_deleted).await?);
     }
     Ok(swept)
+}
+
+async fn collect_remote(call: Call, request: CollectRemote, peer: Peer) -> Result<RemoteSweep> {
+    let CollectRemote { url, grace, credentials } = request;
+    let credentials = permitted_credentials(&call, credentials)?;
+    let storage = Arc::clone(&call.storage);
+    let sweep = move |meter: &_| {
+        Ok(storage.store().collect_remote(&Remote::open(&url, &credentials)?, grace, meter)?)
+    };
+    metered::run(&peer.sender, "Collecting the remote".to_owned(), sweep).await.map(wire::remote_sweep)
 }
 
 async fn verify(call: Call, Verify { rebuild_index }: Verify, peer: Peer) -> Result<Health> {

@@ -1,11 +1,11 @@
 //! What a remote holds. Listings are visited one at a time, so memory does not grow with the remote, and are
 //! kept under `cache/`, so each travels once.
 
-use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use super::listing::{self, Listing, listing_object, pack_object};
+use super::inventory::mark_object;
+use super::listing::{self, Listing, listing_object};
 use super::session::{Part, Session};
 use crate::error::{Context, Result};
 use crate::format::checksum;
@@ -38,19 +38,6 @@ impl<'a> Catalog<'a> {
         Self { session, cache_dir: store.cache.dir().to_owned(), remote_tag }
     }
 
-    /// The packs that are there with their listings.
-    pub(super) fn inventory(&self) -> Result<BTreeMap<PackId, Sizes>> {
-        let objects = self.session.list("packs")?.into_iter();
-        let sizes: HashMap<_, _> = objects.map(|(name, size)| (format!("packs/{name}"), size)).collect();
-        let complete = |object: &String| {
-            let digits = object.strip_prefix("packs/")?.strip_suffix(".listing")?;
-            let pack = PackId(u64::from_str_radix(digits, 16).ok()?);
-            let (&len, &listing) = (sizes.get(&pack_object(pack))?, sizes.get(&listing_object(pack))?);
-            Some((pack, Sizes { pack: len, listing }))
-        };
-        Ok(sizes.keys().filter_map(complete).collect())
-    }
-
     /// Visits the listing of each pack, or the reason why the remote has no good one, in no fixed order.
     pub(super) fn scan(
         &self,
@@ -69,6 +56,13 @@ impl<'a> Catalog<'a> {
         }
         self.session.get_each(uncached, |pack, bytes| {
             let (remote, object) = (self.session.remote, listing_object(pack));
+            // A pack that a collection has set aside can be read until it is deleted.
+            let bytes = match bytes {
+                None => {
+                    self.session.get(&mark_object(pack), Part::Whole { max_bytes: listing::MAX_BYTES })?
+                }
+                found => found,
+            };
             visit(bytes.ok_or_else(|| remote.missing(&object)).and_then(|bytes| {
                 Listing::decode(&bytes, pack, &remote.path(&object)).inspect(|_| self.keep(pack, &bytes))
             }))

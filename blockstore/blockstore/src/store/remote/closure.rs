@@ -26,6 +26,11 @@ impl Closure {
         self.packs.iter().filter(|&(_, &found)| found == holds).map(|(&pack, _)| pack).collect()
     }
 
+    /// Whether all of its packs are among `packs`.
+    pub(super) fn is_within<T>(&self, packs: &BTreeMap<PackId, T>) -> bool {
+        self.packs.keys().all(|pack| packs.contains_key(pack))
+    }
+
     pub(super) fn damaged(&self, remote: &Remote, cause: &'static str) -> Error {
         remote.damaged(&object(self.manifest.encode().0), 0, cause)
     }

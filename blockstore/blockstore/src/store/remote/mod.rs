@@ -1,12 +1,14 @@
 //! Remotes: a folder or an S3 bucket that stores push to and pull from.
 //!
 //! [`Store::push`] sends what a remote lacks, and [`Remote::publish`] then gives it a name. [`Remote::record`]
-//! reads a name, and [`Store::pull`] fetches what the store lacks, at once or as it is read. Every call blocks.
+//! reads a name, and [`Store::pull`] fetches what the store lacks, at once or as it is read.
+//! [`Store::collect_remote`] frees what no name needs. Every call blocks.
 //! `docs/remotes.md` has the layout and the formats. A fleet's hosts share a [`Bucket`] instead.
 
 mod bucket;
 mod catalog;
 mod closure;
+mod collect;
 mod credentials;
 mod download;
 mod failure;
@@ -15,6 +17,7 @@ mod frames;
 #[cfg(fuzzing)]
 mod fuzzing;
 mod intake;
+mod inventory;
 mod keys;
 mod listing;
 mod localize;
@@ -30,10 +33,12 @@ mod walk;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::bucket::{Adopted, Bucket, Charted, ObjectId, Parts};
+pub use self::collect::Swept;
 pub use self::credentials::Credentials;
 
 pub(crate) use self::fetcher::Fetcher;
@@ -48,18 +53,22 @@ use self::session::{Part, Session};
 use crate::error::{Error, Result};
 use crate::format::Format;
 
-use crate::{Reader, Store};
+use crate::{ManifestId, Reader, Store};
 
 /// Covers the layout of a remote.
 const FORMAT: Format = Format { name: "remote", magic: *b"RWRMREMO", version: 1 };
 const MARKER: &str = "version";
 pub(crate) const MISSING: &str = "is missing";
 const MAX_MARKER_BYTES: u64 = 1 << 16;
+const UNCONDITIONAL: &str = "the server does not honour conditional writes (If-None-Match), so two hosts could \
+                             overwrite each other there unnoticed; upgrade it, or use another";
 
 /// A folder or an S3 bucket.
 pub struct Remote {
     location: Location,
     clients: Clients,
+    /// Whether it has been seen to honour a conditional write.
+    is_proven: AtomicBool,
 }
 
 /// What a push or a pull moved.
@@ -80,7 +89,7 @@ impl Remote {
     }
 
     fn at(location: Location, credentials: &Credentials) -> Result<Self> {
-        Ok(Self { clients: location.connect(credentials)?, location })
+        Ok(Self { clients: location.connect(credentials)?, location, is_proven: false.into() })
     }
 
     /// How messages name an object.
@@ -94,6 +103,10 @@ impl Remote {
 
     fn missing(&self, object: &str) -> Error {
         self.location.error(format!("{object} {MISSING}"))
+    }
+
+    fn collected(&self, id: ManifestId) -> Error {
+        Error::RemoteCollected { url: self.location.url.clone(), id }
     }
 }
 
@@ -112,11 +125,25 @@ impl Session<'_> {
         FORMAT.check(&bytes, &self.remote.path(MARKER)).map(|_| true)
     }
 
+    fn require_marker(&self) -> Result<()> {
+        if self.has_marker()? {
+            Ok(())
+        } else {
+            Err(self.remote.location.error("nothing has been pushed there"))
+        }
+    }
+
+    /// Comes before any other write. It also checks, once for each [`Remote`], that conditional writes are honoured.
     fn ensure_marker(&self) -> Result<()> {
         if !self.has_marker()? && !self.create(MARKER, FORMAT.preamble())? {
             // Another push came first, and may be of another version.
             self.has_marker()?;
         }
+        // A server that ignores the condition only writes the same bytes again, so this leaves nothing to delete.
+        if !self.remote.is_proven.load(Relaxed) && self.create(MARKER, FORMAT.preamble())? {
+            return Err(self.remote.location.error(UNCONDITIONAL));
+        }
+        self.remote.is_proven.store(true, Relaxed);
         Ok(())
     }
 }

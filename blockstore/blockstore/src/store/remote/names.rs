@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::inventory::usable_packs;
 use super::location::is_plain;
 use super::sealed::{seal, unseal};
 use super::session::{Part, Session};
@@ -45,18 +46,14 @@ impl Remote {
         if !session.has_marker()? {
             return Ok(None);
         }
-        let revisions = session.list(&format!("names/{name}"))?.into_iter();
-        let revisions = revisions.filter(|(file, _)| file.len() == 16);
-        let Some(revision) = revisions.filter_map(|(file, _)| file.parse().ok()).max() else {
-            return Ok(None);
-        };
-        let object = object(name, revision);
-        let bytes = session.get(&object, Part::Whole { max_bytes: MAX_BYTES })?;
-        decode(&bytes.ok_or_else(|| self.missing(&object))?, name, revision, &self.path(&object)).map(Some)
+        latest(&session, name)
     }
 
     /// Makes `name` stand for `body` and for `manifests`, which must have been pushed. Fails with
     /// [`Error::RemoteConflict`] unless the name is still as `seen`, where `None` means absent.
+    ///
+    /// It fails with [`Error::RemoteCollected`] if a collection of the remote has taken part of a manifest since it was
+    /// pushed. The name may have changed even so: push again, and then publish unless it has.
     pub fn publish(
         &self,
         name: &str,
@@ -82,13 +79,42 @@ impl Remote {
 
         let meter = Meter::default();
         let session = Session::new(self, &meter);
-        manifests.iter().try_for_each(|&id| closure::require(&session, id).map(drop))?;
+        require_whole(&session, manifests)?;
         session.ensure_marker()?;
         // A request that was retried may find what its own first attempt wrote.
         let is_ours = session.create(&object, bytes.clone())?
             || session.get(&object, Part::Whole { max_bytes: MAX_BYTES })? == Some(bytes);
-        if is_ours { Ok(()) } else { Err(conflict()) }
+        // A collection that read the names before this one was written has left its marks by now.
+        if is_ours { require_whole(&session, manifests) } else { Err(conflict()) }
     }
+}
+
+/// Fails unless the manifests' packs are all there, and none is set aside.
+fn require_whole(session: &Session<'_>, manifests: &[ManifestId]) -> Result<()> {
+    let closures: Vec<_> =
+        manifests.iter().map(|&id| closure::require(session, id)).collect::<Result<_>>()?;
+    let usable = usable_packs(session)?;
+    match manifests.iter().zip(closures).find(|(_, closure)| !closure.is_within(&usable)) {
+        Some((&id, _)) => Err(session.remote.collected(id)),
+        None => Ok(()),
+    }
+}
+
+/// Everything at the remote that may be a name.
+pub(super) fn all(session: &Session<'_>) -> Result<Vec<String>> {
+    Ok(session.children("names")?.into_iter().filter(|name| is_plain(name)).collect())
+}
+
+/// The highest revision of a name, if it has any.
+pub(super) fn latest(session: &Session<'_>, name: &str) -> Result<Option<Record>> {
+    let files = session.children(&format!("names/{name}"))?.into_iter();
+    let Some(revision) = files.filter(|file| file.len() == 16).filter_map(|file| file.parse().ok()).max()
+    else {
+        return Ok(None);
+    };
+    let (remote, object) = (session.remote, object(name, revision));
+    let bytes = session.get(&object, Part::Whole { max_bytes: MAX_BYTES })?;
+    decode(&bytes.ok_or_else(|| remote.missing(&object))?, name, revision, &remote.path(&object)).map(Some)
 }
 
 fn object(name: &str, revision: u64) -> String {

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use blake3::Hash;
 use rayon::prelude::*;
 
-use super::catalog::{Catalog, Sizes};
+use super::catalog::Catalog;
 use super::closure::{self, Closure};
 use super::download::Downloader;
 use super::frames::{Opened, Regrouper};
 use super::intake::Intake;
+use super::inventory::readable_packs;
 use super::listing::{Holds, Listing, pack_object};
 use super::localize::localize;
 use super::note::Note;
@@ -43,11 +44,9 @@ impl Store {
         meter: &Meter,
     ) -> Result<(Vec<Pin>, Transferred)> {
         let session = Session::new(remote, meter);
-        if !session.has_marker()? {
-            return Err(remote.location.error("nothing has been pushed there"));
-        }
+        session.require_marker()?;
         let catalog = Catalog::new(self, &session);
-        let inventory = if lazy { Some(catalog.inventory()?) } else { None };
+        let inventory = if lazy { Some(readable_packs(&session)?) } else { None };
         let (cache_dir, packs) = (self.cache.dir(), HashSet::new());
         let mut downloader = Downloader { session: &session, catalog: &catalog, cache_dir, packs };
         let mut pins = Vec::new();
@@ -74,8 +73,8 @@ struct Pull<'a, 'b> {
     store: &'a Store,
     lookup: &'a Lookup<'a>,
     closure: Closure,
-    /// Present in a lazy pull, which cannot tell in any other way that the packs are there.
-    inventory: Option<&'a BTreeMap<PackId, Sizes>>,
+    /// The packs' sizes, in a lazy pull, which cannot tell in any other way that they are there.
+    inventory: Option<&'a BTreeMap<PackId, u64>>,
     downloader: &'a mut Downloader<'b>,
     intake: Intake<'a>,
     noted: HashSet<PackId>,
@@ -150,7 +149,7 @@ impl Pull<'_, '_> {
     /// Leaves blocks at the remote, with a note for each of their packs.
     fn note_blocks(
         &mut self,
-        inventory: &BTreeMap<PackId, Sizes>,
+        inventory: &BTreeMap<PackId, u64>,
         missing: HashSet<Hash>,
         places: &mut HashMap<Hash, Place>,
     ) -> Result<()> {
@@ -160,7 +159,7 @@ impl Pull<'_, '_> {
             if !self.noted.insert(pack) {
                 return Ok(());
             }
-            let len = inventory.get(&pack).ok_or_else(|| remote.missing(&object))?.pack;
+            let len = *inventory.get(&pack).ok_or_else(|| remote.missing(&object))?;
             if len < listing.pack_len() {
                 return Err(remote.damaged(&object, len, "it is truncated"));
             }

@@ -1,6 +1,6 @@
 //! Sending a remote what it lacks of some manifests.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use blake3::Hash;
@@ -8,7 +8,9 @@ use rayon::prelude::*;
 
 use super::catalog::{Catalog, Sizes};
 use super::closure::{self, Closure};
+use super::collect::sparse;
 use super::frames::{Piece, Regrouper};
+use super::inventory::usable_packs;
 use super::listing::{Holds, Listing, pack_object};
 use super::session::Session;
 use super::upload::Uploader;
@@ -21,10 +23,12 @@ use crate::pack::{FrameRef, PackId};
 use crate::store::index::places_of;
 use crate::store::node::Node;
 use crate::store::tree::Trees;
-use crate::{BLOCK_BYTES, Meter, Pin, Store};
+use crate::{BLOCK_BYTES, ManifestId, Meter, Pin, Store};
 
 /// How many frames are read and checked in parallel.
 const BATCH_FRAMES: usize = 128;
+/// How often to send a manifest whose packs a collection of the remote sets aside meanwhile.
+const ATTEMPTS: usize = 3;
 
 impl Store {
     /// Makes the manifests complete and durable at the remote, by sending the blocks and tree nodes that it
@@ -36,17 +40,22 @@ impl Store {
         let mut push = Push {
             trees: self.trees(),
             session: &session,
-            inventory: catalog.inventory()?,
             catalog: &catalog,
+            inventory: BTreeMap::new(),
+            sparse: sparse::read(&session)?,
             branches: Vec::new(),
             used: BTreeMap::new(),
             sent_packs: 0,
         };
-        // A push that was killed may have left a listing whose name is not durable yet.
-        if let Some(folder) = remote.clients.folder.as_ref().filter(|_| !push.inventory.is_empty()) {
-            sync_dir(&folder.join("packs"))?;
+        // A collection may have taken packs before it could see the new manifests, so the last step is always a check.
+        for attempt in 0.. {
+            let incomplete = push.incomplete(manifests)?;
+            match incomplete.first() {
+                None => break,
+                Some(pin) if attempt == ATTEMPTS => return Err(remote.collected(pin.manifest())),
+                Some(_) => push.complete(&incomplete)?,
+            }
         }
-        manifests.iter().try_for_each(|pin| push.manifest(pin))?;
         let (bytes, requests) = (session.sent_bytes.load(Relaxed), session.requests.load(Relaxed));
         Ok(Transferred { bytes, packs: push.sent_packs, requests })
     }
@@ -57,6 +66,8 @@ struct Push<'a> {
     session: &'a Session<'a>,
     catalog: &'a Catalog<'a>,
     inventory: BTreeMap<PackId, Sizes>,
+    /// The packs that a new manifest does not build on.
+    sparse: BTreeSet<PackId>,
     /// Those since the last round.
     branches: Vec<(Hash, FrameRef)>,
     /// The remote's packs that hold some of the current manifest.
@@ -71,24 +82,52 @@ struct Leaf {
 }
 
 impl Push<'_> {
-    fn manifest(&mut self, pin: &Pin) -> Result<()> {
-        if self.is_complete(pin)? {
-            // As above, for the manifest's name.
-            return self
-                .session
-                .remote
-                .clients
-                .folder
-                .iter()
-                .try_for_each(|dir| sync_dir(&dir.join("manifests")));
-        }
-        walk(pin.contents.root, self)?;
-        let closure = Closure { manifest: pin.contents, packs: std::mem::take(&mut self.used) };
-        self.session.wait(&self.session.start_put(vec![(closure::object(pin.manifest()), closure.encode())])?)
+    fn take_inventory(&mut self) -> Result<()> {
+        self.inventory = usable_packs(self.session)?;
+        // A push that was killed may have left a listing whose name is not durable yet.
+        if self.inventory.is_empty() { Ok(()) } else { self.sync("packs") }
     }
 
-    fn is_complete(&self, pin: &Pin) -> Result<bool> {
-        let closure = match closure::find(self.session, pin.manifest()) {
+    fn sync(&self, name: &str) -> Result<()> {
+        self.session.remote.clients.folder.iter().try_for_each(|folder| sync_dir(&folder.join(name)))
+    }
+
+    /// The manifests that the remote does not have whole now, each once.
+    fn incomplete<'p>(&mut self, manifests: &'p [Pin]) -> Result<Vec<&'p Pin>> {
+        self.take_inventory()?;
+        let (mut seen, mut incomplete) = (HashSet::new(), Vec::new());
+        for pin in manifests.iter().filter(|pin| seen.insert(pin.manifest())) {
+            if self.is_complete(pin.manifest())? {
+                // A push that was killed may not have made the manifest's name durable either.
+                self.sync("manifests")?;
+            } else {
+                incomplete.push(pin);
+            }
+        }
+        Ok(incomplete)
+    }
+
+    /// Sends what the remote lacks of the manifests, and then the manifests.
+    fn complete(&mut self, manifests: &[&Pin]) -> Result<()> {
+        let mut closures = Vec::new();
+        for pin in manifests {
+            walk(pin.contents.root, self)?;
+            let packs = std::mem::take(&mut self.used);
+            closures.push((pin.manifest(), Closure { manifest: pin.contents, packs }));
+        }
+        // Another push may have given the same manifest a name meanwhile. Its packs must stay the needed ones, since
+        // lazy disks may be reading them.
+        self.take_inventory()?;
+        for (id, closure) in closures {
+            if closure.is_within(&self.inventory) && !self.is_complete(id)? {
+                self.session.wait(&self.session.start_put(vec![(closure::object(id), closure.encode())])?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_complete(&self, id: ManifestId) -> Result<bool> {
+        let closure = match closure::find(self.session, id) {
             Ok(Some(closure)) => closure,
             Ok(None) | Err(Error::Damaged { .. } | Error::WrongFormat { .. }) => return Ok(false),
             Err(error) => return Err(error),
@@ -152,7 +191,7 @@ impl Visitor for Push<'_> {
         let mut missing: HashSet<_> = nodes.iter().map(|&(hash, _)| hash).collect();
         missing.extend(leaves.iter().flat_map(|leaf| leaf.node.present()).map(|(_, hash)| hash));
         let mut used = Vec::new();
-        self.scan(self.inventory.keys().copied(), |listing| {
+        self.scan(self.inventory.keys().copied().filter(|pack| !self.sparse.contains(pack)), |listing| {
             let listed = listing.frames.iter().flat_map(|frame| &frame.hashes);
             if listed.filter(|&hash| missing.remove(hash)).count() > 0 {
                 used.push((listing.pack, listing.holds));

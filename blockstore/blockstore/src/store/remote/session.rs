@@ -5,24 +5,26 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, ListResult, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
-use super::Remote;
 use super::failure::{describe, is_absent_object};
+use super::{Remote, UNCONDITIONAL};
 use crate::Meter;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::format::narrow;
 use crate::pack::FrameRef;
+use crate::store::inventory::metadata;
 
 /// How often a wait looks for cancellation.
 const POLL: Duration = Duration::from_millis(50);
 /// How many downloads are under way at once.
 const WINDOW: usize = 8;
+const DELETES_AT_ONCE: usize = 16;
 
 /// Shared and never dropped, so that a `Remote` can be dropped anywhere, inside another runtime too.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
@@ -50,6 +52,15 @@ impl<T> Drop for Request<T> {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// An object in a list.
+pub(super) struct Entry {
+    /// Without its folder.
+    pub name: String,
+    pub size: u64,
+    /// By the remote's clock.
+    pub modified: SystemTime,
 }
 
 /// What to read of an object.
@@ -136,15 +147,35 @@ impl<'a> Session<'a> {
 
     /// Writes an object, or returns false if it exists.
     pub(super) fn create(&self, object: &str, bytes: Vec<u8>) -> Result<bool> {
-        self.wait(&self.start("write", object, &self.remote.clients.uploads, |client, key| async move {
-            match client.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                result => result.map(|_| true),
-            }
+        let request =
+            self.start("write", object, &self.remote.clients.uploads, |client, key| async move {
+                match client.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
+                    Err(object_store::Error::AlreadyExists { .. }) => Ok(Some(false)),
+                    Err(error) if describe(&error).contains("501 Not Implemented") => Ok(None),
+                    result => result.map(|_| Some(true)),
+                }
+            })?;
+        self.wait(&request)?.ok_or_else(|| self.remote.location.error(UNCONDITIONAL))
+    }
+
+    /// Writes an empty object, and returns the time that the remote gave it.
+    pub(super) fn touch(&self, object: &str) -> Result<SystemTime> {
+        self.wait(&self.start("write", object, &self.remote.clients.reads, |client, key| async move {
+            client.put(&key, Vec::new().into()).await?;
+            Ok(client.head(&key).await?.last_modified.into())
         })?)
     }
 
-    pub(super) fn start_delete(&self, object: &str) -> Result<Request<()>> {
+    /// Deletes several objects at a time. One that is gone already is no failure.
+    pub(super) fn delete_each(&self, objects: impl IntoIterator<Item = String>) -> Result<()> {
+        Vec::from_iter(objects).chunks(DELETES_AT_ONCE).try_for_each(|batch| {
+            let started: Vec<_> =
+                batch.iter().map(|object| self.start_delete(object)).collect::<Result<_>>()?;
+            started.iter().try_for_each(|request| self.wait(request))
+        })
+    }
+
+    fn start_delete(&self, object: &str) -> Result<Request<()>> {
         self.start("delete", object, &self.remote.clients.reads, |client, key| async move {
             client
                 .delete(&key)
@@ -153,13 +184,36 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// The names and sizes of the objects directly under `folder`.
-    pub(super) fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+    /// The objects directly under `folder`.
+    pub(super) fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+        let entries = self.list_all(folder)?.objects.into_iter().filter_map(|found| {
+            let name = found.location.filename()?.to_owned();
+            Some(Entry { name, size: found.size, modified: found.last_modified.into() })
+        });
+        Ok(entries.collect())
+    }
+
+    /// The names of the objects and folders directly under `folder`, including any that cannot be read.
+    pub(super) fn children(&self, folder: &str) -> Result<Vec<String>> {
+        let Some(root) = &self.remote.clients.folder else {
+            let found = self.list_all(folder)?;
+            let keys = found.objects.into_iter().map(|object| object.location).chain(found.common_prefixes);
+            return Ok(keys.filter_map(|key| Some(key.filename()?.to_owned())).collect());
+        };
+        // `object_store` leaves out the files that it cannot inspect, and takes a dangling link for an empty folder.
+        let path = root.join(folder);
+        if metadata(&path)?.is_none() {
+            return Ok(Vec::new());
+        }
+        let entries = std::fs::read_dir(&path).context("list", &path)?;
+        entries
+            .map(|entry| Ok(entry.context("list", &path)?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn list_all(&self, folder: &str) -> Result<ListResult> {
         self.wait(&self.start("list", folder, &self.remote.clients.reads, |client, key| async move {
-            let objects = client.list_with_delimiter(Some(&key)).await?.objects.into_iter();
-            Ok(objects
-                .filter_map(|found| Some((found.location.filename()?.to_owned(), found.size)))
-                .collect())
+            client.list_with_delimiter(Some(&key)).await
         })?)
     }
 

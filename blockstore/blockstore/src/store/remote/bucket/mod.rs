@@ -85,9 +85,7 @@ impl Bucket {
 
     /// Deletes the small object `name`, if there is one.
     pub fn remove(&self, name: &str) -> Result<()> {
-        let meter = Meter::default();
-        let session = Session::new(&self.0, &meter);
-        session.wait(&session.start_delete(name)?)
+        Session::new(&self.0, &Meter::default()).delete_each([name.to_owned()])
     }
 
     /// The contents of the small object `name`, which are `proposal` if nobody has proposed any before.

@@ -52,13 +52,7 @@ impl Bucket {
 
     /// One that is gone already is no failure.
     pub fn delete(&self, objects: &[ObjectId]) -> Result<()> {
-        let meter = Meter::default();
-        let session = Session::new(&self.0, &meter);
-        objects.chunks(16).try_for_each(|batch| {
-            let started: Vec<_> =
-                batch.iter().map(|id| session.start_delete(&id.to_string())).collect::<Result<_>>()?;
-            started.iter().try_for_each(|request| session.wait(request))
-        })
+        Session::new(&self.0, &Meter::default()).delete_each(objects.iter().map(ObjectId::to_string))
     }
 
     /// The objects that readers of `store` have found damaged or missing since the last call.
