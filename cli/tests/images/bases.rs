@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use tar::EntryType;
 
 use crate::fixture::sandbox;
+use crate::sandbox::Ran;
 use crate::sandbox::oci::{Layer, Registry, busybox};
 
 /// `cap_net_raw+ep`
@@ -89,6 +90,38 @@ fn a_registry_is_read_with_dockers_credentials_and_a_moved_tag_rebuilds() {
     drop(registry);
     sandbox.rewarm(&["image", "refresh"]).says(1, &["app failed", &reference, "onnection refused"]);
     assert_eq!(sandbox.run("./app", "cat /version").ok(), "2");
+}
+
+#[test]
+fn a_credential_helper_that_fails_is_an_error_and_one_with_no_login_is_not() {
+    let sandbox = sandbox();
+    let registry = Registry::start(&sandbox);
+    // No such image exists, so each build ends with the registry's answer, if it gets that far.
+    let reference = registry.push("busybox", "") + "-absent";
+    sandbox.commit_recipe(&format!("oci = '{reference}'"), "");
+    let path = format!("{}:/usr/local/bin:/usr/bin:/bin", sandbox.path("helpers").display());
+    let build =
+        || Ran(sandbox.rewarm_command(&["image", "build", "./app"]).env("PATH", &path).output().unwrap());
+    sandbox.rewarm(&["shutdown"]);
+    sandbox.write(".docker/config.json", r#"{"credsStore": "vault"}"#);
+    build().says(1, &["docker-credential-vault", "PATH"]);
+
+    let failed = "docker-credential-vault gave no login";
+    for (script, expected) in [
+        ("echo the vault is locked; exit 1", [failed, "the vault is locked"]),
+        ("echo no session bus >&2; exit 1", [failed, "no session bus"]),
+        ("kill -9 $$", [failed, "without a word"]),
+        ("echo hello", [failed, "not JSON"]),
+        ("echo credentials not found in native keychain; exit 1", [&reference, "Not authorized"]),
+        (r#"echo '{"Username": "", "Secret": ""}'"#, [&reference, "Not authorized"]),
+        (r#"echo '{"Username": "me", "Secret": "open-sesame"}'"#, [&reference, "manifest unknown"]),
+    ] {
+        sandbox.write("helpers/docker-credential-vault", &format!("#!/bin/sh\ncat >/dev/null\n{script}\n"));
+        sandbox.sh("chmod +x helpers/*");
+        build().says(1, &expected);
+    }
+    sandbox.write(".docker/config.json", r#"{"credsStore": ""}"#);
+    build().says(1, &["Not authorized"]);
 }
 
 #[test]

@@ -21,6 +21,9 @@ use crate::{Error, Settings};
 
 /// How long a registry may keep silent.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// In Docker's protocol, a helper that has no login for a server prints this and fails.
+const NO_LOGIN: &str = "credentials not found in native keychain";
+const MAX_QUOTED_CHARS: usize = 300;
 
 pub(super) struct Registry {
     client: Client,
@@ -110,19 +113,44 @@ fn login(file: &Path, server: &str) -> Result<RegistryAuth, Problem> {
         text => text.map_err(|error| unreadable(&error))?,
     };
     let server = if server == "index.docker.io" { "https://index.docker.io/v1/" } else { server };
-    match docker_credential::get_credential_from_reader(
-        text.trim_start_matches('\u{feff}').as_bytes(),
-        server,
-    ) {
+    let mut config: serde_json::Map<_, _> =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&error))?;
+    // To Docker an empty `credsStore` is none, while the library would look for a helper with no name.
+    config.retain(|_, value| value != "");
+    let config = serde_json::Value::from(config);
+    let helpers = [&config["credHelpers"][server], &config["credsStore"]];
+    let helper = helpers.into_iter().find_map(|name| name.as_str().filter(|name| !name.is_empty()));
+    let helper_failed = |cause: &str| {
+        unreadable(&format!(
+            "docker-credential-{} gave no login for {server}: {cause}",
+            helper.unwrap_or_default()
+        ))
+    };
+    match docker_credential::get_credential_from_reader(config.to_string().as_bytes(), server) {
+        // Some helpers answer so when they have no login.
+        Ok(DockerCredential::UsernamePassword(user, password)) if user.is_empty() && password.is_empty() => {
+            Ok(RegistryAuth::Anonymous)
+        }
         Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
         // Azure's registry, which is the one that issues these, takes one as the password of this user.
         Ok(DockerCredential::IdentityToken(token)) => {
             Ok(RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".to_owned(), token))
         }
-        // A helper fails when it has nothing for the server, too.
-        Err(
-            CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. },
-        ) => Ok(RegistryAuth::Anonymous),
+        Err(CredentialRetrievalError::NoCredentialConfigured) => Ok(RegistryAuth::Anonymous),
+        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.trim() == NO_LOGIN => {
+            Ok(RegistryAuth::Anonymous)
+        }
+        Err(CredentialRetrievalError::HelperFailure { stdout, stderr, .. }) => {
+            let words: Vec<_> = stdout.split_whitespace().chain(stderr.split_whitespace()).collect();
+            let said: String = words.join(" ").chars().take(MAX_QUOTED_CHARS).collect();
+            Err(helper_failed(if said.is_empty() { "it failed without a word" } else { &said }))
+        }
+        Err(CredentialRetrievalError::HelperCommunicationError) => {
+            Err(helper_failed("it is not on the daemon's PATH, or ended before it was asked"))
+        }
+        Err(CredentialRetrievalError::MalformedHelperResponse) => {
+            Err(helper_failed("its answer is not JSON with `Username` and `Secret`"))
+        }
         Err(error) => Err(unreadable(&error)),
     }
 }
