@@ -29,13 +29,12 @@ fn e2bs_python_sdk_works_unchanged() {
 }
 
 #[test]
-fn e2bs_javascript_sdk_and_our_typescript_client_work_and_our_pages_fit_its_types() {
+fn e2bs_javascript_sdk_and_our_typescript_client_work() {
     let sandbox = built();
     let served = Served::start(&sandbox, &[]);
     let run =
         |program, arguments: &[&str]| Ran(served.client(program).args(arguments).output().unwrap()).ok();
     run("npm", &["run", "build", "--prefix", "../../../../clients/typescript"]);
-    run("npx", &["--no-install", "tsc", "--project", concat!(env!("CARGO_MANIFEST_DIR"), "/..")]);
     run("node", &["--test", "e2b.test.js", "client.test.js"]);
 }
 

@@ -2,10 +2,13 @@
 
 mod api;
 mod bench;
+mod clients;
+mod e2b;
 mod environments;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
 mod gitea;
+mod laptops;
 mod models;
 mod projects;
 #[path = "../sandbox/mod.rs"]

@@ -9,6 +9,7 @@ export type Schemas = components["schemas"];
 /** A request that the daemon refused or could not carry out. */
 export class RewarmError extends Error {
   readonly code: Schemas["Code"];
+  /** That of the HTTP answer, or 0 for a stream that failed without one. */
   readonly status: number;
 
   constructor(status: number, failure: Schemas["Failure"]) {
@@ -18,15 +19,23 @@ export class RewarmError extends Error {
   }
 }
 
+/** The error in an HTTP answer, which may be a proxy's. */
+export function refusal(status: number, body: string): RewarmError {
+  try {
+    const failure = JSON.parse(body) as Schemas["Failure"];
+    if (failure.code) return new RewarmError(status, failure);
+  } catch {
+    // It is not the daemon's.
+  }
+  return new RewarmError(status, { code: "internal", message: `the server answered ${status}` });
+}
+
 /** A client whose calls throw a {@link RewarmError} when they fail. */
 export function connect(url: string, token: string): Client<paths> {
   const client = createClient<paths>({ baseUrl: url, headers: { Authorization: `Bearer ${token}` } });
   client.use({
     async onResponse({ response }): Promise<undefined> {
-      if (!response.ok) {
-        const fromProxy: Schemas["Failure"] = { code: "internal", message: `the server answered ${response.status}` };
-        throw new RewarmError(response.status, await response.json().catch(() => fromProxy));
-      }
+      if (!response.ok) throw refusal(response.status, await response.text().catch(() => ""));
     },
   });
   return client;

@@ -1,0 +1,1 @@
+"""Writes the parts of `rewarm_client` that are not in git."""
