@@ -9,12 +9,16 @@ AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 # The lab is slow, so `make test` runs there only the modules named `engine`.
 ON_KVM = ::engine::
 
-.PHONY: build run check test test-full lint fuzz bench setup
+.PHONY: build dist run check test test-full lint fuzz bench setup
 .NOTPARALLEL:
 
 build: setup
 	cargo build --locked --release --package rewarm
 	@echo $(RELEASE)/rewarm
+
+dist: setup
+	cargo build --locked --profile dist
+	@scripts/dist $(RELEASE)/../dist/rewarm dist
 
 run: build
 	$(RELEASE)/rewarm run ./examples/redis-counter -- python3 -m pytest -q
@@ -49,6 +53,9 @@ test-full: test
 	scripts/on-kvm fleet --test-threads 1 moving::a_drain spreading::a_store
 	REWARM_TEST_DATABASE=postgres cargo test --locked --workspace --test sessions --test api
 	cargo test --locked --workspace --test full
+	/var/tmp/rewarm-test-peers/actionlint/bin/actionlint
+	$(MAKE) dist
+	$(AS_ROOT) scripts/try-packages dist
 
 fuzz: setup
 	scripts/fuzz
@@ -65,8 +72,11 @@ bench: setup
 	fi
 	scripts/peers
 	$(PYTHON) benches/api.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/sandboxes.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/listing.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/pay_once.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/remote_run.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/agent.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	scripts/released
 	cargo build --locked --workspace --bin rewarm
 	$(PYTHON) benches/against.py --rewarm $(DEBUG)/rewarm --earlier /var/tmp/rewarm-test-peers/rewarm-d2644ae --work $(RELEASE)/bench

@@ -105,7 +105,7 @@ def webhooks(daemon: Daemon) -> None:
 def pages(daemon: Daemon, page: Page) -> None:
     for step in range(98):
         text = f"Step {step}: the **cache** in `store.py` is next.\n\n- read it\n- test it"
-        REPLIES.put(calls(text, [("describe", {"title": f"Title {step}.{at}"}) for at in range(101)]))
+        REPLIES.put(calls(text, [("plan", {"steps": [{"text": f"Step {step}.{at}"}]}) for at in range(101)]))
     REPLIES.put({"content": "The very end."})
     session = daemon.rewarm("session", "new", "app", "A long one", "--user", "bench")["id"]
     settle(daemon, session)
@@ -132,7 +132,7 @@ def pages(daemon: Daemon, page: Page) -> None:
     for count in range(100):
         page.evaluate(f"void (window.shown = new Promise((done) => ({WHEN_SHOWN})('News {count}.', done)))")
         start = time.time()
-        REPLIES.put(calls(f"News {count}.", [("describe", {"title": "A title"})]))
+        REPLIES.put(calls(f"News {count}.", [("plan", {"steps": [{"text": "A step"}]})]))
         times.append(page.evaluate("shown") / 1000 - start)
         time.sleep(0.3)
     report("from the model's reply until that open page has painted it", times)

@@ -10,9 +10,13 @@ use std::process::Command;
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 fn main() {
+    if env::var_os("CARGO_FEATURE_HOST").is_none() {
+        println!("cargo::rerun-if-changed=build.rs");
+        return;
+    }
     let variable = |name| env::var(name).expect("cargo sets it");
     if (&*variable("CARGO_CFG_TARGET_ARCH"), &*variable("CARGO_CFG_TARGET_OS")) != ("x86_64", "linux") {
-        println!("cargo::error=rewarm runs on x86-64 Linux only");
+        println!("cargo::error=rewarm runs VMs on x86-64 Linux only; --no-default-features builds a client");
         return;
     }
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("..");
@@ -41,6 +45,7 @@ fn main() {
             TARGET,
             "--bins",
             "--no-default-features",
+            "--features=rewarm-guest/init",
         ])
         .args(["--package", "rewarm-guest", "--package", "rewarm-vmm", "--target-dir"])
         .arg(&target_dir)

@@ -1,5 +1,7 @@
 //! The `rewarm` command: arguments in, a request to the daemon, results and hints out.
 
+// A client reads the arguments of a host's commands, only to say that it cannot run them.
+#[cfg_attr(not(feature = "host"), allow(dead_code, unused_imports))]
 mod arguments;
 mod commands;
 mod context;
@@ -7,12 +9,19 @@ mod copy_in;
 mod copy_out;
 mod daemon;
 mod identity;
+#[cfg(feature = "host")]
+mod logging;
 mod output;
 mod percentiles;
+#[cfg(feature = "host")]
 mod programs;
 mod progress;
+mod server;
 mod service;
+#[cfg(feature = "host")]
+mod starting;
 mod terminal;
+mod working_tree;
 
 use std::process::ExitCode;
 

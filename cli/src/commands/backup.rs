@@ -1,6 +1,6 @@
 //! `rewarm backup` and `rewarm restore`.
 
-use std::path::{Path, PathBuf, absolute};
+use std::path::Path;
 
 use anyhow::Result;
 use rewarm_api::{BackupInfo, NewBackup, routes};
@@ -8,8 +8,6 @@ use rewarm_api::{BackupInfo, NewBackup, routes};
 use crate::context::host_path;
 use crate::daemon::Connection;
 use crate::output::{Printer, bytes, fields};
-use crate::programs::Embedded;
-use crate::service::raise_descriptor_limit;
 
 pub(super) async fn back_up(connection: &Connection, printer: Printer, folder: &Path) -> Result<u8> {
     let request = NewBackup { folder: host_path(connection.is_remote, folder)? };
@@ -17,16 +15,17 @@ pub(super) async fn back_up(connection: &Connection, printer: Printer, folder: &
     Ok(0)
 }
 
+#[cfg(feature = "host")]
 pub(super) async fn restore(
     connection: &Connection,
     printer: Printer,
-    folder: Option<PathBuf>,
+    folder: Option<std::path::PathBuf>,
 ) -> Result<u8> {
     connection.require_local("`restore`")?;
-    raise_descriptor_limit()?;
+    crate::service::raise_descriptor_limit()?;
     let data_dir = connection.data_dir.clone();
-    let folder = folder.map(absolute).transpose()?;
-    let embedded = Embedded::load(&data_dir)?;
+    let folder = folder.map(std::path::absolute).transpose()?;
+    let embedded = crate::programs::Embedded::load(&data_dir)?;
     let work = async move |report| {
         rewarm_daemon::restore(&data_dir, folder.as_deref(), embedded.programs(), &report).await
     };

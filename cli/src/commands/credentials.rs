@@ -19,6 +19,7 @@ pub(super) async fn login(
     printer: Printer,
     LoginOptions { forge, who, forget }: LoginOptions,
 ) -> Result<u8> {
+    let forge = forge.context("name a forge")?;
     let token = if forget {
         String::new()
     } else {
@@ -68,7 +69,7 @@ pub(super) async fn secret(connection: &Connection, printer: Printer, command: S
 }
 
 /// All of standard input but its last line's end or, on a terminal, one line that is not shown.
-fn read_value(prompt: &str) -> Result<String> {
+pub(super) fn read_value(prompt: &str) -> Result<String> {
     let mut input = stdin().lock().take(MAX_VALUE_BYTES);
     let mut bytes = Vec::new();
     if stdin().is_terminal() {

@@ -2,13 +2,10 @@
 
 use anyhow::Result;
 use rewarm_api::{Code, Drain, Drained, Failure, HostInfo, HostState, Status, routes};
-use rewarm_daemon::Joined;
 
-use super::status;
 use crate::arguments::HostCommand;
 use crate::daemon::Connection;
 use crate::output::{Printer, fields, listing, printable, relative};
-use crate::progress::say;
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: HostCommand) -> Result<u8> {
     match command {
@@ -32,15 +29,10 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             let removed: HostInfo = connection.delete(&routes::REMOVE_HOST.at(host)).await?;
             printer.print(&removed, |_| String::new())?;
         }
-        HostCommand::Join => printer.print(&join(connection).await?, |joined| {
-            fields([
-                ("host", joined.host.to_string()),
-                ("disks and images", joined.names.to_string()),
-                ("snapshots", joined.snapshots.to_string()),
-                ("VMs", joined.vms.to_string()),
-                ("rows", format!("{} copied, {} left as the fleet had them", joined.rows, joined.rows_kept)),
-            ])
-        })?,
+        #[cfg(feature = "host")]
+        HostCommand::Join => join(connection, printer).await?,
+        #[cfg(not(feature = "host"))]
+        HostCommand::Join => super::needs_host()?,
     }
     Ok(0)
 }
@@ -52,17 +44,25 @@ async fn own_id(connection: &Connection) -> Result<String> {
     Ok(host.ok_or_else(|| Failure::new(Code::WrongState, "this host is in no fleet"))?.to_string())
 }
 
-async fn join(connection: &Connection) -> Result<Joined> {
+#[cfg(feature = "host")]
+async fn join(connection: &Connection, printer: Printer) -> Result<()> {
     connection.require_local("`host join`")?;
     let data_dir = connection.data_dir.clone();
     let context = connection.context.clone();
     rewarm_daemon::check_join(&data_dir, &context).map_err(rewarm_daemon::failure)?;
-    status::stop(connection, false).await?;
+    super::status::stop(connection, false).await?;
     let work = async move |report| rewarm_daemon::join(&data_dir, &context, &report).await;
-    connection
-        .without_daemon(work)
-        .await
-        .inspect(|_| say("this host is a member now; start its daemon with `rewarm serve`"))
+    let joined = connection.without_daemon(work).await?;
+    crate::progress::say("this host is a member now; start its daemon with `rewarm serve`");
+    printer.print(&joined, |joined| {
+        fields([
+            ("host", joined.host.to_string()),
+            ("disks and images", joined.names.to_string()),
+            ("snapshots", joined.snapshots.to_string()),
+            ("VMs", joined.vms.to_string()),
+            ("rows", format!("{} copied, {} left as the fleet had them", joined.rows, joined.rows_kept)),
+        ])
+    })
 }
 
 fn describe(Drained { host, sessions, moved, paused }: &Drained) -> String {

@@ -26,6 +26,8 @@ impl<'a> Llama<'a> {
             "-m model.gguf --jinja --chat-template-file chat.jinja -c 8192 -np 1 --temp 0 --api-key {KEY} --port {port}"
         );
         let mut server = sandbox.command(format!("{PEERS}/llama/bin/llama-server"));
+        // Threads that spin while they wait make it many times slower on a busy host.
+        server.env("OMP_WAIT_POLICY", "passive");
         let server =
             server.args(options.split(' ')).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let llama = Self { sandbox, url: format!("http://127.0.0.1:{port}"), server };

@@ -42,9 +42,10 @@ fn an_openai_model_edits_patches_looks_and_fetches_and_goes_on_under_the_prompt_
     );
     has(
         session.shell("cd bin; ./run; cat ../docs/new.md; ls .."),
-        &["new\nNew.\nbin\ncalc.py\ndocs\nrewarm.toml\ntest_calc.py\nweb\n"],
+        &["new\nNew.\nbin\nbuilt.txt\ncalc.py\ndocs\nrewarm.toml\ntest_calc.py\nweb\n"],
     );
 
+    has(session.shell(r"printf '\033[32m2 passed\033[0m in 1 s'"), &["2 passed in 1 s"]);
     has(session.call("read", json!({ "path": "web/logo.png" })), &["[image]", "Use spaces here."]);
     has(session.call("search", json!({ "pattern": r"^root:x:\d", "path": "/etc" })), &["/etc/passwd:1:root"]);
     has(

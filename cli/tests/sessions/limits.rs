@@ -50,7 +50,7 @@ fn a_conversation_that_is_too_long_shrinks_or_stops_and_never_loops() {
     first.fail(400, &[], TOO_LONG);
     assert!(session.news().len() < length * 2 / 3);
     session.request().say("They counted.");
-    has(session.news(), &["They counted.", "- [ ] Count on", "The task"]);
+    has(session.peek(|request| request.history()), &["They counted.", "- [ ] Count on", "The task"]);
     lacks(session.peek(|request| request.history()), &["4999"]);
 
     // Even the summary is too long.

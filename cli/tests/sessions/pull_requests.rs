@@ -122,6 +122,7 @@ fn no_bot_opens_the_pull_request_of_an_expired_token_and_its_text_then_follows_t
         "--issue",
         "1",
     ]);
+    has(session.news(), &["The work is for issue #1"]);
     session.shell("echo >NEW");
     let info = session.finish("Done.", "failed");
     has(

@@ -81,18 +81,25 @@ impl Output {
 
     /// All of `kept`, or its head and its tail. It is redacted before it is cut.
     fn ends(&self, kept: &[u8], redactor: &Redactor) -> (String, Option<String>) {
-        let text = redactor.text_of(kept);
+        let text = plain_text(kept, redactor);
         if text.len() <= SHOWN_HEAD_BYTES + SHOWN_TAIL_BYTES {
             return (text, None);
         }
         let head = &text[..text.floor_char_boundary(SHOWN_HEAD_BYTES)];
         // After a gap, the end may begin within a secret.
         let earliest = if self.has_gap() {
-            text.len().saturating_sub(redactor.text_of(&self.end).len()) + MAX_SECRET_BYTES
+            text.len().saturating_sub(plain_text(&self.end, redactor).len()) + MAX_SECRET_BYTES
         } else {
             0
         };
         let tail = &text[text.ceil_char_boundary(earliest.max(text.len() - SHOWN_TAIL_BYTES))..];
         (head.to_owned(), Some(tail.to_owned()))
     }
+}
+
+/// Without colours, which some programs print even into a pipe. One may have split a secret, so those are sought again.
+fn plain_text(bytes: &[u8], redactor: &Redactor) -> String {
+    let mut text = console::strip_ansi_codes(&redactor.text_of(bytes)).into_owned();
+    redactor.redact(&mut text);
+    text
 }

@@ -54,6 +54,7 @@ pub(super) async fn restore(
         test: false,
         cold: false,
         copy_in: Vec::new(),
+        tree: None,
         context: connection.context.clone(),
         target: context::target(connection.is_remote, target, None)?,
         command,

@@ -2,6 +2,9 @@
 
 mod export;
 mod files;
+#[cfg(feature = "host")]
+mod local;
+#[cfg(feature = "host")]
 mod serve;
 
 use std::io::Write;
@@ -9,21 +12,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rewarm_api::{
-    Apply, Code, Diff, DiffFormat, Diffed, Disk, DiskFormat, Failure, Import, ImportOptions, Name, Naming,
-    Nothing, Reference, routes,
+    Apply, Diff, DiffFormat, Diffed, Disk, DiskFormat, Import, ImportOptions, Name, Naming, Reference, routes,
 };
-use rewarm_blockstore::{Error, ManifestId, Reader, Resolved};
-use rewarm_daemon::failure;
-use rewarm_storage::{Slots, wire};
 
 use self::files::{Destination, upload};
 use crate::arguments::{DiffFormatArgument, DiskCommand, ImageFormat};
 use crate::daemon::{Connection, Pipes};
 use crate::output::{Printer, bytes, listing, relative};
 use crate::progress::say;
-
-/// How often a disk is resolved before giving up on a cache that keeps being deleted.
-const OPEN_ATTEMPTS: usize = 8;
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: DiskCommand) -> Result<u8> {
     match command {
@@ -84,7 +80,10 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             }
             printer.print(&removed, |_| String::new())?;
         }
+        #[cfg(feature = "host")]
         DiskCommand::Serve(arguments) => serve::serve(connection, printer, arguments).await?,
+        #[cfg(not(feature = "host"))]
+        DiskCommand::Serve(_) => super::needs_host()?,
     }
     Ok(0)
 }
@@ -111,49 +110,18 @@ async fn diff(connection: &Connection, printer: Printer, request: &Diff, path: &
     printer.print(&diffed, |_| String::new())
 }
 
-/// `None` if all that was left of the disk was changes to it.
+#[cfg_attr(
+    not(feature = "host"),
+    expect(unused_variables, reason = "only a host has changes that `force` drops")
+)]
 async fn remove(connection: &Connection, name: &Name, force: bool) -> Result<Option<Disk>> {
-    let leftovers = connection.local_data_dir().map(|data_dir| Slots::existing_leftovers(&data_dir, name));
-    let leftovers = leftovers.transpose().map_err(failure)?.unwrap_or_default();
-    if !leftovers.is_empty() && !force {
-        let message = format!(
-            "a crashed `disk serve` left changes to `{name}`; store them with `rewarm disk serve {name} --resume \
-             --commit NEW`, or drop them too with --force"
-        );
-        return Err(Failure::new(Code::Uncommitted, message).into());
+    #[cfg(feature = "host")]
+    if !connection.is_remote {
+        return local::remove(connection, name, force).await;
     }
-    let removed = match connection.remove(&routes::REMOVE_DISK.at(name.clone()), name).await {
-        Err(error) if is_unknown(&error) && !leftovers.is_empty() => None,
-        removed => removed?,
-    };
-    leftovers.into_iter().try_for_each(|leftover| leftover.slot.delete()).map_err(failure)?;
-    Ok(removed)
-}
-
-fn is_unknown(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::UnknownDisk)
+    connection.remove(&routes::REMOVE_DISK.at(name.clone()), name).await
 }
 
 async fn find(connection: &Connection, name: &Reference) -> Result<Disk> {
     connection.get(&routes::GET_DISK.at(name.clone())).await
-}
-
-async fn resolve(connection: &Connection, manifest: ManifestId) -> Result<Resolved> {
-    let resolved = connection.post(&routes::RESOLVE_MANIFEST.at(manifest.to_string()), &Nothing {}).await?;
-    Ok(serde_json::from_value(resolved)?)
-}
-
-/// Opens a manifest in this process. From then on reading it needs no daemon.
-async fn open(connection: &Connection, manifest: ManifestId) -> Result<Reader> {
-    let mut attempts = 0..OPEN_ATTEMPTS;
-    loop {
-        match Reader::open(&resolve(connection, manifest).await?) {
-            Err(Error::Evicted { .. }) if attempts.next().is_some() => {}
-            reader => {
-                return Ok(reader
-                    .map_err(failure)?
-                    .with_credentials(&wire::credentials(&connection.context.credentials)));
-            }
-        }
-    }
 }

@@ -16,12 +16,14 @@ use rewarm_daemon::failure;
 use rewarm_storage::{Leftover, Slot, Slots};
 use serde_json::json;
 
-use super::{find, is_unknown, open, print_new, resolve};
+use super::local::{is_unknown, open, resolve};
+use super::{find, print_new};
 use crate::arguments::Serve;
 use crate::daemon::Connection;
+use crate::logging::start_logging;
 use crate::output::{Printer, bytes};
 use crate::progress::say;
-use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
+use crate::service::{catch_signals, raise_descriptor_limit};
 
 struct Served {
     slot: Slot,

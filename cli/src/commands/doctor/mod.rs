@@ -1,19 +1,23 @@
-//! `rewarm doctor`: what this host has, what it lacks, and how to mend that.
+//! `rewarm doctor`: what this host or a server has, what it lacks, and how to mend that.
 
+#[cfg(feature = "host")]
+mod examination;
+#[cfg(feature = "host")]
 mod host;
+#[cfg(feature = "host")]
 mod model;
+mod server;
+#[cfg(feature = "host")]
 mod speed;
+#[cfg(feature = "host")]
 mod trial;
 
-use std::path::Path;
-
-use anyhow::{Result, bail};
-use rewarm_api::{Code, Failure, ModelName};
-use rewarm_daemon::MachineSettings;
-use rewarm_vmm::Engine;
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::daemon::Connection;
+#[cfg(feature = "host")]
+pub(super) use self::examination::examine_host;
+pub(super) use self::server::examine_server;
 use crate::output::{Printer, table};
 use crate::percentiles::Percentiles;
 
@@ -21,7 +25,8 @@ use crate::percentiles::Percentiles;
 struct Diagnosis {
     ok: bool,
     /// The engine that would be used.
-    engine: Option<Engine>,
+    #[cfg(feature = "host")]
+    engine: Option<rewarm_vmm::Engine>,
     checks: Vec<Check>,
     /// As Debian and Ubuntu name them.
     missing_packages: Vec<&'static str>,
@@ -41,64 +46,6 @@ struct Check {
     detail: String,
 }
 
-/// With a `model`, that is tried too: the one that is named, or else the default one.
-pub(super) fn examine(
-    connection: &Connection,
-    printer: Printer,
-    with_vm: bool,
-    model: Option<Option<ModelName>>,
-) -> Result<u8> {
-    let host = nix::sys::utsname::uname()?;
-    let system = host.sysname().display();
-    let machine = host.machine().display();
-    if host.sysname() != "Linux" || host.machine() != "x86_64" {
-        bail!(Failure::new(
-            Code::BadRequest,
-            format!("rewarm runs on x86-64 Linux only, and this host is {machine} {system}")
-        ));
-    }
-    let kernel_release = host.release().to_string_lossy();
-
-    let mut diagnosis = Diagnosis::default();
-    diagnosis.describe_host(&kernel_release);
-    let (settings, settings_check) =
-        match rewarm_daemon::check_config(&connection.data_dir, &connection.context) {
-            Ok(settings) => (settings, Ok("valid".to_owned())),
-            Err(failure) => (MachineSettings::by_default(&connection.context), Err(failure.message)),
-        };
-    let platform = diagnosis.check_engine(connection.context.engine, &settings);
-    diagnosis.check_landlock(settings.allow_no_landlock);
-    diagnosis.check_tools();
-    diagnosis.record("data directory", host::writable(&connection.data_dir));
-    diagnosis.record("downloads", host::writable(&settings.archive.cache_dir));
-    diagnosis.record("settings", settings_check);
-    let problems = tokio::runtime::Runtime::new()?.block_on(rewarm_daemon::check_data(&connection.data_dir));
-    if problems.is_empty() {
-        diagnosis.record("records", Ok("readable".to_owned()));
-    }
-    problems.into_iter().for_each(|problem| diagnosis.record("records", Err(problem)));
-    if rewarm_vmm::is_disk_full(&connection.data_dir) {
-        diagnosis.record("space", Err("the data directory's disk is full".to_owned()));
-    }
-    if diagnosis.engine == Some(Engine::Kvm) {
-        diagnosis.check_speed(&kernel_release, settings.limits.nested)?;
-    }
-    if let Some(platform) = platform.filter(|_| with_vm && diagnosis.all_hold()) {
-        trial::run(&mut diagnosis, &connection.data_dir, platform, settings)?;
-    }
-    if let Some(named) = model {
-        diagnosis.check_model(connection, named)?;
-    }
-
-    diagnosis.ok = diagnosis.all_hold();
-    if !diagnosis.missing_packages.is_empty() {
-        diagnosis.install =
-            Some(install_line(&diagnosis.missing_packages, Path::new("/etc/fedora-release").exists()));
-    }
-    printer.print(&diagnosis, |diagnosis| describe(diagnosis, with_vm))?;
-    Ok(u8::from(!diagnosis.ok))
-}
-
 impl Diagnosis {
     fn record(&mut self, name: &'static str, result: Result<String, String>) {
         let ok = result.is_ok();
@@ -112,34 +59,23 @@ impl Diagnosis {
     fn all_hold(&self) -> bool {
         self.checks.iter().all(|check| check.ok)
     }
-}
 
-fn install_line(packages: &[&str], fedora: bool) -> String {
-    let packages = packages.join(" ");
-    if fedora {
-        format!("sudo dnf install {packages}")
-    } else {
-        format!("sudo apt-get install --no-install-recommends {packages}")
+    /// Returns the status to exit with.
+    fn print(mut self, printer: Printer, advice: &str) -> Result<u8> {
+        self.ok = self.all_hold();
+        let rows = table(self.checks.iter().map(Check::row));
+        printer.print(&self, |_| format!("{rows}\n{advice}"))?;
+        Ok(u8::from(!self.ok))
     }
 }
 
-fn describe(diagnosis: &Diagnosis, with_vm: bool) -> String {
-    let row = |check: &Check| {
-        let verdict = match check {
-            Check { ok: false, .. } => "FAIL",
-            Check { note: true, .. } => "note",
-            Check { .. } => "ok",
+impl Check {
+    fn row(&self) -> [String; 3] {
+        let verdict = match self {
+            Self { ok: false, .. } => "FAIL",
+            Self { note: true, .. } => "note",
+            Self { .. } => "ok",
         };
-        [verdict.to_owned(), check.name.to_owned(), check.detail.clone()]
-    };
-    let advice = match (&diagnosis.install, diagnosis.ok, with_vm) {
-        (Some(line), ..) => &format!("Install what is missing:\n  {line}"),
-        (None, true, false) => {
-            "Ready. `rewarm doctor --vm` proves it with a guest. Then try: rewarm test ./some-repo"
-        }
-        (None, true, true) => "This host runs VMs. With any bug that you report, paste the lines above.",
-        (None, false, false) => "Mend what failed above, then run `rewarm doctor` again.",
-        (None, false, true) => "Mend what failed above, or paste all of these lines into a bug report.",
-    };
-    format!("{}\n{advice}", table(diagnosis.checks.iter().map(row)))
+        [verdict.to_owned(), self.name.to_owned(), self.detail.clone()]
+    }
 }

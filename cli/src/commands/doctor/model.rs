@@ -14,10 +14,9 @@ impl Diagnosis {
             return Ok(());
         };
         let options = config.for_sessions();
-        let from_variable = || std::env::var("REWARM_MODEL").ok().filter(|name| !name.is_empty());
         let name = match named {
             Some(name) => Some(name),
-            None => from_variable().map(|name| name.parse()).transpose()?.or(options.sessions.model.clone()),
+            None => crate::context::model_from_env()?.or(options.sessions.model.clone()),
         };
         let Some(name) = name else {
             self.record("model", Err(Error::NoModel.to_string()));

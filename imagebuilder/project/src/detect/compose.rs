@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use rewarm_types::variables::{parse_env_file, substitute};
 use yaml_serde::Value;
 
 use super::Draft;
 use super::folder::{Edition, Folder};
 use super::servers::{Container, Server};
 use crate::error::Result;
-use crate::parse_env_file;
-use crate::recipe::substitute;
+use crate::recipe::{RecipeError, normal_text};
 
 const FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"];
 
@@ -143,7 +143,11 @@ impl Project {
 /// The variables of a committed file. One that is not committed holds its owner's secrets.
 fn env_file(root: &mut Folder, path: &str) -> Result<BTreeMap<String, String>> {
     let bytes = if path.contains("..") { None } else { root.bytes(path, Edition::Committed)? };
-    let variables = parse_env_file(&bytes.filter(|_| root.is_committed()).unwrap_or_default(), path)?;
+    let text = normal_text(&bytes.filter(|_| root.is_committed()).unwrap_or_default(), path)?;
+    let variables = parse_env_file(&text).map_err(|mistake| RecipeError::Foreign {
+        file: format!("{path}:{}", mistake.line),
+        problem: mistake.to_string(),
+    })?;
     Ok(variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }
 

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rewarm_types::variables::substitute;
 use serde_json::{Map, Value};
 
 use super::keys::{self, word};
 use crate::RecipeError;
-use crate::recipe::substitute;
 
 /// The keys of a feature that are merged into the container's configuration.
 const METADATA_KEYS: [&str; 5] =

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use rewarm_types::variables::substitute;
 use serde_json::{Map, Value};
 
 use crate::RecipeError;
-use crate::recipe::{normal_text, substitute};
+use crate::recipe::normal_text;
 
 type Result<T> = std::result::Result<T, RecipeError>;
 

@@ -1,9 +1,10 @@
 //! `extends = "auto"`: a recipe on top of the detected one.
 
+use rewarm_types::variables::substitute;
 use toml::{Table, Value};
 
+use super::RecipeText;
 use super::base::KINDS;
-use super::{RecipeText, substitute};
 use crate::detect::{self, Choices};
 use crate::error::Result;
 use crate::repository::Tree;

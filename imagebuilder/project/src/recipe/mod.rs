@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use rewarm_conda::Tool;
 use rewarm_network::HostPattern;
+use rewarm_types::variables::{substitute, unix_text};
 
 pub use self::base::{BaseSection, Dockerfile, System};
 pub use self::devcontainer::{DevcontainerSection, UserEnvProbe};
@@ -228,22 +229,10 @@ impl RecipeText {
     }
 }
 
-/// A shell would take the CR in a multi-line command for part of a word.
 pub(crate) fn normal_text(bytes: &[u8], file: &str) -> Result<String, RecipeError> {
     if bytes.len() as u64 > MAX_RECIPE_BYTES {
         return Err(RecipeError::TooLarge { file: file.to_owned() });
     }
     let text = str::from_utf8(bytes).map_err(|_| RecipeError::Encoding { file: file.to_owned() })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Replaces each `${...}` for whose inside `value` has one.
-pub(crate) fn substitute(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
-    let mut parts = text.split("${");
-    let mut result = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let replaced = part.split_once('}').and_then(|(inside, rest)| Some(value(inside)? + rest));
-        result += &replaced.unwrap_or_else(|| format!("${{{part}"));
-    }
-    result
+    Ok(unix_text(text))
 }

@@ -16,6 +16,12 @@ use tar::{Archive, Entry, EntryType};
 
 use super::about;
 
+/// Makes a file with no name in the folder that is opened. On other systems that opening fails, and the file gets a name.
+#[cfg(target_os = "linux")]
+const NAMELESS: i32 = libc::O_TMPFILE;
+#[cfg(not(target_os = "linux"))]
+const NAMELESS: i32 = 0;
+
 /// What may come between two files' contents. `tar` reads long names into memory, whatever their size.
 const MAX_HEADER_BYTES: u64 = 64 * 1024;
 
@@ -104,7 +110,7 @@ fn write_file(entry: &mut Entry<'_, impl Read>, path: &Path, mode: u32, is_targe
         // A file without a name leaves nothing behind if this process is killed.
         let mut options = File::options();
         options.write(true).mode(0o600);
-        let nameless = options.clone().custom_flags(libc::O_TMPFILE).open(aside.with_file_name("."));
+        let nameless = options.clone().custom_flags(NAMELESS).open(aside.with_file_name("."));
         let needs_name = nameless.is_ok();
         let file = nameless.or_else(|_| options.create_new(true).open(aside))?;
 

@@ -56,6 +56,7 @@ impl<'a> Machines<'a> {
     pub(super) async fn test(&self, request: BuildRequest, arguments: &[String]) -> Result<TestResult> {
         let run = Run {
             context: self.context.clone(),
+            tree: None,
             target: Target::Repository(request),
             command: Command {
                 argv: arguments.to_vec(),
@@ -127,5 +128,6 @@ pub(super) fn is_of_the_commit(error: &anyhow::Error) -> bool {
 }
 
 fn end_of(output: &str) -> String {
+    let output = console::strip_ansi_codes(output);
     printable(output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT_BYTES))..].trim())
 }

@@ -1,23 +1,42 @@
-//! Files of variables, as dotenv, Compose and `docker run` take them.
+//! Variables in text, and files of them as dotenv, Compose and `docker run` take them.
 //!
 //! The `dotenvy` crate is not used: it refuses a value with spaces, and empties a `$` that it cannot expand.
 
-use crate::RecipeError;
-use crate::recipe::{normal_text, substitute};
+/// A mistake in a file of variables. The line itself is not quoted, since it may hold a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct BadLine {
+    /// Its number, from 1.
+    pub line: usize,
+    /// What is wrong with it.
+    pub problem: &'static str,
+}
+
+/// Without a byte-order mark, and with Unix's line ends. A shell would take a CR for part of a word.
+pub fn unix_text(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Replaces each `${...}` for whose inside `value` has one.
+pub fn substitute(text: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
+    let mut parts = text.split("${");
+    let mut result = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let replaced = part.split_once('}').and_then(|(inside, rest)| Some(value(inside)? + rest));
+        result += &replaced.unwrap_or_else(|| format!("${{{part}"));
+    }
+    result
+}
 
 /// Each name with its value, in the file's order. A name that stands alone has none.
 ///
 /// `${NAME}` is replaced if an earlier line has set `NAME`, except within single quotes.
-pub fn parse_env_file(bytes: &[u8], file: &str) -> Result<Vec<(String, Option<String>)>, RecipeError> {
-    let text = normal_text(bytes, file)?;
+pub fn parse_env_file(text: &str) -> Result<Vec<(String, Option<String>)>, BadLine> {
+    let text = unix_text(text);
     let mut variables: Vec<(String, Option<String>)> = Vec::new();
     let mut lines = text.lines().enumerate();
     while let Some((index, line)) = lines.next() {
-        // The line itself is not quoted, since it may hold a secret.
-        let refuse = |problem: &str| RecipeError::Foreign {
-            file: format!("{file}:{}", index + 1),
-            problem: problem.to_owned(),
-        };
+        let refuse = |problem| BadLine { line: index + 1, problem };
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
             continue;
@@ -92,14 +111,14 @@ mod tests {
             ("F", Some("")),
         ];
         let expected = expected.map(|(name, value)| (name.to_owned(), value.map(str::to_owned)));
-        assert_eq!(parse_env_file(text.as_bytes(), ".env").unwrap(), expected);
+        assert_eq!(parse_env_file(text).unwrap(), expected);
     }
 
     #[test]
     fn a_mistake_is_named_by_its_line_and_not_quoted() {
         for text in ["A=1\nmy secret", "A=1\nB='secret\nC=2", "A=1\nB='a'secret"] {
-            let message = parse_env_file(text.as_bytes(), ".env").unwrap_err().to_string();
-            assert!(message.starts_with(".env:2: ") && !message.contains("secret"), "{message}");
+            let mistake = parse_env_file(text).unwrap_err();
+            assert!(mistake.line == 2 && !mistake.to_string().contains("secret"), "{mistake:?}");
         }
     }
 }
