@@ -4,6 +4,7 @@ import asyncio
 import os
 import queue
 import time
+import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -96,6 +97,9 @@ class Kernel:
         self.manager = AsyncKernelManager(kernel_name=language.name, kernel_spec_manager=OneSpec(language))
         # The request that the kernel has yet to finish, if any.
         self.request: str | None = None
+        # While a cell's late output is awaited: the text that will follow it, and the request that asks for that.
+        self.marker = ""
+        self.marker_request: str | None = None
         self.channels: list[AsyncZMQSocketChannel] = []
 
     async def start(self, cwd: str) -> None:
@@ -138,7 +142,7 @@ class Kernel:
         while self.request:
             if interrupts and time.monotonic() - started > self.language.interrupt_patience_s:
                 await self.stop()
-            elif interrupts and time.monotonic() >= next_interrupt and await self.is_alive():
+            elif interrupts and not self.marker and time.monotonic() >= next_interrupt and await self.is_alive():
                 await self.manager.interrupt_kernel()
                 next_interrupt = time.monotonic() + INTERRUPT_INTERVAL_S
             await self.next_output()
@@ -151,11 +155,33 @@ class Kernel:
             if not await self.is_alive():
                 raise KernelDied("the kernel has ended, and its variables are lost") from None
             return None
-        if message["parent_header"].get("msg_id") != self.request:
-            return None
-        if message["content"].get("execution_state") == "idle":
-            self.request = None
-            # Replies only repeat what was published, and would pile up.
-            while await self.client.shell_channel.msg_ready():
-                await self.client.get_shell_msg()
-        return output_of(message)
+        parent = message["parent_header"].get("msg_id")
+        output = output_of(message)
+        if self.marker and output and self.marker in output.get("text", ""):
+            await self.end_request()
+        elif self.marker and parent == self.marker_request:
+            # An interrupt that was meant for the cell may have hit the marker.
+            if output and output["type"] == "error":
+                self.ask_for_marker()
+                return None
+            # Late output can carry the name of the next request.
+            return output
+        elif parent == self.request and message["content"].get("execution_state") != "idle":
+            return output
+        elif parent == self.request and self.language.has_late_output:
+            self.ask_for_marker()
+        elif parent == self.request:
+            await self.end_request()
+        return None
+
+    def ask_for_marker(self) -> None:
+        """Output keeps its order, so all of the cell's has come once the result of a later one has."""
+        self.marker = uuid.uuid4().hex
+        self.marker_request = self.client.execute(f"'{self.marker}'", store_history=False, stop_on_error=False)
+
+    async def end_request(self) -> None:
+        self.request = None
+        self.marker = ""
+        # Replies only repeat what was published, and would pile up.
+        while await self.client.shell_channel.msg_ready():
+            await self.client.get_shell_msg()

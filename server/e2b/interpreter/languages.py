@@ -31,6 +31,8 @@ class Language:
     interrupt_mode: str = "signal"
     # How long after an interrupt a cell may go on before its kernel is killed.
     interrupt_patience_s: float = math.inf
+    # Whether the kernel may say that it is idle before it has sent all of a cell's output.
+    has_late_output: bool = False
     env: dict[str, str] = field(default_factory=dict)
     variable_name: str = r"[^=\0]+"
 
@@ -77,6 +79,7 @@ JAVASCRIPT = Language(
     interrupt_mode="message",
     # Deno interrupts code that computes, but not code that awaits.
     interrupt_patience_s=8,
+    has_late_output=True,
     env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"},
 )
 

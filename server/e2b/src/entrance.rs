@@ -156,8 +156,12 @@ impl Sandbox {
 
     /// Where commands start and relative paths lead.
     pub(crate) async fn home(&self) -> Result<String> {
-        let is_built_in = base_image::is_source(&self.call.runtime.record(self.id).await?.lineage.source);
-        Ok(self.record.defaults.home(self.user.as_deref(), is_built_in).to_owned())
+        Ok(self.record.defaults.home(self.user.as_deref(), self.is_built_in().await?).to_owned())
+    }
+
+    /// Whether it descends from a built-in image.
+    pub(crate) async fn is_built_in(&self) -> Result<bool> {
+        Ok(base_image::is_source(&self.call.runtime.record(self.id).await?.lineage.source))
     }
 
     pub(crate) async fn paths(&self) -> Result<Paths> {

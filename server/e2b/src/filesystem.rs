@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::entrance::Sandbox;
-use crate::{connect, unsupported};
+use crate::{connect, rights, unsupported};
 
 const MAX_WATCHERS: usize = 64;
 /// The rest wait for the next poll.
@@ -52,7 +52,7 @@ pub(crate) async fn serve(
     };
     let answer = match &*method {
         "Stat" => one(FileRequest::Stat { path }).await?,
-        "MakeDir" => one(FileRequest::MakeFolder { path }).await?,
+        "MakeDir" => json!({ "entry": describe(&rights::make_folder(&sandbox, path).await?) }),
         "Move" => one(FileRequest::Move { from: source, to: destination }).await?,
         "Remove" => sandbox.paths().await?.entries(FileRequest::Remove { path }).await.map(|_| json!({}))?,
         "ListDir" => {

@@ -17,6 +17,7 @@ mod metrics;
 mod network;
 mod process;
 mod record;
+mod rights;
 mod templates;
 mod timeouts;
 mod transfer;

@@ -15,6 +15,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::entrance::{FileQuery, Sandbox};
 use crate::filesystem::name_of;
+use crate::rights;
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -52,7 +53,9 @@ async fn write(sandbox: &Sandbox, path: String, request: Request) -> Result<Vec<
         body = Body::from_stream(ReaderStream::with_capacity(GzipDecoder::new(packed), PIECE_BYTES));
     }
     if !header(&parts.headers, "content-type").is_some_and(|kind| kind.starts_with("multipart/")) {
-        return Ok(vec![paths.write(path, body.into_data_stream().map_err(Error::malformed)).await?]);
+        return Ok(vec![
+            rights::write(sandbox, &paths, path, body.into_data_stream().map_err(Error::malformed)).await?,
+        ]);
     }
     let mut request = Request::from_parts(parts, body);
     axum::extract::DefaultBodyLimit::disable().apply(&mut request);
@@ -62,7 +65,7 @@ async fn write(sandbox: &Sandbox, path: String, request: Request) -> Result<Vec<
         // A signature covers the query's path, so that one wins.
         let path = if path.is_empty() { field.file_name().unwrap_or_default() } else { &path }.to_owned();
         if field.name() == Some("file") {
-            written.push(paths.write(path, field.map_err(Error::malformed)).await?);
+            written.push(rights::write(sandbox, &paths, path, field.map_err(Error::malformed)).await?);
         }
     }
     Ok(written)

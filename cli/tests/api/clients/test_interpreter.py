@@ -51,6 +51,13 @@ def test_output_comes_while_the_cell_runs_and_none_is_dropped(box):
     assert printed(box, "for n in range(1500): print(n, flush=True)").split() == [str(n) for n in range(1500)]
 
 
+def test_a_javascript_cell_has_all_of_its_own_output_though_deno_ends_it_early(box):
+    for number in range(40):
+        execution = box.run_code(f"console.log({number}); console.error({number}); {number}", language="js")
+        assert (execution.logs.stdout, execution.logs.stderr) == ([f"{number}\n"], [f"{number}\n"])
+        assert execution.text == str(number)
+
+
 @pytest.mark.parametrize(
     ("language", "code"),
     [

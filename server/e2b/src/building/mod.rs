@@ -25,6 +25,7 @@ use rewarm_records::{BuildState, TemplateBuild};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::shell::STEPS;
 use self::steps::Definition;
 pub(crate) use self::tidying::expire;
 use crate::creation::Rest;

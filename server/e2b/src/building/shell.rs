@@ -20,7 +20,8 @@ use crate::process::keeping_path;
 use crate::record::Defaults;
 
 const PROVISION: &str = include_str!("scripts/provision.sh");
-const STEPS: &str = include_str!("scripts/steps.sh");
+/// Functions for root to call, each by its name.
+pub(crate) const STEPS: &str = include_str!("scripts/steps.sh");
 /// Where an upload is unpacked before it is put in its place.
 const STAGING: &str = "/.rewarm-upload";
 /// The guest init's status for a command whose user or folder does not exist.

@@ -159,6 +159,8 @@ impl Work<'_> {
         let ready_command = definition.ready_command.clone().or(inherited.ready_command);
         shell.start(start_command.as_deref(), ready_command.as_deref()).await?;
         journal.say("info", "Storing the snapshot");
+        // A VM that runs on would be made ready for its next snapshot, and there is none.
+        call.runtime.pause(vm).await?;
         Ok((self.snapshot(vm).await?, Traits { defaults: shell.defaults, start_command, ready_command }))
     }
 

@@ -18,6 +18,14 @@ make_folder() {
     chown -- "$(with_group "$2")" "$1"
 }
 
+# make_file PATH OWNER. A file that exists keeps its content.
+make_file() {
+    make_folder "$(dirname -- "$1")" "$2"
+    [ -e "$1" ] || : >"$1"
+    [ -f "$1" ]
+    chown -- "$(with_group "$2")" "$1"
+}
+
 # add_user NAME
 add_user() {
     case $1 in
