@@ -189,6 +189,7 @@ impl Subject {
             test: false,
             cold: false,
             copy_in: Vec::new(),
+            tree: None,
             context: Context { engine: serde_json::from_value(self.engine.into())?, ..Context::default() },
             target: Target::Image(image.name.parse()?),
             command: rewarm_api::Command {

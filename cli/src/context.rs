@@ -37,6 +37,7 @@ pub(crate) fn data_dir(global: &Global) -> Result<PathBuf> {
 }
 
 /// A directory that is made on first use lies on the disk of this one, and is writable if this is.
+#[cfg(feature = "host")]
 pub(crate) fn nearest_existing(directory: &Path) -> &Path {
     directory.ancestors().find(|path| path.exists()).unwrap_or(directory)
 }
@@ -59,6 +60,7 @@ pub(crate) fn context(global: &Global, is_remote: bool) -> Result<Context> {
     Ok(Context {
         engine,
         config,
+        #[cfg(feature = "host")]
         download_dir: Some(absolute(rewarm_debian::default_cache_dir())?),
         ca_bundle: bundles.find(|path| path.is_file()).map(absolute).transpose()?,
         environment: MIRROR_VARIABLES.into_iter().filter_map(mirror).collect(),
@@ -66,6 +68,13 @@ pub(crate) fn context(global: &Global, is_remote: bool) -> Result<Context> {
         credentials: Credentials::from_env(),
         ..Context::default()
     })
+}
+
+/// The model that `REWARM_MODEL` names.
+#[cfg(feature = "host")]
+pub(crate) fn model_from_env() -> Result<Option<rewarm_api::ModelName>, Failure> {
+    let name = env::var("REWARM_MODEL").ok().filter(|name| !name.is_empty());
+    name.map(|name| name.parse().map_err(|error| Failure::new(Code::BadRequest, error))).transpose()
 }
 
 /// Where Podman's variable points, or else where Docker keeps them.
@@ -81,7 +90,8 @@ fn registry_logins() -> Option<PathBuf> {
 pub(crate) fn host_path(is_remote: bool, path: &Path) -> Result<PathBuf> {
     if is_remote && path.is_relative() {
         let message = format!(
-            "with --server, a path is one on the server and starts with /, unlike {}",
+            "the server cannot read {}, which is here. Give a repository by its URL; only an admin can name a path \
+             on the server, which starts with /",
             path.display()
         );
         bail!(Failure::new(Code::BadRequest, message));

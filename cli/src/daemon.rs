@@ -1,10 +1,9 @@
-//! Reaching the daemon, and starting one when none runs.
+//! Reaching the daemon.
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::io::{self, Read};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context as _, Result};
@@ -13,16 +12,18 @@ use rewarm_api::{
     Caller, Client, Code, Context, Control, Event, Failure, Incoming, Keys, MAX_INPUT_BYTES, MAX_PAGE_ITEMS,
     Nothing, Page, Paging, Route, StreamWriter, routes,
 };
-use rewarm_daemon::failure;
-use rewarm_images::Reporter;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 
 use crate::progress::{ProgressDisplay, say};
 
 /// Long enough for an exiting daemon to finish.
 const START_LIMIT: Duration = Duration::from_secs(30);
+
+/// Long enough for a daemon that waits to take the data directory first.
+const TAKEOVER_TIME: Duration = Duration::from_secs(2);
+const MAX_TAKEOVERS: usize = 2;
 
 /// One command's link to the daemon.
 pub(crate) struct Connection {
@@ -70,7 +71,11 @@ impl Attempts {
         }
         tokio::time::sleep(self.pause).await;
         self.pause = (self.pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(250));
-        data_dir.map_or(Ok(()), |data_dir| start(data_dir))
+        #[cfg(feature = "host")]
+        if let Some(data_dir) = data_dir {
+            crate::starting::start_daemon(data_dir)?;
+        }
+        Ok(())
     }
 }
 
@@ -98,23 +103,6 @@ impl Connection {
             )
         };
         if self.is_remote { Err(refusal()) } else { Ok(()) }
-    }
-
-    /// Does a daemon's work in this process, with the threads that a daemon has, and shows its progress.
-    pub(crate) async fn without_daemon<T: Send + 'static>(
-        &self,
-        work: impl AsyncFnOnce(Reporter) -> rewarm_daemon::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (sender, mut steps) = mpsc::unbounded_channel();
-        let report = Reporter::new(move |progress| _ = sender.send(progress));
-        let working = tokio::task::spawn_blocking(move || {
-            Ok(tokio::runtime::Runtime::new()?.block_on(work(report)).map_err(failure)?)
-        });
-        while let Some(progress) = steps.recv().await {
-            self.progress.show(progress);
-        }
-        self.progress.finish();
-        working.await?
     }
 
     pub(crate) fn caller(&self) -> Caller {
@@ -191,7 +179,10 @@ impl Connection {
         route: &Route<impl Streamed, (), Request, T>,
         request: &Request,
     ) -> Result<T> {
-        self.exchange(route, request, Pipes { input: None, output: None }).await
+        again_after_takeover(async || {
+            self.exchange(route, request, Pipes { input: None, output: None }).await
+        })
+        .await
     }
 
     /// [`Self::follow`], for a stream that takes or gives a file.
@@ -215,10 +206,9 @@ impl Connection {
                         return Ok(result);
                     }
                     Incoming::Event(Event::Failed(failure)) => return Err(failure.into()),
-                    Incoming::Event(Event::InputWanted) => wanted.notify_one(),
+                    Incoming::Event(Event::InputWanted | Event::FilesWanted) => wanted.notify_one(),
                     Incoming::Event(
                         Event::Copied(_)
-                        | Event::FilesWanted
                         | Event::Logged(_)
                         | Event::Replying(_)
                         | Event::Thinking(_)
@@ -241,6 +231,22 @@ impl Connection {
             failure = send => failure,
         }
     }
+}
+
+/// Repeats a request whose build a daemon has ended, to make way for another daemon.
+pub(crate) async fn again_after_takeover<T>(request: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 0..MAX_TAKEOVERS {
+        match request().await {
+            Err(error)
+                if error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Code::NoDaemon) =>
+            {
+                say(&format!("{error}; asking again"));
+                tokio::time::sleep(TAKEOVER_TIME).await;
+            }
+            result => return result,
+        }
+    }
+    request().await
 }
 
 /// What travels on a stream beside its events.
@@ -270,35 +276,4 @@ async fn send_file(file: File, writer: &mut StreamWriter, wanted: &Notify) -> io
     }
     writer.control(Control::CloseInput).await;
     Ok(())
-}
-
-/// Returns once the new daemon listens, or has found that another holds the data directory. Until then
-/// its standard error comes here, so the reason for a failure is shown and not just logged.
-fn start(data_dir: &Path) -> Result<()> {
-    let mut result = rewarm_vmm::memory_file("rewarm-daemon-failure")?;
-    let mut daemon = Command::new(std::env::current_exe().context("finding this program")?)
-        .args(["serve", "--json", "--on-demand", "--data-dir"])
-        .arg(data_dir)
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(result.try_clone()?)
-        .stderr(Stdio::piped())
-        .spawn()
-        .context("starting the daemon")?;
-    let mut complaint = String::new();
-    daemon.stderr.take().context("the daemon's errors")?.read_to_string(&mut complaint)?;
-    if complaint.trim_end().is_empty() {
-        return Ok(());
-    }
-    // A daemon that could not even report its failure as JSON has still said something.
-    result.rewind()?;
-    let failure = serde_json::from_reader(result).map(|Failed { error }| error);
-    let Failure { code, message } =
-        failure.unwrap_or_else(|_| Failure::new(Code::Internal, complaint.trim_end()));
-    Err(Failure::new(code, format!("the daemon did not start: {message}")).into())
-}
-
-#[derive(Deserialize)]
-struct Failed {
-    error: Failure,
 }

@@ -16,12 +16,14 @@ mod name;
 pub mod schema;
 pub mod session;
 mod source;
+pub mod tree;
 mod user;
+pub mod variables;
 pub mod vm;
 
 pub use host_name::HostName;
 pub use host_pattern::{HostPattern, HostPatternError};
 pub use id::{CommandId, HostId, NotAnId, ProposalId, SessionId, SnapshotId, TokenId, VmId};
 pub use name::{BadName, Name, Reference};
-pub use source::{BadSource, Source, public_url};
+pub use source::{Address, BadSource, Source, public_url};
 pub use user::{BadUser, User};

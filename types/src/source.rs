@@ -19,6 +19,19 @@ pub enum Source {
     Url(String),
 }
 
+/// The parts of a URL that say where a repository is.
+#[derive(Debug)]
+pub struct Address {
+    /// It is `ssh` for `USER@HOST:PATH`.
+    pub scheme: String,
+    /// The host, as it is spelled.
+    pub host: String,
+    /// The port, unless it is the scheme's usual one.
+    pub port: Option<u16>,
+    /// In lower case, with no `.git` and no slash at either end.
+    pub path: String,
+}
+
 /// Why a path or a URL cannot be a [`Source`].
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
@@ -97,6 +110,47 @@ impl Source {
         let text = parsed.map_or(text, String::from).to_lowercase();
         let text = text.trim_end_matches('/');
         text.strip_suffix(".git").unwrap_or(text).to_owned()
+    }
+
+    /// `None` for a repository on this host's disk, and for text that is no URL.
+    pub fn address(&self) -> Option<Address> {
+        if self.is_local() {
+            return None;
+        }
+        let text = self.to_string();
+        let text = match text.split_once(':')? {
+            (_, rest) if rest.starts_with("//") => text,
+            (host, path) => format!("ssh://{host}/{path}"),
+        };
+        let url = url::Url::parse(&text).ok()?;
+        let scheme = if url.scheme().contains("ssh") { "ssh" } else { url.scheme() };
+        let path = url.path().trim_matches('/').to_lowercase();
+        Some(Address {
+            scheme: scheme.to_owned(),
+            host: url.host_str()?.to_owned(),
+            port: url.port().filter(|port| (scheme, *port) != ("ssh", 22)),
+            path: path.strip_suffix(".git").unwrap_or(&path).to_owned(),
+        })
+    }
+
+    /// Whether both name one repository, even over different protocols. No rule of access may rest on this.
+    pub fn is_same_repository(&self, other: &Self) -> bool {
+        match (self.address(), other.address()) {
+            // Each protocol has a port of its own.
+            (Some(ours), Some(theirs)) => {
+                ours.host.eq_ignore_ascii_case(&theirs.host)
+                    && ours.path == theirs.path
+                    && (ours.scheme != theirs.scheme || ours.port == theirs.port)
+            }
+            (None, None) => {
+                let folder = |source: &Self| {
+                    let text = source.identity();
+                    PathBuf::from(text.trim_start_matches("file://").trim_end_matches("/.git"))
+                };
+                folder(self) == folder(other)
+            }
+            _ => false,
+        }
     }
 
     /// Whether it is on this host's disk.

@@ -134,7 +134,8 @@ impl Runtime {
         self.restore_found(found, settings, report).await
     }
 
-    async fn restore_found(
+    /// [`Self::restore`], for what was `found`.
+    pub async fn restore_found(
         self: &Arc<Self>,
         found: Found,
         settings: &Settings,
@@ -187,6 +188,7 @@ impl Runtime {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<VmInfo> {
+        check_terms(terms)?;
         let place = self.timed("queue", self.places(1)).await?;
         let (workspace, record) = self.start(found, settings, Flushes::Honour, report).await?;
         let runtime = Arc::clone(self);

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use rewarm_leases::Runtime;
 use rewarm_machine::{Locks, to_the_end};
 use rewarm_model::{Catalog, Model};
+use rewarm_project::Upload;
 use rewarm_records::{Records, Unit};
 use rewarm_types::model::{ModelName, Usage};
 use rewarm_types::session::{
@@ -23,6 +24,17 @@ use crate::turn::Ticket;
 use crate::{Environment, Error, Requester, Result, from_json};
 
 const MAX_QUEUED_PROMPTS: usize = 100;
+
+/// The name under which a session keeps the working tree that it started from.
+pub(crate) const UPLOAD_ARTIFACT: &str = "working-tree.tar.zst";
+
+/// What comes before a new session's first prompt.
+#[derive(Default)]
+pub(crate) struct First {
+    /// They start with its creation.
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) upload: Option<Arc<Upload>>,
+}
 
 /// A log can outlive its session for a moment, while an append finishes.
 type Loaded = HashMap<SessionId, (Weak<Session>, Weak<Log>)>;
@@ -82,6 +94,17 @@ impl Sessions {
         prompt: Prompt,
         environment: Environment,
     ) -> Result<Accepted> {
+        self.create_from(outline, None, prompt, environment).await
+    }
+
+    /// Starts a session, on a client's working tree if there is an `upload`. Its subject is then an image.
+    pub async fn create_from(
+        self: &Arc<Self>,
+        outline: Outline,
+        upload: Option<Arc<Upload>>,
+        prompt: Prompt,
+        environment: Environment,
+    ) -> Result<Accepted> {
         let Outline { id, subject, reference, agent, untrusted } = outline;
         if let Some(id) = id
             && !matches!(self.show(id).await, Err(Error::Unknown(_)))
@@ -104,6 +127,7 @@ impl Sessions {
             ancestors: Vec::new(),
             agent,
             untrusted,
+            tree: upload.as_ref().map(|upload| upload.tree().clone()),
         };
         if origin.source != source {
             return Err(Error::Invalid(
@@ -111,7 +135,8 @@ impl Sessions {
             ));
         }
         let session = self.insert(id.unwrap_or_else(SessionId::random)).await;
-        self.enqueue(session, vec![Entry::Created(origin)], prompt, Arc::new(environment)).await
+        let first = First { entries: vec![Entry::Created(origin)], upload };
+        self.enqueue(session, first, prompt, Arc::new(environment)).await
     }
 
     /// Adds a prompt to a session's queue.
@@ -132,7 +157,7 @@ impl Sessions {
             )));
         }
         self.offer(&session, &environment).await?;
-        self.enqueue(session, Vec::new(), prompt, environment).await
+        self.enqueue(session, First::default(), prompt, environment).await
     }
 
     /// The [causes](Prompt::cause) of a session's prompts.
@@ -147,11 +172,11 @@ impl Sessions {
         Ok(state.first_prompt.map(|position| state.prompt(position).budget).unwrap_or_default())
     }
 
-    /// Adds a prompt to the queue. A new session's `first` entries start with its creation.
+    /// Adds a prompt to the queue.
     pub(crate) async fn enqueue(
         self: &Arc<Self>,
         session: Arc<Session>,
-        first: Vec<Entry>,
+        First { entries: first, upload }: First,
         Prompt { user, author, text, model, effort, steer, issue, budget, pictures, cause }: Prompt,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
@@ -242,6 +267,9 @@ impl Sessions {
             let info = log.state().info(log.id);
             let keep = async {
                 sessions.records().set_session_context(log.id, &environment.context).await?;
+                if let Some(upload) = upload {
+                    log.keep_artifact(UPLOAD_ARTIFACT, upload.bytes().to_vec()).await?;
+                }
                 if is_new { keep_pictures().await } else { Ok(()) }
             };
             let kept = keep.await;

@@ -142,6 +142,20 @@ pub(crate) enum AccessCommand {
         #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
         ports: Ports,
     },
+    /// Enter a VM with OpenSSH's ssh, through the API
+    Ssh {
+        id: String,
+        /// Options for ssh, such as -L 8000:localhost:8000, and then a command
+        #[arg(last = true, value_name = "ARGS")]
+        arguments: Vec<String>,
+    },
+    /// Print the lines for ~/.ssh/config with which ssh, scp, rsync and editors reach ID.rewarm
+    SshConfig,
+    /// Join standard input and output to a VM's SSH server, as a ProxyCommand
+    SshProxy {
+        #[arg(value_name = "ID[.rewarm]")]
+        host: String,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -153,7 +167,7 @@ pub(crate) struct Ports {
 impl AccessCommand {
     /// Whether it exits with the status of a command in the guest.
     pub(crate) fn passes_status_on(&self) -> bool {
-        matches!(self, Self::Exec { .. } | Self::Shell { .. } | Self::Attach { .. })
+        matches!(self, Self::Exec { .. } | Self::Shell { .. } | Self::Attach { .. } | Self::Ssh { .. })
     }
 }
 

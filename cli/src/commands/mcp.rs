@@ -140,8 +140,13 @@ let vms = self.get(&routes::LIST_VMS, &paging).await?;
                 }
                 _ => {}
             }
-            let lease =
-                Lease { context: self.context.clone(), target, ttl: seconds(ttl_seconds, 3600), idle: None };
+            let lease = Lease {
+                context: self.context.clone(),
+                tree: None,
+                target,
+                ttl: seconds(ttl_seconds, 3600),
+                idle: None,
+            };
             Ok(brief(&self.post(&routes::LEASE, &lease).await?))
         })
         .await

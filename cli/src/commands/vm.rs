@@ -9,20 +9,32 @@ use rewarm_api::{
 use super::{access, snapshot};
 use crate::arguments::VmCommand;
 use crate::context;
-use crate::daemon::Connection;
+use crate::daemon::{Connection, Pipes};
 use crate::output::{Printer, listing, relative};
+use crate::working_tree::{self, Named, Packed};
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: VmCommand) -> Result<u8> {
     match command {
         VmCommand::Start { target, ttl, idle, reboot, network } => {
-            let target = if reboot {
-                Target::Reboot(snapshot::parse(&target)?)
+            let context = network.within(&connection.context);
+            let named = Named { target: &target, ..Named::default() };
+            let vm = if !reboot
+                && let Some(Packed { image, tree, upload, .. }) =
+                    working_tree::pack(connection, named).await?
+            {
+                let lease = Lease { context, target: Target::Image(image), tree: Some(tree), ttl, idle };
+                connection
+                    .exchange(&routes::LEASE, &lease, Pipes { input: Some(upload), output: None })
+                    .await?
             } else {
-                context::target(connection.is_remote, &target, None)?
+                let target = if reboot {
+                    Target::Reboot(snapshot::parse(&target)?)
+                } else {
+                    context::target(connection.is_remote, &target, None)?
+                };
+                connection.follow(&routes::LEASE, &Lease { context, target, tree: None, ttl, idle }).await?
             };
-            let lease = Lease { context: network.within(&connection.context), target, ttl, idle };
-            printer
-                .print(&connection.follow(&routes::LEASE, &lease).await?, |vm: &VmInfo| vm.id.to_string())?;
+            printer.print(&vm, |vm: &VmInfo| vm.id.to_string())?;
         }
         VmCommand::Snapshot { id } => {
             let taken: SnapshotInfo =

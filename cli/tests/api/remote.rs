@@ -41,7 +41,9 @@ fn the_cli_is_a_remote_client_over_tls() {
     has(member(work).ok(), &["sent\npiped\n/dev/pts/", "Done.", "answered  first"]);
     member("./rewarm run $HOME/app -- true").says(125, &["only an admin can name a path on the host"]);
     member("./rewarm disk list").says(1, &["only an admin"]);
-    admin("./rewarm run ./app -- true").says(125, &["a path is one on the server"]);
+    admin("./rewarm image build ./app").says(1, &["only an admin can name a path on the server"]);
+    let edited = "git clone -q app laptop; cd laptop; echo edit >new; SSL_CERT_FILE=../cert.pem ../rewarm run . -- cat new";
+    assert_eq!(member(edited).ok(), "edit\n");
     admin("./rewarm disk serve app --nbd socket").says(1, &["without --server"]);
     admin(
         "head -c 700001 /dev/urandom >disk; truncate -s 5000003 disk; ./rewarm disk import disk sent
@@ -79,4 +81,40 @@ fn at_sigterm_a_command_finishes_while_readiness_fails_and_then_the_vms_are_paus
     let log = std::fs::read_to_string(sandbox.path("served.log")).unwrap();
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["message"] == "stopping" && line["level"] == "INFO"), "{log}");
+}
+
+#[test]
+fn login_remembers_a_server_and_gives_its_token_to_no_other_and_doctor_checks_it() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_rewarm").as_ref());
+    let served = Served::start(&sandbox, &[]);
+    let token = sandbox.rewarm(&["token", "create", "first"]).ok();
+    let on_laptop = |script: &str| {
+        let mut shell = sandbox.command("sh");
+        shell.env_remove("REWARM_DATA_DIR").env("URL", &served.url).env("TOKEN", token.trim());
+        Ran(shell.args(["-ec", script]).output().unwrap())
+    };
+
+    on_laptop("./rewarm login").says(1, &["--server URL", "github"]);
+    on_laptop("./rewarm login --server example.com").says(1, &["https://HOST"]);
+    on_laptop("./rewarm login --server $URL").says(1, &["no token was given"]);
+    on_laptop("echo wrong | ./rewarm login --server $URL").says(1, &["rewarm token create"]);
+    assert!(!sandbox.path(".config").exists());
+
+    has(
+        on_laptop(r"printf '\357\273\277%s\r\n' $TOKEN | ./rewarm login --server $URL/").ok(),
+        &["as first, a member"],
+    );
+    assert_eq!(sandbox.sh("stat -c %a .config/rewarm/login.json"), "600\n");
+    has(on_laptop("./rewarm doctor").ok(), &["answers in", "first, a member", "none yet", "Ready."]);
+    on_laptop("./rewarm disk list").says(1, &["only an admin"]);
+    on_laptop("./rewarm --server $URL vm list").ok();
+    on_laptop("./rewarm --server $URL/other vm list").says(1, &["needs a token"]);
+    sandbox.rewarm(&["disk", "list"]).ok();
+
+    let id = sandbox.sh("./rewarm token list | awk '/first/ { print $1 }'");
+    sandbox.rewarm(&["token", "rm", id.trim()]).ok();
+    has(on_laptop("./rewarm doctor").exits(1).0, &["FAIL  token", "revoked", "rewarm login"]);
+    on_laptop("echo '{' >.config/rewarm/login.json; ./rewarm vm list").says(1, &["login.json is damaged"]);
+    on_laptop("./rewarm login --forget; test ! -e .config/rewarm/login.json").ok();
+    assert!(!sandbox.path(".local/share/rewarm").exists());
 }

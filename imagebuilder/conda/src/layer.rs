@@ -9,12 +9,26 @@ use rattler_conda_types::package::{FileMode, PathsJson, PrefixPlaceholder};
 use tar::{Builder, EntryType, Header};
 
 use crate::solve::Package;
-use crate::{Environment, prefix};
+use crate::{Environment, Tool, prefix};
 
 /// Before the base's own programs on the `PATH`.
 const PROGRAMS: &str = "usr/local/bin";
 
 const LEFT_OUT: [&str; 5] = ["info", "man", "share/doc", "share/info", "share/man"];
+
+/// A user waits for [`Tool::Ssh`] to be unpacked. Its server and rsync need none of the paths that start like these,
+/// which are most of it.
+const LEFT_OUT_OF_SSH: [&str; 9] = [
+    "include/",
+    "share/",
+    "sbin/",
+    "lib/krb5/",
+    "lib/libgomp",
+    "lib/libitm",
+    "lib/libquadmath",
+    "lib/libstdc++",
+    "lib/terminfo",
+];
 
 /// Go, Ruby and PHP call the compiler by the names that it had when they were built.
 const COMPILER_PREFIX: &str = "x86_64-conda-linux-gnu";
@@ -36,11 +50,18 @@ impl Environment {
             self.add_package(package, &mut layer)
                 .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", package.file)))?;
         }
-        for program in COMPILER_PROGRAMS {
+        for program in COMPILER_PROGRAMS.iter().filter(|_| self.tool != Tool::Ssh) {
             let name = format!("{PROGRAMS}/{COMPILER_PREFIX}-{program}");
             add_link(&mut layer, Path::new(&name), &Path::new("/usr/bin").join(program))?;
         }
         layer.finish()
+    }
+
+    fn leaves_out(&self, path: &Path) -> bool {
+        let text = path.to_string_lossy();
+        let is_needless =
+            || text.ends_with(".a") || LEFT_OUT_OF_SSH.iter().any(|start| text.starts_with(start));
+        LEFT_OUT.iter().any(|left_out| path.starts_with(left_out)) || self.tool == Tool::Ssh && is_needless()
     }
 
     fn add_package(&self, package: &Package, layer: &mut Builder<&mut dyn Write>) -> io::Result<()> {
@@ -48,13 +69,13 @@ impl Environment {
         let placeholders = with_part(&file, Part::Info, read_placeholders)?;
         let prefix = self.tool.prefix();
         let folder = Path::new(prefix.trim_start_matches('/'));
-        let is_on_path = self.tool.packages().contains(&&*package.name);
+        let is_on_path = self.tool != Tool::Ssh && self.tool.packages().contains(&&*package.name);
         with_part(&file, Part::Files, |stream| {
             for entry in tar::Archive::new(stream).entries()? {
                 let mut entry = entry?;
                 let path = entry.path()?.into_owned();
                 let kind = entry.header().entry_type();
-                if kind.is_dir() || LEFT_OUT.iter().any(|left_out| path.starts_with(left_out)) {
+                if kind.is_dir() || self.leaves_out(&path) {
                     continue;
                 }
                 let name = folder.join(&path);

@@ -85,8 +85,8 @@ impl Channel {
         let names = tool.packages();
         let mut records = self.records_for(&names)?;
         let is_main = |record: &RepoDataRecord| record.package_record.name.as_normalized() == names[0];
-        // Such a version as `3.15.0rc2` is for those who ask for it.
-        let allows_previews = versions.to_string().contains(char::is_alphabetic);
+        // Such a version as `3.15.0rc2` is for those who ask for it. OpenSSH's releases only look like that: `10.5p1`.
+        let allows_previews = tool == Tool::Ssh || versions.to_string().contains(char::is_alphabetic);
         records.retain(|record| !is_main(record) || allows_previews || !is_preview(record));
         let mut available: Vec<_> = records
             .iter()

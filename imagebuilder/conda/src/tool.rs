@@ -18,10 +18,12 @@ pub enum Tool {
     Redis,
     Mysql,
     Rabbitmq,
+    /// OpenSSH and rsync, for a running guest. No recipe names it, and it stays off the `PATH`.
+    Ssh,
 }
 
 impl Tool {
-    /// Every tool.
+    /// Every tool that a recipe can name.
     pub const ALL: [Self; 14] = [
         Self::Python,
         Self::Node,
@@ -56,6 +58,7 @@ impl Tool {
             Self::Redis => "redis",
             Self::Mysql => "mysql",
             Self::Rabbitmq => "rabbitmq",
+            Self::Ssh => "ssh",
         }
     }
 
@@ -78,6 +81,7 @@ impl Tool {
             Self::Redis => vec!["redis-server"],
             Self::Mysql => vec!["mysql-server", "mysql-client"],
             Self::Rabbitmq => vec!["rabbitmq-server"],
+            Self::Ssh => vec!["openssh", "rsync"],
             other => vec![other.name()],
         }
     }

@@ -63,6 +63,10 @@ pub enum Error {
         "the recipe's `[machine] {key}` is over {limit}, the limit under [quotas]; an admin's build may go past that"
     )]
     TooLarge { key: &'static str, limit: String },
+    #[error(
+        "conda-forge's OpenSSH needs glibc, which this image lacks; add `sshd`, `ssh-keygen` and `rsync` to the image"
+    )]
+    NoSshServer,
     #[error("{0}")]
     Setting(String),
     #[error("the disk has {free} free, and builds need `min_free` under [images], {wanted}")]

@@ -275,6 +275,7 @@ impl Images {
     }
 
     pub(crate) async fn lock(&self, name: &Name, report: &Reporter) -> Result<Arc<NameLock>> {
+        let _building = report.building();
         Ok(Arc::new(
             self.catalog.lock(name, || report.step(format!("Waiting for another build of {name}"))).await?,
         ))

@@ -27,8 +27,11 @@ mod rules;
 mod secrets;
 mod services;
 mod settings;
+mod ssh;
 mod sync;
 mod testing;
+mod trees;
+mod unnamed;
 mod updated;
 mod workspace;
 
@@ -47,4 +50,5 @@ pub use restore::{Found, Restored};
 pub use rules::ImageRules;
 pub use settings::{RepositorySettings, Settings};
 pub use testing::{Tests, Warmth, is_runner};
+pub use trees::{changes_for_tree, note_recipe};
 pub use workspace::{CHECKOUT, Workspace};

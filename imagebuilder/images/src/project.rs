@@ -96,6 +96,7 @@ impl Images {
         if let Source::Url(_) = request.source {
             report.step(format!("Fetching {}", request.source));
         }
+        let _building = report.building();
         let BuildRequest { source, reference, .. } = request.clone();
         let fetch = Fetch { source, reference, mirrors_dir: self.mirrors_dir() };
         Ok(Arc::new(settings.fetcher.fetch(fetch).await?))

@@ -68,6 +68,7 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Renewed> {
+        let _building = report.building();
         let source = project.as_ref().ok().map(|project| project.source.to_string());
         let result =
             async { Box::pin(self.try_renew((name, lock), project?, occasion, settings, report)).await }

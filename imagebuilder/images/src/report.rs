@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_types::image::Progress;
@@ -17,6 +18,17 @@ const TAIL_BYTES: usize = 4096;
 pub struct Reporter {
     listener: Arc<dyn Fn(Progress) + Send + Sync>,
     record: Arc<Mutex<Record>>,
+    /// How many builds the work is making or waiting for.
+    builds: Arc<AtomicUsize>,
+}
+
+/// Counts as a build while it lives.
+pub(crate) struct Building(Arc<AtomicUsize>);
+
+impl Drop for Building {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
 }
 
 #[derive(Default)]
@@ -32,20 +44,31 @@ struct Record {
 impl Reporter {
     /// `listener` must not block.
     pub fn new(listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { listener: Arc::new(listener), record: Arc::default() }
+        Self { listener: Arc::new(listener), record: Arc::default(), builds: Arc::default() }
+    }
+
+    /// Whether the work is making a build or waiting for one. Such work can be dropped, and asked for again.
+    pub fn is_building(&self) -> bool {
+        self.builds.load(Ordering::SeqCst) > 0
+    }
+
+    pub(crate) fn building(&self) -> Building {
+        self.builds.fetch_add(1, Ordering::SeqCst);
+        Building(Arc::clone(&self.builds))
     }
 
     /// A reporter whose steps and notes name their subject, for work beside other work.
     pub fn about(&self, subject: &impl std::fmt::Display) -> Self {
         let listener = Arc::clone(&self.listener);
         let subject = subject.to_string();
-        Self::new(move |progress| {
+        let named = Self::new(move |progress| {
             listener(match progress {
                 Progress::Step(text) => Progress::Step(format!("{subject}: {text}")),
                 Progress::Note(text) => Progress::Note(format!("{subject}: {text}")),
                 output => output,
             });
-        })
+        });
+        Self { builds: Arc::clone(&self.builds), ..named }
     }
 
     /// A reporter that also writes to `log`, and keeps `secrets` out of all output.
@@ -55,7 +78,7 @@ impl Reporter {
             secrets: Some(secrets).filter(|all| !all.is_empty()),
             ..Record::default()
         };
-        Self { listener: Arc::clone(&self.listener), record: Arc::new(Mutex::new(record)) }
+        Self { record: Arc::new(Mutex::new(record)), ..self.clone() }
     }
 
     /// Says what is being done now.

@@ -18,7 +18,7 @@ pub(crate) fn version_in(suite: &str, tool: Tool) -> Option<&'static str> {
         Tool::Redis => ("7.0.11", "8.0.2"),
         Tool::Rabbitmq => ("3.10.8", "4.0.5"),
         // Debian's Gradle is too old for any current project, and its MySQL is MariaDB.
-        Tool::Gradle | Tool::Mysql => return None,
+        Tool::Gradle | Tool::Mysql | Tool::Ssh => return None,
     };
     match suite {
         "bookworm" => Some(bookworm),

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 
 use rewarm_types::Source;
 
-use crate::RecipeError;
-
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,8 +12,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
+    #[cfg(feature = "recipes")]
     #[error(transparent)]
-    Recipe(#[from] RecipeError),
+    Recipe(#[from] crate::RecipeError),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot send the project's files: {0}")]
@@ -46,6 +45,10 @@ pub enum Error {
         "no admin's build of this repository has used {0}, and it cannot be read without the host's credentials; an admin can allow it with `rewarm image build --clean`"
     )]
     Unapproved(Source),
+    #[error("what the working tree has beyond its pushed commits is over {0}")]
+    UploadTooLarge(String),
+    #[error("the working tree's upload is refused: {0}")]
+    BadUpload(String),
     #[error("{0}")]
     Refused(String),
     #[error("cannot get {} from Git LFS: {said}", path.display())]

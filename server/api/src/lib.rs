@@ -22,6 +22,7 @@ pub use rewarm_types::session::{
     MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, PullRequestEnd, Scope, SessionInfo, SessionState,
     Subject,
 };
+pub use rewarm_types::tree::*;
 pub use rewarm_types::vm::*;
 pub use rewarm_types::{
     CommandId, HostId, HostPattern, Name, ProposalId, Reference, SessionId, SnapshotId, Source, TokenId,

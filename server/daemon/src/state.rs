@@ -7,12 +7,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use axum::http::Extensions;
 use rewarm_api::{Code, Context, Keys, SessionId, Shutdown};
+use rewarm_images::Reporter;
 use rewarm_leases::Runtime;
 use rewarm_machine::{Clock, Programs, lock};
 use rewarm_records::Records;
 use rewarm_sessions::Sessions;
 use rewarm_storage::Storage;
 use rewarm_types::vm::VmState;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -89,6 +91,8 @@ pub(crate) struct Life {
     pub(crate) follows_path: AtomicBool,
     /// Set once a signal has come, while work in progress may still finish.
     pub(crate) is_draining: AtomicBool,
+    /// Notified again and again while another daemon waits to take this one's place.
+    successor_waits: Notify,
     last_use: Mutex<Instant>,
 }
 
@@ -122,6 +126,7 @@ impl State {
                 has_schedules: AtomicBool::new(false),
                 follows_path: AtomicBool::new(false),
                 is_draining: AtomicBool::new(false),
+                successor_waits: Notify::new(),
                 last_use: Mutex::new(Instant::now()),
             },
             access: Access::default(),
@@ -161,7 +166,16 @@ impl State {
 
     pub(crate) async fn shut_down(&self, request: Shutdown) -> Result<()> {
         if !request.force {
-            self.drain(DRAIN_LIMIT).await?;
+            let end_builds = async {
+                loop {
+                    self.life.successor_waits.notify_waiters();
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            };
+            tokio::select! {
+                drained = self.drain(DRAIN_LIMIT) => drained?,
+                never = end_builds, if request.keep_vms => never,
+            }
         }
         if request.force && !request.keep_vms {
             // A session would take the end of its VM for a crash, and boot another.
@@ -173,6 +187,17 @@ impl State {
         }
         self.stopping.cancel();
         Ok(())
+    }
+
+    /// Returns once a request is in a build while another daemon waits. Its client can ask that one, which goes on
+    /// from what the build has cached.
+    pub(crate) async fn giving_way(&self, report: &Reporter) -> Error {
+        loop {
+            self.life.successor_waits.notified().await;
+            if report.is_building() {
+                return Error::new(Code::NoDaemon, "another daemon is taking over, so the build was ended");
+            }
+        }
     }
 
     /// Waits for work in progress.

@@ -39,7 +39,12 @@ impl Host {
     }
 
     fn start(settings: &str, url: Option<&str>, services: &'static [&'static dyn Service]) -> Self {
-        let runtime = Runtime::new().unwrap();
+        // The stacks are as large as those of `rewarm serve`.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .thread_stack_size(8 << 20)
+            .build()
+            .unwrap();
         let host =
             Self { runtime, clock: Arc::default(), model: Server::start(), home: TempDir::new().unwrap() };
         host.runtime.block_on(crate::image::make(host.home.path(), &host.data_dir(), url));

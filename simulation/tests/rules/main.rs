@@ -15,5 +15,6 @@ mod retention;
 mod scripted;
 mod steering;
 mod tools;
+mod trees;
 mod turns;
 mod user;

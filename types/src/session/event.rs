@@ -161,6 +161,9 @@ pub struct Origin {
     /// Whether an outsider's text steers it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untrusted: bool,
+    /// A client's working tree to start from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<crate::tree::WorkingTree>,
 }
 
 /// A prompt.
@@ -234,6 +237,16 @@ pub struct Start {
     pub branch: Option<String>,
     /// The git tree of the files, with any that came from a working tree.
     pub tree: String,
+    /// The last of a working tree's commits that are on top of `commit`, and that the repository lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpushed: Option<String>,
+}
+
+impl Start {
+    /// The commit that was checked out.
+    pub fn head(&self) -> &str {
+        self.unpushed.as_ref().unwrap_or(&self.commit)
+    }
 }
 
 /// A push that is about to be made. If its end is never logged, the branch says whether it landed.

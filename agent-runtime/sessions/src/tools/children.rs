@@ -140,7 +140,7 @@ async fn start(work: &Work, children: Vec<(SessionId, String)>, tree: String) ->
         work.sessions
             .enqueue(
                 child,
-                first,
+                crate::sessions::First { entries: first, upload: None },
                 Prompt { author, model, effort: asked.effort, budget, ..Prompt::new(user, text) },
                 Arc::clone(&work.environment),
             )

@@ -123,7 +123,7 @@ impl Turn {
         let delivery = work.log.state().delivery.clone();
         let has_new_text = work.log.state().turn.title.is_some();
         let is_described = delivery.pull_request.is_some_and(|(_, commit)| commit == head) && !has_new_text;
-        let is_untouched = head == start.commit && delivery.pushed.is_none() && delivery.pushing.is_none();
+        let is_untouched = head == start.head() && delivery.pushed.is_none() && delivery.pushing.is_none();
         if !is_described && !is_untouched {
             let base = match self.push_branch(vm, &start, head).await? {
                 ControlFlow::Continue(base) => base,

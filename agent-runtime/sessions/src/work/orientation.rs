@@ -42,12 +42,19 @@ impl Work {
         let now = humantime::format_rfc3339_seconds(self.log.now()).to_string();
         let mut text = format!("Today is {now:.10}, in UTC. The repository is {}.", self.origin.source);
         let started = self.log.state().start.as_ref().map(|start| start.branch.clone());
-        let base = started.flatten().or(self.origin.reference.clone()).or_else(|| self.generation()?.branch);
+        let sent = self.origin.tree.as_ref().and_then(|tree| tree.branch.clone());
+        let base = sent
+            .or(started.flatten())
+            .or(self.origin.reference.clone())
+            .or_else(|| self.generation()?.branch);
         if let Some(base) = base {
             _ = write!(text, " The work starts from `{base}`.");
         }
         if !self.is_child() {
             _ = write!(text, " You are on the branch `{}`.", self.log.id.branch());
+        }
+        if let Some(issue) = self.log.state().issue() {
+            _ = write!(text, " The work is for issue #{issue}, which the pull request will link.");
         }
         Lesson::new("place", text)
     }

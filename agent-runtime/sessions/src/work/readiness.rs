@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rewarm_images::{Builder, CHECKOUT, Error as ImageError, Settings};
+use rewarm_images::{Builder, CHECKOUT, Error as ImageError, Settings, changes_for_tree, note_recipe};
 use rewarm_machine::blocking;
-use rewarm_project::Repository;
+use rewarm_project::{Repository, Upload};
 use rewarm_types::image::Target;
 use rewarm_types::session::{Entry, Start};
 use tokio::sync::watch;
@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::revive::Revived;
 use super::{Committed, Vm, Work, orientation};
+use crate::sessions::UPLOAD_ARTIFACT;
 use crate::{Error, Result, knowledge};
 
 const STARTED_ANEW: &str =
@@ -125,6 +126,17 @@ impl Work {
             Ok::<_, Error>(self.offer(workspace, stage))
         };
         let (image, repository, changes, vm) = match self.origin.image.clone() {
+            Some(image) if let Some(upload) = self.upload().await? => {
+                let image = images.find(Target::Image(image), settings, &report).await?.lineage.image;
+                let record = images.get(&image.name)?;
+                let built = record.generation(image.generation)?;
+                let (vm, repository) =
+                    tokio::join!(lease(image.clone()), self.fetch(Some(built.commit.clone())));
+                let vm = vm?;
+                let changes = changes_for_tree(&*repository?, &upload, built, settings).await?;
+                note_recipe(&changes, &record, &report);
+                (image, Arc::new(changes.repository().clone()), Some(changes), vm)
+            }
             Some(image) => {
                 let image = images.find(Target::Image(image), settings, &report).await?.lineage.image;
                 let built = images.get(&image.name)?.generation(image.generation)?.clone();
@@ -171,9 +183,22 @@ impl Work {
         self.follow(&vm, changed.clone()).await?;
         let tree = vm.begin(&self.log.id.branch(), &changed).await?;
         let commit = repository.commit().to_owned();
-        let branch = repository.branch().map(str::to_owned);
-        self.log.append(Entry::Ready(Start { image, commit, branch, tree })).await?;
+        let mut branch = repository.branch().map(str::to_owned);
+        let mut unpushed = None;
+        if let Some(sent) = &self.origin.tree {
+            branch = blocking(move || repository.branch_for(branch.as_deref())).await?;
+            unpushed = Some(sent.head.clone()).filter(|head| *head != commit);
+        }
+        self.log.append(Entry::Ready(Start { image, commit, branch, tree, unpushed })).await?;
         Ok(vm)
+    }
+
+    /// The working tree that a client has started this session from, or its oldest ancestor.
+    async fn upload(&self) -> Result<Option<Arc<Upload>>> {
+        let Some(tree) = self.origin.tree.clone() else { return Ok(None) };
+        let keeper = *self.origin.ancestors.last().unwrap_or(&self.log.id);
+        let bytes = self.sessions.artifact(keeper, UPLOAD_ARTIFACT).await?;
+        Ok(Some(Arc::new(blocking(|| Upload::new(tree, bytes)).await?)))
     }
 
     async fn give_secrets(&self, vm: &Vm) -> Result<()> {

@@ -132,7 +132,7 @@ impl Work {
             (state.start.clone(), state.delivery.pushed.is_some())
         };
         let untouched =
-            start.as_ref().filter(|_| !is_pushed).map_or(["", ""], |start| [&start.commit, &start.tree]);
+            start.as_ref().filter(|_| !is_pushed).map_or(["", ""], |start| [start.head(), &start.tree]);
         let message = format!("{}\n\nRewarm-Session: {}", self.title(), self.log.id);
         vm.commit(&self.log.id.branch(), &message, untouched).await
     }

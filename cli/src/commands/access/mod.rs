@@ -2,20 +2,22 @@
 
 mod copy;
 mod forward;
+mod ssh;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use rewarm_api::{Code, CommandId, CommandInfo, Failure, TerminalSize, routes};
+use rewarm_types::variables::parse_env_file;
 
 use super::vm;
 use crate::arguments::access::{AccessCommand, CommandOptions};
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, relative};
-use crate::terminal;
+use crate::{context, terminal};
 
 /// The size of a shell whose client has no terminal.
 const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
@@ -69,6 +71,9 @@ pub(super) async fn dispatch(
             copy::copy(connection, printer, &source, &destination, user).await?;
         }
         AccessCommand::Forward { id, ports } => forward::forward(connection, printer, &id, ports).await?,
+        AccessCommand::Ssh { id, arguments } => return ssh::open(connection, &id, arguments).await,
+        AccessCommand::SshConfig => ssh::print_config(connection, printer)?,
+        AccessCommand::SshProxy { host } => return ssh::proxy(connection, &host).await,
     }
     Ok(0)
 }
@@ -99,7 +104,9 @@ fn read_env_file(path: &Path) -> Result<Vec<(String, String)>> {
     let with_value = |(name, value): (String, Option<String>)| {
         value.or_else(|| std::env::var(&name).ok()).map(|value| (name, value))
     };
-    Ok(rewarm_project::parse_env_file(&bytes, &file)?.into_iter().filter_map(with_value).collect())
+    let variables = parse_env_file(&context::text_of(bytes, &file)?)
+        .map_err(|mistake| anyhow!("{file}:{}: {mistake}", mistake.line))?;
+    Ok(variables.into_iter().filter_map(with_value).collect())
 }
 
 fn parse_command(id: &str) -> Result<CommandId, Failure> {

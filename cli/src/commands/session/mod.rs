@@ -10,8 +10,8 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use rewarm_api::{
     Accepted, AtTurn, Budget, Caller, Code, Failure, MAX_PROMPT_BYTES, NewPrompt, NewSession, Nothing,
-    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, TurnOutcome, Withdraw,
-    routes,
+    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, Subject, TreeSession,
+    TurnOutcome, Withdraw, routes,
 };
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -19,8 +19,9 @@ use serde_json::value::RawValue;
 use self::transcript::Transcript;
 use self::watch::{Sink, Until, follow};
 use crate::arguments::{Following, PromptOptions, SessionCommand};
-use crate::daemon::Connection;
+use crate::daemon::{Connection, Pipes};
 use crate::output::{Printer, listing, printable, relative, table};
+use crate::working_tree::{self, Named, Packed};
 use crate::{context, identity};
 
 pub(super) async fn dispatch(
@@ -32,15 +33,25 @@ pub(super) async fn dispatch(
     let nothing = |_: &SessionInfo| String::new();
     match command {
         SessionCommand::New { target, prompt, reference, recipe, agent, issue, shared } => {
-            let subject = context::subject(connection.is_remote, &target, recipe.as_deref())?;
             let waits = prompt.wait;
-            let folder =
-                Some(Path::new(&target)).filter(|_| !connection.is_remote && target.starts_with(['.', '/']));
-            let prompt = Prompt { issue, ..read_prompt(prompt, folder)? };
+            let is_here = target.starts_with('.') || !connection.is_remote && target.starts_with('/');
+            let prompt =
+                Prompt { issue, ..read_prompt(prompt, Some(Path::new(&target)).filter(|_| is_here))? };
             let first = NewPrompt { caller: caller.clone(), prompt };
-            let outline = Outline { reference, agent, ..subject.into() };
-            let accepted: Accepted =
-                connection.post(&routes::CREATE_SESSION, &NewSession { outline, shared, first }).await?;
+            let named = Named { target: &target, reference: reference.as_deref(), recipe: recipe.as_deref() };
+            let accepted: Accepted = match working_tree::pack(connection, named).await? {
+                Some(Packed { image, tree, upload, .. }) => {
+                    let outline = Outline { agent, ..Subject::Image(image).into() };
+                    let request = TreeSession { session: NewSession { outline, shared, first }, tree };
+                    let pipes = Pipes { input: Some(upload), output: None };
+                    connection.exchange(&routes::CREATE_TREE_SESSION, &request, pipes).await?
+                }
+                None => {
+                    let subject = context::subject(connection.is_remote, &target, recipe.as_deref())?;
+                    let outline = Outline { reference, agent, ..subject.into() };
+                    connection.post(&routes::CREATE_SESSION, &NewSession { outline, shared, first }).await?
+                }
+            };
             if !(waits && printer.json) {
                 printer.print(&accepted, |accepted| accepted.session.id.to_string())?;
             }

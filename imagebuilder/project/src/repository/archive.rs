@@ -60,6 +60,18 @@ impl<'a> Archive<'a> {
         self.builder.append_data(&mut header, name, io::empty()).map_err(Error::Send)
     }
 
+    /// Adds a file, a link or a folder of another stream, with only its permissions and its content.
+    pub(super) fn add_entry(&mut self, name: &Path, entry: &mut tar::Entry<'_, impl Read>) -> Result<()> {
+        let mode = entry.header().mode().cannot("read", name)? & 0o777;
+        match entry.header().entry_type() {
+            EntryType::Directory => self.add_folder(name, mode),
+            EntryType::Symlink => {
+                self.add_link(name, &entry.link_name().cannot("read", name)?.unwrap_or_default())
+            }
+            _ => self.add_file(name, mode, entry.size(), entry),
+        }
+    }
+
     pub(super) fn add_blob(
         &mut self,
         name: &Path,

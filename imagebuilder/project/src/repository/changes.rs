@@ -99,6 +99,7 @@ impl Repository {
             (state.join().expect("reading references does not panic"), uncommitted.transpose())
         });
         let (uncommitted, staged) = uncommitted?.unwrap_or_default();
+        let staged = self.upload.as_ref().map_or(staged, |upload| upload.staged.clone());
         let state = state?.map(|state| state.with_staged(staged));
         let git_digest = state.as_ref().map(GitState::digest).unwrap_or_default();
         let git = state.filter(|_| git_digest != image_git_digest);
@@ -240,6 +241,23 @@ impl Changes {
         !self.removed.is_empty() || !self.written.is_empty()
     }
 
+    pub(super) fn retain_written(&mut self, keeps: impl Fn(&Path) -> bool) {
+        self.written.retain(|path| keeps(path));
+        self.blobs.retain(|path, _| keeps(path));
+        self.submodules.retain(|path| keeps(path));
+    }
+
+    /// Whether the written files need nothing to be fetched: no submodule, and nothing from Git LFS.
+    pub fn is_at_hand(&self) -> bool {
+        let has_no_large_files = || self.repository.uses_large_files().is_ok_and(|uses| !uses);
+        self.submodules.is_empty() && (self.blobs.is_empty() || has_no_large_files())
+    }
+
+    /// The repository, at the commit that these lead to or that an upload goes on top of.
+    pub fn repository(&self) -> &Repository {
+        &self.repository
+    }
+
     /// Has git get its state [as a session sees it](GitState::for_session).
     pub fn for_session(mut self) -> Result<Self> {
         let state = self.git.take().or(self.repository.git_state()?.map(Arc::unwrap_or_clone));
@@ -257,10 +275,13 @@ impl Changes {
     pub fn write_tar(&self, out: &mut dyn Write) -> Result<()> {
         let mut archive = Archive::new(out);
         let Self { blobs, submodules, repository, .. } = self;
-        for path in
-            self.written.iter().filter(|path| !blobs.contains_key(*path) && !submodules.contains(*path))
-        {
-            archive.add_path(path, &repository.dir.join(path), |mode| mode)?;
+        let mut others =
+            self.written.iter().filter(|path| !blobs.contains_key(*path) && !submodules.contains(*path));
+        match &repository.upload {
+            Some(upload) => upload.add_files(repository, &mut archive)?,
+            None => {
+                others.try_for_each(|path| archive.add_path(path, &repository.dir.join(path), |mode| mode))?
+            }
         }
         if !blobs.is_empty() {
             let mut objects = Objects::new(&repository.dir)?;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rewarm_types::session::BRANCH_PREFIX;
 use rewarm_types::{Source, public_url};
 
-use super::{GitUpdate, Repository};
+use super::{GitUpdate, Repository, Upload};
 use crate::error::{IoContext, Result};
 use crate::git::{self, Git};
 
@@ -39,6 +39,8 @@ pub struct GitState {
     pub(super) dir: PathBuf,
     pub(super) entries: Entries,
     pub(super) staged: Staged,
+    /// Has the commits and the staged files that the host's git lacks.
+    pub(super) upload: Option<Arc<Upload>>,
     /// Whether only what `git fetch` would move is to move.
     is_fetch: bool,
 }
@@ -66,13 +68,20 @@ impl Repository {
             self.remote_settings()?.into_iter().map(|(name, value)| (format!("{CONFIG}{name}"), value)),
         );
         entries.extend(self.shallow_commits()?.map(|commits| (SHALLOW.to_owned(), commits)));
-        entries.insert(COMMIT.to_owned(), self.commit.clone());
-        entries.insert(HEAD.to_owned(), self.commit.clone());
+        let head = self.upload.as_ref().map_or(&self.commit, |upload| &upload.tree().head);
+        entries.insert(COMMIT.to_owned(), head.clone());
+        entries.insert(HEAD.to_owned(), head.clone());
         if let Some(branch) = &self.branch {
             entries.insert(HEAD.to_owned(), format!("{SYMBOLIC}refs/heads/{branch}"));
-            entries.insert(format!("refs/heads/{branch}"), self.commit.clone());
+            entries.insert(format!("refs/heads/{branch}"), head.clone());
+            // A branch that was never pushed has no upstream.
+            if self.upload.is_some() && !entries.contains_key(&format!("refs/remotes/origin/{branch}")) {
+                entries.retain(|key, _| !key.starts_with(&format!("{CONFIG}branch.{branch}.")));
+            }
         }
-        let state = GitState { dir: self.dir.clone(), entries, staged: Staged::default(), is_fetch: false };
+        let upload = self.upload.clone();
+        let state =
+            GitState { dir: self.dir.clone(), entries, staged: Staged::default(), upload, is_fetch: false };
         Ok(Some(Arc::clone(self.git_state.get_or_init(|| Arc::new(state)))))
     }
 
@@ -207,7 +216,12 @@ impl GitState {
         if let Some(branch) =
             self.entries[HEAD].strip_prefix(SYMBOLIC).and_then(|name| name.strip_prefix("refs/heads/"))
         {
-            state.entries.insert(format!("refs/remotes/origin/{branch}"), self.entries[COMMIT].clone());
+            let name = format!("refs/remotes/origin/{branch}");
+            match &self.upload {
+                // Its `HEAD` may not have been pushed.
+                Some(upload) => _ = state.entries.entry(name).or_insert_with(|| upload.tree().base.clone()),
+                None => _ = state.entries.insert(name, self.entries[COMMIT].clone()),
+            }
         }
         state
     }

@@ -28,7 +28,7 @@ pub struct GitUpdate {
 impl GitUpdate {
     /// Writes a tar stream to unpack in the checkout, for [`GitState::APPLY`]. The guest has `known_commit` in any case.
     pub fn write_tar(&self, known_commit: &str, out: &mut dyn Write) -> Result<()> {
-        let GitState { entries, staged, .. } = &self.state;
+        let GitState { entries, staged, upload, .. } = &self.state;
         let gone = self.old.keys().filter(|key| key.starts_with("refs/") && !entries.contains_key(*key));
         let moved =
             self.changed().filter(|(key, value)| key.starts_with("refs/") && git::is_object_id(value));
@@ -46,6 +46,10 @@ impl GitUpdate {
         let mut archive = Archive::new(out);
         for (name, content) in files {
             archive.add_file(&Path::new(INCOMING).join(name), 0o644, content.len() as u64, &mut &*content)?;
+        }
+        if let Some(upload) = upload.as_ref().filter(|upload| !upload.pack.is_empty()) {
+            let name = Path::new(INCOMING).join("unpushed");
+            archive.add_file(&name, 0o644, upload.pack.len() as u64, &mut &*upload.pack)?;
         }
         let mut pack = tempfile::tempfile().cannot("create a file in", &std::env::temp_dir())?;
         self.write_pack(known_commit, &mut pack)?;
@@ -91,6 +95,10 @@ impl GitUpdate {
                     .map(|id| format!("^{id}")),
             );
         }
+        // An upload has its own pack, of all that is on top of its base.
+        if let Some(tree) = self.state.upload.as_ref().map(|upload| upload.tree()) {
+            revisions.iter_mut().filter(|id| **id == tree.head).for_each(|id| id.clone_from(&tree.base));
+        }
         Git::new(&self.state.dir, "pack-objects")
             .args(["--quiet", "--revs", "--stdout"])
             .stream(&(revisions.join("\n") + "\n"), out)
@@ -107,6 +115,9 @@ impl GitUpdate {
             lines.push(entries.get(SHALLOW).map_or("rm -f .git/shallow".to_owned(), write));
         }
         lines.push("[ ! -s $in/pack ] || git index-pack --stdin <$in/pack >/dev/null".to_owned());
+        lines.push(
+            "[ ! -s $in/unpushed ] || git index-pack --stdin --fix-thin <$in/unpushed >/dev/null".to_owned(),
+        );
         // Removals go first, so that the branch `a/b` can take the place of `a`.
         lines.push("for list in gone moved; do [ ! -s $in/$list ] || git update-ref --no-deref --stdin <$in/$list; done".to_owned());
         for name in self

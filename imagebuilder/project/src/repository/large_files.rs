@@ -44,13 +44,7 @@ impl<'a> LargeFiles<'a> {
     }
 
     fn locate(&self) -> Result<Option<PathBuf>> {
-        let Repository { dir, commit, .. } = self.repository;
-        let search = Git::new(dir, "grep").env("GIT_LITERAL_PATHSPECS", "0");
-        if !search.args(["-qF", "filter=lfs", commit, "--", ":/*.gitattributes"]).attempt()?.status.success()
-        {
-            return Ok(None);
-        }
-        storage_of(dir).map(Some)
+        self.repository.uses_large_files()?.then(|| storage_of(&self.repository.dir)).transpose()
     }
 
     /// Returns what git-lfs said. A user's own repository is not written to.
@@ -66,6 +60,15 @@ impl<'a> LargeFiles<'a> {
 }
 
 impl Repository {
+    pub(super) fn uses_large_files(&self) -> Result<bool> {
+        let search = Git::new(&self.dir, "grep").env("GIT_LITERAL_PATHSPECS", "0");
+        Ok(search
+            .args(["-qF", "filter=lfs", &self.commit, "--", ":/*.gitattributes"])
+            .attempt()?
+            .status
+            .success())
+    }
+
     /// Gives `source` the LFS objects with these `ids`. They are in `storage`, each at its [place](Self::large_file_in).
     pub fn push_large_files(
         &self,

@@ -23,6 +23,9 @@ const SETTINGS: [&str; 5] = [
 
 const HEADER_VARIABLE: &str = "REWARM_GIT_HEADER";
 
+/// Within a mirror, the name of the default branch at the last fetch.
+const DEFAULT_BRANCH_FILE: &str = "rewarm-default-branch";
+
 /// A URL, and a forge's token for it.
 #[derive(Clone, Copy)]
 pub(super) struct Contact<'a> {
@@ -71,6 +74,10 @@ pub(super) fn location(source: &Source, mirrors_dir: &Path) -> PathBuf {
     mirrors_dir.join(format!("{}.git", source.unique_name()))
 }
 
+pub(super) fn default_branch(mirror: &Path) -> Option<String> {
+    fs::read_to_string(mirror.join(DEFAULT_BRANCH_FILE)).ok().filter(|name| !name.is_empty())
+}
+
 pub(super) fn open(contact: Contact<'_>, reference: Option<&str>, mirrors_dir: &Path) -> Result<Repository> {
     open_as(Source::Url(public_url(contact.url)), contact, reference, mirrors_dir)
 }
@@ -103,6 +110,11 @@ pub(super) fn open_as(
     let Some((commit, branch)) = resolved else {
         return Err(Error::UnknownReference { repository: source, reference: reference.to_owned() });
     };
+    let default_branch = head.name.as_deref().and_then(branch_of);
+    if self::default_branch(&mirror.dir) != default_branch {
+        let file = mirror.dir.join(DEFAULT_BRANCH_FILE);
+        fs::write(&file, default_branch.as_deref().unwrap_or_default()).cannot("write", &file)?;
+    }
     Ok(Repository {
         source,
         dir: mirror.dir,
@@ -116,8 +128,9 @@ pub(super) fn open_as(
             ..Access::anonymous(contact.url.to_owned(), &mirrors_dir)
         },
         depth: 0,
-        default_branch: head.name.as_deref().and_then(branch_of),
+        default_branch,
         git_state: OnceLock::new(),
+        upload: None,
     })
 }
 

@@ -9,24 +9,24 @@ mod git_state;
 mod git_update;
 mod large_files;
 mod mirror;
+#[cfg(feature = "recipes")]
+mod recipes;
 mod submodule_rules;
 mod submodules;
 mod tree;
+mod upload;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rewarm_types::Source;
 
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::git::{self, Git};
-use crate::recipe::MAX_RECIPE_BYTES;
-use crate::{RecipeText, detect};
 pub use branch::Push;
 pub use changes::Changes;
 pub use edits::Edits;
@@ -34,8 +34,10 @@ pub use git_state::GitState;
 pub use git_update::GitUpdate;
 pub use submodule_rules::SubmoduleRules;
 pub use tree::Tree;
+pub use upload::Upload;
 
-const RECIPE_FILE: &str = "rewarm.toml";
+/// A project's own recipe.
+pub const RECIPE_FILE: &str = "rewarm.toml";
 
 /// A source at one commit.
 #[derive(Clone, Debug)]
@@ -56,6 +58,8 @@ pub struct Repository {
     /// The branch that a URL's `HEAD` names.
     default_branch: Option<String>,
     git_state: OnceLock<Arc<GitState>>,
+    /// A client's working tree, whose base is the commit.
+    upload: Option<Arc<Upload>>,
 }
 
 /// What it takes to fetch a repository's submodules and large files.
@@ -152,6 +156,7 @@ impl Repository {
         let commit = commit.filter(|_| dir.exists())?.to_owned();
         let source = source.without_credentials();
         let access = Access::anonymous(source.to_string(), mirrors_dir);
+        let default_branch = mirror::default_branch(&dir);
         Some(Self {
             source,
             dir,
@@ -161,8 +166,9 @@ impl Repository {
             follows_working_tree: false,
             access,
             depth: 0,
-            default_branch: None,
+            default_branch,
             git_state: OnceLock::new(),
+            upload: None,
         })
     }
 
@@ -208,6 +214,7 @@ impl Repository {
             depth: 0,
             default_branch: None,
             git_state: OnceLock::new(),
+            upload: None,
         })
     }
 
@@ -257,41 +264,25 @@ impl Repository {
         self.branch.as_deref()
     }
 
+    /// Where work that starts from the local `branch` belongs: on that if it has been pushed, or else on the default one.
+    pub fn branch_for(&self, branch: Option<&str>) -> Result<Option<String>> {
+        let listing =
+            Git::new(&self.dir, "for-each-ref").args(["--format=%(refname:strip=2)", "refs/heads"]).run()?;
+        let is_pushed = |name: &&str| {
+            !name.starts_with(rewarm_types::session::BRANCH_PREFIX)
+                && listing.split(|byte| *byte == b'\n').any(|line| line == name.as_bytes())
+        };
+        Ok(branch.filter(is_pushed).map(str::to_owned).or(self.default_branch.clone()))
+    }
+
     /// The project's files at the commit.
     pub fn tree(&self) -> Result<Tree> {
         Tree::new(self)
     }
 
-    /// The `rewarm.toml` of the commit, if it has one, without anything that it extends.
-    pub fn committed_recipe(&self) -> Result<Option<RecipeText>> {
-        let bytes = self.tree()?.read(RECIPE_FILE, MAX_RECIPE_BYTES + 1)?;
-        Ok(bytes.map(|bytes| RecipeText::new(&bytes, RECIPE_FILE.to_owned())).transpose()?)
-    }
-
     /// Whether the project is only a part of its repository. Its checkout then has no `.git`.
     pub fn is_subfolder(&self) -> bool {
         !self.prefix.as_os_str().is_empty()
-    }
-
-    /// The `explicit` file, else the project's `rewarm.toml`, else a recipe made for its files.
-    pub fn recipe(&self, explicit: Option<&Path>) -> Result<RecipeText> {
-        let path = self.dir.join(RECIPE_FILE);
-        let own = if let Some(path) = explicit {
-            Some(read_recipe(path, path.display().to_string())?)
-        } else if self.follows_working_tree {
-            path.symlink_metadata().is_ok().then(|| read_recipe(&path, RECIPE_FILE.to_owned())).transpose()?
-        } else {
-            self.committed_recipe()?
-        };
-        match own {
-            Some(own) => own.completed(|| self.tree()),
-            None => detect::recipe(&mut self.tree()?, detect::Choices::default()),
-        }
-    }
-
-    /// The commands that run the project's tests on a machine that its own recipe has set up.
-    pub fn test_commands(&self) -> Result<Vec<String>> {
-        detect::test_commands(&mut self.tree()?)
     }
 
     /// Writes a tar stream of a committed folder's files. Returns false if there is no such folder.
@@ -313,14 +304,6 @@ impl Repository {
         };
         Ok(blake3::hash(&listing).to_string())
     }
-}
-
-fn read_recipe(path: &Path, origin: String) -> Result<RecipeText> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_RECIPE_BYTES + 1).read_to_end(&mut bytes))
-        .cannot("read the recipe", path)?;
-    Ok(RecipeText::new(&bytes, origin)?)
 }
 
 /// The commit that `reference` names, with the branch if it is one.

@@ -123,6 +123,8 @@ impl Repository {
         let refusal = || Error::Unapproved(Source::Url(url.to_owned()).without_credentials());
         let parsed = url::Url::parse(url).map_err(|_| refusal())?;
         let may_contact = match parsed.scheme() {
+            // Only a build has rules for submodules, and so gets here.
+            #[cfg(feature = "recipes")]
             "https" => is_same_server || parsed.host_str().is_some_and(rewarm_network::is_public_server),
             "http" => is_same_server,
             _ => false,

@@ -11,3 +11,4 @@ mod recipe;
 mod services;
 mod source;
 mod toolchains;
+mod upload;

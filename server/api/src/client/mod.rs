@@ -61,6 +61,11 @@ impl Client {
         Place::remote(address, token).map(Self)
     }
 
+    /// The address of a remote daemon.
+    pub fn address(&self) -> Option<String> {
+        if let Place::Remote { url, .. } = &self.0 { Some(url.to_string()) } else { None }
+    }
+
     /// Reads something.
     pub async fn get<Q: Serialize, T: DeserializeOwned>(
         &self,

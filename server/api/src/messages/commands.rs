@@ -7,7 +7,7 @@ use rewarm_types::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandId, Context, Target, TerminalSize, VmId, VmInfo};
+use crate::{CommandId, Context, Target, TerminalSize, VmId, VmInfo, WorkingTree};
 
 /// Opens `/v1/runs`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,9 @@ pub struct Run {
     pub context: Context,
     /// What to restore.
     pub target: Target,
+    /// A working tree to put on top of the target, which must be an image. It needs the WebSocket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<WorkingTree>,
     /// What to run in it.
     pub command: Command,
     /// Runs the project's tests, with the command's `argv` as their arguments.
@@ -122,6 +125,14 @@ pub struct Files {
 pub struct Connect {
     /// The guest's TCP port.
     pub port: u16,
+}
+
+/// Opens `/v1/vms/{vm}/ssh`. Input and standard output are the two directions of an SSH connection.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Ssh {
+    /// The caller's settings.
+    #[serde(default)]
+    pub context: Context,
 }
 
 /// How a connection ended.

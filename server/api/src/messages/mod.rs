@@ -11,6 +11,7 @@ mod platform;
 mod sessions;
 mod snapshots;
 mod store;
+mod trees;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -32,8 +33,9 @@ pub use self::platform::*;
 pub use self::sessions::*;
 pub use self::snapshots::*;
 pub use self::store::*;
+pub use self::trees::*;
 pub use self::usage::*;
-use crate::{Activity, Failure, HostId, Progress, SessionEvent, Target, User};
+use crate::{Activity, Failure, HostId, Progress, SessionEvent, Target, User, WorkingTree};
 
 /// The most standard input in one message.
 pub const MAX_INPUT_BYTES: usize = 256 * 1024;
@@ -46,6 +48,9 @@ pub struct Lease {
     pub context: Context,
     /// What to restore.
     pub target: Target,
+    /// A working tree to put on top of the target, which must be an image. It needs the WebSocket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<WorkingTree>,
     /// How long the lease lasts; by default an hour.
     #[serde(default = "an_hour", with = "humantime_serde")]
     #[schemars(with = "schema::Span")]
@@ -76,7 +81,7 @@ pub enum Event<T> {
     },
     /// The client may send one more message of input. The first also says that the command has started.
     InputWanted,
-    /// The next piece of a run's `copy_in` may be sent.
+    /// The next piece of a `tree`, or after that of a run's `copy_in`, may be sent.
     FilesWanted,
     /// The archive of this path is complete.
     Copied(String),

@@ -15,6 +15,9 @@ use super::rules::{self, Use};
 use crate::settings::config::Config;
 use crate::{Error, Result, base_image};
 
+const NAME_A_PATH: &str =
+    "name a path on the host; give an image, a git URL, or your own working tree as `.` or `./FOLDER`";
+
 /// Who let a member in.
 #[derive(PartialEq)]
 enum Voucher {
@@ -105,9 +108,9 @@ impl Call {
     pub(crate) async fn require_repository(&self, request: &mut BuildRequest, needed: Right) -> Result<()> {
         let Some(user) = self.who.member() else { return Ok(()) };
         let BuildRequest { source, name, reference, recipe } = &*request;
-        let Source::Url(url) = source else { return self.who.require_admin("name a path on the host") };
+        let Source::Url(url) = source else { return self.who.require_admin(NAME_A_PATH) };
         if recipe.is_some() || source.is_local() {
-            return self.who.require_admin("name a path on the host");
+            return self.who.require_admin(NAME_A_PATH);
         } else if name.is_some() || reference.is_some() || source.without_credentials() != *source {
             return self.who.require_admin("give an image's name, ref or credentials");
         }

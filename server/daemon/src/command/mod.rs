@@ -18,7 +18,7 @@ use rewarm_images::{Workspace, is_runner};
 use rewarm_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
-use self::relay::Relay;
+use self::relay::{Leaving, Relay};
 use self::testing::TestRun;
 use crate::http::stream::Peer;
 use crate::{Error, Result};
@@ -55,7 +55,12 @@ pub(crate) async fn run(
     let terminal = command.terminal.is_some();
     let attachment = name.map(|command| Attachment { vm, command, offset: 0, terminal, detached: false });
     let report = peer.report.clone();
-    let follow = Relay { visit, process, attachment }.follow(input, &mut peer, command.timeout, restored);
+    let follow = Relay { visit, process, attachment, leaving: Leaving::Kills }.follow(
+        input,
+        &mut peer,
+        command.timeout,
+        restored,
+    );
     let outcome = machine.host().telling_of_room(|text| report.note(text), follow).await?;
 
     for path in &command.copy_out {
@@ -78,6 +83,16 @@ async fn start(
     Ok(machine.checked(started).await?)
 }
 
+/// Joins the client to an SSH server. That has a name, so that what it has started outlives a pause or this daemon.
+pub(crate) async fn serve_ssh(visit: Visit<'_>, mut peer: Peer) -> Result<Outcome> {
+    let machine = visit.workspace.machine();
+    let options = Options { name: Some(CommandId::random().into()), ..Options::default() };
+    let (input, process) =
+        machine.checked(machine.guest().start_with(visit.workspace.ssh_server(), options)).await?;
+    let relay = Relay { visit, process, attachment: None, leaving: Leaving::HangsUp };
+    relay.follow(input, &mut peer, None, Instant::now()).await
+}
+
 pub(crate) async fn attach(visit: Visit<'_>, name: &str, offset: u64, mut peer: Peer) -> Result<Outcome> {
     let machine = visit.workspace.machine();
     let command = parse(name)?;
@@ -90,7 +105,9 @@ pub(crate) async fn attach(visit: Visit<'_>, name: &str, offset: u64, mut peer: 
             .note(format!("the {} bytes of output before offset {start} are no longer kept", start - offset));
     }
     let attachment = Some(Attachment { vm: machine.id(), command, offset: start, terminal, detached });
-    Relay { visit, process, attachment }.follow(input, &mut peer, None, restored).await
+    Relay { visit, process, attachment, leaving: Leaving::Kills }
+        .follow(input, &mut peer, None, restored)
+        .await
 }
 
 pub(crate) async fn start_detached(workspace: &Workspace, command: Command) -> Result<CommandInfo> {

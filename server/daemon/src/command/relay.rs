@@ -14,6 +14,8 @@ use crate::http::stream::{Peer, Sender};
 use crate::{Error, Result};
 
 const DENIAL_INTERVAL: Duration = Duration::from_millis(500);
+/// Its number in a guest.
+const SIGTERM: i32 = 15;
 const TAIL_BYTES: usize = 32 * 1024;
 
 /// Dropping it tells the guest that the client has gone, unless it is the daemon that goes.
@@ -22,11 +24,24 @@ pub(super) struct Relay<'a> {
     pub(super) process: Process,
     /// How far the output has been sent, if the command has an id.
     pub(super) attachment: Option<Attachment>,
+    pub(super) leaving: Leaving,
+}
+
+/// What a client's going does to its command.
+#[derive(PartialEq)]
+pub(super) enum Leaving {
+    /// Ends every process that the command has started.
+    Kills,
+    /// Ends only its own process group, so that what has left that goes on, as under `nohup` or `tmux`.
+    HangsUp,
 }
 
 impl Drop for Relay<'_> {
     fn drop(&mut self) {
-        if self.attachment.is_some() && self.visit.stopping.is_cancelled() {
+        if self.leaving == Leaving::HangsUp {
+            self.process.controller().signal(SIGTERM);
+            self.process.release();
+        } else if self.attachment.is_some() && self.visit.stopping.is_cancelled() {
             self.process.release();
         }
     }

@@ -1,8 +1,11 @@
 //! Finding a project's tests, and starting them for a request.
 
+use std::sync::Arc;
+
 use rewarm_api::{Code, Command, Target};
 use rewarm_guest::{Input, Process};
 use rewarm_images::{HOW_TO_EXTEND, Images, Reporter, Settings, Tests, Warmth, Workspace};
+use rewarm_project::Repository;
 
 use super::{for_guest, start};
 use crate::{Error, Result};
@@ -13,18 +16,22 @@ pub(crate) struct TestRun {
     pub(crate) warmth: Warmth,
 }
 
-/// Those of the recipe, or else those that the repository's files suggest.
+/// Those of the recipe, or else those that the repository's files suggest. A `repository` that is open already
+/// stands in for the target's.
 pub(crate) async fn find(
     images: &Images,
     workspace: &Workspace,
     target: &Target,
+    mut repository: Option<Arc<Repository>>,
     settings: &Settings,
 ) -> Result<Tests> {
     let mut tests = Tests::of_recipe(workspace.recipe());
     if tests.is_none()
         && let Target::Repository(request) = target
     {
-        let repository = images.open_repository(request, settings, &Reporter::new(drop)).await?;
+        repository = Some(images.open_repository(request, settings, &Reporter::new(drop)).await?);
+    }
+    if let Some(repository) = repository.filter(|_| tests.is_none()) {
         tests = Tests::of_repository(repository).await?;
     }
     tests.ok_or_else(|| {

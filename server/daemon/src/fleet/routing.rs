@@ -60,7 +60,7 @@ pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request)
         (_, ["images", name, "logs"]) => {
             (name.parse().ok().map(|image: Reference| Matter::Build(image.name)), Intent::Look)
         }
-        (_, ["leases" | "runs" | "warm-ups"]) if is_stream && relayed.is_none() => {
+        (_, ["leases" | "runs" | "warm-ups"] | ["trees", "sessions"]) if is_stream && relayed.is_none() => {
             let mut headers = request.headers().clone();
             mark(&mut headers, arrival, Relayed(0));
             request.extensions_mut().insert(Unplaced { uri, headers });

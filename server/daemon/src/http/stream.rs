@@ -3,6 +3,8 @@
 //! The socket is read the whole time, and the work is dropped the moment that it closes. That is what
 //! ends a VM or a build when its client is killed.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::extract::WebSocketUpgrade;
 use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
@@ -15,6 +17,7 @@ use rewarm_types::image::Progress;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
+use tokio_tungstenite::tungstenite;
 
 use crate::access::Call;
 use crate::fleet::routing::Unplaced;
@@ -118,9 +121,12 @@ where
         let peer = Peer { report: reporter(&outbox), sender: Sender(outbox.clone()), input, controls };
 
         let attended = call.clone();
+        let report = peer.report.clone();
+        let state = Arc::clone(&call.state);
         let respond = async {
             tokio::select! {
-                result = work(call, request?, peer) => result,
+                failure = state.giving_way(&report) => Err(failure),
+                result = Box::pin(work(call, request?, peer)) => result,
                 failure = receive(&mut source, input_sender, control_sender) => Err(failure),
             }
         };
@@ -152,7 +158,15 @@ fn text(event: &impl Serialize) -> Message {
 async fn read_first(socket: &mut WebSocket) -> Result<Utf8Bytes> {
     match socket.next().await {
         Some(Ok(Message::Text(request))) => Ok(request),
-        Some(Err(error)) => Err(Error::malformed(error)),
+        Some(Err(error)) => match error.into_inner().downcast::<tungstenite::Error>().map(|error| *error) {
+            Ok(tungstenite::Error::Capacity(_)) => {
+                let message =
+                    format!("the request is larger than {} MiB, the limit", MAX_MESSAGE_BYTES >> 20);
+                Err(Error::new(Code::TooLarge, message))
+            }
+            Ok(error) => Err(Error::malformed(error)),
+            Err(error) => Err(Error::malformed(error)),
+        },
         _ => Err(Error::malformed("the first message must be the request, as text")),
     }
 }

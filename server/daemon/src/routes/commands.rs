@@ -1,14 +1,17 @@
 //! The routes for commands and connections in a VM.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use rewarm_api::{
     Attach, Closed, Code, Command, CommandId, CommandInfo, Connect, Finished, Kill, Outcome, Page, Paging,
-    Run, Whole, routes,
+    Run, Ssh, VmId, Whole, routes,
 };
-use rewarm_images::Warmth;
+use rewarm_images::{Reporter, Warmth};
+use rewarm_machine::Locks;
 use rewarm_records::OwnedKind;
 
+use super::trees;
 use crate::access::Call;
 use crate::command::testing::TestRun;
 use crate::command::{self, Visit, files, port, testing, whole};
@@ -26,11 +29,12 @@ pub(super) fn add(api: &mut Api) {
     api.stream(routes::ATTACH, attach);
     api.post(routes::KILL_COMMAND, kill);
     api.stream(routes::CONNECT, connect);
+    api.stream(routes::SSH, ssh);
 }
 
 async fn run(
     call: Call,
-    Run { context, target, command, test, cold, copy_in }: Run,
+    Run { context, target, tree, command, test, cold, copy_in }: Run,
     mut peer: Peer,
 ) -> Result<Outcome> {
     let requested = Instant::now();
@@ -39,14 +43,21 @@ async fn run(
     let _counted = call.reserve(OwnedKind::Vm, 1).await?;
     let settings = call.settings_for(&target, context, &peer.report).await?;
     // The pages that a cold run touches are not those that were recorded.
-    let (vm, workspace) = if test && !cold {
+    let is_for_tests = test && !cold;
+    let mut repository = None;
+    let (vm, workspace) = if let Some(tree) = tree {
+        let mut found = Box::pin(trees::find(&call, &target, tree, &settings, &mut peer)).await?;
+        found.is_for_tests = is_for_tests;
+        repository = found.changes.as_ref().map(|changes| Arc::new(changes.repository().clone()));
+        Box::pin(call.runtime.restore_found(found, &settings, &peer.report)).await?
+    } else if is_for_tests {
         call.runtime.restore_for_tests(target.clone(), &settings, &peer.report).await?
     } else {
         call.runtime.restore(target.clone(), &settings, &peer.report).await?
     };
     let mut tests = None;
     if test {
-        let found = testing::find(call.runtime.images(), &workspace, &target, &settings).await?;
+        let found = testing::find(call.runtime.images(), &workspace, &target, repository, &settings).await?;
         tests = Some(TestRun { tests: found, warmth: if cold { Warmth::Cold } else { Warmth::Warm } });
     }
     for copy in copy_in {
@@ -65,8 +76,8 @@ async fn exec(call: Call, command: Command, peer: Peer) -> Result<Outcome> {
 
 async fn run_whole(call: Call, Whole { request, stdin }: Whole<Run>) -> Result<Finished> {
     refuse_copies(&request.command)?;
-    if !request.copy_in.is_empty() {
-        return Err(Error::new(Code::BadRequest, "`copy_in` needs a WebSocket"));
+    if !request.copy_in.is_empty() || request.tree.is_some() {
+        return Err(Error::new(Code::BadRequest, "`copy_in` and `tree` need a WebSocket"));
     }
     call.attend(whole::run(stdin, |peer| run(call.clone(), request, peer))).await
 }
@@ -106,4 +117,20 @@ async fn kill(call: Call, Kill { signal }: Kill) -> Result<CommandInfo> {
 
 async fn connect(call: Call, Connect { port }: Connect, peer: Peer) -> Result<Closed> {
     port::connect(call.use_vm().await?.machine(), port, peer).await
+}
+
+/// By VM, held while its SSH server is set up.
+#[derive(Default)]
+struct SshSetUps(Locks<VmId>);
+
+async fn ssh(call: Call, Ssh { context }: Ssh, peer: Peer) -> Result<Outcome> {
+    let requested = Instant::now();
+    let settings = call.settings(call.context(context)?, &Reporter::new(drop)).await?;
+    let (vm, workspace) = call.runtime.use_vm(call.vm()).await?;
+    let set_ups = call.part::<SshSetUps>();
+    let only_one = set_ups.0.take(vm.id).await;
+    workspace.set_up_ssh(&settings, &peer.report).await?;
+    drop(only_one);
+    let visit = Visit { vm, workspace: &workspace, requested, stopping: &call.stopping, tests: None };
+    command::serve_ssh(visit, peer).await
 }

@@ -19,12 +19,18 @@ pub(super) fn add(api: &mut Api) {
     api.post(routes::CREATE_PREVIEW, preview::create);
 }
 
-async fn lease(call: Call, Lease { context, target, ttl, idle }: Lease, peer: Peer) -> Result<VmInfo> {
+async fn lease(call: Call, request: Lease, mut peer: Peer) -> Result<VmInfo> {
+    let Lease { context, target, tree, ttl, idle } = request;
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
     let lease = async move |call: Call| {
         let settings = call.settings_for(&target, context, &peer.report).await?;
-        Ok(call.runtime.lease(target, Terms { ttl, idle }, &settings, &peer.report).await?)
+        let terms = Terms { ttl, idle };
+        let Some(tree) = tree else {
+            return Ok(Box::pin(call.runtime.lease(target, terms, &settings, &peer.report)).await?);
+        };
+        let found = Box::pin(super::trees::find(&call, &target, tree, &settings, &mut peer)).await?;
+        Ok(Box::pin(call.runtime.lease_found(found, terms, &settings, &peer.report)).await?)
     };
     call.create(OwnedKind::Vm, 1, lease, |vm: &VmInfo| vec![Owned::Vm(vm.id)]).await
 }

@@ -12,6 +12,7 @@ mod overview;
 mod sessions;
 mod snapshots;
 mod store;
+mod trees;
 mod workbench;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ fn table(services: &[&dyn Service]) -> (Router<Arc<State>>, Value) {
     for add in [
         leases::add,
         commands::add,
+        trees::add,
         files::add,
         snapshots::add,
         images::add,

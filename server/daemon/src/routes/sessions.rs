@@ -1,15 +1,20 @@
 //! The routes for sessions.
 
+use std::sync::Arc;
+
 use axum::http::header::{CONTENT_TYPE, HeaderName};
 use rewarm_api::{
-    Accepted, AtTurn, BYTES, BuildRequest, Code, NewPrompt, NewSession, Nothing, Page, Paging, Prompt,
-    SessionId, SessionInfo, SessionListing, Sharing, Subject, Withdraw, routes,
+    Accepted, AtTurn, BYTES, BuildRequest, Code, NewPrompt, NewSession, Nothing, Outline, Page, Paging,
+    Prompt, SessionId, SessionInfo, SessionListing, Sharing, Subject, TreeSession, Withdraw, routes,
 };
+use rewarm_project::Upload;
 use rewarm_records::{Order, Owned, OwnedKind};
 use rewarm_sessions::{Listed, Point, Right, Withdrawal};
 
+use super::trees;
 use crate::access::Call;
 use crate::access::rules::Use;
+use crate::http::stream::Peer;
 use crate::http::{Api, Body, Paged};
 use crate::{Error, Result};
 
@@ -18,6 +23,7 @@ type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
 pub(super) fn add(api: &mut Api) {
     api.get(routes::LIST_SESSIONS, list);
     api.post(routes::CREATE_SESSION, create);
+    api.stream(routes::CREATE_TREE_SESSION, create_on_tree);
     api.get(routes::GET_SESSION, show);
     api.delete(routes::REMOVE_SESSION, remove);
     api.post(routes::PROMPT, prompt);
@@ -76,7 +82,27 @@ fn spoken_by(call: &Call, prompt: Prompt) -> Result<Prompt> {
     Ok(prompt)
 }
 
-async fn create(mut call: Call, request: NewSession) -> Result<Accepted> {
+async fn create(call: Call, request: NewSession) -> Result<Accepted> {
+    create_from(call, request, None).await
+}
+
+async fn create_on_tree(
+    call: Call,
+    TreeSession { session, tree }: TreeSession,
+    mut peer: Peer,
+) -> Result<Accepted> {
+    let Outline { subject: Subject::Image(image), reference: None, .. } = &session.outline else {
+        return Err(trees::needs_image());
+    };
+    // Nothing is received from a caller who could not start the session.
+    call.require_image(&image.name, Right::Write).await?;
+    let counted = call.reserve(OwnedKind::Session, 1).await?;
+    let upload = trees::receive(&call, tree, &mut peer).await?;
+    drop(counted);
+    create_from(call, session, Some(upload)).await
+}
+
+async fn create_from(mut call: Call, request: NewSession, upload: Option<Arc<Upload>>) -> Result<Accepted> {
     let NewSession { mut outline, shared, first } = request;
     match &mut outline.subject {
         Subject::Image(image) => {
@@ -101,7 +127,8 @@ async fn create(mut call: Call, request: NewSession) -> Result<Accepted> {
     let prompt = spoken_by(&call, first.prompt)?;
     // An admin who starts one in someone's name starts it for them.
     call.who.user = Some(prompt.user.clone());
-    let create = async move |call: Call| Ok(call.sessions.create(outline, prompt, environment).await?);
+    let create =
+        async move |call: Call| Ok(call.sessions.create_from(outline, upload, prompt, environment).await?);
     let accepted = call
         .create(OwnedKind::Session, 1, create, |made: &Accepted| vec![Owned::Session(made.session.id)])
         .await?;
