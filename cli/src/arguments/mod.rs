@@ -42,7 +42,7 @@ pub(crate) struct Global {
     /// Where disks, images and VMs are kept [default: ~/.local/share/rewarm]
     #[arg(long, global = true, env = "REWARM_DATA_DIR", value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
-    /// Use the daemon at this address, with the token in REWARM_TOKEN
+    /// Use the daemon at this address, with the token in REWARM_TOKEN [default: the one of `rewarm login`]
     #[arg(long, global = true, env = "REWARM_SERVER", value_name = "URL")]
     pub(crate) server: Option<String>,
     /// What runs VMs
@@ -72,7 +72,7 @@ pub(crate) enum EngineArgument {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Check this host, and say how to mend what is missing
+    /// Check this host, or the server that is in use, and say how to mend what is missing
     Doctor {
         /// Also prove it with a tiny guest, and print a report to paste into a bug
         #[arg(long)]
@@ -88,7 +88,7 @@ pub(crate) enum Command {
     /// Have an agent work on a repository, from a prompt to a pull request
     #[command(subcommand)]
     Session(SessionCommand),
-    /// Sign in to a forge, so that sessions open pull requests as you; the token is read from standard input
+    /// Sign in to a server, or to a forge so that sessions open pull requests as you; the token is read from standard input
     Login(LoginOptions),
     /// Register a GitHub App for rewarm through a browser, and print its settings
     GithubApp(GitHubAppOptions),
@@ -151,6 +151,11 @@ pub(crate) enum Command {
     Completions {
         /// The shell
         shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    Manuals {
+        /// Where they go; it is made if need be
+        folder: PathBuf,
     },
     /// Offer VMs to an MCP client, over standard input and output
     Mcp,

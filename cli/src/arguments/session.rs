@@ -156,8 +156,8 @@ pub(crate) struct Following {
 
 #[derive(Args)]
 pub(crate) struct LoginOptions {
-    /// github, a name under [forges] in config.toml, or the URL of a GitHub or Gitea server
-    pub(crate) forge: String,
+    /// github, a name under [forges] in config.toml, or the URL of a GitHub or Gitea server [default: the rewarm server of --server]
+    pub(crate) forge: Option<String>,
     #[command(flatten)]
     pub(crate) who: Who,
     /// Delete the token instead

@@ -12,8 +12,9 @@ use tokio::runtime::Builder;
 
 use crate::arguments::DaemonOptions;
 use crate::daemon::{self, Connection};
+use crate::logging::start_logging;
 use crate::programs::Embedded;
-use crate::service::{catch_signals, raise_descriptor_limit, start_logging};
+use crate::service::{catch_signals, raise_descriptor_limit};
 
 /// What the daemon serves beside its own API.
 pub(super) const SERVICES: &[&dyn Service] =

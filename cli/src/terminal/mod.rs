@@ -192,7 +192,7 @@ impl Receiver<'_> {
             Channel::Stderr => io::stderr().write_all(&bytes),
             _ => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
         };
-        rewarm_machine::blocking(write).await?;
+        tokio::task::spawn_blocking(write).await??;
         self.shown = self.received;
         Ok(())
     }
