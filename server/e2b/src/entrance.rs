@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use rewarm_api::{Code, VmId};
+use rewarm_api::{Code, VmId, VmState};
 use rewarm_daemon::access::audit::Objects;
 use rewarm_daemon::access::{Call, Principal, Purpose};
 use rewarm_daemon::command::paths::Paths;
@@ -147,6 +147,14 @@ impl FromRequestParts<Arc<State>> for Sandbox {
 impl Sandbox {
     pub(crate) async fn use_vm(&self) -> Result<InUse> {
         if self.record.end.is_some() { self.call.use_vm().await } else { wake(&self.call).await }
+    }
+
+    /// One that is being removed has stopped, though its record is still there.
+    pub(crate) async fn require_alive(&self) -> Result<()> {
+        match self.call.runtime.info(self.id).await?.state {
+            VmState::Stopped => Err(Error::new(Code::UnknownVm, format!("{} has stopped", self.id))),
+            _ => Ok(()),
+        }
     }
 
     /// Who runs commands, in place of the image's user.

@@ -54,17 +54,15 @@ pub(crate) async fn contexts(sandbox: Sandbox, request: Request) -> Result<Respo
 async fn pass_on(sandbox: &Sandbox, method: Method, path: &str, body: Body) -> Result<Response> {
     let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
     let request = request.header(CONTENT_TYPE, "application/json").body(body).map_err(Error::malformed)?;
-    let answer =
-        preview::forward(&sandbox.call, PORT, request).await.map_err(|failure| match failure.code {
-            Code::PortClosed => Error::new(
-                Code::WrongState,
-                format!(
-                    "no code interpreter runs in this sandbox; start from the template {}: {failure}",
-                    IMAGE.name
-                ),
-            ),
-            _ => failure,
-        })?;
+    let answer = match preview::forward(&sandbox.call, PORT, request).await {
+        Err(failure) if failure.code == Code::PortClosed => {
+            sandbox.require_alive().await?;
+            let advice = format!("start from the template {}", IMAGE.name);
+            let message = format!("no code interpreter runs in this sandbox; {advice}: {failure}");
+            return Err(Error::new(Code::WrongState, message));
+        }
+        answer => answer?,
+    };
     let headers = [(CONTENT_TYPE, "application/json"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((answer.status(), headers, answer.into_body()).into_response())
 }

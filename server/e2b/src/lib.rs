@@ -117,8 +117,12 @@ fn sandbox_routes(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/contexts", get(interpreter::contexts).post(interpreter::contexts))
         .route("/contexts/{context}", delete(interpreter::contexts))
         .route("/contexts/{context}/restart", post(interpreter::contexts))
-        .route("/health", get(async |_: entrance::Sandbox| StatusCode::NO_CONTENT))
+        .route("/health", get(health))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), entrance::by_access_token))
+}
+
+async fn health(sandbox: entrance::Sandbox) -> Result<StatusCode> {
+    sandbox.require_alive().await.map(|()| StatusCode::NO_CONTENT)
 }
 
 fn is_control(path: &str) -> bool {
