@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use rewarm_api::kind::Streamed;
 use rewarm_api::{
     Client, Event, Incoming, Nothing, Outcome, Route, SessionId, SessionInfo, SessionState, TurnOutcome,
-    routes,
+    VmId, routes,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -107,6 +107,11 @@ impl Bench<'_> {
         Ok(self.client.post(&routes::CREATE_SESSION, &serde_json::from_value(request)?).await?.session.id)
     }
 
+    async fn vm_of(&self, id: SessionId) -> Result<VmId> {
+        let session = self.client.get(&routes::GET_SESSION.at(id), &Nothing {}).await?;
+        session.vm.context("the session has no VM")
+    }
+
     async fn wait(&self, id: SessionId) -> Result<SessionInfo> {
         self.stream(&routes::WATCH.at(id), json!({ "after": 1_000_000 })).await
     }
@@ -160,12 +165,7 @@ impl Bench<'_> {
         let id = self.start().await?;
         self.model.next().call("shell", json!({ "command": "true" }));
         let mut request = self.model.next();
-        let vm = self
-            .client
-            .get(&routes::GET_SESSION.at(id), &Nothing {})
-            .await?
-            .vm
-            .context("the session has no VM")?;
+        let vm = self.vm_of(id).await?;
         for _ in 0..count {
             let start = Instant::now();
             request.call("shell", json!({ "command": "true" }));
@@ -185,12 +185,7 @@ impl Bench<'_> {
         let id = self.start().await?;
         self.model.next().call("shell", json!({ "command": "mkfifo /tmp/lines" }));
         let request = self.model.next();
-        let vm = self
-            .client
-            .get(&routes::GET_SESSION.at(id), &Nothing {})
-            .await?
-            .vm
-            .context("the session has no VM")?;
+        let vm = self.vm_of(id).await?;
         let watch = serde_json::from_value(json!({}))?;
         let (_writer, mut reader) = self.client.stream(&routes::WATCH.at(id), &watch).await?;
         let echo =

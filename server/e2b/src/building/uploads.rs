@@ -21,6 +21,7 @@ use rewarm_api::{Code, Name, VmId};
 use rewarm_daemon::access::{Call, Purpose};
 use rewarm_daemon::http::{Query, chunks, gate, header};
 use rewarm_daemon::{Error, Result, State};
+use rewarm_guest::tree::Limited;
 use rewarm_machine::{Feed, Locks, blocking, to_the_end};
 use rewarm_records::{CacheEntry, Disk, Record};
 use serde::Deserialize;
@@ -181,7 +182,7 @@ async fn keep(call: Call, mut archive: File) -> Result<()> {
 /// The guest would pass over a path that leaves the archive, and the build would succeed without that file.
 fn check_paths(archive: impl Read) -> io::Result<()> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    for entry in tar::Archive::new(Rationed { input: archive, allowance: &allowance }).entries()? {
+    for entry in tar::Archive::new(Limited { input: archive, allowance: &allowance }).entries()? {
         let mut entry = entry?;
         let path = entry.path()?;
         if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
@@ -194,21 +195,6 @@ fn check_paths(archive: impl Read) -> io::Result<()> {
         allowance.set(MAX_HEADER_BYTES);
     }
     Ok(())
-}
-
-/// Fails once more than its allowance has been read.
-struct Rationed<'a, R> {
-    input: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buffer)?;
-        let left = self.allowance.get().checked_sub(length as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a name in it is too long"))?);
-        Ok(length)
-    }
 }
 
 /// Writes the caller's archive with this hash to a command's standard input.

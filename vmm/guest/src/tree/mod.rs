@@ -3,12 +3,14 @@
 //! A tree is files, folders and symbolic links with their permission bits, under one name, and with each
 //! folder straight before what it holds.
 
+mod limited;
 mod pack;
 mod unpack;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::limited::Limited;
 pub use self::pack::pack;
 pub use self::unpack::unpack;
 

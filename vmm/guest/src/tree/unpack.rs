@@ -14,7 +14,7 @@ use std::path::{Component, Path, PathBuf};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use tar::{Archive, Entry, EntryType};
 
-use super::about;
+use super::{Limited, about};
 
 /// Makes a file with no name in the folder that is opened. On other systems that opening fails, and the file gets a name.
 #[cfg(target_os = "linux")]
@@ -156,18 +156,4 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
 
 fn refusal(cause: impl std::fmt::Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("the archive is refused: {cause}"))
-}
-
-struct Limited<'a, R> {
-    input: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Limited<'_, R> {
-    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buf)?;
-        let left = self.allowance.get().checked_sub(length as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
-        Ok(length)
-    }
 }

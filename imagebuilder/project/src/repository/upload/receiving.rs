@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use rewarm_guest::tree::Limited;
 use rewarm_types::tree::{MAX_TREE_BYTES, WorkingTree};
 use tar::EntryType;
 
@@ -227,19 +228,4 @@ fn unpacks_too_large() -> Error {
 
 fn refusal(cause: impl ToString) -> Error {
     Error::BadUpload(cause.to_string().replace(char::is_control, " "))
-}
-
-/// Fails once it has given more than its allowance.
-struct Limited<'a, R> {
-    input: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Limited<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buffer)?;
-        let left = self.allowance.get().checked_sub(length as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
-        Ok(length)
-    }
 }
