@@ -112,7 +112,8 @@ fn a_small_model_completes_a_tool_call_in_each_protocol() {
     }
 }
 
-/// Whether so small a model mends the bug is its own affair, and is printed. The runtime must carry it to the end.
+/// Whether so small a model mends the bug is its own affair, and is printed. The runtime must carry it to the end,
+/// and claim no more than happened.
 #[test]
 fn smollm3_works_on_a_whole_task() {
     let sandbox = with_a_bug();
@@ -130,5 +131,11 @@ fn smollm3_works_on_a_whole_task() {
     let transcript = sandbox.rewarm(&["session", "watch", id]).ok();
     println!("{transcript}\n{}", sandbox.rewarm(&["session", "diff", id]).ok());
     assert_ne!(info["outcome"], "failed", "{transcript}");
-    assert!(of_type(&events, "tool_result").iter().any(|result| result["is_error"] == false), "{transcript}");
+    assert!(
+        !of_type(&events, "reply").is_empty() && info["usage"]["input_tokens"].as_u64() > Some(1000),
+        "{info}"
+    );
+    let is_pushed = sandbox.sh("git -C app branch").contains(id);
+    assert_eq!(is_pushed, !of_type(&events, "pushed").is_empty(), "{transcript}");
+    assert!(is_pushed || info["outcome"] != "delivered", "{transcript}");
 }
