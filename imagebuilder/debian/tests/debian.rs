@@ -58,6 +58,7 @@ fn an_initramfs_holds_modules_in_load_order_without_those_built_in() {
     let kernel = Archive::new(default_cache_dir()).kernel(&|_| {}).unwrap();
     let modules = ["kvm-amd", "ext4", "kvm", "virtio_rng"];
     let initramfs = kernel.initramfs(b"init", &modules, &[("/usr/bin/tool", b"tool")]).unwrap();
+    assert_eq!(initramfs.len() % 4096, 0, "a part of a page would lie over the ACPI tables on QEMU");
 
     let mut entries = Vec::new();
     let mut reader = cpio::NewcReader::new(initramfs.as_slice()).unwrap();

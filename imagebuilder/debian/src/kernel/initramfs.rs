@@ -13,6 +13,8 @@ use super::{Kernel, image};
 use crate::compression;
 use crate::error::{Error, IoContext, Result};
 
+const PAGE_BYTES: usize = 4096;
+
 const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;
@@ -70,7 +72,11 @@ fn pack(init: &[u8], modules: &[Module], extra: &[(&str, &[u8])]) -> io::Result<
     for (index, Module { name, elf }) in modules.iter().enumerate() {
         archive.add(&format!("modules/{index:0width$}-{name}.ko"), |entry| entry.mode(DATA), elf)?;
     }
-    cpio::newc::trailer(archive.bytes)
+    let mut bytes = cpio::newc::trailer(archive.bytes)?;
+    // QEMU's `microvm` loads the archive as high as it fits, and a last part of a page would lie over the ACPI tables in
+    // memory's last page. Whole pages end below that one.
+    bytes.resize(bytes.len().next_multiple_of(PAGE_BYTES), 0);
+    Ok(bytes)
 }
 
 #[derive(Default)]
