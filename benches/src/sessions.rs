@@ -188,8 +188,9 @@ impl Bench<'_> {
         let vm = self.vm_of(id).await?;
         let watch = serde_json::from_value(json!({}))?;
         let (_writer, mut reader) = self.client.stream(&routes::WATCH.at(id), &watch).await?;
-        let echo =
-            format!("for _ in $(seq {count}); do read -r line </tmp/lines; echo $line; done; cat /tmp/lines");
+        let echo = format!(
+            "{{ for _ in $(seq {count}); do read -r line; echo $line; done; read -r _; }} <>/tmp/lines"
+        );
         request.call("shell", json!({ "command": echo }));
         let route = routes::EXEC.at(vm);
         let write_line =
