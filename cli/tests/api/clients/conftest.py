@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from browsers import PATIENCE_MS, Browsers, Visitor
 from playwright.sync_api import expect, sync_playwright
 
 URL = os.environ["E2B_API_URL"]
@@ -16,7 +17,6 @@ CONFIG = Path(os.environ["REWARM_DATA_DIR"]) / "config.toml"
 MEMBERSHIP = Path.home() / "membership.toml"
 ROOT = Path(__file__).parents[4]
 MODEL = "sessions.model = 'anthropic/scripted'\n"
-CHROMIUM = {"executable_path": "/usr/bin/chromium", "args": ["--disable-gpu"]}
 APP = {"target": {"image": "app"}}
 
 
@@ -104,35 +104,29 @@ def configure():
 
 @pytest.fixture(scope="session")
 def playwright():
-    expect.set_options(timeout=180_000)
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as started:
         yield started
 
 
 @pytest.fixture(scope="session")
-def browser(playwright):
-    with playwright.chromium.launch(**CHROMIUM) as launched:
-        yield launched
+def browsers(playwright):
+    launched = Browsers(playwright)
+    yield launched
+    launched.close()
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a page in a browser of its own. A script's error fails the test."""
-    errors, contexts = [], []
+def engine():
+    """The browser that `visit` uses. `in_both_browsers` runs a test with each."""
+    return "chromium"
 
-    def open_page(token=None, path="", **options):
-        contexts.append(browser.new_context(**options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(180_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(f"{URL}/#{path}")
-        if token:
-            page.get_by_label("token").fill(token)
-            page.keyboard.press("Enter")
-            page.get_by_role("navigation").wait_for()
-        return page
 
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert errors == []
+@pytest.fixture
+def visit(browsers, engine, request):
+    """Opens a page in a browser profile of its own. A script's error or a breach of the content policy fails the test."""
+    visitor = Visitor(browsers.get(engine), URL)
+    failures_before = request.session.testsfailed
+    yield visitor.open
+    visitor.close(keep_as=request.node.name if request.session.testsfailed > failures_before else None)
+    assert visitor.errors == []

@@ -92,7 +92,8 @@ def test_signing_in_takes_a_listed_team_and_gives_the_token_for_pull_requests(ad
 
     page = visit(admin.member("second").token)
     through_gitea(page, "Connect work", "colleague")
-    expect(page.locator(".account")).to_have_text("secondThemeKeysSign out")
+    expect(page.get_by_role("button", name="Account: second")).to_be_visible()
+    expect(page.get_by_role("link", name="Connect work")).to_have_count(0)
 
     page = visit(path="/overview")
     through_gitea(page, "Continue with work", "author")

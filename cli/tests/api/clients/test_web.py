@@ -6,7 +6,8 @@ import shutil
 
 import httpx
 import pytest
-from conftest import CHROMIUM, MODEL, ROOT, URL, eventually, write_config
+from browsers import CHROMIUM, press, sign_out
+from conftest import MODEL, ROOT, URL, eventually, write_config
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -20,10 +21,6 @@ def settings():
         MODEL
         + "[automations.nightly]\ntrigger = { kind = 'cron', schedule = '0 3 29 2 *' }\nimage = 'app'\nuser = 'bot'\nprompt = 'Tidy'"
     )
-
-
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).last.click()
 
 
 def say(page, text):
@@ -63,7 +60,7 @@ def test_a_cookie_works_only_for_the_web_app_and_ends_with_its_token(admin, visi
         == 403
     )
 
-    press(page, "Sign out")
+    sign_out(page)
     expect(page.get_by_label("Token")).to_be_visible()
     assert httpx.get(URL + "/v1/me", headers=jar).status_code == 401
     page = visit(member.token)

@@ -1,0 +1,125 @@
+"""Debian's Chromium and Firefox, and what every page must pass in them."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Error
+
+CHROMIUM = {"executable_path": "/usr/bin/chromium", "args": ["--disable-gpu"]}
+# This channel drives a stock Firefox, over WebDriver BiDi.
+FIREFOX = {"channel": "moz-firefox", "executable_path": "/usr/bin/firefox-esr"}
+PHONE = {"viewport": {"width": 375, "height": 700}}
+
+# It only keeps a failure from hanging.
+PATIENCE_MS = int(os.environ.get("REWARM_TEST_PATIENCE", "180")) * 1000
+SCREENSHOTS = Path(os.environ.get("REWARM_TEST_SCREENSHOTS", "/var/tmp/rewarm-test-screenshots"))
+AXE = Path(__file__).parents[4] / "node_modules/axe-core/axe.min.js"
+
+in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
+
+REPORT_VIOLATIONS = """if (window === top) addEventListener("securitypolicyviolation", (event) => {
+    console.error(`Content policy: ${event.violatedDirective} ${event.blockedURI} ${event.sample} ${event.sourceFile}`);
+})"""
+
+SERIOUS_FINDINGS = """async () => {
+    const { violations } = await axe.run({ iframes: false, preload: false, resultTypes: ["violations"] });
+    return violations
+        .filter(({ impact }) => impact === "serious" || impact === "critical")
+        .flatMap(({ id, nodes }) => nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`));
+}"""
+
+OVERFLOWING = """() => [...document.querySelectorAll("html, nav, main, [data-scroller], .table, dialog[open]")]
+    .filter((each) => each.scrollWidth > each.clientWidth + 1)
+    .map((each) => `${each.localName}.${each.className} is ${each.scrollWidth} wide in ${each.clientWidth}`)"""
+
+
+class Browsers:
+    """Each is started when it is first needed."""
+
+    def __init__(self, playwright):
+        self.playwright = playwright
+        self.launched = {}
+
+    def get(self, engine):
+        if engine not in self.launched:
+            options = {"chromium": CHROMIUM, "firefox": FIREFOX}[engine]
+            self.launched[engine] = getattr(self.playwright, engine).launch(**options)
+        return self.launched[engine]
+
+    def close(self):
+        for browser in self.launched.values():
+            browser.close()
+
+
+class Visitor:
+    """One test's pages, and the errors on them."""
+
+    def __init__(self, browser, url):
+        self.browser = browser
+        self.url = url
+        self.contexts = []
+        self.errors = []
+
+    def open(self, token=None, path="", **options):
+        """`options` are those of Playwright's contexts, such as `color_scheme` or `**PHONE`."""
+        context = self.browser.new_context(**options)
+        self.contexts.append(context)
+        context.set_default_timeout(PATIENCE_MS)
+        context.add_init_script(REPORT_VIOLATIONS)
+        context.on("weberror", lambda failure: self.errors.append(f"{failure.error}\n{failure.error.stack}"))
+        context.on("console", self.note_violation)
+        page = context.new_page()
+        page.goto(f"{self.url}/#{path}")
+        if token:
+            sign_in(page, token)
+        return page
+
+    def note_violation(self, message):
+        if message.text.startswith("Content policy:"):
+            self.errors.append(message.text)
+
+    def close(self, keep_as):
+        """With `keep_as`, it first saves a picture of each page."""
+        pages = [page for context in self.contexts for page in context.pages]
+        for number, page in enumerate(pages if keep_as else []):
+            with suppress(Error):
+                screenshot(page, f"failed-{keep_as}-{number}")
+        for context in self.contexts:
+            context.close()
+
+
+def sign_in(page, token):
+    page.get_by_label("token").fill(token)
+    page.keyboard.press("Enter")
+    page.get_by_role("navigation", name="Sections").wait_for()
+
+
+def sign_out(page):
+    page.get_by_role("button", name="Account:").click()
+    press(page, "Sign out")
+    page.get_by_role("heading", name="Sign in to rewarm").wait_for()
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).last.click()
+
+
+def screenshot(page, name):
+    page.screenshot(path=SCREENSHOTS / (re.sub(r"[^\w.]+", "-", name) + ".png"))
+
+
+def faults_of(page, name):
+    """Saves a picture of the page. Returns what axe-core finds serious on it, and what overflows sideways."""
+    screenshot(page, name)
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(f"() => {{ {AXE.read_text()} }}")
+    return [f"{name}: {fault}" for fault in page.evaluate(OVERFLOWING) + page.evaluate(SERIOUS_FINDINGS)]
+
+
+def inspect(page, name):
+    """Fails if the page has any such fault."""
+    faults = faults_of(page, name)
+    assert not faults, "\n".join(faults)

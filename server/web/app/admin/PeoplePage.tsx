@@ -1,0 +1,7 @@
+import type { VNode } from "preact";
+
+import { Heading } from "../ui";
+
+export function PeoplePage(): VNode {
+  return <Heading title="People" />;
+}

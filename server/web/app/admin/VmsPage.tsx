@@ -1,0 +1,7 @@
+import type { VNode } from "preact";
+
+import { Heading } from "../ui";
+
+export function VmsPage(): VNode {
+  return <Heading title="Vms" />;
+}

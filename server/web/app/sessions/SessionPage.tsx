@@ -1,0 +1,4 @@
+// @ts-nocheck
+import { old } from "../old/shim";
+
+export const SessionPage = old(async () => (await import("../old/session")).sessionPage);
