@@ -77,6 +77,7 @@ bench: setup
 	$(PYTHON) benches/pay_once.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/remote_run.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
 	$(PYTHON) benches/agent.py --rewarm $(RELEASE)/rewarm --work $(RELEASE)/bench
+	$(PYTHON) benches/builds.py --work $(RELEASE)/bench
 	scripts/released
 	cargo build --locked --workspace --bin rewarm
 	$(PYTHON) benches/against.py --rewarm $(DEBUG)/rewarm --earlier /var/tmp/rewarm-test-peers/rewarm-d2644ae --work $(RELEASE)/bench
