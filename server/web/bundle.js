@@ -27,7 +27,7 @@ function licences(inputs) {
 async function bundle() {
   const { outputFiles, metafile } = await build({
     absWorkingDir: HERE,
-    entryPoints: ["app/main.tsx"],
+    entryPoints: { main: "app/main.tsx", highlighter: "app/text/highlighter.ts" },
     outdir: "unwritten",
     write: false,
     bundle: true,
