@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Reference, SnapshotId, Source, schema};
+use crate::{HostId, Name, Reference, SnapshotId, Source, User, schema};
 
 /// What to build.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,4 +92,40 @@ pub enum Outcome {
     Held,
     /// The current generation goes on serving.
     Failed,
+    /// Someone cancelled it, or the command that waited for it was ended.
+    Cancelled,
+    /// Its daemon stopped, or its host was lost.
+    Interrupted,
+}
+
+impl Outcome {
+    /// Whether the attempt ended without bringing the image up to date.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Failed | Self::Cancelled | Self::Interrupted)
+    }
+}
+
+/// A build that is under way. An image has one at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Running {
+    /// When it began.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub started: SystemTime,
+    /// How far it is.
+    pub phase: BuildPhase,
+    /// The member who asked for it. They may cancel it, as every admin may.
+    pub user: Option<User>,
+    /// In a fleet, the host that makes it.
+    pub host: Option<HostId>,
+}
+
+/// How far a build is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildPhase {
+    /// It fetches the repository, and may yet find that nothing has changed.
+    Checking,
+    /// It makes a new generation.
+    Building,
 }

@@ -66,7 +66,12 @@ impl Endpoint {
             .or(key)
             .ok_or_else(|| Error::NoKey { model: model.clone(), variable: address.key_variable })?;
         let url = keys.get(address.url_variable).unwrap_or(address.default_url);
-        let mut endpoint = Self::at(url, address.url_variable.to_owned(), variable.to_owned())?;
+        let mut endpoint = if keys.is_stored(model.provider) {
+            let stored = |what| format!("the {what} for {} on the Secrets page", model.provider.name());
+            Self::at(url, stored("address"), stored("entry"))?
+        } else {
+            Self::at(url, address.url_variable.to_owned(), variable.to_owned())?
+        };
         if model.provider == Provider::Anthropic && token.is_none() {
             endpoint.set("x-api-key", secret, variable)?;
         } else {

@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message says what it and its fields are")]
 pub enum Error {
-    #[error("{model} needs a key; set {variable}")]
+    #[error("{model} needs a key; set {variable}, or have an admin store one on the Secrets page")]
     NoKey { model: ModelName, variable: &'static str },
     #[error("{setting} is not {what}")]
     BadSetting { setting: String, what: &'static str },

@@ -85,7 +85,7 @@ impl Traits {
 
     /// Whether it has an address or credentials of its own. The environment's variables are then not used, so no key
     /// goes to a server that it was not meant for.
-    pub(crate) fn is_self_contained(&self) -> bool {
+    pub fn is_self_contained(&self) -> bool {
         self.url.is_some() || self.secret_files().next().is_some()
     }
 

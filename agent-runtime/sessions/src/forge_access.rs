@@ -130,7 +130,7 @@ impl Sessions {
         let source = fetch.source.clone();
         // A token is of no use over SSH, and a URL's own credentials come first.
         let takes_token = source.to_string().starts_with("http") && source == source.without_credentials();
-        let mut token = None;
+        let mut token = options.git_token(&source).filter(|_| takes_token);
         for (entry, project) in options.forges_with(&source) {
             if takes_token && token.is_none() {
                 token = self.operator_token(entry, &project, Purpose::Fetch).await?;

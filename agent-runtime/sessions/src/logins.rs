@@ -127,6 +127,14 @@ impl Sessions {
             .map(|login| login.user))
     }
 
+    /// A user's accounts on forges.
+    pub async fn logins_of(&self, user: &User) -> Result<Vec<LoginInfo>> {
+        let logins: Vec<Stored> = self.records().logins_of(user).await?;
+        let info =
+            |Stored { user, forge, profile, .. }| LoginInfo { user, forge: forge.url().to_owned(), profile };
+        Ok(logins.into_iter().map(info).collect())
+    }
+
     /// Forgets a user's token.
     pub async fn logout(&self, user: &User, forge: &str, options: &Options) -> Result<()> {
         let (url, ..) = resolve(forge, options)?;

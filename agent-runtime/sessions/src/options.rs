@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use rewarm_model::Traits;
 use rewarm_network::Credential;
+use rewarm_types::Source;
+use rewarm_types::access::Hidden;
 use rewarm_types::model::ModelName;
 use rewarm_types::session::Budget;
 use serde::Deserialize;
 
 use crate::{Error, Hook, Result};
 
-/// The parts of `config.toml` that are about sessions.
+/// The parts of `config.toml` that are about sessions, and what admins have stored for them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     /// `[sessions]`
@@ -27,9 +29,16 @@ pub struct Options {
     pub agents: BTreeMap<String, AgentOptions>,
     /// `[[hooks]]`
     pub hooks: Vec<Hook>,
+    /// The tokens that admins have stored for single repositories, by [`Source::identity`].
+    pub git_tokens: BTreeMap<String, Hidden>,
 }
 
 impl Options {
+    /// The token that an admin has stored for this repository.
+    pub(crate) fn git_token(&self, source: &Source) -> Option<String> {
+        self.git_tokens.get(&source.identity()).map(|token| token.0.clone())
+    }
+
     pub(crate) fn agent(&self, name: &str) -> Result<&AgentOptions> {
         let unknown = || {
             Error::Invalid(format!(
@@ -64,6 +73,8 @@ pub struct SessionOptions {
     pub model: Option<ModelName>,
     /// For a prompt that has none.
     pub budget: Budget,
+    /// The unit of the models' prices, and so of every cost and budget.
+    pub currency: rewarm_types::Currency,
     /// How long a session's VM runs on after a turn.
     #[serde(with = "humantime_serde")]
     pub pause_after: Duration,
@@ -82,6 +93,7 @@ impl Default for SessionOptions {
         Self {
             model: None,
             budget: Budget::default(),
+            currency: rewarm_types::Currency::default(),
             pause_after: Duration::from_mins(10),
             close_after: Duration::from_hours(7 * 24),
             keep_closed: Duration::from_hours(30 * 24),

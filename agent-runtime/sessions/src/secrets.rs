@@ -4,13 +4,14 @@ use rewarm_machine::blocking;
 use rewarm_project::Repository;
 use rewarm_records::unix_ms;
 use rewarm_types::Source;
-use rewarm_types::access::SecretInfo;
+use rewarm_types::access::{SecretInfo, SecretScope};
 use rewarm_types::session::Origin;
 
 use crate::redact::MAX_SECRET_BYTES;
 use crate::{Error, Result, Sessions};
 
-const MAX_SECRETS: usize = 32;
+/// How many secrets one repository may have for its sessions, and how many for its builds.
+pub const MAX_SECRETS: usize = 32;
 
 /// One repository's.
 #[derive(Default)]
@@ -23,22 +24,16 @@ pub(crate) struct Secrets {
 impl Sessions {
     /// Gives the variable `name` to the commands and services of the repository's sessions, from their next turn.
     pub async fn set_secret(&self, source: &Source, name: &str, value: &str) -> Result<SecretInfo> {
-        let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        check_variable(name, value)?;
         let others = self.secrets_of(source).await?.values.iter().filter(|(other, _)| other != name).count();
-        if !is_word || name.len() > 128 || name.bytes().next().is_none_or(|byte| byte.is_ascii_digit()) {
-            return Err(Error::Invalid(
-                "a secret's name is a variable's, such as DATABASE_PASSWORD".to_owned(),
-            ));
-        } else if value.len() > MAX_SECRET_BYTES || value.contains('\0') {
-            return Err(Error::Invalid("a secret is text of at most 16 KiB".to_owned()));
-        } else if !stands_out(value) {
+        if !stands_out(value) {
             return Err(ordinary("a secret has 16 bytes, or 8 with both letters and digits"));
         } else if let Some(file) = self.committed_file_with(source, value).await? {
             return Err(ordinary(&format!("the repository has it in {file}")));
         } else if others >= MAX_SECRETS {
             return Err(Error::Invalid(format!("{source} has {MAX_SECRETS} secrets, the limit")));
         }
-        let info = SecretInfo { repository: source.key(), name: name.to_owned(), updated: self.now() };
+        let info = self.secret_info(source, name);
         self.records().replace_secret(&info, Some(value)).await?;
         self.forget_retired_secrets().await?;
         Ok(info)
@@ -46,11 +41,22 @@ impl Sessions {
 
     /// Snapshots that hold the secret still do, and the sessions that had it go on redacting it.
     pub async fn remove_secret(&self, source: &Source, name: &str) -> Result<()> {
-        let info = SecretInfo { repository: source.key(), name: name.to_owned(), updated: self.now() };
+        let info = self.secret_info(source, name);
         if !self.records().replace_secret(&info, None).await? {
             return Err(Error::Missing(format!("secret `{name}` for {source}")));
         }
         self.forget_retired_secrets().await
+    }
+
+    fn secret_info(&self, source: &Source, name: &str) -> SecretInfo {
+        let scope = SecretScope::Sessions;
+        SecretInfo {
+            repository: source.key(),
+            scope,
+            name: name.to_owned(),
+            is_unreadable: false,
+            updated: self.now(),
+        }
     }
 
     /// Deletes the retired values that no session is old enough to have had.
@@ -94,6 +100,18 @@ impl Sessions {
             values: rows.into_iter().map(|row| (row.name, row.value)).collect(),
             version: version.unwrap_or_default(),
         })
+    }
+}
+
+/// Refuses a secret that cannot be a variable in a guest.
+pub fn check_variable(name: &str, value: &str) -> Result<()> {
+    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_word || name.len() > 128 || name.bytes().next().is_none_or(|byte| byte.is_ascii_digit()) {
+        Err(Error::Invalid("a secret's name is a variable's, such as DATABASE_PASSWORD".to_owned()))
+    } else if value.len() > MAX_SECRET_BYTES || value.contains('\0') {
+        Err(Error::Invalid("a secret is text of at most 16 KiB".to_owned()))
+    } else {
+        Ok(())
     }
 }
 

@@ -22,7 +22,14 @@ pub(crate) enum ImageCommand {
         /// If a step fails, lease its VM as it was then
         #[arg(long)]
         keep_failed: bool,
+        /// Leave the build to the daemon, and print the image's name
+        #[arg(long, short, conflicts_with = "keep_failed")]
+        detach: bool,
     },
+    /// List the builds that are under way
+    Builds,
+    /// End the build of an image that is under way, whoever started it
+    Cancel { name: Name },
     /// Build a repository's image now and then by the clock; with no REPO, list the schedules
     Schedule {
         /// A path that starts with . or /, or a git URL
@@ -69,6 +76,9 @@ pub(crate) enum ImageCommand {
     Logs {
         /// NAME, or NAME@N for one generation
         image: Reference,
+        /// Go on until the build ends, and exit with status 1 unless it ends well; Ctrl-C leaves it running
+        #[arg(long, short)]
+        follow: bool,
     },
     /// Have a VM of an image ready for a lease or a session in the next five minutes
     Warm {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
-use rewarm_api::{Effort, ModelName, User};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Subcommand, ValueEnum};
+use rewarm_api::{Effort, ModelName, SessionState, SessionStatus, User};
 
 use super::duration;
 
@@ -48,6 +49,33 @@ pub(crate) enum SessionCommand {
         /// Its `seq` among the session's events [default: your latest in the queue]
         #[arg(value_name = "SEQ")]
         prompt: Option<u64>,
+        #[command(flatten)]
+        who: Who,
+    },
+    /// Change a prompt of yours that is in a session's queue; it keeps its place
+    Edit {
+        id: String,
+        /// Its new text, or - to read that from standard input
+        #[arg(value_name = "PROMPT", required_unless_present = "steer")]
+        text: Option<String>,
+        /// Its `seq` among the session's events [default: your latest in the queue]
+        #[arg(long, value_name = "SEQ")]
+        seq: Option<u64>,
+        /// Give it to your turn that is under way, between two steps
+        #[arg(long)]
+        steer: bool,
+        #[command(flatten)]
+        who: Who,
+    },
+    /// Ask again what the latest turn was asked, if that failed, ran out of budget or was cancelled
+    Retry {
+        id: String,
+        /// Show the turn, and return when it ends, with status 1 if it did not succeed
+        #[arg(long)]
+        wait: bool,
+        /// anthropic/NAME or openai/NAME [default: that turn's]
+        #[arg(long)]
+        model: Option<ModelName>,
         #[command(flatten)]
         who: Who,
     },
@@ -101,12 +129,35 @@ pub(crate) enum SessionCommand {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
-    /// List sessions
-    List {
-        /// Include child sessions
-        #[arg(long)]
-        all: bool,
-    },
+    /// List sessions, the one that was active last at the end
+    #[command(alias = "ls")]
+    List(SessionFilters),
+}
+
+#[derive(Args)]
+pub(crate) struct SessionFilters {
+    /// Only sessions whose prompts have all of these words
+    #[arg(value_name = "WORD")]
+    pub(crate) words: Vec<String>,
+    /// Only those of this repository
+    #[arg(long, value_name = "IMAGE|REPO")]
+    pub(crate) repository: Option<String>,
+    /// Only those that this user owns or has prompted
+    #[arg(long, value_name = "USER")]
+    pub(crate) person: Option<User>,
+    /// Only those in this state, or with this status
+    #[arg(long, value_parser = states())]
+    pub(crate) state: Option<String>,
+    /// Include child sessions
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+/// The two states other than `idle` are statuses too.
+fn states() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        SessionStatus::ALL.map(SessionStatus::name).into_iter().chain([SessionState::Idle.name()]),
+    )
 }
 
 #[derive(Args)]
@@ -120,6 +171,9 @@ pub(crate) struct PromptOptions {
     /// anthropic/NAME or openai/NAME
     #[arg(long, env = "REWARM_MODEL")]
     pub(crate) model: Option<ModelName>,
+    /// A PNG or a JPEG to show the model; up to four
+    #[arg(long = "picture", value_name = "FILE")]
+    pub(crate) pictures: Vec<PathBuf>,
     /// How hard the model thinks: none, minimal, low, medium, high, xhigh or max [default: high]
     #[arg(long, value_name = "LEVEL")]
     pub(crate) effort: Option<Effort>,
@@ -131,7 +185,7 @@ pub(crate) struct PromptOptions {
     /// Time for this turn [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) max_time: Option<Duration>,
-    /// The cost of this turn, by the model's prices in config.toml
+    /// The cost of this turn, by the model's prices and the currency in config.toml
     #[arg(long, value_name = "AMOUNT")]
     pub(crate) max_cost: Option<f64>,
 }
@@ -167,20 +221,33 @@ pub(crate) struct LoginOptions {
 
 #[derive(Subcommand)]
 pub(crate) enum SecretCommand {
-    /// Give a variable to a repository's sessions; its value is read from standard input
-    Set {
-        #[arg(value_name = "IMAGE|REPO")]
-        target: String,
-        name: String,
-    },
+    /// Give a repository a secret; its value is read from standard input
+    Set(WhichSecret),
     /// List secrets, without their values
     List,
     /// Remove a secret; snapshots that hold it still do
-    Rm {
-        #[arg(value_name = "IMAGE|REPO")]
-        target: String,
-        name: String,
-    },
+    Rm(WhichSecret),
+}
+
+#[derive(Args)]
+pub(crate) struct WhichSecret {
+    #[arg(value_name = "IMAGE|REPO")]
+    pub(crate) target: String,
+    /// Its variable; a token for git has none
+    pub(crate) name: Option<String>,
+    /// What gets it
+    #[arg(long, value_enum, default_value = "sessions")]
+    pub(crate) scope: SecretScopeArgument,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum SecretScopeArgument {
+    /// The commands and services of its sessions
+    Sessions,
+    /// `setup` and `update` in its builds
+    Builds,
+    /// The host's git, which fetches and pushes with this TOKEN or USER:TOKEN
+    Git,
 }
 
 #[derive(Subcommand)]
@@ -197,6 +264,11 @@ pub(crate) enum MemoryCommand {
     Rm(MemoryFile),
     /// Carry out proposals
     Approve {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Take back the approval or the rejection of proposals, which then wait again
+    Undo {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },

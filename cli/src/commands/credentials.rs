@@ -2,10 +2,10 @@
 
 use std::io::{BufRead, IsTerminal, Read, stdin};
 
-use anyhow::{Context as _, Result};
-use rewarm_api::{Login, LoginInfo, SecretInfo, SetSecret, SignIn, routes};
+use anyhow::{Context as _, Result, bail};
+use rewarm_api::{Login, LoginInfo, SecretInfo, SecretScope, SetSecret, SignIn, routes};
 
-use crate::arguments::{LoginOptions, SecretCommand};
+use crate::arguments::{LoginOptions, SecretCommand, SecretScopeArgument};
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, printable, relative};
 use crate::terminal::hide_typing;
@@ -44,24 +44,31 @@ pub(super) async fn login(
 }
 
 pub(super) async fn secret(connection: &Connection, printer: Printer, command: SecretCommand) -> Result<u8> {
-    let request = match command {
-        SecretCommand::Set { target, name } => SetSecret {
-            subject: context::subject(connection.is_remote, &target, None)?,
-            value: Some(read_value(&format!("The value of {name}: "))?),
-            name,
-        },
-        SecretCommand::Rm { target, name } => {
-            SetSecret { subject: context::subject(connection.is_remote, &target, None)?, name, value: None }
-        }
-        SecretCommand::List => {
-            let row = |secret: &SecretInfo| {
-                [secret.name.clone(), relative(secret.updated), secret.repository.clone()]
-            };
-            let list =
-                |secrets: &Vec<SecretInfo>| listing(["NAME", "SET", "REPOSITORY"], secrets.iter().map(row));
-            return printer.print(&connection.list(&routes::LIST_SECRETS).await?, list).map(|()| 0);
-        }
+    let is_removal = matches!(command, SecretCommand::Rm(_));
+    let (SecretCommand::Set(which) | SecretCommand::Rm(which)) = command else {
+        let row = |secret: &SecretInfo| {
+            let scope = secret.scope.name().to_owned();
+            let name = if secret.name.is_empty() { "-" } else { &secret.name }.to_owned();
+            [name, relative(secret.updated), secret.repository.clone(), scope]
+        };
+        let list = |secrets: &Vec<SecretInfo>| {
+            listing(["NAME", "SET", "REPOSITORY", "SCOPE"], secrets.iter().map(row))
+        };
+        return printer.print(&connection.list(&routes::LIST_SECRETS).await?, list).map(|()| 0);
     };
+    let scope = match which.scope {
+        SecretScopeArgument::Sessions => SecretScope::Sessions,
+        SecretScopeArgument::Builds => SecretScope::Builds,
+        SecretScopeArgument::Git => SecretScope::Git,
+    };
+    let subject = context::subject(connection.is_remote, &which.target, None)?;
+    let prompt = match &which.name {
+        Some(name) => format!("The value of {name}: "),
+        None if scope == SecretScope::Git => "The token: ".to_owned(),
+        None => bail!("give the name of the secret's variable after its image or repository"),
+    };
+    let value = if is_removal { None } else { Some(read_value(&prompt)?) };
+    let request = SetSecret { subject, scope, name: which.name.unwrap_or_default(), value };
     printer.print(&connection.post(&routes::SET_SECRET, &request).await?, |_: &Option<SecretInfo>| {
         String::new()
     })?;

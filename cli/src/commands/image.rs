@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use rewarm_api::{
     Build, BuildLog, BuildRequest, BuildTerms, Built, FailedBuild, GenerationInfo, ImageInfo, Name, Nothing,
-    ScheduleInfo, WarmUp, Warmed, routes,
+    RunningBuild, ScheduleInfo, WarmUp, Warmed, routes,
 };
 
-use super::refresh;
+use super::{builds, refresh};
 use crate::arguments::{ImageCommand, What};
 use crate::context;
 use crate::daemon::Connection;
@@ -17,7 +17,12 @@ use crate::progress::say;
 
 pub(super) async fn dispatch(connection: &Connection, printer: Printer, command: ImageCommand) -> Result<u8> {
     match command {
-        ImageCommand::Build { repo, what, clean, keep_failed } => {
+        ImageCommand::Build { repo, what, clean, detach: true, .. } => {
+            builds::start(connection, printer, request(connection, &repo, what)?, clean).await?;
+        }
+        ImageCommand::Builds => builds::list(connection, printer).await?,
+        ImageCommand::Cancel { name } => builds::cancel(connection, printer, name).await?,
+        ImageCommand::Build { repo, what, clean, keep_failed, detach: false } => {
             let built =
                 build(connection, request(connection, &repo, what)?, BuildTerms { clean, keep_failed })
                     .await?;
@@ -61,7 +66,8 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
                 return Ok(1);
             }
         },
-        ImageCommand::Logs { image } => {
+        ImageCommand::Logs { image, follow: true } => return builds::follow(connection, image).await,
+        ImageCommand::Logs { image, follow: false } => {
             printer.print(
                 &connection.get(&routes::GET_BUILD_LOG.at(image.clone())).await?,
                 |log: &BuildLog| log.log.clone(),
@@ -121,6 +127,14 @@ pub(super) async fn build(
     Ok(done)
 }
 
+fn result_of(image: &ImageInfo) -> String {
+    let last = refresh::last_result(image.last.as_ref());
+    match &image.running {
+        Some(running) => format!("{last}; {} now", builds::phase(running)),
+        None => last,
+    }
+}
+
 fn numbered(image: &ImageInfo) -> String {
     format!("{}@{}", image.name, image.generation.generation)
 }
@@ -129,7 +143,7 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
     let images: Vec<ImageInfo> = connection.list(&routes::LIST_IMAGES).await?;
     let failed: Vec<FailedBuild> = connection.list(&routes::LIST_FAILED_BUILDS).await?;
     printer.print(&images, |images| {
-        let failed_row = |FailedBuild { name, source, last }: &FailedBuild| {
+        let failed_row = |FailedBuild { name, source, last, .. }: &FailedBuild| {
             let none = String::new;
             [
                 name.to_string(),
@@ -145,7 +159,7 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
         let row = |image: &ImageInfo| {
             let [generation, built, commit, engine, added] = summary(&image.generation);
             let generation = if image.held { format!("{generation}, held") } else { generation };
-            let last = refresh::last_result(image.last.as_ref());
+            let last = result_of(image);
             [image.name.to_string(), generation, built, commit, last, engine, added, image.source.clone()]
         };
         listing(
@@ -153,6 +167,11 @@ async fn list(connection: &Connection, printer: Printer, max_age: Option<Duratio
             images.iter().map(row).chain(failed.iter().map(failed_row)),
         )
     })?;
+    for RunningBuild { name, .. } in connection.list(&routes::LIST_RUNNING_BUILDS).await? {
+        if images.iter().all(|image| image.name != name) {
+            say(&format!("{name} has no image yet, and is being built"));
+        }
+    }
     for FailedBuild { name, last, .. } in &failed {
         let cause = last.error.as_deref().unwrap_or_default().split([';', '\n']).next().unwrap_or_default();
         say(&format!("{name} has no image: {}. `rewarm image show {name}` has more", printable(cause)));
@@ -181,7 +200,7 @@ async fn failed_build(connection: &Connection, name: &Name) -> Option<FailedBuil
     connection.list(&routes::LIST_FAILED_BUILDS).await.ok()?.into_iter().find(|failed| failed.name == *name)
 }
 
-fn describe_failed(FailedBuild { name, source, last }: &FailedBuild) -> String {
+fn describe_failed(FailedBuild { name, source, last, .. }: &FailedBuild) -> String {
     let head = fields([
         ("image", format!("{name}, which no build has finished")),
         ("source", source.clone()),
@@ -198,7 +217,7 @@ fn describe(image: &ImageInfo) -> String {
         ("source", image.source.clone()),
         ("commit", shown.commit.clone()),
         ("built", format!("{}, in {} s", relative(shown.created), shown.build_ms / 1000)),
-        ("last result", refresh::last_result(image.last.as_ref())),
+        ("last result", result_of(image)),
         ("engine", shown.engine.to_string()),
         ("kernel", shown.kernel.clone()),
         (

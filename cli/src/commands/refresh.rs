@@ -27,7 +27,7 @@ pub(super) async fn schedule(
 }
 
 pub(super) async fn list_schedules(connection: &Connection, printer: Printer) -> Result<()> {
-    let row = |ScheduleInfo { name, source, every, next, last }: &ScheduleInfo| {
+    let row = |ScheduleInfo { name, source, every, next, last, .. }: &ScheduleInfo| {
         let every = humantime::format_duration(*every).to_string();
         let next = if next.elapsed().is_ok() { "now".to_owned() } else { relative(*next) };
         [name.to_string(), every, last_result(last.as_ref()), next, source.clone()]
@@ -71,7 +71,7 @@ fn report_failures(results: &[Refreshed]) -> u8 {
 
 pub(super) fn last_result(last: Option<&Attempt>) -> String {
     match last {
-        Some(Attempt { failures: failures @ 2.., time, .. }) => {
+        Some(Attempt { outcome: AttemptOutcome::Failed, failures: failures @ 2.., time, .. }) => {
             format!("failed {failures} times, {}", relative(*time))
         }
         Some(Attempt { outcome, time, .. }) => format!("{} {}", word_for(*outcome), relative(*time)),
@@ -85,5 +85,7 @@ fn word_for(outcome: AttemptOutcome) -> &'static str {
         AttemptOutcome::Unchanged => "unchanged",
         AttemptOutcome::Held => "held",
         AttemptOutcome::Failed => "failed",
+        AttemptOutcome::Cancelled => "cancelled",
+        AttemptOutcome::Interrupted => "interrupted",
     }
 }

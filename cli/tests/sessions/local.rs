@@ -86,7 +86,7 @@ fn a_missing_or_wrong_key_model_or_prompt_gets_one_clear_line() {
     let new = |arguments: &[&str]| sandbox.rewarm(&[&["session", "new", "app"], arguments].concat());
     assert_eq!(
         refusal(new(&["Go", "--model", "openai/m"]), 1),
-        "error: openai/m needs a key; set OPENAI_API_KEY\n"
+        "error: openai/m needs a key; set OPENAI_API_KEY, or have an admin store one on the Secrets page\n"
     );
     has(refusal(new(&["Go"]), 1), &["no model is chosen", "REWARM_MODEL"]);
     has(refusal(new(&["Go", "--model", "m"]), 2), &["write anthropic/NAME"]);

@@ -34,7 +34,7 @@ pub enum Error {
     Fleet(rewarm_fleet::Error),
     #[error("there is no build log for `{0}`")]
     NoLog(Reference),
-    #[error("the name `{name}` belongs to {owner}; choose another with --name, or remove that")]
+    #[error("the name `{name}` belongs to {owner}; choose another name, or remove that")]
     NameTaken { name: Name, owner: String },
     #[error("`[machine] disk` is {disk_bytes} bytes, and the base alone needs {base_bytes}")]
     DiskTooSmall { disk_bytes: u64, base_bytes: u64 },
@@ -56,7 +56,7 @@ pub enum Error {
     )]
     Leak { name: String, place: &'static str },
     #[error(
-        "the recipe names the {0}, which no admin's build of this repository has used; an admin can allow it with `rewarm image build --clean`"
+        "the recipe names the {0}, which no admin's build of this repository has used; an admin can allow it with a clean build"
     )]
     Unapproved(String),
     #[error(
@@ -80,6 +80,14 @@ pub enum Error {
          the VM."
     )]
     Build { name: Name, repository: String, cause: Box<Error> },
+    #[error("the build was cancelled")]
+    Cancelled,
+    #[error("the daemon that made the build stopped before its end")]
+    Interrupted,
+    #[error("`{0}` is being built already; wait for that build, or cancel it")]
+    Building(Name),
+    #[error("no build of `{0}` is under way")]
+    NotBuilding(Name),
     #[error("{}", .0.cause)]
     Kept(Box<Kept>),
 }
@@ -118,6 +126,11 @@ impl From<rewarm_types::BadName> for Error {
 impl Error {
     pub(crate) fn is_of_recipe(&self) -> bool {
         matches!(self, Self::Step { .. } | Self::Service { .. } | Self::Timeout { .. })
+    }
+
+    /// Whether the recipe could not even be read.
+    pub(crate) fn is_bad_recipe(&self) -> bool {
+        matches!(self, Self::Recipe(_) | Self::Project(rewarm_project::Error::Recipe(_)))
     }
 
     /// A service's output does not pass through the [`Reporter`](crate::Reporter), which redacts the rest.

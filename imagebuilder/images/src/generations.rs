@@ -67,7 +67,6 @@ impl Images {
         let numbered = |number| Reference { name: name.clone(), generation: Some(number) };
         report.log(&format!("==> Published {}", numbered(number)));
         tracing::info!("published {}", numbered(number));
-        self.keep_log(name, Some(number)).await;
         for generation in &dropped {
             self.remove_logs(name, Some(generation.number)).await;
             self.has_garbage.store(true, Ordering::SeqCst);
@@ -79,7 +78,7 @@ impl Images {
         )
         .await?;
         if let Some(held) = image.held.filter(|held| *held != number) {
-            report.note(format!("{} stays current until `rewarm image release {name}`", numbered(held)));
+            report.note(format!("{} stays current until it is released", numbered(held)));
         }
         Ok(Renewed { image, number, is_built: true })
     }

@@ -8,7 +8,7 @@ use rewarm_blockstore::ManifestId;
 use rewarm_fleet::{Catalog, Fleet, NameLock};
 use rewarm_machine::{Host, blocking, to_the_end};
 use rewarm_project::{RecipeText, Repository};
-use rewarm_records::{Lineage, Record, Records};
+use rewarm_records::{Lineage, Record, Records, Schedule, Upkeep};
 use rewarm_types::image::BuildRequest;
 use rewarm_types::{Name, Reference, Source};
 
@@ -17,6 +17,7 @@ use crate::permit::Permit;
 use crate::project::Project;
 use crate::refresh::BuildSlots;
 use crate::renew::Occasion;
+use crate::running::LocalBuilds;
 use crate::{Builder, Error, Found, Generation, Image, Reporter, Result, Settings};
 
 /// The image that is used where none is named.
@@ -29,6 +30,7 @@ pub struct Images {
     pub(crate) build_slots: BuildSlots,
     pub(crate) has_garbage: AtomicBool,
     pub(crate) behind: Behind,
+    pub(crate) local_builds: LocalBuilds,
     /// By saved state, why this host refused a generation that nothing in its record spoke against.
     refusals: Mutex<HashMap<ManifestId, String>>,
 }
@@ -50,6 +52,7 @@ impl Images {
             build_slots: BuildSlots::default(),
             has_garbage: AtomicBool::new(false),
             behind: Behind::default(),
+            local_builds: LocalBuilds::default(),
             refusals: Mutex::default(),
         }
     }
@@ -85,6 +88,23 @@ impl Images {
     /// One image.
     pub fn get(&self, name: &Name) -> Result<Image> {
         Ok(self.catalog.image(name)?)
+    }
+
+    /// What the latest build of `name` was asked for, even if there is no image yet. Its `schedule` has the last word.
+    pub fn request_of(&self, name: &Name, schedule: Option<Schedule>) -> Result<BuildRequest> {
+        let request =
+            |source, reference, recipe| BuildRequest { source, name: Some(name.clone()), reference, recipe };
+        if let Some(Schedule { source, reference, recipe, .. }) = schedule {
+            return Ok(request(source, reference, recipe));
+        } else if self.catalog.find(name)?.is_none()
+            && let Upkeep { source: Some(source), reference, recipe, .. } = self.upkeep(name)?
+        {
+            return Ok(request(source, reference, recipe));
+        }
+        let mut image = self.get(name)?;
+        let latest = image.generations.pop().map(|latest| (latest.reference, latest.recipe_file));
+        let (reference, recipe) = latest.unwrap_or_default();
+        Ok(request(image.source, reference, recipe))
     }
 
     /// Forgets an image and its schedule, once any build of it has ended. Its VMs go on running.
@@ -146,8 +166,8 @@ impl Images {
             let repository = self.open_repository(&request, settings, report).await?;
             let project =
                 Project { reference, ..Project::new(repository, &request, Some(recipe), permit).await? };
-            self.renew((&name, &lock), Ok(&project), Occasion::Needed { moves_hold: true }, settings, report)
-                .await?;
+            let tracked = self.track(&name, lock, &request, settings.builder.member(), report).await?;
+            self.renew(tracked, Ok(&project), Occasion::Needed { moves_hold: true }, settings).await?;
         }
     }
 
@@ -169,8 +189,9 @@ impl Images {
             Ok(found) => return Ok(found),
             Err(reason) => report.note(format!("building {name} from {}: {reason}", project.recipe.origin)),
         }
-        self.renew((&name, &lock), Ok(&project), Occasion::Needed { moves_hold: false }, settings, report)
-            .await?;
+        let tracked =
+            self.track(&name, Arc::clone(&lock), &request, settings.builder.member(), report).await?;
+        self.renew(tracked, Ok(&project), Occasion::Needed { moves_hold: false }, settings).await?;
         self.assess(name, &project, settings).await?.map_err(|_| Error::Moved)
     }
 
@@ -226,7 +247,7 @@ impl Images {
     }
 
     /// Settings and programs refer to images by name, so only an operator's build takes a plain name that is free.
-    fn name_as_built_by(&self, builder: &Builder, request: &BuildRequest) -> Result<Name> {
+    pub(crate) fn name_as_built_by(&self, builder: &Builder, request: &BuildRequest) -> Result<Name> {
         let source = request.source.without_credentials();
         // `Some(None)` stands for a disk.
         let owner = |name: &Name| {

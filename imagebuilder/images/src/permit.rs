@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use rewarm_network::MirrorFinder;
 use rewarm_project::{MachineSection, SubmoduleRules};
 use rewarm_records::Approved;
-use rewarm_types::Source;
+use rewarm_types::{Source, User};
 
 use crate::workspace::recipe_of;
 use crate::{Error, Generation, Result};
@@ -28,6 +28,8 @@ pub enum Builder {
 /// The rights of a builder who is not trusted.
 #[derive(Clone)]
 pub struct Confinement {
+    /// The member who asked, unless nobody did.
+    pub user: Option<User>,
     /// The most vCPUs that a recipe can ask for.
     pub cpus: u8,
     /// The most memory.
@@ -45,6 +47,11 @@ impl fmt::Debug for Confinement {
 }
 
 impl Builder {
+    /// The member who asked, if one did.
+    pub(crate) fn member(&self) -> Option<User> {
+        if let Self::Confined(own) = self { own.user.clone() } else { None }
+    }
+
     /// How to fetch submodules for an image whose builds have been allowed `approved`.
     pub fn submodule_rules(&self, approved: &Approved) -> SubmoduleRules {
         match self {

@@ -1,14 +1,16 @@
 //! Renewing images that nobody is waiting for: one at a time, or by a schedule.
 
 use std::num::NonZero;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rewarm_records::{Schedule, Upkeep};
-use rewarm_types::image::{Attempt, BuildRequest, Outcome};
-use rewarm_types::{Name, Source};
+use rewarm_types::Name;
+use rewarm_types::image::{Attempt, BuildRequest, BuildTerms, Outcome};
 use tokio::sync::watch;
 
 use crate::renew::Occasion;
+use crate::running::End;
 use crate::{Builder, Error, Images, Reporter, Result, Settings};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,7 +29,11 @@ pub(crate) struct BuildSlots(watch::Sender<usize>);
 pub(crate) struct BuildSlot<'a>(&'a BuildSlots);
 
 impl BuildSlots {
-    pub(crate) async fn take(&self, limit: NonZero<usize>) -> BuildSlot<'_> {
+    /// `waiting` is called first if all are taken.
+    pub(crate) async fn take(&self, limit: NonZero<usize>, waiting: impl FnOnce()) -> BuildSlot<'_> {
+        if *self.0.borrow() >= limit.get() {
+            waiting();
+        }
         let mut changes = self.0.subscribe();
         let enter = |count: &mut usize| {
             let has_room = *count < limit.get();
@@ -58,8 +64,9 @@ pub fn check_interval(every: Duration) -> Result<()> {
 /// Up to a tenth of the interval is taken off, by chance, so that images that began together drift apart.
 pub fn next_check(name: &Name, every: Duration, last: Option<&Attempt>) -> SystemTime {
     let now = SystemTime::now();
-    // A record from the future means that the clock was set back.
-    let Some(last) = last.filter(|last| last.time <= now) else { return SystemTime::UNIX_EPOCH };
+    // A record from the future means that the clock was set back. A build that its daemon did not finish is still due.
+    let counts = |last: &&Attempt| last.time <= now && last.outcome != Outcome::Interrupted;
+    let Some(last) = last.filter(counts) else { return SystemTime::UNIX_EPOCH };
     let chance = blake3::hash(format!("{name} {:?}", last.time).as_bytes()).as_bytes()[0];
     let interval = every.min(MAX_INTERVAL) * (1 << last.failures.saturating_sub(1).min(MAX_DOUBLINGS));
     last.time + interval - interval / 2550 * chance.into()
@@ -93,17 +100,32 @@ impl Images {
         let request = BuildRequest { source: request.source.without_credentials(), ..request };
         self.open_project(&request, settings, report).await?;
         let name = self.name_for(&request)?;
-        let context = settings.context.clone();
-        let BuildRequest { source, reference, recipe, .. } = request;
-        let schedule = Schedule { source, reference, recipe, every };
+        let schedule = self.keep_schedule(&name, request, every, Some(settings)).await?;
+        Ok((name, schedule))
+    }
+
+    /// Stores a schedule without trying its repository. With no `settings`, its builds have those of the last.
+    pub async fn keep_schedule(
+        &self,
+        name: &Name,
+        BuildRequest { source, reference, recipe, .. }: BuildRequest,
+        every: Duration,
+        settings: Option<&Settings>,
+    ) -> Result<Schedule> {
+        check_interval(every)?;
+        let schedule = Schedule { source: source.without_credentials(), reference, recipe, every };
         let kept = Some(schedule.clone());
+        let context = settings.map(|settings| settings.context.clone());
         let change = move |record: &mut Upkeep| {
             // Whoever schedules it anew has seen to its failures.
             record.last.iter_mut().for_each(|last| last.failures = 0);
-            (record.schedule, record.context) = (kept, context);
+            record.schedule = kept;
+            if let Some(context) = context {
+                record.context = context;
+            }
         };
-        self.catalog.change_upkeep(&name, change).await?;
-        Ok((name, schedule))
+        self.catalog.change_upkeep(name, change).await?;
+        Ok(schedule)
     }
 
     /// The image stays, and so does a build that has begun.
@@ -113,7 +135,7 @@ impl Images {
     }
 
     /// Renews an image as its `schedule` says or, with none, as its latest generation was asked for. Returns how that
-    /// ended, which is also recorded. `settings` may be the reason why there are none.
+    /// ended, which is also recorded unless the image is on hold. `settings` may be the reason why there are none.
     pub async fn refresh(
         &self,
         name: &Name,
@@ -123,43 +145,38 @@ impl Images {
     ) -> Result<Attempt> {
         let asked = SystemTime::now();
         let lock = self.lock(name, report).await?;
-        // One that failed while this waited for it would only fail again.
-        if let Some(last) = self.upkeep(name)?.last.filter(|last| last.time > asked && last.failures > 0) {
-            return Ok(last);
+        let last = self.upkeep(name)?.last;
+        // One that failed while this waited for it would only fail again, and one that was cancelled is not wanted.
+        let settles_it = |last: &&Attempt| {
+            last.time > asked && matches!(last.outcome, Outcome::Failed | Outcome::Cancelled)
+        };
+        if let Some(last) = last.as_ref().filter(settles_it) {
+            return Ok(last.clone());
         }
         let image = self.catalog.find_image(name)?;
-        let is_first = image.is_none();
-        let is_held = image.as_ref().is_some_and(|image| image.held.is_some());
-        let (source, reference, recipe) = match schedule {
-            Some(Schedule { source, reference, recipe, .. }) => (source, reference, recipe),
-            None => {
-                let mut image = self.get(name)?;
-                let latest = image.generations.pop().map(|latest| (latest.reference, latest.recipe_file));
-                let (reference, recipe) = latest.unwrap_or_default();
-                (image.source, reference, recipe)
-            }
-        };
-        let request = BuildRequest { source, name: Some(name.clone()), reference, recipe };
+        // Nothing is tried, so the record goes on saying how the last build ended.
+        if image.as_ref().is_some_and(|image| image.held.is_some()) {
+            let fresh = last.and_then(|last| last.fresh);
+            return Ok(Attempt { time: asked, outcome: Outcome::Held, error: None, failures: 0, fresh });
+        } else if schedule.is_none() {
+            self.get(name)?;
+        }
+        let request = self.request_of(name, schedule)?;
+        let tracked = self.track(name, Arc::clone(&lock), &request, None, report).await?;
         let failure = match settings {
-            _ if is_held => self.record(name, Ok(Outcome::Held), None).await.err(),
-            Err(problem) => self.record(name, Err(&Error::Setting(problem)), None).await.err(),
+            Err(problem) => self.finish(tracked, End::Unfinished(&Error::Setting(problem)), None).await.err(),
             Ok(settings) => {
                 // Only an operator can have scheduled a name that has no image yet.
-                let builder = if is_first { Builder::Operator } else { settings.builder.clone() };
+                let builder = if image.is_none() { Builder::Operator } else { settings.builder.clone() };
                 let settings = &Settings { builder, ..settings.clone() };
                 let open = async {
                     self.name_for(&request)?;
-                    self.open_project(&request, settings, report).await
+                    self.open_for(&tracked, &request, BuildTerms::default(), settings).await
                 };
                 match open.await {
-                    Ok(project) => {
-                        self.renew((name, &lock), Ok(&project), Occasion::Refresh, settings, report).await
-                    }
-                    Err(error) => {
-                        self.renew((name, &lock), Err(error), Occasion::Refresh, settings, report).await
-                    }
+                    Ok(project) => self.renew(tracked, Ok(&project), Occasion::Refresh, settings).await.err(),
+                    Err(error) => self.renew(tracked, Err(error), Occasion::Refresh, settings).await.err(),
                 }
-                .err()
             }
         };
         // A full disk may have kept even the failure from being recorded.
@@ -167,16 +184,17 @@ impl Images {
         recorded.ok_or_else(|| failure.unwrap_or(Error::Moved))
     }
 
-    /// Each name whose every build has failed, with its repository and its latest attempt.
-    pub fn failed_first_builds(&self) -> Vec<(Name, Source, Attempt)> {
+    /// Each name whose every build has failed or been cut short, with what its latest asked for and how that ended.
+    pub fn failed_first_builds(&self) -> Vec<(Name, BuildRequest, Attempt)> {
         let without_image = self
             .catalog
             .upkeeps()
             .into_iter()
             .filter(|(name, _)| matches!(self.catalog.find(name), Ok(None)));
         let failed = |(name, record): (Name, Result<Upkeep, _>)| {
-            let Upkeep { source, last, .. } = record.ok()?;
-            Some((name, source?, last.filter(|last| last.outcome == Outcome::Failed)?))
+            let last = record.ok()?.last.filter(|last| last.outcome.is_unfinished())?;
+            let request = self.request_of(&name, None).ok()?;
+            Some((name, request, last))
         };
         without_image.filter_map(failed).collect()
     }
@@ -190,15 +208,26 @@ impl Images {
         self.forget_builds(name).await
     }
 
-    /// Forgets the stages and logs of names whose first build failed long ago, unless they are `wanted`.
+    /// Forgets what is left of first builds that ended long ago, unless their names are `wanted`. One that failed loses
+    /// only its stages, and stays listed until someone has seen to it.
     pub async fn forget_orphans(&self, wanted: impl Fn(&Name) -> bool) -> Result<()> {
         for (name, record) in self.catalog.upkeeps() {
             let Ok(record) = record else { continue };
             let times =
                 record.stages().map(|stage| stage.created).chain(record.last.as_ref().map(|last| last.time));
             let is_old = times.max().is_none_or(|time| time.elapsed().is_ok_and(|age| age > ORPHAN_LIFE));
-            if is_old && !wanted(&name) && self.catalog.find(&name)?.is_none() {
+            if !is_old || record.running.is_some() || wanted(&name) || self.catalog.find(&name)?.is_some() {
+                continue;
+            }
+            let has_failed = record.last.as_ref().is_some_and(|last| last.outcome == Outcome::Failed);
+            if !has_failed || record.source.is_none() {
                 self.forget_builds(&name).await?;
+            } else if record.stages().next().is_some() {
+                let drop_stages = |record: &mut Upkeep| {
+                    record.base = None;
+                    record.setup = None;
+                };
+                self.catalog.change_upkeep(&name, drop_stages).await?;
             }
         }
         Ok(())
@@ -230,8 +259,8 @@ mod tests {
     #[tokio::test]
     async fn no_more_slots_are_given_than_the_limit() {
         let (slots, limit) = (BuildSlots::default(), NonZero::new(2).unwrap());
-        let (first, _second) = (slots.take(limit).await, slots.take(limit).await);
-        let mut third = std::pin::pin!(slots.take(limit));
+        let (first, _second) = (slots.take(limit, || {}).await, slots.take(limit, || {}).await);
+        let mut third = std::pin::pin!(slots.take(limit, || {}));
         assert!(futures_util::FutureExt::now_or_never(&mut third).is_none());
         drop(first);
         third.await;

@@ -1,18 +1,15 @@
 //! Bringing one image up to date: whether that takes a build, and which kind.
 
-use std::sync::Arc;
-use std::time::SystemTime;
-
-use rewarm_fleet::NameLock;
 use rewarm_project::Changes;
 use rewarm_types::Name;
-use rewarm_types::image::{Attempt, BuildRequest, BuildTerms, Outcome};
+use rewarm_types::image::{BuildRequest, BuildTerms};
 
 use crate::build::{Base, Build, Cleaning, Made};
 use crate::generations::Publication;
 use crate::project::Project;
+use crate::running::End;
 use crate::secrets::Secrets;
-use crate::{Error, Generation, Image, Images, Reporter, Result, Settings};
+use crate::{Error, Generation, Image, Images, Reporter, Result, Settings, Tracked};
 
 /// Who wants an image renewed.
 #[derive(Clone, Copy)]
@@ -36,6 +33,12 @@ pub struct Renewed {
     pub is_built: bool,
 }
 
+/// What a build has, just before it would publish.
+enum Prepared {
+    UpToDate(Renewed),
+    New(Box<Publication>),
+}
+
 enum Method {
     Nothing,
     Incremental(Box<(Generation, Changes)>),
@@ -44,6 +47,8 @@ enum Method {
 
 impl Images {
     /// Publishes a new generation, unless the latest is up to date.
+    ///
+    /// A mistake in the request, such as a misspelt branch, says nothing of the image. Only the caller hears of it.
     pub async fn build(
         &self,
         request: BuildRequest,
@@ -51,81 +56,104 @@ impl Images {
         settings: &Settings,
         report: &Reporter,
     ) -> Result<Renewed> {
-        let mut project = self.open_project(&request, settings, report).await?;
+        let (name, lock) = self.claim(&request, settings, report).await?;
+        let has_image = self.catalog.find_image(&name)?.is_some();
+        let tracked = self.track(&name, lock, &request, settings.builder.member(), report).await?;
+        let is_listed_as_failed = !has_image && self.upkeep(&name)?.last.is_some();
+        let is_of_image = |error: &Error| has_image && request.recipe.is_none() && error.is_bad_recipe();
+        match self.open_for(&tracked, &request, terms, settings).await {
+            Ok(project) => self.renew(tracked, Ok(&project), Occasion::Asked(terms), settings).await,
+            Err(error) if is_listed_as_failed || is_of_image(&error) || matches!(error, Error::Cancelled) => {
+                self.renew(tracked, Err(error), Occasion::Asked(terms), settings).await
+            }
+            Err(error) => self.discard(tracked).await.and(Err(error)),
+        }
+    }
+
+    /// Makes the build that [`Self::begin`] began. Nobody waits for it, so every failure is recorded.
+    pub async fn carry_out(
+        &self,
+        tracked: Tracked,
+        request: &BuildRequest,
+        terms: BuildTerms,
+        settings: &Settings,
+    ) -> Result<Renewed> {
+        match self.open_for(&tracked, request, terms, settings).await {
+            Ok(project) => self.renew(tracked, Ok(&project), Occasion::Asked(terms), settings).await,
+            Err(error) => self.renew(tracked, Err(error), Occasion::Asked(terms), settings).await,
+        }
+    }
+
+    pub(crate) async fn open_for(
+        &self,
+        tracked: &Tracked,
+        request: &BuildRequest,
+        terms: BuildTerms,
+        settings: &Settings,
+    ) -> Result<Project> {
+        let mut project =
+            tracked.unless_cancelled(self.open_project(request, settings, &tracked.report)).await?;
         if terms.clean {
             project.permit.start_afresh();
         }
-        let (name, lock) = self.claim(&request, settings, report).await?;
-        self.renew((&name, &lock), Ok(&project), Occasion::Asked(terms), settings, report).await
+        Ok(project)
     }
 
     /// Records how that ended, even if it was with no `project`.
     pub(crate) async fn renew(
         &self,
-        (name, lock): (&Name, &Arc<NameLock>),
+        tracked: Tracked,
         project: Result<&Project>,
         occasion: Occasion,
         settings: &Settings,
-        report: &Reporter,
     ) -> Result<Renewed> {
-        let _building = report.building();
+        let _building = tracked.report.building();
+        let name = tracked.name.clone();
         let source = project.as_ref().ok().map(|project| project.source.to_string());
-        let result =
-            async { Box::pin(self.try_renew((name, lock), project?, occasion, settings, report)).await }
-                .await;
-        let outcome =
-            result.as_ref().map(|done| if done.is_built { Outcome::Built } else { Outcome::Unchanged });
-        let recorded = self.record(name, outcome, Some(settings)).await;
+        let result = async { Box::pin(self.try_renew(&tracked, project?, occasion, settings)).await }.await;
+        let end = match &result {
+            Ok(Renewed { is_built: true, number, .. }) => End::Built(*number),
+            Ok(_) => End::Unchanged,
+            Err(error) => End::Unfinished(error),
+        };
+        let recorded = self.finish(tracked, end, Some(settings)).await;
         match (result, source) {
             (Err(cause), Some(source)) if cause.is_of_recipe() || matches!(cause, Error::Trial(_)) => {
                 let repository = shlex::try_quote(&source).map_or(source.clone(), String::from);
-                Err(Error::Build { name: name.clone(), repository, cause: Box::new(cause) })
+                Err(Error::Build { name, repository, cause: Box::new(cause) })
             }
             (result, _) => result.and_then(|renewed| recorded.map(|()| renewed)),
         }
     }
 
-    pub(crate) async fn record(
-        &self,
-        name: &Name,
-        result: Result<Outcome, &Error>,
-        settings: Option<&Settings>,
-    ) -> Result<()> {
-        let time = SystemTime::now();
-        let outcome = result.unwrap_or(Outcome::Failed);
-        let error = result.err().map(ToString::to_string);
-        let context = settings.map(|settings| settings.context.clone());
-        let change = move |record: &mut rewarm_records::Upkeep| {
-            let (failures, fresh) =
-                record.last.as_ref().map_or((0, None), |last| (last.failures, last.fresh));
-            let (failures, fresh) = match outcome {
-                Outcome::Built | Outcome::Unchanged => (0, Some(time)),
-                Outcome::Held => (0, fresh),
-                Outcome::Failed => (failures.saturating_add(1), fresh),
-            };
-            record.last = Some(Attempt { time, outcome, error, failures, fresh });
-            // Settings that failed do not replace those that worked.
-            if let Some(context) = context.filter(|_| failures == 0 || record.context.is_null()) {
-                record.context = context;
-            }
-        };
-        Ok(self.catalog.change_upkeep(name, change).await?)
-    }
-
+    /// A build that has its generation is no longer cancelled, since publishing cannot be taken back.
     async fn try_renew(
         &self,
-        (name, lock): (&Name, &Arc<NameLock>),
+        tracked: &Tracked,
         project: &Project,
         occasion: Occasion,
         settings: &Settings,
-        report: &Reporter,
     ) -> Result<Renewed> {
+        let Tracked { name, lock, report, .. } = tracked;
+        match tracked.unless_cancelled(Box::pin(self.prepare(tracked, project, occasion, settings))).await? {
+            Prepared::UpToDate(renewed) => Ok(renewed),
+            Prepared::New(publication) => {
+                self.fleet().host().inspect(|_| report.step("Sending it to the fleet"));
+                self.publish((name, lock), &project.source, *publication, settings, report).await
+            }
+        }
+    }
+
+    async fn prepare(
+        &self,
+        tracked: &Tracked,
+        project: &Project,
+        occasion: Occasion,
+        settings: &Settings,
+    ) -> Result<Prepared> {
+        let Tracked { name, report, .. } = tracked;
         let image = self.catalog.find_image(name)?;
         let latest = image.as_ref().and_then(|image| image.generations.last());
-        if image.is_none() {
-            let source = project.source.clone();
-            self.catalog.change_upkeep(name, |record| record.source = Some(source)).await?;
-        }
         project.permit.require_size(&project.recipe.recipe.machine)?;
         let secrets = settings.build_secrets(&project.source).await?;
         let has_rotated = self.catalog.upkeep(name)?.secrets_digest != secrets.digest();
@@ -134,36 +162,28 @@ impl Images {
         if let (Method::Nothing, Some(number), Some(image)) =
             (&method, latest.map(|each| each.number), &image)
         {
-            return Ok(Renewed { image: image.clone(), number, is_built: false });
+            return Ok(Prepared::UpToDate(Renewed { image: image.clone(), number, is_built: false }));
         }
 
+        tracked.begin_building().await?;
+        report.redact(secrets.clone());
+        let waiting = || report.log("==> Waiting for the builds of other images");
         let _slot = match occasion {
-            Occasion::Refresh => Some(self.build_slots.take(settings.rules.max_builds).await),
+            Occasion::Refresh => Some(self.build_slots.take(settings.rules.max_builds, waiting).await),
             _ => None,
         };
-        let report = &report.logging_to(self.create_log(name).await?, secrets.clone());
         if let Some(reason) = reason.filter(|_| !matches!(occasion, Occasion::Needed { .. })) {
             report.step(format!("Building from the base: {reason}"));
         }
         project.recipe.warnings.iter().for_each(|warning| report.note(warning));
         let keeps = matches!(occasion, Occasion::Asked(BuildTerms { keep_failed: true, .. }));
         let build = self.make(name, (project, &secrets), (&base, method), keeps, settings, report);
-        let publish = async {
-            let publication = Publication {
-                made: self.while_there_is_room(&settings.rules, build).await?,
-                secrets_digest: secrets.digest(),
-                retires_others: has_rotated,
-                moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
-            };
-            self.fleet().host().inspect(|_| report.step("Sending it to the fleet"));
-            self.publish((name, lock), &project.source, publication, settings, report).await
-        };
-        let renewed = publish.await;
-        if let Err(error) = &renewed {
-            report.log(&format!("error: {error}"));
-            self.keep_log(name, None).await;
-        }
-        renewed
+        Ok(Prepared::New(Box::new(Publication {
+            made: self.while_there_is_room(&settings.rules, build).await?,
+            secrets_digest: secrets.digest(),
+            retires_others: has_rotated,
+            moves_hold: matches!(occasion, Occasion::Needed { moves_hold: true }),
+        })))
     }
 
     async fn make(

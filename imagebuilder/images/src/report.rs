@@ -1,12 +1,11 @@
 //! Where long work says what it is doing: to whoever asked for it, and to the build log.
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarm_types::image::Progress;
 
+use crate::logs::LiveLog;
 use crate::secrets::Secrets;
 
 /// The guest decides how much is printed, so a log stops growing here.
@@ -33,7 +32,7 @@ impl Drop for Building {
 
 #[derive(Default)]
 struct Record {
-    log: Option<File>,
+    log: Option<LiveLog>,
     log_bytes: usize,
     tail: Vec<u8>,
     secrets: Option<Secrets>,
@@ -71,14 +70,15 @@ impl Reporter {
         Self { builds: Arc::clone(&self.builds), ..named }
     }
 
-    /// A reporter that also writes to `log`, and keeps `secrets` out of all output.
-    pub(crate) fn logging_to(&self, log: File, secrets: Secrets) -> Self {
-        let record = Record {
-            log: Some(log),
-            secrets: Some(secrets).filter(|all| !all.is_empty()),
-            ..Record::default()
-        };
+    /// A reporter that also writes to `log`.
+    pub(crate) fn logging_to(&self, log: LiveLog) -> Self {
+        let record = Record { log: Some(log), ..Record::default() };
         Self { record: Arc::new(Mutex::new(record)), ..self.clone() }
+    }
+
+    /// Keeps `secrets` out of all output from now on.
+    pub(crate) fn redact(&self, secrets: Secrets) {
+        self.record().secrets = Some(secrets).filter(|all| !all.is_empty());
     }
 
     /// Says what is being done now.
@@ -110,8 +110,8 @@ impl Reporter {
 
     fn show(&self, record: &mut Record, bytes: &[u8]) {
         record.log_bytes += bytes.len();
-        if let (true, Some(log)) = (record.log_bytes <= MAX_LOG_BYTES, &mut record.log) {
-            _ = log.write_all(bytes);
+        if let (true, Some(log)) = (record.log_bytes <= MAX_LOG_BYTES, &record.log) {
+            log.append(bytes);
         }
         keep_tail(&mut record.tail, bytes);
         (self.listener)(Progress::Output(String::from_utf8_lossy(bytes).into_owned()));
@@ -124,10 +124,10 @@ impl Reporter {
         (self.listener)(Progress::Note(text));
     }
 
-    /// A log that cannot be written does not fail a build.
+    /// Adds a line to the log alone.
     pub(crate) fn log(&self, line: &str) {
-        if let Some(log) = &mut self.record().log {
-            _ = writeln!(log, "{line}");
+        if let Some(log) = &self.record().log {
+            log.append(format!("{line}\n").as_bytes());
         }
     }
 

@@ -1,17 +1,16 @@
 //! Build secrets: their values, and finding them in a log, a disk or a memory.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use rewarm_blockstore::{ManifestId, Meter};
 use rewarm_machine::{Host, blocking};
 
-use crate::{Error, Result};
+use crate::{Error, RepositorySettings, Result};
 
 /// A shorter value would be found by chance in gigabytes of other data.
-const MIN_BYTES: usize = 8;
+pub const MIN_BUILD_SECRET_BYTES: usize = 8;
 const SCANNED_AT_ONCE_BYTES: usize = 4 << 20;
 
 /// One repository's.
@@ -29,18 +28,26 @@ impl Default for Secrets {
 }
 
 impl Secrets {
-    /// Takes each name's file.
-    pub(crate) fn read(files: &BTreeMap<String, PathBuf>) -> Result<Self> {
-        let read = |(name, file): (&String, &PathBuf)| {
+    /// Where the settings name a file for a secret that is stored too, the file counts.
+    pub(crate) fn read(repository: &RepositorySettings) -> Result<Self> {
+        let mut values = BTreeMap::new();
+        for (name, value) in &repository.stored_secrets {
+            let unreadable = || "it cannot be decrypted; set it again".to_owned();
+            values.insert(name, value.clone().map(|value| value.0).ok_or_else(unreadable));
+        }
+        for (name, file) in &repository.build_secrets {
+            values.insert(name, rewarm_network::read_secret(file).map_err(|error| error.to_string()));
+        }
+        let check = |(name, value): (&String, Result<String, String>)| {
             let refuse = |problem| Error::Setting(format!("the build secret {name}: {problem}"));
-            match rewarm_network::read_secret(file).map_err(|error| refuse(error.to_string()))? {
-                value if value.len() < MIN_BYTES => {
-                    Err(refuse(format!("it must have {MIN_BYTES} bytes or more")))
+            match value.map_err(refuse)? {
+                value if value.len() < MIN_BUILD_SECRET_BYTES => {
+                    Err(refuse(format!("it must have {MIN_BUILD_SECRET_BYTES} bytes or more")))
                 }
                 value => Ok((name.clone(), value)),
             }
         };
-        files.iter().map(read).collect::<Result<_>>().map(Self::new)
+        values.into_iter().map(check).collect::<Result<_>>().map(Self::new)
     }
 
     fn new(all: Vec<(String, String)>) -> Self {

@@ -14,6 +14,7 @@ use rewarm_network::{Authority, Level, Policy, Rules};
 use rewarm_project::Recipe;
 use rewarm_records::Approved;
 use rewarm_types::Source;
+use rewarm_types::access::Hidden;
 use rewarm_vmm::{Limits, Platform};
 use serde::Deserialize;
 
@@ -83,6 +84,9 @@ pub struct RepositorySettings {
     pub network: Rules,
     /// Variables for `setup` and `update` in its builds. Each value is a file that holds the secret.
     pub build_secrets: BTreeMap<String, PathBuf>,
+    /// More such variables, which admins have stored in the daemon. One that cannot be decrypted has no value.
+    #[serde(skip)]
+    pub stored_secrets: BTreeMap<String, Option<Hidden>>,
     /// The members who may use it, or `*` for all. Without this, its forge decides.
     pub users: Option<Vec<String>>,
 }
@@ -101,12 +105,12 @@ impl Settings {
     }
 
     pub(crate) fn has_build_secrets(&self, source: &Source) -> bool {
-        self.of(source).is_some_and(|own| !own.build_secrets.is_empty())
+        self.of(source).is_some_and(|own| !own.build_secrets.is_empty() || !own.stored_secrets.is_empty())
     }
 
     pub(crate) async fn build_secrets(&self, source: &Source) -> Result<Secrets> {
-        let files = self.of(source).map(|own| own.build_secrets.clone()).unwrap_or_default();
-        blocking(move || Secrets::read(&files)).await
+        let own = self.of(source).cloned().unwrap_or_default();
+        blocking(move || Secrets::read(&own)).await
     }
 
     pub(crate) fn guest_environment(&self) -> BTreeMap<String, String> {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use rewarm_blockstore::ManifestId;
 use rewarm_machine::Snapshot;
 use rewarm_types::Source;
-use rewarm_types::image::Attempt;
+use rewarm_types::image::{Attempt, Running};
 use serde::{Deserialize, Serialize};
 
 use crate::{Approved, BaseDefaults};
@@ -22,6 +22,8 @@ pub struct Upkeep {
     pub context: serde_json::Value,
     /// How the latest build or check ended.
     pub last: Option<Attempt>,
+    /// The build that has begun and whose end is not recorded yet. It is under way only while its host has the name's lock.
+    pub running: Option<Running>,
     /// Stands for the build secrets of the latest generation.
     pub secrets_digest: String,
     /// Its base, if that was made from an OCI image or a Dockerfile.
@@ -30,6 +32,10 @@ pub struct Upkeep {
     pub setup: Option<Stage>,
     /// Its repository, which is known from here while there is no image yet.
     pub source: Option<Source>,
+    /// The branch, tag or commit that its first build asked for.
+    pub reference: Option<String>,
+    /// The recipe file that its first build was given.
+    pub recipe: Option<PathBuf>,
     /// Its machine after `update` for a working tree's uncommitted files.
     pub updated: Option<Updated>,
 }

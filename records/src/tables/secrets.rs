@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
-use rewarm_types::access::SecretInfo;
+use rewarm_types::access::{SecretInfo, SecretScope};
 
 use crate::sql::sql;
-use crate::{Records, Result};
+use crate::{Records, Result, Topic};
 
 /// A secret with its value.
 pub struct SecretRow {
@@ -18,15 +18,18 @@ pub struct SecretRow {
 }
 
 impl Records {
-    /// Up to `limit` secrets, by repository and name, after the one with the repository and the name in `after`.
-    pub async fn secrets(&self, after: Option<(String, String)>, limit: u16) -> Result<Vec<SecretInfo>> {
-        let (repository, name) = after.unwrap_or_default();
-        let text = "SELECT repository, name, updated_ms FROM secrets WHERE (repository, name) > ($1, $2) ORDER BY repository, name LIMIT $3";
-        let rows = sql!(text, repository, name, limit).all(self.pool()?).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(repository, name, updated)| SecretInfo { repository, name, updated })
-            .collect())
+    /// The secrets of all repositories' sessions.
+    pub async fn secrets(&self) -> Result<Vec<SecretInfo>> {
+        let rows = sql!("SELECT repository, name, updated_ms FROM secrets").all(self.pool()?).await?;
+        let scope = SecretScope::Sessions;
+        let info = |(repository, name, updated)| SecretInfo {
+            repository,
+            scope,
+            name,
+            is_unreadable: false,
+            updated,
+        };
+        Ok(rows.into_iter().map(info).collect())
     }
 
     /// The secrets of one repository, by name.
@@ -45,7 +48,7 @@ impl Records {
 
     /// Sets or removes a secret, and keeps its last value among the retired ones. Returns whether it had one.
     pub async fn replace_secret(&self, secret: &SecretInfo, value: Option<&str>) -> Result<bool> {
-        let SecretInfo { repository, name, updated } = secret;
+        let SecretInfo { repository, name, updated, .. } = secret;
         let mut transaction = self.begin(None).await?;
         let retire = "INSERT INTO retired_secrets (repository, name, value, retired_ms)
                       SELECT repository, name, value, $3 FROM secrets WHERE repository = $1 AND name = $2";
@@ -63,6 +66,7 @@ impl Records {
         };
         replace.run(transaction.connection()).await?;
         transaction.commit().await?;
+        self.publish(Topic::Secrets);
         self.sync().await.map(|()| retired > 0)
     }
 

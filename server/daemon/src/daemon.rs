@@ -54,6 +54,7 @@ impl Daemon {
         let url = tcp.as_ref().map(|tcp| tcp.url.clone());
         let state = Arc::new(State::new(options, own_settings, runtime, url, peering));
         state.refresh_settings().await;
+        state.load_stored().await?;
         state.records.reserve_room().await;
         fleet::chores::begin(&state).await?;
         let listener = socket::listen(&data_dir).map_err(unusable(&data_dir))?;

@@ -23,6 +23,8 @@ impl State {
             held: image.held.is_some(),
             fresh: checked.map_or(created, |checked| checked.max(created)),
             last,
+            running: self.runtime.images().running(&image.name),
+            reference: image.generations.last().and_then(|latest| latest.reference.clone()),
             generations: image.generations.iter().map(generation).collect(),
         })
     }

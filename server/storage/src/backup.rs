@@ -23,8 +23,8 @@ const VERSION: u32 = 1;
 const NOTES_FILE: &str = "backup.json";
 pub(crate) const DATABASE_FILE: &str = "rewarm.sqlite";
 /// The files of a data directory that go along, by the same paths.
-pub(crate) const FILES: [&str; 4] =
-    ["config.toml", "authority.pem", "state/grants.key", "state/settings.json"];
+pub(crate) const FILES: [&str; 5] =
+    ["config.toml", "authority.pem", "state/grants.key", "state/credentials.key", "state/settings.json"];
 
 /// A backup's folder.
 pub struct Backup {

@@ -44,7 +44,7 @@ pub(crate) async fn admit(
     Ok(jar.set(COOKIE, &secret, LIFE))
 }
 
-fn own_post<'a>(state: &State, headers: &'a HeaderMap) -> Result<Jar<'a>> {
+pub(crate) fn own_post<'a>(state: &State, headers: &'a HeaderMap) -> Result<Jar<'a>> {
     let jar = Some(Jar::new(state, headers)).filter(|jar| jar.is_own_request(&Method::POST));
     jar.ok_or_else(|| {
         Error::new(Code::Forbidden, "this is not the web app's origin; behind a proxy, set `url` under [api]")

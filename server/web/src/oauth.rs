@@ -49,7 +49,8 @@ pub(crate) async fn methods(
     let forges = state.config().unwrap_or_default().forges.clone();
     let names: Vec<_> =
         forges.iter().filter(|(_, forge)| forge.client_secret_file.is_some()).map(|(name, _)| name).collect();
-    ([jar.remove(REFUSAL)], Json(json!({ "forges": names, "refusal": jar.get(REFUSAL) })))
+    let is_new = crate::first_admin::is_new(&state).await.unwrap_or(false);
+    ([jar.remove(REFUSAL)], Json(json!({ "forges": names, "is_new": is_new, "refusal": jar.get(REFUSAL) })))
 }
 
 /// The forge, and where it sends a browser back to.

@@ -9,12 +9,27 @@ use serde::{Deserialize, Serialize};
 
 /// Text that is not a [`ModelName`].
 #[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a model; write anthropic/NAME or openai/NAME")]
+#[error(
+    "{BAD_NAME_START}{0}` needs its provider before its name: write anthropic/NAME, or openai/NAME for OpenAI and compatible servers"
+)]
 pub struct BadModelName(String);
+
+const BAD_NAME_START: &str = "the model `";
+
+impl BadModelName {
+    /// This error's own sentence, if it is why some JSON could not be read. A parser keeps only the text of a cause, and
+    /// adds its place in the input.
+    pub fn sentence_in(error: &serde_json::Error) -> Option<String> {
+        let text = error.to_string();
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        text.starts_with(BAD_NAME_START).then(|| text.trim_end_matches(&place).to_owned())
+    }
+}
 
 /// Whose protocol a model speaks.
 #[expect(missing_docs, reason = "the names say it")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Provider {
     Anthropic,
     OpenAi,
@@ -39,10 +54,25 @@ impl Address {
     fn secret_variables(&self) -> impl Iterator<Item = &'static str> + use<> {
         [self.key_variable].into_iter().chain(self.token_variable)
     }
+
+    fn variables(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.secret_variables().chain([self.headers_variable, self.url_variable])
+    }
+
+    /// In [`Keys`], this entry marks a key that an admin stored in the daemon.
+    fn stored_marker(&self) -> String {
+        format!("{}_IS_STORED", self.key_variable)
+    }
 }
 
 impl Provider {
-    const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
+    /// Every provider.
+    pub const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
+
+    /// The part of its models' names before the slash.
+    pub fn name(self) -> &'static str {
+        self.address().prefix.trim_end_matches('/')
+    }
 
     /// How to reach it.
     pub fn address(self) -> Address {
@@ -119,10 +149,27 @@ impl Keys {
     /// Those of this process.
     pub fn from_env() -> Self {
         let addresses = Provider::ALL.map(Provider::address);
-        let names = addresses.iter().flat_map(|address| {
-            address.secret_variables().chain([address.headers_variable, address.url_variable])
-        });
+        let names = addresses.iter().flat_map(Address::variables);
         Self(names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect())
+    }
+
+    /// Whether there is a key for `provider`.
+    pub fn has(&self, provider: Provider) -> bool {
+        provider.address().secret_variables().any(|name| self.get(name).is_some())
+    }
+
+    /// Replaces all of a provider's variables with what an admin stored. So neither key goes to the other's server.
+    pub fn use_stored(&mut self, provider: Provider, key: Option<&str>, url: Option<&str>) {
+        let address = provider.address();
+        address.variables().for_each(|name| _ = self.0.remove(name));
+        self.0.insert(address.key_variable.to_owned(), key.unwrap_or_default().to_owned());
+        self.0.insert(address.url_variable.to_owned(), url.unwrap_or_default().to_owned());
+        self.0.insert(address.stored_marker(), "yes".to_owned());
+    }
+
+    /// Whether the key for `provider` came from [`Self::use_stored`].
+    pub fn is_stored(&self, provider: Provider) -> bool {
+        self.0.contains_key(&provider.address().stored_marker())
     }
 
     /// Each key, after the name of its variable.

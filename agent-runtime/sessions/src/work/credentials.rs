@@ -64,7 +64,7 @@ impl Work {
         self.retry(MAX_GIT_WAIT, || self.with_each_credential(purpose, &contact)).await
     }
 
-    /// Tries the GitHub App's token, the bot's, the user's, and then whatever git has on this host.
+    /// Tries the repository's own token, the GitHub App's, the bot's, the user's, and then whatever git has on this host.
     async fn with_each_credential<T: Send + 'static>(
         &self,
         purpose: Purpose,
@@ -103,6 +103,7 @@ impl Work {
     async fn tokens(&self, purpose: Purpose) -> Result<Tokens> {
         let source = &self.origin.source;
         let mut found = Tokens::default();
+        found.tokens.extend(self.environment.options.git_token(source));
         for (entry, project) in self.environment.options.forges_with(source) {
             match self.sessions.app_token(entry, &project, purpose).await {
                 Ok(token) => found.tokens.extend(token),

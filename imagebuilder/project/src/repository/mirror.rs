@@ -59,7 +59,9 @@ impl Contact<'_> {
         let suffix = if subcommand == "lfs" && !public.ends_with(".git") { ".git" } else { "" };
         let header = format!("--config-env=http.{public}{suffix}.extraHeader={HEADER_VARIABLE}");
         let options = settings.iter().flat_map(|setting| ["-c", setting]).chain([&*header]);
-        let basic = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
+        // A server that wants a certain user name has its token given as `USER:TOKEN`.
+        let user = if token.contains(':') { "" } else { "x-access-token:" };
+        let basic = BASE64_STANDARD.encode(format!("{user}{token}"));
         Git::with_options(dir, options, subcommand)
             .env(HEADER_VARIABLE, format!("Authorization: Basic {basic}"))
     }

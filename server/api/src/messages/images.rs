@@ -6,7 +6,7 @@ use rewarm_types::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, AttemptOutcome, BuildRequest, BuildTerms, Context, Engine, Name};
+use crate::{Attempt, AttemptOutcome, BuildRequest, BuildTerms, Context, Engine, Name, Running};
 
 /// Opens `/v1/builds`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,68 @@ pub struct Built {
     pub image: ImageInfo,
     /// False if that was up to date already.
     pub built: bool,
+}
+
+/// Posted to `/v1/running-builds`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StartBuild {
+    /// The caller's settings.
+    #[serde(default)]
+    pub context: Context,
+    /// What to build.
+    #[serde(flatten)]
+    pub request: BuildRequest,
+    /// Starts from the base and runs `setup`, even if nothing has changed.
+    #[serde(default)]
+    pub clean: bool,
+    /// Schedules the image too, to be checked this often.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Span>")]
+    pub every: Option<Duration>,
+}
+
+/// Posted to `/v1/images/{image}/rebuild`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rebuild {
+    /// Starts from the base with an admin's rights, even if nothing has changed.
+    pub clean: bool,
+}
+
+/// A build that is under way. Its image may not exist yet.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunningBuild {
+    /// The image.
+    pub name: Name,
+    /// Its repository.
+    pub source: String,
+    /// The build.
+    #[serde(flatten)]
+    pub running: Running,
+}
+
+/// What uses an image.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageUses {
+    /// The sessions that have a VM of it. They go on without the image.
+    pub sessions: usize,
+    /// Other leased VMs of it, which go on too.
+    pub vms: usize,
+    /// Snapshots of its VMs, which stay.
+    pub snapshots: usize,
+    /// The automations that start from it, and fail without it.
+    pub automations: Vec<Name>,
+    /// How many of its VMs `[pool]` keeps warm.
+    pub pool: usize,
+}
+
+/// Posted to `/v1/images/{image}/schedule`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Interval {
+    /// How often to check the image.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Span")]
+    pub every: Duration,
 }
 
 /// Opens `/v1/refreshes`.
@@ -87,6 +149,9 @@ pub struct ScheduleInfo {
     pub next: SystemTime,
     /// How the latest check ended.
     pub last: Option<Attempt>,
+    /// Whether it is in `config.toml`, and so can be changed only there.
+    #[serde(default)]
+    pub is_configured: bool,
 }
 
 /// An image.
@@ -111,17 +176,26 @@ pub struct ImageInfo {
     pub fresh: SystemTime,
     /// How its latest build or check ended.
     pub last: Option<Attempt>,
+    /// The build that is under way.
+    #[serde(default)]
+    pub running: Option<Running>,
+    /// The branch, tag or commit that its latest generation was asked for, if not the repository's head.
+    #[serde(default)]
+    pub reference: Option<String>,
     /// Every generation, oldest first.
     pub generations: Vec<GenerationInfo>,
 }
 
-/// A name whose builds have all failed, so that it has no image.
+/// A name whose builds have all failed or been cut short, so that it has no image.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FailedBuild {
     /// The name.
     pub name: Name,
     /// Its repository.
     pub source: String,
+    /// The branch, tag or commit that was asked for, if not the repository's head.
+    #[serde(default)]
+    pub reference: Option<String>,
     /// How its latest build ended, with the cause and the likely fix.
     pub last: Attempt,
 }

@@ -25,6 +25,8 @@ pub enum Purpose {
     AllPorts,
     /// Sending the one upload that this digest stands for.
     Upload(blake3::Hash),
+    /// Making the first token of a new installation. It is for no VM.
+    FirstAdmin,
 }
 
 fn seconds_from_now(ttl: Duration) -> u64 {
@@ -67,6 +69,7 @@ impl State {
             Purpose::Port(port) => port.to_string(),
             Purpose::AllPorts => "ports".to_owned(),
             Purpose::Upload(digest) => format!("upload-{digest}"),
+            Purpose::FirstAdmin => "first-admin".to_owned(),
         };
         let key = self.access.key.get_or_try_init(|| self.load_key()).await?;
         Ok(blake3::keyed_hash(key, format!("{vm} {opened} {terms}").as_bytes()))

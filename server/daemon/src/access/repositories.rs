@@ -60,11 +60,12 @@ impl Call {
         }
     }
 
+    /// The name may be that of a first build, which has no image yet.
     pub(crate) async fn require_image(&self, name: &Name, needed: Right) -> Result<()> {
         if self.who.is_admin {
             return Ok(());
         }
-        self.require_right(&self.runtime.images().get(name)?.source, needed).await
+        self.require_right(&self.runtime.images().request_of(name, None)?.source, needed).await
     }
 
     /// What to restore for `target`, if the caller may.

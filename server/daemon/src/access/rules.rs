@@ -38,6 +38,8 @@ pub(crate) enum Use<'a> {
     JoinSession { is_owner: bool, is_shared: bool },
     /// Starting a session from what no branch or tag leads to, such as a stash.
     UnpublishedCommit,
+    /// Writing a memory, or deciding on a proposal for it. `is_own` is whether it is in their own folder.
+    ChangeMemory { is_own: bool },
     /// A budget above the operator's.
     LargerBudget,
     /// A build with all that the host can read and reach, of any size.
@@ -78,6 +80,7 @@ pub(crate) fn allows(config: &Config, role: Role<'_>, wanted: Use<'_>) -> bool {
             Role::Nobody => false,
         },
         Use::JoinSession { is_owner, is_shared } => matches!(role, Role::Admin) || is_owner || is_shared,
+        Use::ChangeMemory { is_own } => matches!(role, Role::Admin) || is_own,
         Use::UnpublishedCommit | Use::LargerBudget | Use::TrustedBuild => matches!(role, Role::Admin),
         Use::McpServer { name, source, is_untrusted } => {
             let server = config.mcp.get(name).filter(|_| !is_untrusted);
@@ -134,7 +137,13 @@ pub(crate) fn builder(config: &Config, role: Role<'_>) -> Builder {
     }
     let user = if let Role::Member(user) = role { Some(user) } else { None };
     let quota = super::Quota::of(config, user);
-    Builder::Confined(Confinement { cpus: quota.cpus, memory: quota.memory, disk: quota.disk, token: None })
+    Builder::Confined(Confinement {
+        user: user.cloned(),
+        cpus: quota.cpus,
+        memory: quota.memory,
+        disk: quota.disk,
+        token: None,
+    })
 }
 
 /// Takes out of a session's environment all that the table does not allow for `task`.
@@ -191,6 +200,8 @@ mod tests {
             (Use::JoinSession { is_owner: false, is_shared: false }, "+---"),
             (Use::JoinSession { is_owner: true, is_shared: false }, "++++"),
             (Use::JoinSession { is_owner: false, is_shared: true }, "++++"),
+            (Use::ChangeMemory { is_own: false }, "+---"),
+            (Use::ChangeMemory { is_own: true }, "++++"),
             (Use::UnpublishedCommit, "+---"),
             (Use::LargerBudget, "+---"),
             (Use::TrustedBuild, "+---"),

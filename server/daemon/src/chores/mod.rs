@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
+use crate::settings::stored;
 use crate::{Chore, PeerTask, State, backup, fleet};
 
 const ORPHAN_SWEEP_INTERVAL: Duration = Duration::from_hours(1);
@@ -42,6 +43,8 @@ pub(crate) async fn run(state: &Arc<State>) {
         go_on_with_turns,
         refresh::follow_schedules,
         refresh::follow_paths,
+        refresh::settle_builds,
+        stored::keep_loaded,
         lead,
     );
     chores.extend(state.options.services.iter().flat_map(|service| service.host_chores(state)));

@@ -64,10 +64,12 @@ impl State {
     }
 
     pub(crate) fn describe_schedule(&self, name: Name, schedule: &Schedule) -> Result<ScheduleInfo> {
-        let last = self.runtime.images().upkeep(&name)?.last;
+        let upkeep = self.runtime.images().upkeep(&name)?;
+        let is_configured = upkeep.schedule.as_ref() != Some(schedule);
+        let last = upkeep.last;
         let every = schedule.every;
         let next = next_check(&name, every, last.as_ref()).max(SystemTime::now());
-        Ok(ScheduleInfo { name, source: schedule.source.to_string(), every, next, last })
+        Ok(ScheduleInfo { name, source: schedule.source.to_string(), every, next, last, is_configured })
     }
 
     /// One pass, and then a collection. It goes on past a failure.
@@ -153,7 +155,7 @@ impl State {
     }
 
     /// The settings of whoever last built or scheduled the image, since cron has no environment to speak of.
-    async fn settings_of(&self, name: &Name, caller: &Context) -> Result<Settings> {
+    pub(crate) async fn settings_of(&self, name: &Name, caller: &Context) -> Result<Settings> {
         let images = self.runtime.images();
         let own = serde_json::from_value(images.upkeep(name)?.context)
             .map_or_else(|_| caller.clone(), |kept| self.localized(kept));
@@ -211,8 +213,13 @@ pub(crate) async fn follow_schedules(state: &State) {
         let schedules = schedules.unwrap_or_else(|_| BTreeMap::from_iter(state.runtime.images().schedules()));
         state.life.has_schedules.store(!schedules.is_empty(), Ordering::SeqCst);
         let mut due = Vec::new();
+        let images = state.runtime.images();
         for (name, schedule) in schedules.into_iter().filter(|(name, _)| !barred.contains_key(name)) {
-            let last = state.runtime.images().upkeep(&name).ok().and_then(|record| record.last);
+            // A release and the end of a build each wake this loop.
+            if images.get(&name).is_ok_and(|image| image.held.is_some()) || images.running(&name).is_some() {
+                continue;
+            }
+            let last = images.upkeep(&name).ok().and_then(|record| record.last);
             due.push((next_check(&name, schedule.every, last.as_ref()), name, schedule));
         }
         let now = SystemTime::now();
@@ -227,6 +234,22 @@ pub(crate) async fn follow_schedules(state: &State) {
             let caller = &caller;
             running
                 .push(async move { (now, name.clone(), state.check_if_due(&name, schedule, caller).await) });
+        }
+    }
+}
+
+/// Records the end of each build that was cut short, for ever: by its caller's leaving, a crash, or the loss of a host.
+pub(crate) async fn settle_builds(state: &State) {
+    let mut changes = state.records.subscribe();
+    // The builds that this daemon's stop ends are for the next daemon, which records them as interrupted.
+    while !state.stopping.is_cancelled() {
+        if state.runtime.images().settle_abandoned().await.unwrap_or(false) {
+            let may_end_one = |change: &Change| {
+                matches!(change, Change::Names | Change::HostLost | Change::Claim(Unit::Name(_)))
+            };
+            changes.wait_for(may_end_one).await;
+        } else {
+            tokio::time::sleep(LEFT_INTERVAL).await;
         }
     }
 }

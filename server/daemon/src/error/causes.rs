@@ -62,7 +62,7 @@ fn records_code(error: &rewarm_records::Error) -> Code {
         Cause::Row(_) | Cause::DamagedDatabase(_) => Code::Damaged,
         Cause::NewerDatabase => Code::NewerFormat,
         Cause::Moved(_) => Code::Interrupted,
-        Cause::EarlierHosts(_) => Code::WrongState,
+        Cause::EarlierHosts(_) | Cause::MemoryChanged(_) => Code::WrongState,
         Cause::BadUrl => Code::BadConfig,
         _ if error.is_full() => Code::NoSpace,
         _ if error.is_outage() => Code::DatabaseFailed,
@@ -122,6 +122,8 @@ fn image_code(error: &rewarm_images::Error) -> Code {
         Cause::Fleet(error) => fleet_code(error),
         Cause::NoLog(_) | Cause::NothingEarlier(_) => Code::UnknownImage,
         Cause::NotScheduled(_) => Code::NotFound,
+        Cause::Building(_) | Cause::NotBuilding(_) => Code::WrongState,
+        Cause::Cancelled | Cause::Interrupted => Code::BuildFailed,
         Cause::Setting(_) => Code::BadConfig,
         Cause::NoRoom { .. } => Code::NoSpace,
         Cause::Kept(kept) => image_code(&kept.cause),
@@ -162,7 +164,9 @@ fn session_code(error: &rewarm_sessions::Error) -> Code {
         Cause::Setting(_) => Code::BadConfig,
         Cause::Unknown(_) => Code::UnknownSession,
         Cause::Missing(_) => Code::NotFound,
-        Cause::Closed(_) | Cause::Working(_) | Cause::NotQueued { .. } => Code::WrongState,
+        Cause::Closed(_) | Cause::Working(_) | Cause::NotQueued { .. } | Cause::NothingToRetry(_) => {
+            Code::WrongState
+        }
         Cause::NotTheirs => Code::Forbidden,
         Cause::Invalid(_) => Code::BadRequest,
         Cause::Guest { .. } | Cause::Unresponsive | Cause::Unprepared(_) => Code::VmFailed,

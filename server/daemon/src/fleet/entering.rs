@@ -17,6 +17,7 @@ use crate::access::{GRANTS_KEY_FILE, secret};
 use crate::settings::AUTHORITY_FILE;
 use crate::settings::config::Config;
 use crate::settings::own::OwnSettings;
+use crate::settings::vault::{VAULT_KEY_FILE, Vault};
 use crate::{Error, Options, Result};
 
 pub(crate) const UNJOINED: &str =
@@ -102,6 +103,7 @@ pub(super) async fn enter(
 pub(super) async fn share_keys(membership: &Arc<Membership>, data_dir: &Path) -> Result<()> {
     let own = fs::read(data_dir.join(GRANTS_KEY_FILE)).ok().filter(|key| key.len() == 32);
     membership.share_key(GRANTS_KEY_FILE, own.unwrap_or_else(|| secret::random_key().into())).await?;
+    membership.share_key(VAULT_KEY_FILE, Vault::open_or_create(data_dir)?.key.into()).await?;
     let path = data_dir.join(AUTHORITY_FILE);
     let own =
         Authority::open(&path).and_then(|_| fs::read(&path)).map_err(rewarm_machine::Error::file(&path))?;

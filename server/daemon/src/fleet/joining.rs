@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::entering;
 use crate::settings::config::Config;
+use crate::settings::vault::Vault;
 use crate::{Error, Result, daemon};
 
 /// What [`join`] moved into the fleet.
@@ -65,6 +66,7 @@ pub async fn join(data_dir: &Path, context: &Context, report: &Reporter) -> Resu
     let (vms, _kept) = send_vms(&own, &fleet).await?;
     report.step("Copying the database");
     let copied = own.copy_rows_to(fleet.records()).await?;
+    Vault::open_or_create(data_dir)?.hand_over(fleet.records()).await?;
     entering::share_keys(&membership, data_dir).await?;
     membership.mark_joined()?;
     drop(alive);

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub(super) enum Matter {
     Vm(VmId),
     Session(SessionId),
-    /// A build's log, which its host has while it is being written.
+    /// A build that is under way, which only its host can show and cancel.
     Build(Name),
     /// Something new, to be started from this if that is known.
     New(Option<Box<Snapshot>>),

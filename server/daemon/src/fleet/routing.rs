@@ -57,7 +57,7 @@ pub(crate) async fn route(state: &State, vm: Option<VmId>, mut request: Request)
             (id.parse().ok().filter(|_| method == Method::DELETE).map(Matter::Session), Intent::Look)
         }
         (_, ["sessions", id, ..]) => (id.parse().ok().map(Matter::Session), works),
-        (_, ["images", name, "logs"]) => {
+        (_, ["images", name, "logs" | "follow" | "cancel"]) => {
             (name.parse().ok().map(|image: Reference| Matter::Build(image.name)), Intent::Look)
         }
         (_, ["leases" | "runs" | "warm-ups"] | ["trees", "sessions"]) if is_stream && relayed.is_none() => {

@@ -1,10 +1,9 @@
-//! The routes for tokens, logins, secrets and memories.
+//! The routes for logins and secrets.
 
-use rewarm_api::{
-    Code, IssuedToken, Login, LoginInfo, MemoryInfo, NewToken, Nothing, Page, Paging, ProposalId, SecretInfo,
-    SetMemory, SetSecret, SignIn, Subject, TokenInfo, routes,
-};
-use rewarm_records::{Order, Position};
+use std::collections::BTreeMap;
+
+use rewarm_api::{Code, ForgeAccount, Login, LoginInfo, Page, Paging, SignIn, User, routes};
+use rewarm_forge::Forge;
 
 use crate::access::Call;
 use crate::http::stream::Peer;
@@ -12,32 +11,9 @@ use crate::http::{Api, Paged};
 use crate::{Error, Result};
 
 pub(super) fn add(api: &mut Api) {
-    api.get(routes::LIST_TOKENS, tokens);
-    api.post(routes::CREATE_TOKEN, create_token);
-    api.delete(routes::REVOKE_TOKEN, revoke_token);
     api.long(routes::LOGIN, login);
     api.post(routes::LOGOUT, logout);
-    api.get(routes::LIST_SECRETS, secrets);
-    api.post(routes::SET_SECRET, set_secret);
-    api.get(routes::LIST_MEMORIES, memories);
-    api.post(routes::SET_MEMORY, set_memory);
-    api.post(routes::APPROVE_MEMORY, approve);
-    api.post(routes::REJECT_MEMORY, reject);
-}
-
-async fn tokens(call: Call, paging: Paging) -> Result<Page<TokenInfo>> {
-    let tokens = call.records.tokens(&paging.listing(None, Order::OldestFirst)?).await?;
-    paging.page_of(tokens.into_iter().map(|token| (Position::new(token.created, token.id), token)))
-}
-
-async fn create_token(call: Call, request: NewToken) -> Result<IssuedToken> {
-    call.create_token(request).await.inspect(|issued| call.objects.add(issued.info.id.to_string()))
-}
-
-async fn revoke_token(call: Call, _: Nothing) -> Result<TokenInfo> {
-    let id = call.path_part("token");
-    let unknown = || Error::new(Code::NotFound, format!("there is no token `{id}`"));
-    call.revoke_token(id.parse().map_err(|_| unknown())?).await?.ok_or_else(unknown)
+    api.get(routes::LIST_FORGE_ACCOUNTS, forge_accounts);
 }
 
 /// A member signs in as themselves, and cannot have the host call an address of their choice.
@@ -66,43 +42,22 @@ async fn logout(call: Call, request: SignIn) -> Result<()> {
     Ok(call.sessions.logout(&login.user, &login.forge, &options).await?)
 }
 
-async fn secrets(call: Call, paging: Paging) -> Result<Page<SecretInfo>> {
-    let secrets = call.records.secrets(paging.after()?, paging.limit()? + 1).await?;
-    paging
-        .page_of(secrets.into_iter().map(|secret| ((secret.repository.clone(), secret.name.clone()), secret)))
-}
-
-async fn set_secret(call: Call, SetSecret { subject, name, value }: SetSecret) -> Result<Option<SecretInfo>> {
-    let source = match subject {
-        Subject::Image(image) => call.runtime.images().get(&image.name)?.source,
-        Subject::Repository { source, .. } => source,
-    };
-    Ok(match value {
-        Some(value) => Some(call.sessions.set_secret(&source, &name, &value).await?),
-        None => call.sessions.remove_secret(&source, &name).await.map(|()| None)?,
-    })
-}
-
-async fn memories(call: Call, paging: Paging) -> Result<Page<MemoryInfo>> {
-    paging.page_of(call.records.memories(&paging.listing(None, Order::OldestFirst)?).await?)
-}
-
-async fn set_memory(call: Call, SetMemory { file, text }: SetMemory) -> Result<()> {
-    Ok(call.sessions.set_memory(&file, text.as_deref()).await?)
-}
-
-async fn approve(call: Call, _: Nothing) -> Result<MemoryInfo> {
-    call.records.approve_proposal(proposal(&call)?).await?.ok_or_else(|| unknown_proposal(&call))
-}
-
-async fn reject(call: Call, _: Nothing) -> Result<MemoryInfo> {
-    call.records.reject_proposal(proposal(&call)?).await?.ok_or_else(|| unknown_proposal(&call))
-}
-
-fn proposal(call: &Call) -> Result<ProposalId> {
-    call.path_part("proposal").parse().map_err(|error| Error::new(Code::NotFound, error))
-}
-
-fn unknown_proposal(call: &Call) -> Error {
-    Error::new(Code::NotFound, format!("there is no proposal `{}`", call.path_part("proposal")))
+/// GitHub needs no settings, so it is always there.
+async fn forge_accounts(call: Call, paging: Paging) -> Result<Page<ForgeAccount>> {
+    let mut accounts = BTreeMap::new();
+    let unconnected = |url: &str| ForgeAccount { url: url.to_owned(), sign_in_name: None, profile: None };
+    let github = Forge::github();
+    accounts.insert(github.url().to_owned(), unconnected(github.url()));
+    for (name, entry) in &call.config()?.forges {
+        let forge = entry.forge()?;
+        let account = accounts.entry(forge.url().to_owned()).or_insert_with(|| unconnected(forge.url()));
+        if entry.client_secret_file.is_some() {
+            account.sign_in_name = Some(name.clone());
+        }
+    }
+    for login in call.sessions.logins_of(&call.who.user.clone().unwrap_or_else(User::admin)).await? {
+        let account = accounts.entry(login.forge).or_insert_with_key(|url| unconnected(url));
+        account.profile = Some(login.profile);
+    }
+    paging.page(accounts.into_values(), |account| account.url.clone())
 }

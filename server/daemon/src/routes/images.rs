@@ -1,19 +1,17 @@
-//! The routes for images, builds and schedules.
+//! The routes for images and their schedules.
 
 use rewarm_api::{
-    Build, BuildLog, Built, Code, FailedBuild, ImageInfo, NewSchedule, Nothing, Page, Paging, Refresh,
-    Refreshed, ScheduleInfo, Target, routes,
+    BuildLog, FailedBuild, ImageInfo, ImageUses, Interval, Name, NewSchedule, Nothing, Page, Paging,
+    ScheduleInfo, routes,
 };
-use rewarm_images::{Kept, Reporter, Settings};
-use rewarm_records::Terms;
+use rewarm_images::Reporter;
+use rewarm_records::{Listing, Unit};
 use rewarm_sessions::Right;
 use rewarm_types::Reference;
 
+use crate::Result;
 use crate::access::Call;
-use crate::http::stream::Peer;
 use crate::http::{Api, Paged};
-use crate::state::State;
-use crate::{Error, Result};
 
 pub(super) fn add(api: &mut Api) {
     api.get(routes::LIST_IMAGES, list);
@@ -27,8 +25,8 @@ pub(super) fn add(api: &mut Api) {
     api.get(routes::LIST_SCHEDULES, list_schedules);
     api.post(routes::SCHEDULE, schedule);
     api.delete(routes::UNSCHEDULE, unschedule);
-    api.long(routes::BUILD, build);
-    api.long(routes::REFRESH, refresh);
+    api.post(routes::SCHEDULE_IMAGE, schedule_image);
+    api.get(routes::GET_IMAGE_USES, uses);
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<ImageInfo>> {
@@ -68,9 +66,10 @@ async fn release(call: Call, _: Nothing) -> Result<ImageInfo> {
 
 async fn list_failed(call: Call, paging: Paging) -> Result<Page<FailedBuild>> {
     let mut failed = Vec::new();
-    for (name, source, last) in call.runtime.images().failed_first_builds() {
-        if call.has_right(&source, Right::Read).await {
-            failed.push(FailedBuild { name, source: source.to_string(), last });
+    for (name, request, last) in call.runtime.images().failed_first_builds() {
+        if call.has_right(&request.source, Right::Read).await {
+            let source = request.source.to_string();
+            failed.push(FailedBuild { name, source, reference: request.reference, last });
         }
     }
     paging.page(failed, |failed| failed.name.to_string())
@@ -99,34 +98,28 @@ async fn unschedule(call: Call, _: Nothing) -> Result<()> {
     Ok(call.runtime.images().unschedule(&call.path_part("image").parse()?).await?)
 }
 
-async fn build(call: Call, Build { context, mut request, terms }: Build, peer: Peer) -> Result<Built> {
-    if terms.clean || terms.keep_failed || context.allow.is_some() {
-        call.who.require_admin("force a build, narrow its network or keep a failed one")?;
-    }
-    call.require_repository(&mut request, Right::Read).await?;
-    let settings =
-        call.settings_for(&Target::Repository(request.clone()), call.context(context)?, &peer.report).await?;
-    match call.runtime.images().build(request, terms, &settings, &peer.report).await {
-        Ok(done) => {
-            Ok(Built { image: call.describe_image(&done.image, Some(done.number))?, built: done.is_built })
-        }
-        Err(rewarm_images::Error::Kept(kept)) => Err(lease_kept(&call, *kept, &settings, &peer.report).await),
-        Err(error) => Err(error.into()),
-    }
+async fn schedule_image(call: Call, Interval { every }: Interval) -> Result<ScheduleInfo> {
+    let name: Name = call.path_part("image").parse()?;
+    let images = call.runtime.images();
+    let request = images.request_of(&name, images.upkeep(&name)?.schedule)?;
+    let schedule = images.keep_schedule(&name, request, every, None).await?;
+    call.describe_schedule(name, &schedule)
 }
 
-async fn lease_kept(state: &State, kept: Kept, settings: &Settings, report: &Reporter) -> Error {
-    let Kept { cause, found, pins: _pins } = kept;
-    let ending = match state.runtime.lease_found(found, Terms::default(), settings, report).await {
-        Ok(vm) => format!(
-            "The VM is kept as it was: `rewarm vm shell {0}` enters it, and `rewarm vm rm {0}` ends it.",
-            vm.id
-        ),
-        Err(error) => format!("The VM could not be kept: {error}"),
-    };
-    Error::new(Code::BuildFailed, format!("{cause}\n{ending}"))
-}
-
-async fn refresh(call: Call, Refresh { context, names }: Refresh, peer: Peer) -> Result<Vec<Refreshed>> {
-    call.refresh(Refresh { context: call.context(context)?, names }, &peer.report).await
+async fn uses(call: Call, _: Nothing) -> Result<ImageUses> {
+    let name = call.runtime.images().get(&call.path_part("image").parse()?)?.name;
+    let config = call.config()?;
+    let mut vms = call.records.vms(&Listing::default()).await?;
+    vms.retain(|row| row.record.as_ref().is_ok_and(|record| record.lineage.image.name == name));
+    let mut snapshots = call.records.snapshots(&Listing::default()).await?;
+    snapshots.retain(|row| row.record.as_ref().is_ok_and(|record| record.lineage.image.name == name));
+    let sessions = vms.iter().filter(|row| matches!(row.unit, Unit::Session(_))).count();
+    let automations = config.automations.iter().filter(|(_, rule)| rule.image == name);
+    Ok(ImageUses {
+        sessions,
+        vms: vms.len() - sessions,
+        snapshots: snapshots.len(),
+        automations: automations.map(|(name, _)| name.clone()).collect(),
+        pool: config.pool.get(&name).copied().unwrap_or(0),
+    })
 }

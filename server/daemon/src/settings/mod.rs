@@ -6,6 +6,8 @@ pub(crate) mod own;
 #[cfg(test)]
 mod reference;
 pub mod slack;
+pub(crate) mod stored;
+pub(crate) mod vault;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -162,12 +164,10 @@ impl State {
         Ok(Environment {
             context: kept.map_err(|error| Error::new(Code::BadRequest, error))?,
             settings: self.settings(context, &Reporter::new(drop)).await?,
-            options: config.for_sessions(),
+            options: self.session_options(&config),
             requester,
             confine: Arc::new(move |environment, task| rules::confine(&config, environment, task)),
-            keys: keys
-                .filter(|keys| keys.secrets().next().is_some())
-                .unwrap_or_else(|| self.options.keys.clone()),
+            keys: self.keys_for(keys),
         })
     }
 
@@ -191,7 +191,7 @@ impl State {
             .for_guests(cpu_baseline, limits.nested)
             .map_err(rewarm_machine::Error::from)?;
         let kept = Context { credentials: Default::default(), allow: None, ..context.clone() };
-        let fetcher = self.sessions.fetcher(config.for_sessions());
+        let fetcher = self.sessions.fetcher(self.session_options(&config));
         let builder = rules::builder(&config, Role::of(&context.asker));
         let addresses = context.environment.values().chain(&config.debian_mirror);
         let mirrors = addresses.flat_map(|setting| rewarm_network::mirrors_in(setting)).collect();
@@ -204,7 +204,7 @@ impl State {
         Ok(Settings {
             platform,
             policy: policy.narrowed(Level::Daemon, allow).narrowed(Level::Lease, context.allow),
-            repositories: config.repositories.clone(),
+            repositories: self.repository_settings(&config),
             builder,
             limits,
             channel: Channel { cache_dir: archive.cache_dir.clone(), mirror: config.conda_mirror.clone() },
