@@ -209,12 +209,13 @@ impl Connection {
                     Incoming::Event(Event::InputWanted | Event::FilesWanted) => wanted.notify_one(),
                     Incoming::Event(
                         Event::Copied(_)
+                        | Event::Changed(_)
+                        | Event::Health(_)
                         | Event::Logged(_)
                         | Event::Replying(_)
                         | Event::Thinking(_)
                         | Event::Printing(_)
-                        | Event::Present(_)
-                        | Event::Screen(_),
+                        | Event::Present(_),
                     ) => {}
                     Incoming::Data(_, bytes) => output.iter_mut().try_for_each(|output| output(&bytes))?,
                 }

@@ -13,6 +13,8 @@ mod sql;
 mod tables;
 mod upgrade;
 
+pub use rewarm_types::Topic;
+
 pub use self::changes::{Change, Changes};
 pub use self::database::{Copied, DatabaseFiles, Records, Transaction, parse_url, rename_durably};
 pub use self::error::{Error, RecordId, Result};
@@ -23,7 +25,8 @@ pub use self::formats::{
 };
 pub use self::sql::{Listing, Order, Position, unix_ms};
 pub use self::tables::{
-    BuildState, CacheEntry, Inheritance, Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind,
-    Ownership, QueuedRun, Revised, RunCause, SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionRow,
-    SnapshotFilter, SnapshotRow, Summary, TemplateBuild, Terms, Thread, VmRow,
+    AuditFilter, Booking, BuildState, CacheEntry, CredentialId, CredentialRow, DayCounts, DaySpending, DeliveryFilter, DroppedWebhook,
+    Inheritance, Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind, Ownership, QueuedRun, Revised,
+    RunCause, RunFilter, SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionFilter, SessionRow,
+    SessionSpending, SessionTime, SnapshotFilter, SnapshotRow, Summary, TemplateBuild, Terms, Thread, VmRow,
 };

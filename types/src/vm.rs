@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostId, Reference, VmId, schema};
+use crate::{HostId, Reference, SessionId, User, VmId, schema};
 
 /// What runs a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +88,45 @@ pub struct VmInfo {
     /// In a fleet, the host that has it, unless it is paused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostId>,
+    /// Who has it, and for what. Only a list of VMs says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<VmHolder>,
+}
+
+/// Who has a VM, and for what.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct VmHolder {
+    /// What it is for.
+    pub kind: HolderKind,
+    /// Its owner, or its session's. What an admin without a name has made has none.
+    pub user: Option<User>,
+    /// The session that works in it.
+    pub session: Option<SessionId>,
+    /// That session's title.
+    pub title: Option<String>,
+}
+
+/// What a VM is held for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HolderKind {
+    /// A person or a program has leased it.
+    Lease,
+    /// A coding session works in it.
+    Session,
+    /// It is a sandbox of E2B's API.
+    Sandbox,
+    /// It serves one command, and ends with that.
+    Run,
+}
+
+/// A VM that waits unused, for the next request for its image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WarmVm {
+    /// Its id.
+    pub id: VmId,
+    /// The generation that it was restored from.
+    pub image: Reference,
 }
 
 /// A terminal's size in characters.

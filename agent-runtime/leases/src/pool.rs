@@ -10,7 +10,7 @@ use rewarm_machine::to_the_end;
 use rewarm_records::{Change, Terms, Unit};
 use rewarm_types::Name;
 use rewarm_types::image::Target;
-use rewarm_types::vm::VmInfo;
+use rewarm_types::vm::{VmInfo, WarmVm};
 
 use crate::{Result, Runtime};
 
@@ -98,6 +98,14 @@ impl Runtime {
     /// How many VMs wait unused.
     pub fn warm_vms(&self) -> usize {
         self.count_warm(|_| true)
+    }
+
+    /// Those VMs, by id.
+    pub fn list_warm(&self) -> Vec<WarmVm> {
+        let warm = self.vms().into_iter().filter(|vm| vm.is_running() && vm.status().warm.is_some());
+        let mut listed: Vec<_> = warm.map(|vm| WarmVm { id: vm.id, image: vm.info().image }).collect();
+        listed.sort_by_key(|vm| vm.id);
+        listed
     }
 
     fn count_warm(&self, counts: impl Fn(&Warm) -> bool) -> usize {

@@ -167,6 +167,7 @@ pub(crate) fn describe(id: VmId, record: &VmRecord, state: VmState, deadline: Op
         created: record.created,
         deadline,
         host: None,
+        holder: None,
     }
 }
 

@@ -6,11 +6,12 @@ use rewarm_images::Reporter;
 use rewarm_leases::Error as RuntimeError;
 use rewarm_machine::to_the_end;
 use rewarm_types::image::Target;
-use rewarm_types::session::{Entry, SessionInfo};
+use rewarm_types::session::{ChangedFiles, Entry, SessionInfo};
 use rewarm_types::{SessionId, SnapshotId};
 
 use crate::driver::Session;
 use crate::log::{Log, State};
+use crate::redact::Redactor;
 use crate::work::Vm;
 use crate::{Environment, Error, Result, Sessions};
 
@@ -36,6 +37,15 @@ struct Checkpoint {
     turn: u32,
     position: u64,
     snapshot: SnapshotId,
+}
+
+/// What it takes to read a session's changes.
+struct Comparison {
+    /// Its own VM, or one that was restored from its latest snapshot.
+    vm: Vm,
+    /// The commit to compare the files with.
+    from: String,
+    redactor: Arc<Redactor>,
 }
 
 impl Sessions {
@@ -139,12 +149,36 @@ impl Sessions {
 
     /// All that a session has changed, committed or not, as a patch with its secrets redacted.
     pub async fn diff(self: &Arc<Self>, id: SessionId, environment: Environment) -> Result<Vec<u8>> {
+        let Some(Comparison { vm, from, redactor }) = self.compare(id, environment).await? else {
+            return Ok(Vec::new());
+        };
+        Ok(redactor.redact_bytes(&vm.diff(&from).await?))
+    }
+
+    /// The same, file by file and bounded, for a person to read.
+    pub async fn changed_files(
+        self: &Arc<Self>,
+        id: SessionId,
+        environment: Environment,
+    ) -> Result<ChangedFiles> {
+        match self.compare(id, environment).await? {
+            Some(Comparison { vm, from, redactor }) => vm.changed_files(&from, &redactor).await,
+            None => Ok(ChangedFiles::default()),
+        }
+    }
+
+    /// `None` if the session has had no VM yet.
+    async fn compare(
+        self: &Arc<Self>,
+        id: SessionId,
+        environment: Environment,
+    ) -> Result<Option<Comparison>> {
         let log = Arc::clone(&self.session(id).await?.log);
         let (start, vm, snapshot, origin) = {
             let state = log.state();
             (state.start.clone(), state.vm, state.snapshot, state.origin().clone())
         };
-        let Some(start) = start else { return Ok(Vec::new()) };
+        let Some(start) = start else { return Ok(None) };
         let environment = environment.confined(&origin);
         let held = match vm {
             Some(vm) => self.runtime.use_vm(vm).await.map_err(Error::from),
@@ -161,7 +195,7 @@ impl Sessions {
         self.conceal(&log, &origin, &environment).await?;
         let vm = Vm::new(workspace, None);
         let from = vm.merged_base(&start).await?.unwrap_or(start.commit);
-        Ok(log.redactor().redact_bytes(&vm.diff(&from).await?))
+        Ok(Some(Comparison { vm, from, redactor: log.redactor() }))
     }
 
     /// A new snapshot of the session's VM, if it has one that is still there.

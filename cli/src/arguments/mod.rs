@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod bench;
 mod image;
+mod model;
 mod network;
 mod platform;
 mod session;
@@ -17,11 +18,14 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use self::access::{Run, Test};
 pub(crate) use self::bench::{AgentBench, BenchCommand, amount};
 pub(crate) use self::image::{ImageCommand, Init, What};
+pub(crate) use self::model::{ModelCommand, ProviderArgument};
 pub(crate) use self::platform::{
-    Acp, AutomationCommand, DaemonOptions, GitHubAppOptions, HostCommand, LogFormat, TokenCommand,
+    Acp, AuditOptions, AutomationCommand, DaemonOptions, GitHubAppOptions, HostCommand, LogFormat,
+    TokenCommand, UserCommand,
 };
 pub(crate) use self::session::{
-    Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SessionCommand, Who,
+    Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SecretScopeArgument, SessionCommand,
+    SessionFilters, Who,
 };
 pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
 pub(crate) use self::vm::{SnapshotCommand, VmCommand};
@@ -92,9 +96,12 @@ pub(crate) enum Command {
     Login(LoginOptions),
     /// Register a GitHub App for rewarm through a browser, and print its settings
     GithubApp(GitHubAppOptions),
-    /// Manage the secrets that a repository's app needs in sessions
+    /// Manage a repository's secrets, for its sessions, its builds and git
     #[command(subcommand)]
     Secret(SecretCommand),
+    /// Store providers' keys in the daemon, and choose the models that it offers
+    #[command(subcommand)]
+    Model(ModelCommand),
     /// Edit what sessions remember, and review what they propose to
     #[command(subcommand)]
     Memory(MemoryCommand),
@@ -139,12 +146,11 @@ pub(crate) enum Command {
     /// Make and revoke tokens for the API
     #[command(subcommand)]
     Token(TokenCommand),
+    /// See who has what, and sign someone out everywhere
+    #[command(subcommand)]
+    User(UserCommand),
     /// Print the latest requests in the audit log
-    Audit {
-        /// How many, up to 1000
-        #[arg(long, short = 'n', default_value_t = 100)]
-        count: u16,
-    },
+    Audit(AuditOptions),
     /// Print the API's OpenAPI document
     Openapi,
     /// Print a script that lets a shell complete commands and options
@@ -161,6 +167,8 @@ pub(crate) enum Command {
     Mcp,
     /// Let an editor drive sessions by the Agent Client Protocol, over standard input and output
     Acp(Acp),
+    /// Show two weeks of cost, sessions and merged pull requests, and what the store saves
+    Overview,
     /// Show the daemon
     Status,
     /// Pause the leased VMs and stop the daemon

@@ -1,9 +1,10 @@
-//! `rewarm serve`, `token ...`, `host ...`, `automation ...` and `acp`.
+//! `rewarm serve`, `token ...`, `user ...`, `audit`, `host ...`, `automation ...` and `acp`.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use clap::{Args, Subcommand, ValueEnum};
-use rewarm_api::{ModelName, Name, User};
+use rewarm_api::{DeliveryState, ModelName, Name, RunState, SessionId, User};
 
 use super::Who;
 
@@ -81,8 +82,35 @@ pub(crate) enum TokenCommand {
 }
 
 #[derive(Subcommand)]
+pub(crate) enum UserCommand {
+    /// List users, with their tokens, browsers, VMs, open sessions and forges
+    List,
+    /// Revoke all of a user's tokens, which signs their browsers out too
+    SignOut { user: User },
+}
+
+#[derive(Args)]
+pub(crate) struct AuditOptions {
+    /// How many, up to 1000
+    #[arg(long, short = 'n', default_value_t = 100)]
+    pub(crate) count: u16,
+    /// Only this user's requests
+    #[arg(long)]
+    pub(crate) user: Option<User>,
+    /// Only those with this text in their method and path, their objects, token or address
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) search: Option<String>,
+    /// Only those that were refused or failed
+    #[arg(long)]
+    pub(crate) failed: bool,
+    /// Only those from before this time in UTC, such as 2026-03-01T12:00:00
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339_weak)]
+    pub(crate) before: Option<SystemTime>,
+}
+
+#[derive(Subcommand)]
 pub(crate) enum HostCommand {
-    /// List the fleet's hosts
+    /// List the fleet's hosts, or the single host
     List,
     /// Move all sessions and VMs off a host, which takes no more until its daemon restarts
     Drain {
@@ -103,7 +131,7 @@ pub(crate) enum HostCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum AutomationCommand {
-    /// List automations
+    /// List automations, and what keeps any from working
     List,
     /// Queue a run now, past its filter and its grouping
     Run {
@@ -113,9 +141,37 @@ pub(crate) enum AutomationCommand {
         event: Option<PathBuf>,
     },
     /// List the latest runs
-    Runs,
-    /// List the latest webhooks, and what came of each
-    Deliveries,
+    Runs {
+        /// Only this automation's
+        name: Option<Name>,
+        /// Only those that are queued, working, waiting, done, failed or skipped
+        #[arg(long, value_parser = by_name::<RunState>)]
+        state: Option<RunState>,
+        /// How many
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Queue the event of a failed or skipped run again
+    Retry {
+        #[arg(value_name = "ID")]
+        id: SessionId,
+    },
+    /// List the latest webhooks, refused and repeated ones too, and what came of each
+    Deliveries {
+        /// Only those sent to slack, forges/NAME or automations/NAME
+        source: Option<String>,
+        /// Only those that are waiting, handled, ignored, failed, repeated or refused
+        #[arg(long, value_parser = by_name::<DeliveryState>)]
+        state: Option<DeliveryState>,
+        /// How many
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+}
+
+/// Reads one of the API's states. The error lists them all.
+fn by_name<T: serde::de::DeserializeOwned>(name: &str) -> serde_json::Result<T> {
+    serde_json::from_value(name.into())
 }
 
 #[derive(Args)]

@@ -12,7 +12,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
         HostCommand::List => {
             printer.print(&connection.list(&routes::LIST_HOSTS).await?, |hosts: &Vec<HostInfo>| {
                 listing(
-                    ["ID", "NAME", "STATE", "ADDRESS", "VERSION", "ENGINE", "VMS", "IMAGES", "SEEN"],
+                    ["ID", "NAME", "STATE", "ADDRESS", "VERSION", "ENGINE", "VMS", "WARM", "IMAGES", "SEEN"],
                     hosts.iter().map(row),
                 )
             })?
@@ -74,7 +74,7 @@ fn describe(Drained { host, sessions, moved, paused }: &Drained) -> String {
     ])
 }
 
-fn row(host: &HostInfo) -> [String; 9] {
+fn row(host: &HostInfo) -> [String; 10] {
     let state = match host.state {
         HostState::Ready => "ready",
         HostState::Draining => "draining",
@@ -82,13 +82,14 @@ fn row(host: &HostInfo) -> [String; 9] {
         HostState::Lost => "lost",
     };
     [
-        host.id.to_string(),
+        host.id.map_or("-".to_owned(), String::from),
         printable(&host.name),
         state.to_owned(),
-        host.address.clone(),
+        host.address.clone().unwrap_or("-".to_owned()),
         host.version.clone(),
         host.engine.map_or("none".to_owned(), |engine| engine.to_string()),
         format!("{} of {}", host.vms, host.max_vms),
+        host.warm.len().to_string(),
         host.images.len().to_string(),
         relative(host.seen),
     ]

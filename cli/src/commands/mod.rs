@@ -4,6 +4,7 @@ mod access;
 mod automation;
 mod backup;
 mod bench;
+mod builds;
 mod credentials;
 mod disk;
 mod doctor;
@@ -16,6 +17,8 @@ mod init;
 mod login;
 mod mcp;
 mod memory;
+mod overview;
+mod model;
 mod refresh;
 mod run;
 #[cfg(feature = "host")]
@@ -86,7 +89,8 @@ fn run(connection: &Connection, printer: Printer, command: Command) -> Result<u8
         Command::Serve(options) => serve::serve(connection, options),
         Command::Host(command) => as_client(host::dispatch(connection, printer, command)),
         Command::Token(command) => as_client(tokens::dispatch(connection, printer, command)),
-        Command::Audit { count } => as_client(tokens::audit(connection, printer, count)),
+        Command::User(command) => as_client(tokens::users(connection, printer, command)),
+        Command::Audit(options) => as_client(tokens::audit(connection, printer, options)),
         #[cfg(feature = "host")]
         Command::Openapi => Printer { json: true }
             .print(&rewarm_daemon::openapi(serve::SERVICES), |_| String::new())
@@ -103,6 +107,7 @@ fn run(connection: &Connection, printer: Printer, command: Command) -> Result<u8
         Command::GithubApp(options) => {
             as_client(github_app::register(&connection.data_dir, printer, options))
         }
+        Command::Model(command) => as_client(model::dispatch(connection, printer, command)),
         Command::Secret(command) => as_client(credentials::secret(connection, printer, command)),
         Command::Memory(command) => as_client(memory::dispatch(connection, printer, command)),
         Command::Automation(command) => as_client(automation::dispatch(connection, printer, command)),
@@ -117,6 +122,7 @@ fn run(connection: &Connection, printer: Printer, command: Command) -> Result<u8
         Command::Backup { folder } => as_client(backup::back_up(connection, printer, &folder)),
         #[cfg(feature = "host")]
         Command::Restore { folder } => as_client(backup::restore(connection, printer, folder)),
+        Command::Overview => as_client(overview::show(connection, printer)),
         Command::Status => as_client(status::daemon(connection, printer)),
         Command::Shutdown { force } => as_client(status::shutdown(connection, printer, force)),
         #[cfg(not(feature = "host"))]

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use rewarm_api::{
-    Code, Failure, Fork, Lease, NewPreview, Nothing, Preview, Renew, Resume, Rollback, RolledBack,
-    SnapshotInfo, Target, VmId, VmInfo, VmLogs, VmState, routes,
+    Code, Failure, Fork, HolderKind, Lease, NewPreview, Nothing, Preview, Renew, Resume, Rollback,
+    RolledBack, SnapshotInfo, Target, VmHolder, VmId, VmInfo, VmLogs, VmState, routes,
 };
 
 use super::{access, snapshot};
@@ -85,7 +85,7 @@ pub(super) async fn dispatch(connection: &Connection, printer: Printer, command:
             printer.print(&connection.list(&routes::LIST_VMS).await?, |vms: &Vec<VmInfo>| {
                 let host = if vms.iter().any(|vm| vm.host.is_some()) { "HOST" } else { "" };
                 listing(
-                    ["ID", "IMAGE", "ENGINE", "STATE", "STARTED", "LEASE ENDS", host],
+                    ["ID", "IMAGE", "ENGINE", "STATE", "STARTED", "LEASE ENDS", "HOLDER", host],
                     vms.iter().map(row),
                 )
             })?
@@ -103,7 +103,7 @@ fn logs(logs: &VmLogs) -> String {
     std::iter::once(format!("==> console\n{}", logs.console)).chain(services).collect::<Vec<_>>().join("\n")
 }
 
-fn row(vm: &VmInfo) -> [String; 7] {
+fn row(vm: &VmInfo) -> [String; 8] {
     let state = match vm.state {
         VmState::Running => "running",
         VmState::Paused => "paused",
@@ -121,6 +121,17 @@ fn row(vm: &VmInfo) -> [String; 7] {
         state.to_owned(),
         relative(vm.created),
         lease,
+        vm.holder.as_ref().map(holder).unwrap_or_default(),
         vm.host.map(|host| host.to_string()).unwrap_or_default(),
     ]
+}
+
+/// Such as `dev`, `dev, sandbox` or `dev, ses0123456789ab`.
+fn holder(VmHolder { kind, user, session, .. }: &VmHolder) -> String {
+    let purpose = match kind {
+        HolderKind::Lease | HolderKind::Run => None,
+        HolderKind::Sandbox => Some("sandbox".to_owned()),
+        HolderKind::Session => session.map(String::from),
+    };
+    user.clone().map(String::from).into_iter().chain(purpose).collect::<Vec<_>>().join(", ")
 }

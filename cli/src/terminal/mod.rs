@@ -141,12 +141,13 @@ impl Receiver<'_> {
                 Incoming::Event(Event::Progress(progress)) => self.connection.progress.show(progress),
                 Incoming::Event(
                     Event::Advanced { .. }
+                    | Event::Changed(_)
+                    | Event::Health(_)
                     | Event::Logged(_)
                     | Event::Replying(_)
                     | Event::Thinking(_)
                     | Event::Printing(_)
-                    | Event::Present(_)
-                    | Event::Screen(_),
+                    | Event::Present(_),
                 ) => {}
                 Incoming::Event(Event::InputWanted) => {
                     if let Some(start) = start.take() {

@@ -9,7 +9,7 @@ use crate::session::{Session, has};
 fn one_command_moves_all_that_a_single_host_has_and_the_fleet_then_does_without_that_host() {
     let (fleet, model) = Fleet::new();
     let mut first = fleet.single();
-    first.rewarm(&["host", "list"]).says(1, &["in no fleet"]);
+    assert!(first.json(&["host", "list"])[0]["id"].is_null());
     first.rewarm(&["host", "join"]).says(1, &["first put the fleet's `database_url` and `remote`"]);
     let vm = first.start();
     first.exec(&vm, MARK).ok();

@@ -11,16 +11,19 @@ const MEMBERSHIP: &str = "membership.toml";
 impl Sandbox {
     pub(super) fn join_if_asked(&self) {
         match std::env::var("REWARM_TEST_DATABASE").as_deref() {
-            Ok("postgres") => {
-                self.sh("mkdir bucket");
-                self.name_fleet(
-                    &Postgres::shared().database(),
-                    &format!("file://{}", self.path("bucket").display()),
-                );
-                self.rewarm(&["host", "join"]).ok();
-            }
+            Ok("postgres") => self.join_own_fleet(),
             Ok("sqlite") | Err(_) => {}
             Ok(other) => panic!("REWARM_TEST_DATABASE is `sqlite` or `postgres`, not `{other}`"),
+        }
+    }
+
+    /// Makes this host a fleet of one, unless it is in a fleet already.
+    pub(crate) fn join_own_fleet(&self) {
+        if self.postgres_url().is_none() {
+            self.sh("mkdir bucket");
+            let bucket = format!("file://{}", self.path("bucket").display());
+            self.name_fleet(&Postgres::shared().database(), &bucket);
+            self.rewarm(&["host", "join"]).ok();
         }
     }
 

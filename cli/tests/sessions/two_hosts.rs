@@ -41,6 +41,12 @@ fn two_hosts_share_their_work_ask_the_database_little_and_restore_without_it() {
     eventually("both have the image", || hosts_with_image() == 2);
     assert_eq!(second.exec(&vm, "cat /run/kept").ok(), "memory\n");
     has(second.rewarm(&["session", "watch", &session.id]).ok(), &["Done."]);
+    assert_eq!(second.json(&["vm", "list"])[0]["holder"]["session"], *session.id);
+    first.rewarm(&["token", "create", "leaver"]).ok();
+    has(second.rewarm(&["user", "list"]).ok() + &second.rewarm(&["token", "list"]).ok(), &["leaver"]);
+    second.rewarm(&["user", "sign-out", "leaver"]).ok();
+    second.rewarm(&["user", "sign-out", "leaver"]).says(1, &["no token"]);
+    assert_eq!(first.json(&["audit", "--search", "LEAVER", "--failed"]).as_array().unwrap().len(), 1);
 
     // The first host also does the fleet's chores, which look once more after a turn's last event.
     std::thread::sleep(Duration::from_secs(2));

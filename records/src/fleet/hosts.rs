@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use rewarm_blockstore::ManifestId;
 use rewarm_types::HostId;
 use rewarm_types::fleet::HostState;
+use rewarm_types::vm::WarmVm;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{Statement, sql};
@@ -36,6 +37,15 @@ pub struct Report {
     pub vms: usize,
     /// How many it may.
     pub max_vms: usize,
+    /// The VMs that wait unused.
+    #[serde(default)]
+    pub warm: Vec<WarmVm>,
+    /// How many CPUs it has.
+    #[serde(default)]
+    pub cpus: usize,
+    /// How much memory it has.
+    #[serde(default)]
+    pub memory_bytes: u64,
     /// The memories that it has ready to map.
     pub cached: Vec<String>,
     /// It has taken up every write to the names up to this.

@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
-use rewarm_types::TokenId;
-use rewarm_types::access::TokenInfo;
+use rewarm_types::access::{ListedToken, TokenInfo};
+use rewarm_types::{TokenId, User};
 
 use crate::sql::{Statement, sql};
-use crate::{Change, Listing, Records, Result};
+use crate::{Change, Listing, Records, Result, Topic};
 
 const COLUMNS: &str = "id, person, is_admin, created_ms";
 
@@ -14,13 +14,27 @@ impl Records {
     /// Adds a token.
     pub async fn add_token(&self, token: &TokenInfo, digest: &str) -> Result<()> {
         let text = format!("INSERT INTO tokens ({COLUMNS}, digest) VALUES ($1, $2, $3, $4, $5)");
-        self.write(sql!(text, token.id, token.user, token.admin, token.created, digest)).await.map(drop)
+        self.write(sql!(text, token.id, token.user, token.admin, token.created, digest)).await?;
+        self.publish(Topic::Tokens);
+        Ok(())
     }
 
-    /// A page of tokens.
-    pub async fn tokens(&self, listing: &Listing) -> Result<Vec<TokenInfo>> {
-        let select = format!("SELECT {COLUMNS} FROM tokens WHERE CAST($4 AS TEXT) IS NULL");
-        self.token_rows(listing.statement(&select, "created_ms", "id")).await
+    /// A page of tokens, with the browsers that are signed in at `time`. None is marked as `current`.
+    pub async fn tokens(&self, listing: &Listing, time: SystemTime) -> Result<Vec<ListedToken>> {
+        let select = format!(
+            "SELECT {COLUMNS},
+                 (SELECT COUNT(*) FROM browsers WHERE token = id AND end_ms > $5),
+                 (SELECT COUNT(*) FROM browsers WHERE token = id AND owns_token = 1)
+             FROM tokens WHERE CAST($4 AS TEXT) IS NULL"
+        );
+        let rows = listing.statement(&select, "created_ms", "id").with(&time).all(self.pool()?).await?;
+        let describe = |(id, user, admin, created, browsers, from_sign_in)| ListedToken {
+            info: TokenInfo { id, user, admin, created },
+            browsers,
+            from_sign_in,
+            current: false,
+        };
+        Ok(rows.into_iter().map(describe).collect())
     }
 
     /// One token.
@@ -45,11 +59,19 @@ impl Records {
 
     /// Removes a token, and signs its browsers out.
     pub async fn remove_token(&self, id: TokenId) -> Result<Option<TokenInfo>> {
+        let statement = sql!(format!("DELETE FROM tokens WHERE id = $1 RETURNING {COLUMNS}"), id);
+        Ok(self.remove_tokens(statement).await?.pop())
+    }
+
+    /// Removes all of a user's tokens at once, and signs their browsers out.
+    pub async fn remove_tokens_of(&self, user: &User) -> Result<Vec<TokenInfo>> {
+        self.remove_tokens(sql!(format!("DELETE FROM tokens WHERE person = $1 RETURNING {COLUMNS}"), user))
+            .await
+    }
+
+    async fn remove_tokens(&self, statement: Statement) -> Result<Vec<TokenInfo>> {
         self.make_room().await;
-        let removed = self
-            .token_rows(sql!(format!("DELETE FROM tokens WHERE id = $1 RETURNING {COLUMNS}"), id))
-            .await?
-            .pop();
+        let removed = self.token_rows(statement).await?;
         self.announce(Change::Tokens);
         self.sync().await.map(|()| removed)
     }
@@ -71,7 +93,9 @@ impl Records {
         end: SystemTime,
     ) -> Result<()> {
         let text = "INSERT INTO browsers (digest, token, owns_token, end_ms) VALUES ($1, $2, $3, $4)";
-        sql!(text, digest, token, owns_token, end).run(self.pool()?).await.map(drop)
+        sql!(text, digest, token, owns_token, end).run(self.pool()?).await?;
+        self.publish(Topic::Tokens);
+        Ok(())
     }
 
     /// The token that a browser's cookie stands for at `time`.
@@ -86,6 +110,9 @@ impl Records {
     pub async fn remove_browsers(&self, digest: Option<&str>, time: SystemTime) -> Result<Vec<TokenId>> {
         let text = "DELETE FROM browsers WHERE digest = $1 OR end_ms <= $2 RETURNING token, owns_token";
         let ended: Vec<(TokenId, bool)> = sql!(text, digest, time).all(self.pool()?).await?;
+        if !ended.is_empty() {
+            self.publish(Topic::Tokens);
+        }
         Ok(ended.into_iter().filter_map(|(token, is_owned)| is_owned.then_some(token)).collect())
     }
 }

@@ -10,23 +10,26 @@ mod route;
 pub mod routes;
 pub mod socket;
 
+pub use rewarm_types::Topic;
 pub use rewarm_types::access::*;
 pub use rewarm_types::automation::*;
 pub use rewarm_types::fleet::*;
 pub use rewarm_types::image::{
-    Attempt, BuildRequest, BuildTerms, Outcome as AttemptOutcome, Progress, Target,
+    Attempt, BuildPhase, BuildRequest, BuildTerms, Outcome as AttemptOutcome, Progress, Running, Target,
 };
-pub use rewarm_types::model::{Block, Call, Effort, Keys, ModelName};
+pub use rewarm_types::model::{Block, Call, Effort, Keys, ModelName, Provider};
 pub use rewarm_types::session::{
-    Accepted, Activity, ActivityKind, Author, Budget, Effect, Entry, Event as SessionEvent, MAX_PROMPT_BYTES,
-    MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, PullRequestEnd, Scope, SessionInfo, SessionState,
-    Subject,
+    Accepted, Activity, ActivityKind, Author, Budget, Effect, Entry, Event as SessionEvent,
+    MAX_PICTURE_BYTES, MAX_PROMPT_BYTES, MemoryInfo, Outcome as TurnOutcome, Outline, Prompt, PullRequestEnd,
+    Scope, SessionInfo, SessionState, SessionStatus, Subject,
 };
+pub use rewarm_types::session::{ChangedFile, ChangedFiles, ChangedLines};
+pub use rewarm_types::session::{Decision, SeenMemory};
 pub use rewarm_types::tree::*;
 pub use rewarm_types::vm::*;
 pub use rewarm_types::{
-    CommandId, HostId, HostPattern, Name, ProposalId, Reference, SessionId, SnapshotId, Source, TokenId,
-    User, VmId,
+    CommandId, Currency, HostId, HostPattern, Money, Name, ProposalId, Reference, SessionId, SnapshotId,
+    Source, TokenId, User, VmId,
 };
 
 pub use self::client::{Client, Incoming, StreamReader, StreamWriter};

@@ -108,6 +108,20 @@ pub const ROLL_BACK_IMAGE: Route<Post, (Reference,), Nothing, ImageInfo> =
     admin("/v1/images/{image}/rollback", "rollBackImage", "Hold an image at an earlier generation");
 pub const RELEASE_IMAGE: Route<Post, (Name,), Nothing, ImageInfo> =
     admin("/v1/images/{image}/release", "releaseImage", "End a rollback's hold");
+pub const GET_IMAGE_USES: Route<Get, (Name,), Nothing, ImageUses> =
+    admin("/v1/images/{image}/uses", "getImageUses", "Count what uses an image");
+pub const LIST_RUNNING_BUILDS: Route<Get, (), Paging, Page<RunningBuild>> =
+    member("/v1/running-builds", "listRunningBuilds", "List the builds that are under way");
+pub const START_BUILD: Route<Post, (), StartBuild, RunningBuild> =
+    member("/v1/running-builds", "startBuild", "Start a build that goes on without its caller").creating();
+pub const REBUILD: Route<Post, (Name,), Rebuild, RunningBuild> =
+    admin("/v1/images/{image}/rebuild", "rebuild", "Start a build like an image's last").creating();
+pub const FOLLOW_BUILD: Route<Stream, (Name,), Nothing, Option<Attempt>> =
+    member("/v1/images/{image}/follow", "followBuild", "Follow a build's log from its start to its end");
+pub const CANCEL_BUILD: Route<Post, (Name,), Nothing, Option<Attempt>> =
+    member("/v1/images/{image}/cancel", "cancelBuild", "End the build that is under way");
+pub const SCHEDULE_IMAGE: Route<Post, (Name,), Interval, ScheduleInfo> =
+    admin("/v1/images/{image}/schedule", "scheduleImage", "Repeat an image's last build by the clock");
 pub const LIST_FAILED_BUILDS: Route<Get, (), Paging, Page<FailedBuild>> =
     member("/v1/failed-builds", "listFailedBuilds", "List the first builds that failed");
 pub const FORGET_FAILED_BUILD: Route<Delete, (Name,), Nothing, ()> =
@@ -125,7 +139,7 @@ pub const REFRESH: Route<Long, (), Refresh, Vec<Refreshed>> =
 
 // Sessions.
 pub const LIST_SESSIONS: Route<Get, (), SessionListing, Page<SessionInfo>> =
-    member("/v1/sessions", "listSessions", "List sessions");
+    member("/v1/sessions", "listSessions", "List, search and filter sessions");
 pub const CREATE_SESSION: Route<Post, (), NewSession, Accepted> =
     member("/v1/sessions", "createSession", "Start a coding session").creating();
 pub const GET_SESSION: Route<Get, Session, Nothing, SessionInfo> =
@@ -136,12 +150,17 @@ pub const PROMPT: Route<Post, Session, NewPrompt, Accepted> =
     member("/v1/sessions/{session}/prompts", "prompt", "Add a prompt to the queue").creating();
 pub const SHARE_SESSION: Route<Post, Session, Sharing, Sharing> =
     member("/v1/sessions/{session}/sharing", "shareSession", "Share a session, or make it private");
-pub const GET_SHARING: Route<Get, Session, Nothing, Sharing> =
-    member("/v1/sessions/{session}/sharing", "getSharing", "Whether a session is shared");
+pub const GET_SHARING: Route<Get, Session, Nothing, SessionAccess> =
+    member("/v1/sessions/{session}/sharing", "getSharing", "Whose a session is, and whether it is shared");
 pub const CANCEL_TURN: Route<Post, Session, Nothing, SessionInfo> =
     member("/v1/sessions/{session}/cancel", "cancelTurn", "End the turn that is under way");
 pub const WITHDRAW_PROMPT: Route<Post, Session, Withdraw, SessionInfo> =
     member("/v1/sessions/{session}/withdraw", "withdrawPrompt", "Take a prompt out of the queue");
+pub const EDIT_PROMPT: Route<Post, Session, EditPrompt, SessionInfo> =
+    member("/v1/sessions/{session}/edit", "editPrompt", "Change a prompt that is in the queue");
+pub const RETRY_TURN: Route<Post, Session, RetryTurn, Accepted> =
+    member("/v1/sessions/{session}/retry", "retryTurn", "Ask again what an unfinished turn was asked")
+        .creating();
 pub const REWIND_SESSION: Route<Post, Session, AtTurn, SessionInfo> =
     member("/v1/sessions/{session}/rewind", "rewindSession", "Go back to the end of a turn");
 pub const FORK_SESSION: Route<Post, Session, AtTurn, SessionInfo> =
@@ -150,6 +169,11 @@ pub const CLOSE_SESSION: Route<Post, Session, Nothing, SessionInfo> =
     member("/v1/sessions/{session}/close", "closeSession", "End a session and give up its VM");
 pub const DIFF_SESSION: Route<Post, Session, Caller, Raw> =
     member("/v1/sessions/{session}/diff", "diffSession", "All that it has changed");
+pub const GET_CHANGED_FILES: Route<Get, Session, Nothing, ChangedFiles> = member(
+    "/v1/sessions/{session}/changed-files",
+    "getChangedFiles",
+    "All that it has changed, file by file",
+);
 pub const GET_ARTIFACT: Route<Get, (SessionId, String), Nothing, Raw> =
     member("/v1/sessions/{session}/artifacts/{name}", "getArtifact", "A picture or a video");
 pub const LIST_EVENTS: Route<Get, Session, Paging, Page<RawEvent>> = member(
@@ -163,6 +187,8 @@ pub const GET_FEED: Route<Get, Session, FeedStart, Raw> =
     member("/v1/sessions/{session}/feed", "getFeed", "Follow a session's events until it is closed");
 pub const TERMINAL: Route<Stream, Session, TerminalSize, Outcome> =
     member("/v1/sessions/{session}/terminal", "terminal", "Open a shell in a session's VM");
+pub const GET_SESSION_PORTS: Route<Get, Session, Nothing, Listening> =
+    member("/v1/sessions/{session}/ports", "getSessionPorts", "The ports that listen in its VM");
 pub const PREVIEW_SESSION: Route<Post, Session, NewPreview, Preview> =
     member("/v1/sessions/{session}/previews", "previewSession", "Make a link to a port of its VM");
 pub const OPEN_EDITOR: Route<Post, Session, Nothing, Preview> =
@@ -173,35 +199,61 @@ pub const LIST_AUTOMATIONS: Route<Get, (), Paging, Page<AutomationInfo>> =
     admin("/v1/automations", "listAutomations", "List automations");
 pub const RUN_AUTOMATION: Route<Post, (Name,), NewRun, RunInfo> =
     admin("/v1/automations/{name}/runs", "runAutomation", "Run one now, past its filter").creating();
-pub const LIST_AUTOMATION_RUNS: Route<Get, (), Paging, Page<RunInfo>> =
+pub const LIST_AUTOMATION_RUNS: Route<Get, (), RunListing, Page<RunInfo>> =
     admin("/v1/automation-runs", "listAutomationRuns", "List runs, newest first");
-pub const LIST_DELIVERIES: Route<Get, (), Paging, Page<DeliveryInfo>> =
+pub const RETRY_RUN: Route<Post, (SessionId,), Nothing, RunInfo> = admin(
+    "/v1/automation-runs/{run}/retry",
+    "retryRun",
+    "Queue a failed or skipped run's event again. A second call returns the same new run",
+);
+pub const LIST_DELIVERIES: Route<Get, (), DeliveryListing, Page<DeliveryInfo>> =
     admin("/v1/deliveries", "listDeliveries", "List the webhooks that have arrived, newest first");
 
 // Tokens, logins, secrets and memories. Making a token takes no idempotency key, whose stored result would hold the secret.
 pub const GET_IDENTITY: Route<Get, (), Nothing, Identity> =
     member("/v1/me", "getIdentity", "Show the caller");
-pub const LIST_TOKENS: Route<Get, (), Paging, Page<TokenInfo>> =
+pub const LIST_TOKENS: Route<Get, (), Paging, Page<ListedToken>> =
     admin("/v1/tokens", "listTokens", "List tokens, without their secrets");
 pub const CREATE_TOKEN: Route<Post, (), NewToken, IssuedToken> =
     admin("/v1/tokens", "createToken", "Make a token");
 pub const REVOKE_TOKEN: Route<Delete, (TokenId,), Nothing, TokenInfo> =
     admin("/v1/tokens/{token}", "revokeToken", "Revoke a token");
+pub const LIST_USERS: Route<Get, (), Paging, Page<UserInfo>> =
+    admin("/v1/users", "listUsers", "List users, with what each has");
+pub const SIGN_OUT_USER: Route<Post, (User,), Nothing, Vec<TokenInfo>> = admin(
+    "/v1/users/{user}/sign-out",
+    "signOutUser",
+    "Revoke all of a user's tokens, and sign their browsers out",
+);
 pub const LOGIN: Route<Long, (), SignIn, LoginInfo> =
     member("/v1/logins", "login", "Sign in to a forge. Signing in with a code needs the WebSocket");
 pub const LOGOUT: Route<Post, (), SignIn, ()> = member("/v1/logouts", "logout", "Forget a forge's token");
+pub const LIST_FORGE_ACCOUNTS: Route<Get, (), Paging, Page<ForgeAccount>> =
+    member("/v1/me/forges", "listForgeAccounts", "List the forges, with the caller's account on each");
+pub const GET_MODEL_SETUP: Route<Get, (), Nothing, ModelSetup> =
+    admin("/v1/model-setup", "getModelSetup", "Show which providers have a key, and the offered models");
+pub const SET_PROVIDER_KEY: Route<Post, (), SetProviderKey, ModelSetup> =
+    admin("/v1/model-setup/keys", "setProviderKey", "Store or remove a provider's key");
+pub const OFFER_MODELS: Route<Post, (), OfferModels, ModelSetup> =
+    admin("/v1/model-setup/models", "offerModels", "Choose the models to offer, and the default");
+pub const TRY_MODEL: Route<Post, (), TryModel, TriedModel> =
+    admin("/v1/model-setup/trials", "tryModel", "Have a model make one tool call");
 pub const LIST_SECRETS: Route<Get, (), Paging, Page<SecretInfo>> =
     admin("/v1/secrets", "listSecrets", "List secrets, without their values");
 pub const SET_SECRET: Route<Post, (), SetSecret, Option<SecretInfo>> =
     admin("/v1/secrets", "setSecret", "Set or remove a repository's secret");
-pub const LIST_MEMORIES: Route<Get, (), Paging, Page<MemoryInfo>> =
-    admin("/v1/memories", "listMemories", "List memories and proposals");
+pub const LIST_MEMORIES: Route<Get, (), MemoryListing, Page<MemoryInfo>> =
+    member("/v1/memories", "listMemories", "List memories and proposals");
+pub const LIST_MEMORY_FOLDERS: Route<Get, (), Paging, Page<MemoryFolder>> =
+    member("/v1/memory-folders", "listMemoryFolders", "List the folders of the caller's memories");
 pub const SET_MEMORY: Route<Post, (), SetMemory, ()> =
-    admin("/v1/memories", "setMemory", "Write or remove a memory");
-pub const APPROVE_MEMORY: Route<Post, (ProposalId,), Nothing, MemoryInfo> =
-    admin("/v1/memories/{proposal}/approve", "approveMemory", "Carry out a proposal");
+    member("/v1/memories", "setMemory", "Write or remove a memory");
+pub const APPROVE_MEMORY: Route<Post, (ProposalId,), Approval, MemoryInfo> =
+    member("/v1/memories/{proposal}/approve", "approveMemory", "Carry out a proposal");
 pub const REJECT_MEMORY: Route<Post, (ProposalId,), Nothing, MemoryInfo> =
-    admin("/v1/memories/{proposal}/reject", "rejectMemory", "Drop a proposal");
+    member("/v1/memories/{proposal}/reject", "rejectMemory", "Drop a proposal");
+pub const UNDO_DECISION: Route<Post, (ProposalId,), Nothing, MemoryInfo> =
+    member("/v1/memories/{proposal}/undo", "undoDecision", "Take back an approval or a rejection");
 
 // Disks and the store.
 pub const LIST_DISKS: Route<Get, (), Paging, Page<Disk>> = admin("/v1/disks", "listDisks", "List disks");
@@ -248,16 +300,18 @@ pub const BACK_UP: Route<Long, (), NewBackup, BackupInfo> =
 
 // Hosts, and running the daemon.
 pub const LIST_HOSTS: Route<Get, (), Paging, Page<HostInfo>> =
-    admin("/v1/hosts", "listHosts", "List the fleet's hosts");
+    admin("/v1/hosts", "listHosts", "List the fleet's hosts, or the single host");
 pub const REMOVE_HOST: Route<Delete, (String,), Nothing, HostInfo> =
     admin("/v1/hosts/{host}", "removeHost", "Forget a host that is lost or has stopped");
 pub const DRAIN_HOST: Route<Post, (String,), Drain, Drained> =
     admin("/v1/hosts/{host}/drain", "drainHost", "Move all work off a host, or let it take work again");
+pub const CHANGES: Route<Stream, (), Nothing, ()> =
+    member("/v1/changes", "changes", "Follow what changes, and the daemon's health");
 pub const GET_STATUS: Route<Get, (), Nothing, Status> = member("/v1/status", "getStatus", "Show the daemon");
-pub const GET_OVERVIEW: Route<Get, (), Nothing, Overview> =
+pub const GET_OVERVIEW: Route<Get, (), OverviewQuery, Overview> =
     admin("/v1/overview", "getOverview", "The host's figures");
 pub const SHUT_DOWN: Route<Post, (), Shutdown, ()> = admin("/v1/shutdown", "shutDown", "Stop the daemon");
-pub const LIST_AUDIT: Route<Get, (), Paging, Page<Audited>> =
+pub const LIST_AUDIT: Route<Get, (), AuditListing, Page<Audited>> =
     admin("/v1/audit", "listAudit", "Read the audit log, newest first");
 pub const GET_METRICS: Route<Get, (), Nothing, Raw> =
     admin("/metrics", "getMetrics", "Figures for Prometheus");

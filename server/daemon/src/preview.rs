@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::http::header::{CACHE_CONTROL, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE};
+use axum::http::header::{
+    CACHE_CONTROL, COOKIE, LOCATION, REFERRER_POLICY, SET_COOKIE, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use rewarm_api::{Code, NewPreview, Preview, VmId};
 use url::Url;
 
 use crate::access::{Call, Purpose};
-use crate::command::port;
+use crate::command::{listening, port};
 use crate::fleet::routing::{self, Routed};
 use crate::http::{gate, header, relay};
 use crate::state::State;
@@ -62,7 +64,45 @@ pub(crate) fn addressee(request: &Request) -> Option<(VmId, u16)> {
 }
 
 pub(crate) async fn serve(state: Arc<State>, addressee: (VmId, u16), request: Request) -> Response {
-    admit(state, addressee, request).await.into_response()
+    let is_page = is_for_a_person(request.headers());
+    match admit(state, addressee, request).await {
+        Err(failure) if is_page => {
+            let sentence = match failure.code {
+                Code::Unauthorized => {
+                    "This preview's link is missing, has expired or was revoked. Open a new one.".into()
+                }
+                Code::PortClosed => failure.message,
+                _ => format!("This preview cannot be shown: {failure}."),
+            };
+            (
+                failure.code.status(),
+                [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")],
+                sentence,
+            )
+                .into_response()
+        }
+        answer => answer.into_response(),
+    }
+}
+
+/// Whether a browser is opening a page, and will show a failure as it comes.
+fn is_for_a_person(headers: &HeaderMap) -> bool {
+    header(headers, "accept").is_some_and(|accepted| accepted.contains("text/html"))
+}
+
+/// Says why `port` gave no answer, and which ports might.
+async fn explain_silence(call: &Call, port: u16) -> Result<String> {
+    let ports = listening::ports(call.use_vm().await?, &call.who.ended).await?;
+    let names: Vec<_> = ports.iter().map(u16::to_string).collect();
+    let nothing = format!("Nothing listens on port {port} in this VM");
+    Ok(match &*names {
+        _ if ports.contains(&port) => {
+            format!("Something listens on port {port}, but it did not answer as a web server.")
+        }
+        [] => format!("{nothing}, nor on any other. Start the app, and reload this page."),
+        [only] => format!("{nothing}. Port {only} is listening."),
+        several => format!("{nothing}. These ports are listening: {}.", several.join(", ")),
+    })
 }
 
 async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> Result<Response> {
@@ -123,8 +163,14 @@ async fn admit(state: Arc<State>, (vm, port): (VmId, u16), request: Request) -> 
             .filter(|_| !cookies.is_empty())
             .map(|line| (COOKIE, line)),
     );
+    let is_page = is_for_a_person(&headers);
     *request.headers_mut() = headers;
-    forward(&call, port, request).await
+    match forward(&call, port, request).await {
+        Err(failure) if is_page && failure.code == Code::PortClosed => {
+            Err(Error::new(Code::PortClosed, explain_silence(&call, port).await.unwrap_or(failure.message)))
+        }
+        answer => answer,
+    }
 }
 
 /// Previews share a site, so a browser sends one's cookie along with another's requests to it.

@@ -77,6 +77,6 @@ fn a_member_has_no_admins_route_and_a_revoked_token_has_none() {
     ];
     assert_eq!(refusals, [Code::Forbidden; 5]);
 
-    admin.delete(&routes::REVOKE_TOKEN.at(admin.list(&routes::LIST_TOKENS)[0].id)).unwrap();
+    admin.delete(&routes::REVOKE_TOKEN.at(admin.list(&routes::LIST_TOKENS)[0].info.id)).unwrap();
     assert_eq!(refusal(ada.get(&routes::GET_STATUS)), Code::Unauthorized);
 }

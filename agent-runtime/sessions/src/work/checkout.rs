@@ -127,7 +127,13 @@ impl Outgoing {
 }
 
 impl Vm {
-    async fn git(&self, script: &str, arguments: &[&str], input: &[u8], limit: usize) -> Result<Ran> {
+    pub(super) async fn git(
+        &self,
+        script: &str,
+        arguments: &[&str],
+        input: &[u8],
+        limit: usize,
+    ) -> Result<Ran> {
         let script = format!("REWARM_LFS_FILTER=$1; shift\n{FUNCTIONS}{script}");
         self.attempt(&script, &[&[LFS_FILTER], arguments].concat(), input, limit).await
     }

@@ -1,5 +1,6 @@
 //! Where a turn's work happens: its VM, the checkout in that, and the repository outside.
 
+mod changed_files;
 mod checkout;
 mod credentials;
 mod large_files;

@@ -217,6 +217,12 @@ pub enum Control {
     },
     /// Gives the command's terminal a new size.
     Resize(TerminalSize),
+    /// Makes the command wait once it has written this much, until a later message asks for more. It is for a client that
+    /// cannot stop reading its connection, such as a page.
+    OutputWanted {
+        /// The number of bytes since the stream began, counting both outputs together.
+        until: u64,
+    },
 }
 
 /// The first byte of each binary message from the daemon.

@@ -6,19 +6,19 @@ use rewarm_types::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Engine, HostId, HostState, Name, SessionId, VmId};
+use crate::{Engine, HostId, HostState, Name, SessionId, VmId, WarmVm};
 
-/// A host, as of its last heartbeat.
+/// A host, as of its last heartbeat. A single host is the only one in its list.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostInfo {
-    /// Its id.
-    pub id: HostId,
+    /// Its id, if it is in a fleet.
+    pub id: Option<HostId>,
     /// Its host name.
     pub name: String,
     /// Whether it takes work.
     pub state: HostState,
-    /// Where the other hosts reach it.
-    pub address: String,
+    /// Where the other hosts reach it, if it is in a fleet.
+    pub address: Option<String>,
     /// Its version.
     pub version: String,
     /// Its engine, if one can run there.
@@ -27,6 +27,15 @@ pub struct HostInfo {
     pub vms: usize,
     /// How many it may.
     pub max_vms: usize,
+    /// The VMs that wait unused, in pools or for someone who is typing.
+    #[serde(default)]
+    pub warm: Vec<WarmVm>,
+    /// How many CPUs it has.
+    #[serde(default)]
+    pub cpus: usize,
+    /// How much memory it has.
+    #[serde(default)]
+    pub memory_bytes: u64,
     /// The images whose current generation it has ready.
     pub images: Vec<Name>,
     /// When that heartbeat was.

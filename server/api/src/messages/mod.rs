@@ -1,11 +1,16 @@
 //! The API's requests and results. `docs/api.md` describes the routes.
 
+mod automations;
+mod changes;
 mod commands;
 mod context;
+mod credentials;
 mod disks;
+mod figures;
 mod files;
 mod hosts;
 mod images;
+mod memories;
 mod overview;
 mod platform;
 mod sessions;
@@ -22,12 +27,17 @@ use rewarm_types::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::automations::*;
+pub use self::changes::*;
 pub use self::commands::*;
 pub use self::context::*;
+pub use self::credentials::*;
 pub use self::disks::*;
+pub use self::figures::*;
 pub use self::files::*;
 pub use self::hosts::*;
 pub use self::images::*;
+pub use self::memories::*;
 pub use self::overview::*;
 pub use self::platform::*;
 pub use self::sessions::*;
@@ -95,8 +105,10 @@ pub enum Event<T> {
     Printing(Activity),
     /// Who has the session open.
     Present(Vec<User>),
-    /// What a session's terminal shows.
-    Screen(Screen),
+    /// News on the change feed.
+    Changed(Changed),
+    /// The change feed's first message. It comes again when it changes, and at least every 20 seconds.
+    Health(DaemonHealth),
     /// The result.
     Done(T),
     /// Why there is none.

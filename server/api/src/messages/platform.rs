@@ -1,6 +1,6 @@
 //! Tokens, the audit log, previews, and the pages that lists come in.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rewarm_types::schema;
 use schemars::JsonSchema;
@@ -70,6 +70,40 @@ pub struct IssuedToken {
     pub info: TokenInfo,
     /// The secret, which is shown only this once.
     pub token: String,
+}
+
+/// The query of `/v1/audit`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct AuditListing {
+    /// The most items to return; by default 100.
+    #[schemars(range(min = 1, max = MAX_PAGE_ITEMS))]
+    pub limit: Option<u16>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// Only this user's requests.
+    pub user: Option<User>,
+    /// Only those with this text, in either case, in their method and path, their objects, token or address.
+    pub search: Option<String>,
+    /// Only those with a status of 400 or more.
+    #[serde(default)]
+    pub failed: bool,
+    /// Only those from before this time.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Time>")]
+    pub before: Option<SystemTime>,
+}
+
+impl From<Paging> for AuditListing {
+    fn from(Paging { limit, cursor }: Paging) -> Self {
+        Self { limit, cursor, ..Self::default() }
+    }
+}
+
+/// What can be previewed in a guest.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Listening {
+    /// The first 100 TCP ports on which something listens at the guest's loopback address, in order.
+    pub ports: Vec<u16>,
 }
 
 /// Posted to `/v1/vms/{vm}/previews`.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use rewarm_api::{IssuedToken, NewToken, TokenId, TokenInfo};
+use rewarm_api::{IssuedToken, NewToken, TokenId, TokenInfo, User};
 use rewarm_machine::lock;
 use rewarm_records::Change;
 
@@ -34,6 +34,13 @@ impl State {
         if let Some(info) = &removed {
             self.principal(info.clone()).ended.cancel();
         }
+        Ok(removed)
+    }
+
+    /// Revokes every token of a user, and returns them.
+    pub(crate) async fn revoke_tokens_of(&self, user: &User) -> Result<Vec<TokenInfo>> {
+        let removed = self.records.remove_tokens_of(user).await?;
+        removed.iter().for_each(|info| self.principal(info.clone()).ended.cancel());
         Ok(removed)
     }
 

@@ -1,10 +1,10 @@
 //! Commands in a guest: starting them, finding them again, and signalling them.
 
 pub(crate) mod files;
+pub(crate) mod listening;
 pub mod paths;
 pub(crate) mod port;
 mod relay;
-pub(crate) mod screen;
 pub(crate) mod testing;
 pub(crate) mod whole;
 

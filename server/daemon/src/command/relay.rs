@@ -7,7 +7,7 @@ use rewarm_api::{Attachment, Channel, Code, Control, Event, Notice, Outcome, Pha
 use rewarm_guest::protocol::Stream;
 use rewarm_guest::{Input, Process};
 use rewarm_images::likely_fix;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::Visit;
 use crate::http::stream::{Peer, Sender};
@@ -65,10 +65,11 @@ impl Relay<'_> {
 
         let mut woke = restored;
         let mut tail = Vec::new();
+        let (output_limit, wanted) = watch::channel(u64::MAX);
         let output = async {
             workspace.machine().ready().await?;
             woke = Instant::now();
-            self.send_output(sender, &mut tail).await
+            self.send_output(sender, wanted, &mut tail).await
         };
         let alongside = async {
             let pass_controls = async {
@@ -76,6 +77,7 @@ impl Relay<'_> {
                     match control {
                         Control::Signal { signal } => controller.signal(signal),
                         Control::Resize(size) => controller.resize(size.into()),
+                        Control::OutputWanted { until } => _ = output_limit.send(until),
                         Control::CloseInput => {}
                     }
                 }
@@ -120,13 +122,22 @@ impl Relay<'_> {
         Ok(Outcome { status, vm: self.visit.vm.clone(), phases })
     }
 
-    /// Keeps the end of a test's output in `tail`.
-    async fn send_output(&mut self, sender: &Sender, tail: &mut Vec<u8>) -> Result<u8> {
+    /// Sends no more than the client has `wanted`, but for the rest of one chunk. The guest's own window then fills, which
+    /// holds the command up. Keeps the end of a test's output in `tail`.
+    async fn send_output(
+        &mut self,
+        sender: &Sender,
+        mut wanted: watch::Receiver<u64>,
+        tail: &mut Vec<u8>,
+    ) -> Result<u8> {
+        let mut sent_bytes = 0;
         loop {
+            _ = wanted.wait_for(|until| sent_bytes < *until).await;
             match self.visit.workspace.machine().checked(self.process.next().await).await? {
                 rewarm_guest::Event::Output(stream, bytes) => {
                     let channel = if stream == Stream::Stdout { Channel::Stdout } else { Channel::Stderr };
                     sender.data(channel, &bytes).await;
+                    sent_bytes += bytes.len() as u64;
                     if self.visit.tests.is_some() {
                         tail.extend_from_slice(&bytes);
                         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));

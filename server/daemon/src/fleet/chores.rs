@@ -8,14 +8,12 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::routing::post;
 use futures_util::StreamExt;
-use rewarm_api::{HostInfo, SessionId, VmState};
-use rewarm_machine::{blocking, engine_of};
-use rewarm_records::{Change, Peer, Report, Unit};
+use rewarm_api::{SessionId, Topic, VmState};
+use rewarm_records::{Change, Unit};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::placement::platform_of;
 use super::{PeerTask, following, peers, tasks};
 use crate::{Chore, Result, State, chores};
 
@@ -49,6 +47,7 @@ pub(crate) fn start(state: &Arc<State>, router: &Router, connections: &TaskTrack
         keep_store,
         keep_mending,
         State::keep_ending_revoked,
+        crate::routes::changes::keep_relaying,
         following::follow,
         following::fetch_present,
     ));
@@ -75,9 +74,18 @@ async fn keep_alive(state: &State) {
 
 async fn keep_reporting(state: &State) {
     let mut changes = state.records.subscribe();
+    let load = || (state.runtime.load(), state.runtime.rules().max_vms, state.runtime.list_warm());
+    let mut reported = load();
     loop {
         _ = timeout(LOOK_INTERVAL, changes.wait_for(|change| *change == Change::Hosts)).await;
-        _ = state.report().await;
+        let latest = load();
+        if latest == reported {
+            _ = state.report().await;
+        } else if state.report_now().await.is_ok() {
+            // The pages that show hosts read their reports, so they are told once the new one is in.
+            state.records.publish(Topic::Hosts);
+            reported = latest;
+        }
     }
 }
 
@@ -181,59 +189,4 @@ pub(crate) async fn leave(state: &State) -> Result<()> {
     *kept = claims();
     peering.membership.release_dropped().await?;
     state.report_now().await
-}
-
-impl State {
-    async fn report(&self) -> Result<()> {
-        let peering = self.peering()?;
-        let runtime = Arc::clone(&self.runtime);
-        let cached = blocking(move || {
-            let generations = runtime.images().list().into_iter().flat_map(|image| image.generations);
-            let memories = generations.map(|generation| generation.snapshot.memory);
-            memories
-                .filter(|&memory| runtime.host().store().is_materialized(memory))
-                .map(|memory| memory.to_string())
-                .collect()
-        });
-        peering.membership.set_report(Report {
-            name: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
-            address: peering.peers.address.to_string(),
-            certificate: hex::encode(&peering.peers.certificate),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            platform: serde_json::to_value(self.platform().await).expect("it is plain data"),
-            cached: cached.await,
-            state: self.host_state(),
-            vms: self.runtime.load(),
-            max_vms: self.runtime.rules().max_vms,
-            revision: peering.revision.load(Ordering::SeqCst),
-        });
-        Ok(())
-    }
-
-    pub(crate) async fn report_now(&self) -> Result<()> {
-        self.report().await?;
-        Ok(self.peering()?.membership.announce().await?)
-    }
-
-    /// Every host, by id.
-    pub(crate) async fn hosts(&self) -> Result<Vec<HostInfo>> {
-        let images = self.runtime.images().list();
-        let images: Vec<_> = images
-            .iter()
-            .filter_map(|image| Some((&image.name, following::current(image)?.memory.to_string())))
-            .collect();
-        let describe = |peer: Peer| {
-            let engine = platform_of(&peer).map(|platform| engine_of(&platform));
-            let Peer { id, seen, report: Report { name, address, version, state, vms, max_vms, cached, .. } } =
-                peer;
-            let images = images
-                .iter()
-                .filter(|(_, memory)| cached.contains(memory))
-                .map(|(name, _)| (*name).clone())
-                .collect();
-            HostInfo { id, name, state, address, version, engine, vms, max_vms, images, seen }
-        };
-        self.peering()?;
-        Ok(self.records.peers().await?.into_iter().map(describe).collect())
-    }
 }

@@ -8,6 +8,7 @@ pub(crate) mod joining;
 pub(crate) mod leading;
 mod peers;
 mod placement;
+mod reporting;
 pub(crate) mod routing;
 mod tasks;
 

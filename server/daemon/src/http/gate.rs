@@ -46,9 +46,13 @@ pub(crate) async fn by_token(
         Some(token) => state.bearer_of(token.trim()).await?,
         None => known_to_a_service(&state, request.method(), headers).await?,
     };
-    // A plain `GET` changes nothing. Of the socket's requests, only those that change who may come in are kept.
-    let is_read = request.method() == Method::GET && !headers.contains_key("upgrade");
-    let is_notable = !is_read && (!is_local || request.uri().path().starts_with("/v1/tokens"));
+    // A plain `GET` and the change feed change nothing. Of the socket's requests, only those that change who may come
+    // in are kept.
+    let is_feed = request.uri().path() == rewarm_api::routes::CHANGES.about.path;
+    let is_read = request.method() == Method::GET && (is_feed || !headers.contains_key("upgrade"));
+    let is_notable = !is_read
+        && (!is_local
+            || ["/v1/tokens", "/v1/users"].iter().any(|start| request.uri().path().starts_with(start)));
     let who = vet(&state, request.extensions().get().copied(), who)?;
     Ok(pass(state, who, is_notable, request, next).await)
 }

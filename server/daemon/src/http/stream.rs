@@ -64,10 +64,6 @@ impl Sender {
         (Self(outbox), messages)
     }
 
-    pub(crate) async fn send(&self, message: Message) {
-        _ = self.0.send(message).await;
-    }
-
     pub(crate) fn is_absent(&self) -> bool {
         self.0.is_closed()
     }
@@ -95,7 +91,7 @@ where
     T: Serialize + Send,
     Work: Future<Output = Result<T>> + Send,
 {
-    let in_progress = call.streams.token();
+    let in_progress = call.in_progress();
     // The default read buffer is 128 KiB, all of it cleared before each read.
     upgrade.max_message_size(MAX_MESSAGE_BYTES).read_buffer_size(16 * 1024).on_upgrade(async move |socket| {
         let mut socket = socket;

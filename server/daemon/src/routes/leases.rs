@@ -1,6 +1,9 @@
 //! The routes for leases.
 
-use rewarm_api::{Code, Lease, Nothing, Page, Paging, Renew, Target, VmInfo, VmLogs, WarmUp, Warmed, routes};
+use rewarm_api::{
+    Code, HolderKind, Lease, Nothing, Page, Paging, Renew, Target, VmHolder, VmInfo, VmLogs, WarmUp, Warmed,
+    routes,
+};
 use rewarm_records::{Order, Owned, OwnedKind, Terms};
 
 use crate::access::Call;
@@ -47,7 +50,16 @@ async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> 
 
 async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>> {
     let rows = call.runtime.list(paging.listing(call.who.member(), Order::OldestFirst)?).await?;
-    Ok(call.readable(paging.page_of(rows.into_iter().map(|row| (row.position, row.vm)))?))
+    let mut page = call.readable(paging.page_of(rows.into_iter().map(|row| (row.position, row.vm)))?);
+    let ids: Vec<_> = page.items.iter().map(|vm| vm.id).collect();
+    let mut holders = call.records.vm_holders(&ids).await?;
+    for vm in &mut page.items {
+        vm.holder = match vm.deadline {
+            Some(_) => holders.remove(&vm.id),
+            None => Some(VmHolder { kind: HolderKind::Run, user: None, session: None, title: None }),
+        };
+    }
+    Ok(page)
 }
 
 async fn show(call: Call, _: Nothing) -> Result<VmInfo> {

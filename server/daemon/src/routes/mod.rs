@@ -1,17 +1,25 @@
 //! Each route, from its request to the runtime and back.
 
+mod builds;
+pub(crate) mod changes;
 mod commands;
 mod credentials;
 mod events;
+mod figures;
 mod files;
 mod hosts;
 mod images;
 mod leases;
+mod memories;
+mod model_setup;
 mod operations;
 mod overview;
+mod session_list;
+mod secrets;
 mod sessions;
 mod snapshots;
 mod store;
+mod tokens;
 mod trees;
 mod workbench;
 
@@ -37,11 +45,18 @@ fn table(services: &[&dyn Service]) -> (Router<Arc<State>>, Value) {
         files::add,
         snapshots::add,
         images::add,
+        builds::add,
         sessions::add,
         events::add,
+        changes::add,
         workbench::add,
         overview::add,
+        figures::add,
+        tokens::add,
         credentials::add,
+        secrets::add,
+        model_setup::add,
+        memories::add,
         store::add,
         hosts::add,
         operations::add,

@@ -7,7 +7,8 @@ use axum::extract;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use rewarm_api::{Audited, Code, Nothing, Page, Paging, Shutdown, Status, VmState, routes};
+use rewarm_api::{AuditListing, Audited, Code, Nothing, Page, Paging, Shutdown, Status, VmState, routes};
+use rewarm_records::AuditFilter;
 
 use crate::access::Call;
 use crate::http::{Api, Paged};
@@ -41,8 +42,11 @@ async fn shutdown(call: Call, request: Shutdown) -> Result<()> {
     call.shut_down(request).await
 }
 
-async fn audit(call: Call, paging: Paging) -> Result<Page<Audited>> {
-    paging.page_of(call.records.audited(paging.after()?, paging.limit()? + 1).await?)
+async fn audit(call: Call, listing: AuditListing) -> Result<Page<Audited>> {
+    let AuditListing { limit, cursor, user, search, failed, before } = listing;
+    let paging = Paging { limit, cursor };
+    let filter = AuditFilter { user, search, is_failed: failed, before };
+    paging.page_of(call.records.audited(&filter, paging.after()?, paging.limit()? + 1).await?)
 }
 
 async fn scrape(call: Call) -> Result<impl IntoResponse> {

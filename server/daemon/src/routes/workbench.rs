@@ -1,23 +1,36 @@
-//! The routes by which those in a session use its VM: a terminal, previews and VS Code.
+//! The routes by which those in a session use its VM: its changed files, a terminal, previews and VS Code.
 
 use std::time::{Duration, Instant};
 
-use rewarm_api::{Code, Command, NewPreview, Nothing, Outcome, Preview, TerminalSize, VmInfo, routes};
+use rewarm_api::{
+    Caller, ChangedFiles, Code, Command, Listening, NewPreview, Nothing, Outcome, Preview, TerminalSize,
+    VmInfo, routes,
+};
 use rewarm_leases::InUse;
 
 use crate::access::Call;
-use crate::command::{self, Visit, port, screen, whole};
+use crate::command::{self, Visit, listening, port, whole};
 use crate::http::Api;
 use crate::http::stream::Peer;
 use crate::{Error, Result, preview};
 
+/// The terminal is xterm.js, or another that knows UTF-8 and 24-bit colours.
+const SHELL: &str = r#"export TERM=xterm-256color COLORTERM=truecolor LANG="${LANG:-C.UTF-8}"
+command -v bash >/dev/null && exec bash; exec sh"#;
 const EDITOR_PORT: u16 = 49_984;
 const EDITOR_PATIENCE: Duration = Duration::from_mins(3);
 
 pub(super) fn add(api: &mut Api) {
+    api.get(routes::GET_CHANGED_FILES, changed_files);
     api.stream(routes::TERMINAL, terminal);
+    api.get(routes::GET_SESSION_PORTS, ports);
     api.post(routes::PREVIEW_SESSION, link);
     api.post(routes::OPEN_EDITOR, editor);
+}
+
+async fn changed_files(call: Call, _: Nothing) -> Result<ChangedFiles> {
+    let environment = call.environment_for(Caller::default()).await?;
+    Ok(call.sessions.changed_files(call.session()?, environment).await?)
 }
 
 async fn workspace(call: &Call) -> Result<(VmInfo, InUse)> {
@@ -44,10 +57,7 @@ async fn run(
 
 async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome> {
     let held = workspace(&call).await?;
-    let shell = script("export TERM=xterm-256color; command -v bash >/dev/null && exec bash; exec sh");
-    let shown = screen::show(size, peer, |size, peer| {
-        run(&call, &held, Command { terminal: Some(size), ..shell }, peer)
-    });
+    let shell = run(&call, &held, Command { terminal: Some(size), ..script(SHELL) }, peer);
     // Whoever loses the session loses its shell.
     let lost = async {
         loop {
@@ -56,9 +66,15 @@ async fn terminal(call: Call, size: TerminalSize, peer: Peer) -> Result<Outcome>
         }
     };
     tokio::select! {
-        ended = shown => ended,
+        ended = shell => ended,
         ended = lost => ended,
     }
+}
+
+async fn ports(call: Call, _: Nothing) -> Result<Listening> {
+    let mut ports = listening::ports(workspace(&call).await?.1, &call.who.ended).await?;
+    ports.retain(|port| *port != EDITOR_PORT);
+    Ok(Listening { ports })
 }
 
 async fn link(call: Call, request: NewPreview) -> Result<Preview> {
