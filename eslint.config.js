@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default [
-  { ignores: ["target", "**/dist", "**/schema.ts", "server/web/app/old"] },
+  { ignores: ["target", "**/dist", "**/schema.ts"] },
   { languageOptions: { globals: globals.node } },
   { files: ["clients/chrome/**"], languageOptions: { globals: { ...globals.browser, chrome: "readonly" } } },
   js.configs.recommended,

@@ -18,6 +18,10 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      # The build bundles the web app.
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
       - run: make dist
       - name: Check that the tag is the version
         run: test -e "dist/rewarm_${GITHUB_REF_NAME#v}_amd64.deb"

@@ -1,11 +1,13 @@
 //! The change feed. Whoever would otherwise poll waits on it, and then reads what is there now.
 //!
 //! A write announces itself in its own process. In a fleet, PostgreSQL's triggers announce it to every host too.
+//! What only clients wait for needs no trigger: [`Records::publish`] its [`Topic`].
 
-use rewarm_types::SessionId;
+use rewarm_types::{SessionId, Topic};
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use crate::{Records, Unit};
+use crate::sql::sql;
+use crate::{Records, Result, Unit};
 
 /// How far a subscriber may fall behind before it gets [`Change::Missed`].
 pub(crate) const QUEUED_CHANGES: usize = 1024;
@@ -39,6 +41,10 @@ pub enum Change {
     Vms,
     /// This host's settings.
     Settings,
+    /// This host has changed something that clients show.
+    Published(Topic),
+    /// A host of the fleet has, perhaps this one.
+    Relayed(Topic),
     /// Anything may have changed: the subscriber fell behind, or PostgreSQL was away.
     Missed,
 }
@@ -59,6 +65,7 @@ impl Change {
             "claim" => Self::Claim(subject.parse().ok()?),
             "hosts" => Self::Hosts,
             "lost" => Self::HostLost,
+            "topic" => Self::Relayed(serde_json::from_str(subject).ok()?),
             _ => return None,
         })
     }
@@ -99,5 +106,29 @@ impl Records {
     /// Tells this process's subscribers.
     pub fn announce(&self, change: Change) {
         _ = self.changes.send(change);
+    }
+
+    /// Tells the clients that follow the API's change feed, on every host. Call it once the change can be read.
+    pub fn publish(&self, topic: Topic) {
+        self.announce(Change::Published(topic));
+    }
+
+    /// Passes a topic that was published here on to all hosts.
+    pub async fn relay(&self, topic: Topic) -> Result<()> {
+        self.notify_fleet(format!("topic {}", serde_json::json!(topic))).await
+    }
+
+    /// Announces a change to a session that is not an event, and that no trigger announces.
+    pub(crate) async fn announce_session(&self, session: SessionId) -> Result<()> {
+        self.announce(Change::Session(session));
+        self.notify_fleet(format!("session {session}")).await
+    }
+
+    async fn notify_fleet(&self, payload: String) -> Result<()> {
+        if self.postgres().is_some() {
+            // The driver cannot read the function's own result, which has the type `void`.
+            sql!("SELECT 1 FROM pg_notify('rewarm', $1)", payload).run(self.pool()?).await?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The API over TCP, through the real binary on real VMs, called by each protocol's own SDK and by Chromium.
+//! The API over TCP, through the real binary on real VMs, called by each protocol's own SDK and by browsers.
 //!
 //! `make test` runs it on `qemu`, and `make test-full` runs the tests of E2B's SDKs again on `kvm`.
 
@@ -58,8 +58,11 @@ fn mcp_and_acp_clients_use_vms_and_sessions() {
 }
 
 #[test]
-fn the_web_app_and_the_extension_work_in_chromium() {
-    Served::start(&built(), &[]).pytest("test_web.py");
+fn the_change_feed_the_web_app_and_the_extension_work() {
+    let sandbox = built();
+    let served = Served::start(&sandbox, &[]);
+    served.pytest("test_web.py");
+    served.pytest("test_changes.py");
 }
 
 #[test]
@@ -84,4 +87,10 @@ fn gitea_signs_people_in_and_its_events_drive_sessions() {
     served.variables = vec![("GITEA_URL", gitea.url.clone()), ("GITEA_TOKENS", gitea.tokens.join(" "))];
     served.pytest("test_forge.py");
     served.pytest("test_members.py");
+}
+
+#[test]
+fn an_empty_installation_is_set_up_through_the_api_and_its_builds_belong_to_the_daemon() {
+    let sandbox = sandbox::Sandbox::new(env!("CARGO_BIN_EXE_rewarm").as_ref());
+    Served::start(&sandbox, &[]).pytest("test_setting_up.py");
 }

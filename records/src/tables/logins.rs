@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::sql::{Json, Statement, sql};
-use crate::{Records, Result};
+use crate::{Records, Result, Topic};
 
 impl Records {
     /// The logins of one user.
@@ -35,11 +35,16 @@ impl Records {
     /// Adds or replaces a login.
     pub async fn save_login(&self, user: &User, forge: &str, login: &(impl Serialize + Sync)) -> Result<()> {
         let text = "INSERT INTO logins (person, forge, body) VALUES ($1, $2, $3) ON CONFLICT (person, forge) DO UPDATE SET body = $3";
-        self.write(sql!(text, user, forge, Json(login))).await.map(drop)
+        self.write(sql!(text, user, forge, Json(login))).await?;
+        self.publish(Topic::Logins);
+        Ok(())
     }
 
     /// Returns whether there was one.
     pub async fn remove_login(&self, user: &User, forge: &str) -> Result<bool> {
-        Ok(self.write(sql!("DELETE FROM logins WHERE person = $1 AND forge = $2", user, forge)).await? > 0)
+        let removed =
+            self.write(sql!("DELETE FROM logins WHERE person = $1 AND forge = $2", user, forge)).await?;
+        self.publish(Topic::Logins);
+        Ok(removed > 0)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use rewarm_types::{SessionId, SnapshotId, User, VmId};
 
 use crate::sql::sql;
-use crate::{Records, Result};
+use crate::{Records, Result, Topic};
 
 /// Something that can be owned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,9 @@ impl Records {
     /// Gives something that was just made its owner.
     pub async fn set_owner(&self, object: Owned, owner: &User) -> Result<()> {
         let text = format!("UPDATE {} SET owner = $2 WHERE id = $1", object.table());
-        sql!(text, object.to_string(), owner).run(self.pool()?).await.map(drop)
+        sql!(text, object.to_string(), owner).run(self.pool()?).await?;
+        self.publish(Topic::Vms);
+        Ok(())
     }
 
     /// `None` if there is no such session.
@@ -80,12 +82,15 @@ impl Records {
     /// Gives a session its owner and its sharing, unless it has an owner already. So it may be repeated.
     pub async fn adopt_session(&self, session: SessionId, owner: &User, is_shared: bool) -> Result<()> {
         let text = "UPDATE sessions SET owner = $2, is_shared = $3 WHERE id = $1 AND owner IS NULL";
-        self.write(sql!(text, session, owner, is_shared)).await.map(drop)
+        self.write(sql!(text, session, owner, is_shared)).await?;
+        self.announce_session(session).await
     }
 
     /// Shares a session, or makes it private. `root` is not a child.
     pub async fn set_shared(&self, root: SessionId, is_shared: bool) -> Result<()> {
-        self.write(sql!("UPDATE sessions SET is_shared = $2 WHERE id = $1", root, is_shared)).await.map(drop)
+        self.write(sql!("UPDATE sessions SET is_shared = $2 WHERE id = $1", root, is_shared)).await?;
+        self.publish(Topic::Sessions);
+        Ok(())
     }
 
     /// How many count against a user's quota. Closed sessions do not.

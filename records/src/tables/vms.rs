@@ -8,7 +8,7 @@ use rewarm_types::{Name, VmId};
 use crate::formats::VERSION;
 use crate::sql::{Statement, sql};
 use crate::{
-    Listing, Position, RecordId, Records, Result, Transaction, Unit, VmRecord, chart_key, versioned,
+    Listing, Position, RecordId, Records, Result, Topic, Transaction, Unit, VmRecord, chart_key, versioned,
 };
 
 /// When a leased VM that nobody is using is paused.
@@ -132,7 +132,9 @@ impl Records {
     /// Gives a VM a new lease, and changes nothing else.
     pub async fn renew_lease(&self, id: VmId, Lease { terms, deadline }: Lease) -> Result<()> {
         let text = "UPDATE leased_vms SET deadline_ms = $2, ttl_ms = $3, idle_ms = $4 WHERE id = $1";
-        sql!(text, id, deadline, terms.ttl, terms.idle).run(self.pool()?).await.map(drop)
+        sql!(text, id, deadline, terms.ttl, terms.idle).run(self.pool()?).await?;
+        self.publish(Topic::Vms);
+        Ok(())
     }
 }
 

@@ -43,11 +43,18 @@ class Browsers:
         self.playwright = playwright
         self.launched = {}
 
-    def get(self, engine):
-        if engine not in self.launched:
-            options = {"chromium": CHROMIUM, "firefox": FIREFOX}[engine]
-            self.launched[engine] = getattr(self.playwright, engine).launch(**options)
-        return self.launched[engine]
+    def new_context(self, engine, color_scheme="light", **options):
+        if engine == "chromium":
+            return self.launch("chromium", CHROMIUM).new_context(color_scheme=color_scheme, **options)
+        # This Firefox cannot be told a colour scheme over BiDi, so each scheme has a browser of its own.
+        preferences = {"layout.css.prefers-color-scheme.content-override": {"dark": 0, "light": 1}[color_scheme]}
+        return self.launch("firefox", FIREFOX | {"firefox_user_prefs": preferences}).new_context(**options)
+
+    def launch(self, engine, options):
+        key = repr(options)
+        if key not in self.launched:
+            self.launched[key] = getattr(self.playwright, engine).launch(**options)
+        return self.launched[key]
 
     def close(self):
         for browser in self.launched.values():
@@ -57,15 +64,16 @@ class Browsers:
 class Visitor:
     """One test's pages, and the errors on them."""
 
-    def __init__(self, browser, url):
-        self.browser = browser
+    def __init__(self, browsers, engine, url):
+        self.browsers = browsers
+        self.engine = engine
         self.url = url
         self.contexts = []
         self.errors = []
 
     def open(self, token=None, path="", **options):
         """`options` are those of Playwright's contexts, such as `color_scheme` or `**PHONE`."""
-        context = self.browser.new_context(**options)
+        context = self.browsers.new_context(self.engine, **options)
         self.contexts.append(context)
         context.set_default_timeout(PATIENCE_MS)
         context.add_init_script(REPORT_VIOLATIONS)
@@ -108,7 +116,8 @@ def press(page, name, role="button"):
 
 
 def screenshot(page, name):
-    page.screenshot(path=SCREENSHOTS / (re.sub(r"[^\w.]+", "-", name) + ".png"))
+    # Hiding the caret takes an inline style, which the content policy forbids.
+    page.screenshot(path=SCREENSHOTS / (re.sub(r"[^\w.]+", "-", name) + ".png"), caret="initial")
 
 
 def faults_of(page, name):

@@ -52,11 +52,14 @@ class Caller(httpx.Client):
         return [event for event in events if event["type"] == "prompt"]
 
     def outcomes(self):
-        """Of the latest webhooks, newest first, once all have been handled."""
-        return eventually(
-            lambda: all(found := [each["outcome"] for each in self.ok("GET", "/v1/deliveries?limit=1000")["items"]])
-            and found
-        )
+        """Of the latest webhooks that were accepted, newest first, once all have been handled."""
+
+        def read():
+            webhooks = self.ok("GET", "/v1/deliveries?limit=1000")["items"]
+            found = [each["outcome"] for each in webhooks if each["state"] not in ["refused", "repeated"]]
+            return all(found) and found
+
+        return eventually(read)
 
 
 def eventually(holds, seconds=180):
@@ -125,7 +128,7 @@ def engine():
 @pytest.fixture
 def visit(browsers, engine, request):
     """Opens a page in a browser profile of its own. A script's error or a breach of the content policy fails the test."""
-    visitor = Visitor(browsers.get(engine), URL)
+    visitor = Visitor(browsers, engine, URL)
     failures_before = request.session.testsfailed
     yield visitor.open
     visitor.close(keep_as=request.node.name if request.session.testsfailed > failures_before else None)

@@ -39,6 +39,13 @@ impl<T: Serialize + JsonSchema + Send + 'static> Output for T {}
 pub trait Work<T>: Future<Output = Result<T>> + Send + 'static {}
 impl<T, F: Future<Output = Result<T>> + Send + 'static> Work<T> for F {}
 
+/// Whether an open stream counts as work in progress.
+#[derive(Clone, Copy, PartialEq)]
+enum StreamKind {
+    Working,
+    Passive,
+}
+
 /// The routes so far, and their document.
 #[derive(Default)]
 pub struct Api {
@@ -95,13 +102,29 @@ impl Api {
         route: Route<Stream, P, B, T>,
         handler: fn(Call, B, Peer) -> W,
     ) {
-        self.add_stream(route.about, handler);
+        self.add_stream(route.about, StreamKind::Working, handler);
     }
 
-    fn add_stream<B: Input, T: Output, W: Work<T>>(&mut self, route: About, handler: fn(Call, B, Peer) -> W) {
-        let serve = async move |call: Call, upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>| {
-            Ok::<_, Error>(stream::serve(call, upgrade.map_err(Error::malformed)?, handler))
-        };
+    /// A WebSocket that only listens, and that the daemon does not wait for when it stops.
+    pub(crate) fn passive_stream<P, B: Input, T: Output, W: Work<T>>(
+        &mut self,
+        route: Route<Stream, P, B, T>,
+        handler: fn(Call, B, Peer) -> W,
+    ) {
+        self.add_stream(route.about, StreamKind::Passive, handler);
+    }
+
+    fn add_stream<B: Input, T: Output, W: Work<T>>(
+        &mut self,
+        route: About,
+        kind: StreamKind,
+        handler: fn(Call, B, Peer) -> W,
+    ) {
+        let serve =
+            async move |mut call: Call, upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>| {
+                call.is_passive = kind == StreamKind::Passive;
+                Ok::<_, Error>(stream::serve(call, upgrade.map_err(Error::malformed)?, handler))
+            };
         let operation = json!({
             "operationId": format!("{}Stream", route.name),
             "description": "A WebSocket. The client's first message is `x-request`, and the server's last holds `x-result`.",
@@ -118,7 +141,7 @@ impl Api {
         route: Route<Long, P, B, T>,
         handler: fn(Call, B, Peer) -> W,
     ) {
-        self.add_stream(route.about, handler);
+        self.add_stream(route.about, StreamKind::Working, handler);
         self.post(route, move |call: Call, request| async move {
             call.attend(handler(call.clone(), request, Peer::absent())).await
         });

@@ -51,7 +51,7 @@ export function explain(error: unknown): string {
   // Any further lines are a program's output.
   const [first = "", ...output] = error.message.split("\n");
   const cause = first
-    .replace(/signed in with `rewarm login (\S+)`/, "at $1. Connect yours at the top of the page")
+    .replace(/signed in with `rewarm login (\S+)`/, "at $1. Connect yours on the Secrets page")
     .replace(COMMAND_LINE_ADVICE, "")
     .replace(ORDINARY_START, (word) => word.charAt(0).toUpperCase() + word.slice(1));
   const sentence = /[.!?:]$/.test(cause) ? cause : `${cause}.`;

@@ -2,10 +2,11 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import { type Api, get, useResource } from "../api";
+import { useTurnNotifications } from "../sessions/notifications";
 import { Banner } from "./Banner";
 import { focusContent, useKeyboard } from "./keyboard";
 import { Main } from "./Main";
-import { Me } from "./me";
+import { Me, nameOf } from "./me";
 import { Navigation } from "./Navigation";
 import { Notices } from "./Notices";
 import { useRoute } from "./router";
@@ -20,6 +21,7 @@ export function App({ identity }: { identity: Api["Identity"] }): VNode {
   const [showsShortcuts, setShowsShortcuts] = useState(false);
   const showShortcuts = (): void => setShowsShortcuts(true);
   useKeyboard(sections, showShortcuts);
+  useTurnNotifications(nameOf(me));
 
   return (
     <Me.Provider value={me}>

@@ -6,6 +6,7 @@ import type { Section } from "./sections";
 const EVERYWHERE = [
   { keys: "/", does: "Write a prompt" },
   { keys: "Enter", does: "Send it; Shift+Enter makes a new line" },
+  { keys: "Ctrl+Enter", does: "Steer your turn that is under way with it" },
   { keys: "f", does: "Search" },
   { keys: "j, k", does: "Next and previous in a list" },
   { keys: "Shift+Esc", does: "Leave the terminal" },

@@ -2,11 +2,15 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import { request, useResource } from "../api";
+import { FirstAdmin, NewInstallation } from "../images/FirstAdmin";
 import { Form, Problem, TextField, useTitle } from "../ui";
 import { forgeSignInLink } from "./me";
+import { useRoute } from "./router";
 
 interface Methods {
   forges: string[];
+  /** Whether nobody can sign in yet. */
+  is_new: boolean;
   /** Why the last sign-in through a forge failed. */
   refusal: string | null;
 }
@@ -18,8 +22,12 @@ export function SignIn(): VNode {
   const methods = useResource<Methods>(async () => (await request("get", "/auth/methods")).json(), [], []);
   const forges = methods.value?.forges ?? [];
 
+  const route = useRoute();
+  if (route.section === "first-admin" && methods.value?.is_new) return <FirstAdmin code={route.id} />;
+
   const signIn = async (): Promise<void> => {
     await request("post", "/auth/token", { body: { token } });
+    if (route.section === "first-admin") history.replaceState(null, "", "/");
     location.reload();
   };
   return (
@@ -44,9 +52,7 @@ export function SignIn(): VNode {
             onChange={setToken}
           />
         </Form>
-        <p class="muted">
-          An admin can give you one. The first is made on the host, with <code>rewarm token create NAME --admin</code>.
-        </p>
+        {methods.value?.is_new ? <NewInstallation /> : <p class="muted">An admin can give you one.</p>}
       </div>
     </main>
   );

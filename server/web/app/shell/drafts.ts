@@ -21,9 +21,9 @@ function storeOf(name: string): Store<unknown> {
 }
 
 /** A browser may refuse storage. Drafts then last only as long as the page. */
-async function ifPossible<T>(use: () => Promise<T>): Promise<T | undefined> {
+async function ifPossible<T>(work: () => Promise<T>): Promise<T | undefined> {
   try {
-    return await use();
+    return await work();
   } catch {
     return undefined;
   }

@@ -30,9 +30,9 @@ export interface Section {
 export const SECTIONS: Section[] = [
   { name: "Sessions", key: "s", list: SessionsPage, one: SessionPage },
   { name: "Images", key: "i", list: ImagesPage, one: ImagePage },
-  { name: "Secrets", key: "e", list: SecretsPage, isForAdmins: true },
+  { name: "Secrets", key: "e", list: SecretsPage },
   { name: "Automations", key: "a", list: AutomationsPage, isForAdmins: true },
-  { name: "Memories", key: "m", list: MemoriesPage, isForAdmins: true },
+  { name: "Memories", key: "m", list: MemoriesPage },
   { name: "VMs", key: "v", list: VmsPage },
   { name: "People", key: "p", list: PeoplePage, isForAdmins: true },
   { name: "Hosts", key: "h", list: HostsPage, isForAdmins: true },

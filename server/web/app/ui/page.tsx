@@ -7,13 +7,18 @@ import { isPassing } from "../api/errors";
 import type { List, Resource } from "../api/resource";
 import { Button } from "./Button";
 import { Problem } from "./Problem";
+import { Store, useStore } from "./store";
+
+/** What stands before the tab's title on every page, such as a count of news. */
+export const titlePrefix = new Store("");
 
 /** Names the browser's tab. */
 export function useTitle(title: string): void {
+  const prefix = useStore(titlePrefix);
   useLayoutEffect(() => {
-    document.title = `${title} · rewarm`;
-    return () => void (document.title = "rewarm");
-  }, [title]);
+    document.title = `${prefix}${title} · rewarm`;
+    return () => void (document.title = `${prefix}rewarm`);
+  }, [prefix, title]);
 }
 
 interface HeadingProps {
