@@ -29,6 +29,8 @@ pub enum Error {
     NotADisk(Name),
     #[error("{id}: {cause}{}", id.way_out(cause))]
     Record { id: RecordId, cause: versioned::Error },
+    #[error("the memory {} has been changed meanwhile, so nothing was done", .0.display())]
+    MemoryChanged(PathBuf),
     #[error("a row in the database cannot be read: {0}")]
     Row(String),
     #[error("{0} has moved to another host")]

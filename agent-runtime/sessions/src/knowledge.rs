@@ -242,6 +242,7 @@ mod tests {
             text: Some(plain_markdown(text.as_bytes())),
             reason: None,
             session: None,
+            decision: None,
         };
         let lessons = of_memories(&files.iter().map(memory).collect::<Vec<_>>(), prompt);
         lessons

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rewarm_types::session::{MemoryInfo, Scope, plain_markdown};
+use rewarm_types::session::{MemoryInfo, Scope, SeenMemory, plain_markdown};
 use rewarm_types::{ProposalId, Source, User};
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +38,8 @@ fn phrases<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Stri
 }
 
 impl Sessions {
-    /// Writes the memory at `file`, or removes it.
-    pub async fn set_memory(&self, file: &Path, text: Option<&str>) -> Result<()> {
+    /// Writes the memory at `file`, or removes it. With `seen`, it fails if the memory is no longer that.
+    pub async fn set_memory(&self, file: &Path, text: Option<&str>, seen: Option<&SeenMemory>) -> Result<()> {
         if Scope::of(file).is_none() || file.as_os_str().len() > MAX_PATH_BYTES {
             return Err(Error::Invalid(
                 "a memory's path is everyone/NAME.md, user/USER/NAME.md or repository/NAME-HASH/NAME.md"
@@ -49,6 +49,9 @@ impl Sessions {
             return Err(Error::Invalid("the memory is longer than 1 MiB, the limit".to_owned()));
         }
         let text = text.map(|text| plain_markdown(text.as_bytes()));
+        if let Some(seen) = seen {
+            return Ok(self.records().replace_memory(file, seen, text.as_deref()).await?);
+        }
         let is_changed = self.records().set_memory(file, text.as_deref()).await?;
         if is_changed { Ok(()) } else { Err(Error::Missing(format!("memory {}", file.display()))) }
     }

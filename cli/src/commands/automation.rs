@@ -1,36 +1,30 @@
 //! `rewarm automation ...`
 
 use anyhow::{Context, Result};
-use rewarm_api::{AutomationInfo, DeliveryInfo, NewRun, Page, Paging, RunInfo, routes};
+use rewarm_api::kind::Get;
+use rewarm_api::{
+    AutomationInfo, DeliveryInfo, DeliveryListing, MAX_PAGE_ITEMS, NewRun, Nothing, Page, Paging, Route,
+    RunInfo, RunListing, routes,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::arguments::AutomationCommand;
 use crate::context::text_of;
 use crate::daemon::Connection;
 use crate::output::{Printer, listing, printable, relative};
 
-fn run_row(
-    RunInfo { automation, title, state, error, occurrences, created, session }: &RunInfo,
-) -> [String; 6] {
-    let about = error.as_ref().map_or_else(|| title.clone(), |error| format!("{title}: {error}"));
-    let session = session.map_or_else(|| "-".to_owned(), |id| id.to_string());
-    let state = format!("{state:?}").to_lowercase();
-    [automation.clone(), state, session, occurrences.to_string(), relative(*created), printable(&about)]
-}
+const RUN_HEADINGS: [&str; 6] = ["AUTOMATION", "STATE", "ID", "EVENTS", "BEGAN", "TITLE"];
 
 pub(super) async fn dispatch(
     connection: &Connection,
     printer: Printer,
     command: AutomationCommand,
 ) -> Result<u8> {
-    const RUNS: [&str; 6] = ["AUTOMATION", "STATE", "SESSION", "EVENTS", "BEGAN", "TITLE"];
     match command {
         AutomationCommand::List => {
-            let row = |AutomationInfo { name, trigger, path, next, image, user }: &AutomationInfo| {
-                let detail = path.clone().or(next.map(relative)).unwrap_or_default();
-                [name.to_string(), image.to_string(), user.to_string(), format!("{trigger} {detail}")]
-            };
-            let all = connection.list(&routes::LIST_AUTOMATIONS).await?;
-            printer.print(&all, |all| listing(["NAME", "IMAGE", "USER", "TRIGGER"], all.iter().map(row)))?;
+            printer
+                .print(&connection.list(&routes::LIST_AUTOMATIONS).await?, |all| describe_automations(all))?;
         }
         AutomationCommand::Run { name, event } => {
             let mut request = NewRun::default();
@@ -39,24 +33,91 @@ pub(super) async fn dispatch(
                     || anyhow::Ok(serde_json::from_str(&text_of(std::fs::read(&file)?, "the event")?)?);
                 request.event = read().with_context(|| format!("reading {}", file.display()))?;
             }
-            let run: RunInfo = connection.post(&routes::RUN_AUTOMATION.at(name.clone()), &request).await?;
-            printer.print(&run, |run| listing(RUNS, [run_row(run)]))?;
-            return Ok(run.error.is_some().into());
+            return print_run(printer, &connection.post(&routes::RUN_AUTOMATION.at(name), &request).await?);
         }
-        AutomationCommand::Runs => {
-            let Page { items, .. } =
-                connection.query(&routes::LIST_AUTOMATION_RUNS, &Paging::default()).await?;
-            printer.print(&items, |items| listing(RUNS, items.iter().rev().map(run_row)))?;
+        AutomationCommand::Retry { id } => {
+            return print_run(printer, &connection.post(&routes::RETRY_RUN.at(id), &Nothing {}).await?);
         }
-        AutomationCommand::Deliveries => {
-            let row = |DeliveryInfo { source, received, outcome }: &DeliveryInfo| {
-                [printable(source), relative(*received), printable(outcome.as_deref().unwrap_or("waiting"))]
-            };
-            let Page { items, .. } = connection.query(&routes::LIST_DELIVERIES, &Paging::default()).await?;
-            printer.print(&items, |items| {
-                listing(["FROM", "RECEIVED", "OUTCOME"], items.iter().rev().map(row))
+        AutomationCommand::Runs { name, state, limit } => {
+            let query = |paging: Paging| RunListing { automation: name.clone(), state, ..paging.into() };
+            let runs = latest(connection, &routes::LIST_AUTOMATION_RUNS, limit, query).await?;
+            printer.print(&runs, |runs| listing(RUN_HEADINGS, runs.iter().rev().map(run_row)))?;
+        }
+        AutomationCommand::Deliveries { source, state, limit } => {
+            let query = |paging: Paging| DeliveryListing { source: source.clone(), state, ..paging.into() };
+            let webhooks = latest(connection, &routes::LIST_DELIVERIES, limit, query).await?;
+            printer.print(&webhooks, |webhooks| {
+                listing(["FROM", "STATE", "RECEIVED", "OUTCOME"], webhooks.iter().rev().map(delivery_row))
             })?;
         }
     }
     Ok(0)
+}
+
+/// The first `count` items of a list that starts with the newest.
+async fn latest<Query: Serialize, T: DeserializeOwned>(
+    connection: &Connection,
+    route: &Route<Get, (), Query, Page<T>>,
+    count: usize,
+    query: impl Fn(Paging) -> Query,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    let mut cursor = None;
+    while items.len() < count {
+        let limit = u16::try_from(count - items.len()).unwrap_or(u16::MAX).min(MAX_PAGE_ITEMS);
+        let page = connection.query(route, &query(Paging { limit: Some(limit), cursor })).await?;
+        items.extend(page.items);
+        cursor = page.next;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(items)
+}
+
+fn describe_automations(automations: &[AutomationInfo]) -> String {
+    let row = |AutomationInfo { name, trigger, path, next, image, user, problems, .. }: &AutomationInfo| {
+        let state = if problems.is_empty() { "ready" } else { "broken" };
+        let detail = path.clone().or(next.map(relative)).unwrap_or_default();
+        [
+            name.to_string(),
+            state.to_owned(),
+            image.to_string(),
+            user.to_string(),
+            format!("{trigger} {detail}"),
+        ]
+    };
+    let mut text = listing(["NAME", "STATE", "IMAGE", "USER", "TRIGGER"], automations.iter().map(row));
+    for AutomationInfo { name, problems, .. } in automations {
+        text.extend(problems.iter().map(|problem| printable(&format!("\n{name} is broken: {problem}"))));
+    }
+    text
+}
+
+/// Returns the status to exit with.
+fn print_run(printer: Printer, run: &RunInfo) -> Result<u8> {
+    printer.print(run, |run| listing(RUN_HEADINGS, [run_row(run)]))?;
+    Ok(run.error.is_some().into())
+}
+
+fn run_row(run: &RunInfo) -> [String; 6] {
+    let remark =
+        run.error.as_ref().or(run.question.as_ref()).map(|text| format!(": {text}")).unwrap_or_default();
+    let retry = run.retried_as.map(|id| format!(" (retried as {id})")).unwrap_or_default();
+    [
+        run.automation.clone(),
+        run.state.name().to_owned(),
+        run.id.to_string(),
+        run.occurrences.to_string(),
+        relative(run.created),
+        printable(&format!("{}{remark}{retry}", run.title).replace('\n', " ")),
+    ]
+}
+
+fn delivery_row(
+    DeliveryInfo { source, state, address, received, outcome, .. }: &DeliveryInfo,
+) -> [String; 4] {
+    let address = address.as_ref().map(|address| format!(" (from {address})")).unwrap_or_default();
+    let outcome = printable(outcome.as_deref().unwrap_or_default()) + &address;
+    [printable(source), state.name().to_owned(), relative(*received), outcome]
 }

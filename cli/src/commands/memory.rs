@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rewarm_api::{Code, Failure, MemoryInfo, Nothing, ProposalId, Scope, SetMemory, User, routes};
+use rewarm_api::{
+    Approval, Code, Failure, MemoryInfo, Nothing, ProposalId, Scope, SeenMemory, SetMemory, User, routes,
+};
 
 use crate::arguments::{MemoryCommand, MemoryFile};
 use crate::context;
@@ -42,18 +44,25 @@ pub(super) async fn dispatch(
             let text = context::text_of(bytes, "the memory")?;
             // That is what a pipe gives when its first command has failed.
             ensure!(!text.trim().is_empty(), "standard input is empty; `rewarm memory rm` removes a memory");
-            let request = SetMemory { file, text: Some(text) };
+            let request = SetMemory { file, text: Some(text), seen: None };
             printer.print(&connection.post(&routes::SET_MEMORY, &request).await?, |()| String::new())?;
         }
         MemoryCommand::Rm(file) => {
-            let request = SetMemory { file: path_of(connection, file)?, text: None };
+            let request = SetMemory { file: path_of(connection, file)?, text: None, seen: None };
             printer.print(&connection.post(&routes::SET_MEMORY, &request).await?, |()| String::new())?;
         }
         MemoryCommand::Approve { ids } => {
-            printer.print(&decide(connection, &ids, true).await?, |_| String::new())?
+            let approve =
+                async |id| connection.post(&routes::APPROVE_MEMORY.at(id), &Approval::default()).await;
+            printer.print(&for_each(&ids, approve).await?, |_| String::new())?
         }
         MemoryCommand::Reject { ids } => {
-            printer.print(&decide(connection, &ids, false).await?, |_| String::new())?
+            let reject = async |id| connection.post(&routes::REJECT_MEMORY.at(id), &Nothing {}).await;
+            printer.print(&for_each(&ids, reject).await?, |_| String::new())?
+        }
+        MemoryCommand::Undo { ids } => {
+            let undo = async |id| connection.post(&routes::UNDO_DECISION.at(id), &Nothing {}).await;
+            printer.print(&for_each(&ids, undo).await?, |_| String::new())?
         }
     }
     Ok(0)
@@ -82,7 +91,8 @@ async fn find(connection: &Connection, file: &Path) -> Result<Option<MemoryInfo>
 
 /// Opens a memory in the user's editor. An edit that cannot be stored stays in its file, which the error names.
 async fn edit(connection: &Connection, file: PathBuf) -> Result<()> {
-    let before = find(connection, &file).await?.and_then(|memory| memory.text).unwrap_or_default();
+    let seen = SeenMemory { text: find(connection, &file).await?.and_then(|memory| memory.text) };
+    let before = seen.text.clone().unwrap_or_default();
     let draft = tempfile::Builder::new().prefix("rewarm-memory-").suffix(".md").tempfile()?.into_temp_path();
     std::fs::write(&draft, &before)?;
 
@@ -95,7 +105,9 @@ async fn edit(connection: &Connection, file: PathBuf) -> Result<()> {
     let store = async {
         let text = context::text_of(std::fs::read(&draft)?, "the memory")?;
         if text != before {
-            connection.post(&routes::SET_MEMORY, &SetMemory { file, text: Some(text) }).await?;
+            connection
+                .post(&routes::SET_MEMORY, &SetMemory { file, text: Some(text), seen: Some(seen) })
+                .await?;
         }
         anyhow::Ok(())
     };
@@ -105,12 +117,14 @@ async fn edit(connection: &Connection, file: PathBuf) -> Result<()> {
     }
 }
 
-async fn decide(connection: &Connection, ids: &[String], approves: bool) -> Result<Vec<MemoryInfo>> {
+async fn for_each(
+    ids: &[String],
+    decide: impl AsyncFn(ProposalId) -> Result<MemoryInfo>,
+) -> Result<Vec<MemoryInfo>> {
     let mut decided = Vec::new();
     for id in ids {
         let id: ProposalId = id.parse().map_err(|error| Failure::new(Code::NotFound, error))?;
-        let route = if approves { routes::APPROVE_MEMORY } else { routes::REJECT_MEMORY };
-        decided.push(connection.post(&route.at(id), &Nothing {}).await?);
+        decided.push(decide(id).await?);
     }
     Ok(decided)
 }

@@ -13,6 +13,8 @@ use crate::sandbox::signal;
 use crate::session::Session;
 
 const SEED: u64 = 1;
+/// Those of each scripted reply.
+const REPLY_TOKENS: u64 = 140;
 
 /// When the daemon dies.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,13 @@ fn turn(session: &Session<'_>, name: &str, kill: Kill) -> usize {
     reader.join().unwrap()
 }
 
+/// The tokens that are booked, less those of the replies in the log, none of which may be missing.
+fn unlogged_tokens(session: &Session<'_>) -> u64 {
+    let booked = session.sandbox.json(&["overview"])["models"][0]["tokens"].as_u64().unwrap();
+    let replies = session.events().iter().filter(|event| event["type"] == "reply").count();
+    booked.checked_sub(replies as u64 * REPLY_TOKENS).expect("each logged reply is booked")
+}
+
 #[test]
 fn wherever_the_daemon_is_killed_the_turn_is_delivered_and_the_log_has_each_commit_of_the_branch() {
     let sandbox = built();
@@ -89,7 +98,10 @@ fn wherever_the_daemon_is_killed_the_turn_is_delivered_and_the_log_has_each_comm
         (0..steps).map(|step| Kill::After(step, Duration::from_millis(random.random_range(0..20))));
     for (number, kill) in at_steps.chain(["pre-receive", "post-receive"].map(Kill::In)).enumerate() {
         let name = format!("file{number}");
+        let unlogged = unlogged_tokens(&session);
         turn(&session, &name, kill);
+        // A reply that the kill kept out of the log was paid for all the same.
+        assert!([unlogged, unlogged + REPLY_TOKENS].contains(&unlogged_tokens(&session)), "{kill:?}");
         let (info, events) = (session.info(), session.events());
         assert_eq!(info["outcome"], "delivered", "{kill:?}:\n{}", session.verb("watch", &[]).ok());
         assert_eq!(info["commit"], git("rev-parse $branch").trim(), "{kill:?}");

@@ -13,13 +13,17 @@ use crate::sql::{Statement, sql};
 use crate::{Error, Records, Result};
 
 /// The tables that name nothing in the store, each after those that it refers to.
-const PLAIN_TABLES: [&str; 23] = [
+const PLAIN_TABLES: [&str; 30] = [
     "sessions",
+    "session_words",
+    "session_people",
     "events",
     "artifacts",
     "logins",
     "secrets",
     "retired_secrets",
+    "credentials",
+    "offered_models",
     "memories",
     "memory_proposals",
     "tokens",
@@ -27,7 +31,10 @@ const PLAIN_TABLES: [&str; 23] = [
     "audit",
     "idempotent_results",
     "deliveries",
+    "dropped_webhooks",
     "runs",
+    "bookings",
+    "milestones",
     "threads",
     "questions",
     "build_logs",

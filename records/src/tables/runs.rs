@@ -5,9 +5,10 @@ use std::time::SystemTime;
 use rewarm_types::automation::{RunInfo, RunState};
 use rewarm_types::{Name, SessionId};
 use serde::Serialize;
+use sqlx::any::AnyRow;
 
-use crate::sql::{Json, sql, unreadable};
-use crate::{Change, Listing, Position, Records, Result};
+use crate::sql::{Column, Json, Row, Statement, sql, unreadable};
+use crate::{Change, Listing, Position, Records, Result, Topic};
 
 /// An event that sets an automation off.
 #[derive(Clone, Copy)]
@@ -32,8 +33,59 @@ pub struct NewRun<'a, T> {
     pub state: RunState,
     /// Why it has failed, or is skipped.
     pub error: Option<&'a str>,
-    /// What its session is to be given.
-    pub task: &'a T,
+    /// What its session is to be given. Without that it cannot be retried.
+    pub task: Option<&'a T>,
+}
+
+impl<T: Serialize> NewRun<'_, T> {
+    fn insertion(&self, id: SessionId) -> Statement {
+        let RunCause { automation, fingerprint, delivery, time } = self.cause;
+        let text = "INSERT INTO runs (id, automation, fingerprint, last_delivery, created_ms, last_ms, state, title, error, body, occurrences)
+                    VALUES ($1, $2, $3, $4, $5, $5, $6, $7, $8, COALESCE($9, ''), 1)";
+        sql!(
+            text,
+            id,
+            automation,
+            fingerprint,
+            delivery,
+            time,
+            self.state.name(),
+            self.title,
+            self.error,
+            self.task.map(Json)
+        )
+    }
+}
+
+/// Which runs to list.
+#[derive(Default)]
+pub struct RunFilter {
+    /// Only this automation's.
+    pub automation: Option<Name>,
+    /// Only those in this state.
+    pub state: Option<RunState>,
+}
+
+const SELECT_RUNS: &str = "SELECT runs.id, automation, title, runs.state, error, question, occurrences, created_ms, sessions.id,
+        CAST(CASE WHEN runs.state IN ('failed', 'skipped') AND body <> '' THEN 1 ELSE 0 END AS BIGINT), retried_as
+    FROM runs LEFT JOIN sessions ON sessions.id = runs.id";
+
+impl Row for RunInfo {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            id: Column::at(row, 0)?,
+            automation: Column::at(row, 1)?,
+            title: Column::at(row, 2)?,
+            state: serde_json::from_value(String::at(row, 3)?.into()).map_err(unreadable)?,
+            error: Column::at(row, 4)?,
+            question: Column::at(row, 5)?,
+            occurrences: Column::at(row, 6)?,
+            created: Column::at(row, 7)?,
+            session: Column::at(row, 8)?,
+            can_retry: Column::at(row, 9)?,
+            retried_as: Column::at(row, 10)?,
+        })
+    }
 }
 
 /// A run that waits for room.
@@ -54,7 +106,10 @@ impl Records {
         let text = "UPDATE runs SET occurrences = occurrences + CASE WHEN last_delivery = $3 THEN 0 ELSE 1 END, last_delivery = $3, last_ms = $4
                     WHERE automation = $1 AND fingerprint = $2 AND (last_delivery = $3 OR (last_ms > $5 AND state <> 'failed'))
                         AND (state <> 'skipped' OR created_ms > $5)";
-        Ok(sql!(text, automation, fingerprint, delivery, time, since).run(self.pool()?).await? > 0)
+        let has_joined =
+            sql!(text, automation, fingerprint, delivery, time, since).run(self.pool()?).await? > 0;
+        self.publish(Topic::Automations);
+        Ok(has_joined)
     }
 
     /// How many runs an automation has had since `time`, without the skipped ones.
@@ -70,32 +125,54 @@ impl Records {
     }
 
     /// Adds a run, durably.
-    pub async fn add_run<T: Serialize + Sync>(&self, run: NewRun<'_, T>) -> Result<()> {
-        let RunCause { automation, fingerprint, delivery, time } = run.cause;
-        let text = "INSERT INTO runs (id, automation, fingerprint, last_delivery, created_ms, last_ms, state, title, error, body, occurrences)
-                    VALUES ($1, $2, $3, $4, $5, $5, $6, $7, $8, $9, 1)";
+    pub async fn add_run<T: Serialize + Sync>(&self, run: NewRun<'_, T>) -> Result<SessionId> {
         let id = SessionId::random();
-        self.write(sql!(
-            text,
-            id,
-            automation,
-            fingerprint,
-            delivery,
-            time,
-            name_of(run.state),
-            run.title,
-            run.error,
-            Json(run.task)
-        ))
-        .await?;
+        self.write(run.insertion(id)).await?;
         self.announce(Change::Runs);
+        Ok(id)
+    }
+
+    /// The fingerprint and the JSON of the task of a run that can be retried.
+    pub async fn run_to_retry(&self, id: SessionId) -> Result<Option<(String, String)>> {
+        let text = "SELECT fingerprint, body FROM runs WHERE id = $1 AND state IN ('failed', 'skipped') AND body <> ''";
+        sql!(text, id).find(self.pool()?).await
+    }
+
+    /// Adds `run` as the retry of the run `earlier`, unless that has one already.
+    pub async fn add_retry<T: Serialize + Sync>(&self, earlier: SessionId, run: NewRun<'_, T>) -> Result<()> {
+        let id = SessionId::random();
+        let mut transaction = self.begin(None).await?;
+        let text = "UPDATE runs SET retried_as = $2, body = '' WHERE id = $1 AND retried_as IS NULL";
+        if sql!(text, earlier, id).run(transaction.connection()).await? > 0 {
+            run.insertion(id).run(transaction.connection()).await?;
+        }
+        transaction.commit().await?;
+        self.announce(Change::Runs);
+        self.sync().await
+    }
+
+    /// Moves a run on. One that is done loses its task.
+    pub async fn mark_run(&self, id: SessionId, state: RunState, error: Option<&str>) -> Result<()> {
+        let text = "UPDATE runs SET state = $2, error = $3, question = NULL, body = CASE WHEN $2 = 'done' THEN '' ELSE body END WHERE id = $1";
+        sql!(text, id, state.name(), error).run(self.pool()?).await?;
+        self.publish(Topic::Automations);
         Ok(())
     }
 
-    /// Moves a run on. One that is no longer queued loses its task.
-    pub async fn mark_run(&self, id: SessionId, state: RunState, error: Option<&str>) -> Result<()> {
-        let text = "UPDATE runs SET state = $2, error = $3, body = CASE WHEN $2 = 'queued' THEN body ELSE '' END WHERE id = $1";
-        sql!(text, id, name_of(state), error).run(self.pool()?).await.map(drop)
+    /// Has a run wait for the answer to a question of its session, which was last `updated` then.
+    pub async fn mark_run_waiting(&self, id: SessionId, question: &str, updated: SystemTime) -> Result<()> {
+        let text =
+            "UPDATE runs SET state = 'waiting', error = NULL, question = $2, session_ms = $3 WHERE id = $1";
+        sql!(text, id, question, updated).run(self.pool()?).await?;
+        self.publish(Topic::Automations);
+        Ok(())
+    }
+
+    /// The runs that wait for an answer, each with whether its session has changed or gone since it was marked.
+    pub async fn waiting_runs(&self) -> Result<Vec<(SessionId, bool)>> {
+        let text = "SELECT runs.id, CAST(CASE WHEN updated_ms = session_ms THEN 0 ELSE 1 END AS BIGINT)
+                    FROM runs LEFT JOIN sessions ON sessions.id = runs.id WHERE runs.state = 'waiting'";
+        sql!(text).all(self.pool()?).await
     }
 
     /// Whether a session is a run's.
@@ -129,44 +206,28 @@ impl Records {
         sql!(text, time).all(self.pool()?).await
     }
 
+    /// One run.
+    pub async fn run(&self, id: SessionId) -> Result<Option<RunInfo>> {
+        sql!(format!("{SELECT_RUNS} WHERE runs.id = $1"), id).find(self.pool()?).await
+    }
+
     /// A page of runs.
-    pub async fn runs(&self, listing: &Listing) -> Result<Vec<(Position, RunInfo)>> {
-        let select =
-            "SELECT runs.id, automation, title, runs.state, error, occurrences, created_ms, sessions.id
-                      FROM runs LEFT JOIN sessions ON sessions.id = runs.id WHERE CAST($4 AS TEXT) IS NULL";
-        let rows = listing.statement(select, "created_ms", "runs.id").all(self.pool()?).await?;
-        let describe = |(id, automation, title, state, error, occurrences, created, session): (
-            SessionId,
-            _,
-            _,
-            String,
-            _,
-            _,
-            _,
-            _,
-        )| {
-            let state = serde_json::from_value(state.into()).map_err(unreadable)?;
-            Ok((
-                Position::new(created, id),
-                RunInfo { automation, title, state, error, occurrences, created, session },
-            ))
-        };
-        rows.into_iter().map(describe).collect()
+    pub async fn runs(&self, listing: &Listing, filter: RunFilter) -> Result<Vec<(Position, RunInfo)>> {
+        // Without the test for null beside it, the condition can use the index by automation.
+        let of_automation =
+            if filter.automation.is_some() { "automation = $5" } else { "CAST($5 AS TEXT) IS NULL" };
+        let select = format!(
+            "{SELECT_RUNS} WHERE CAST($4 AS TEXT) IS NULL AND {of_automation} AND (CAST($6 AS TEXT) IS NULL OR runs.state = $6)"
+        );
+        let statement = listing.statement(&select, "created_ms", "runs.id");
+        let statement = statement.with(&filter.automation).with(&filter.state.map(RunState::name));
+        let runs: Vec<RunInfo> = statement.all(self.pool()?).await?;
+        Ok(runs.into_iter().map(|run| (Position::new(run.created, run.id), run)).collect())
     }
 
     /// Deletes the runs that are over, and have had no event since `time`.
     pub async fn forget_runs(&self, time: SystemTime) -> Result<()> {
         let text = "DELETE FROM runs WHERE last_ms < $1 AND state NOT IN ('queued', 'working')";
         sql!(text, time).run(self.pool()?).await.map(drop)
-    }
-}
-
-fn name_of(state: RunState) -> &'static str {
-    match state {
-        RunState::Queued => "queued",
-        RunState::Working => "working",
-        RunState::Done => "done",
-        RunState::Failed => "failed",
-        RunState::Skipped => "skipped",
     }
 }

@@ -150,5 +150,10 @@ pub(super) async fn propose_if_different(records: &Records, path: &str, bytes: &
     let digest = blake3::Hasher::new().update(path.as_bytes()).update(bytes).finalize();
     let id = ProposalId(digest.as_bytes()[..6].iter().fold(0, |id, byte| id << 8 | u64::from(*byte)));
     let reason = Some("it was on one host only, before the upgrade".to_owned());
-    records.propose_memory(id, &MemoryInfo { id: Some(id), scope, file, text, reason, session: None }).await
+    records
+        .propose_memory(
+            id,
+            &MemoryInfo { id: Some(id), scope, file, text, reason, session: None, decision: None },
+        )
+        .await
 }

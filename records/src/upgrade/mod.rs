@@ -1,5 +1,6 @@
 //! Bringing a database up to date. An upgrade is one transaction, so a kill at any step leaves all as it was.
 
+mod booking;
 mod files;
 mod importing;
 
@@ -11,6 +12,7 @@ use sqlx::{AnyConnection, AnyPool, SqlSafeStr};
 pub(crate) use self::files::{block_earlier_release, has_files, is_of_files, retire_files};
 use crate::database::has_data;
 use crate::sql::sql;
+use crate::tables::index_sessions;
 use crate::{Error, Result};
 
 /// Never change a migration that is released: add the next.
@@ -26,6 +28,9 @@ const SHARED: Series = Series {
         include_str!("../../migrations/0007_records.sql"),
         include_str!("../../migrations/0008_owners.sql"),
         include_str!("../../migrations/0009_templates.sql"),
+        include_str!("../../migrations/0010_session_search.sql"),
+        include_str!("../../migrations/0011_ledger.sql"),
+        include_str!("../../migrations/0012_credentials.sql"),
     ],
 };
 
@@ -39,6 +44,9 @@ const FLEET: Series = Series {
 
 /// The records that an earlier release kept elsewhere are imported right after this shared migration.
 const IMPORT_AFTER: usize = 7;
+
+/// The shared migration that makes the ledger.
+const LEDGER_VERSION: usize = 11;
 
 /// Hosts that start together upgrade one after the other, under the advisory lock with this number.
 const UPGRADE_LOCK: i64 = 0x7265_7761_726d;
@@ -74,6 +82,13 @@ async fn prepare_import(database: &mut AnyConnection) -> Result<bool> {
     Ok(sql!("SELECT MAX(version) FROM _sqlx_migrations").one::<usize>(database).await? == IMPORT_AFTER)
 }
 
+/// Applies the shared migrations after the import. A new ledger starts with what the stored sessions have spent.
+async fn apply_the_rest(database: &mut AnyConnection) -> Result<()> {
+    let version: usize = sql!("SELECT MAX(version) FROM _sqlx_migrations").one(&mut *database).await?;
+    SHARED.apply(database, None).await?;
+    if version < LEDGER_VERSION { booking::book_stored_sessions(database).await } else { Ok(()) }
+}
+
 /// `data_dir` is where an earlier release's files may be.
 pub(crate) async fn sqlite(pool: &AnyPool, data_dir: Option<&Path>) -> Result<()> {
     let mut transaction = pool.begin().await?;
@@ -84,7 +99,8 @@ pub(crate) async fn sqlite(pool: &AnyPool, data_dir: Option<&Path>) -> Result<()
         let files = data_dir.map(files::read_all).transpose()?.unwrap_or_default();
         importing::import(&mut transaction, files).await?;
     }
-    SHARED.apply(&mut transaction, None).await?;
+    apply_the_rest(&mut transaction).await?;
+    index_sessions(&mut transaction).await?;
     Ok(transaction.commit().await?)
 }
 
@@ -98,8 +114,9 @@ pub(crate) async fn postgres(pool: &AnyPool) -> Result<()> {
     if prepare_import(&mut transaction).await? {
         importing::import_fleet(&mut transaction).await?;
     }
-    SHARED.apply(&mut transaction, None).await?;
+    apply_the_rest(&mut transaction).await?;
     FLEET.apply(&mut transaction, None).await?;
+    index_sessions(&mut transaction).await?;
     Ok(transaction.commit().await?)
 }
 
@@ -135,23 +152,52 @@ mod tests {
     use super::*;
     use crate::Records;
 
-    #[tokio::test]
-    async fn a_sandboxs_snapshot_from_before_templates_keeps_its_name_and_its_variables() {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("earlier.sqlite");
+    /// A database as the migration `version` left it, after `statements`, and then upgraded.
+    pub(super) async fn upgraded(
+        folder: &Path,
+        version: usize,
+        statements: Vec<crate::sql::Statement>,
+    ) -> std::sync::Arc<Records> {
+        let file = folder.join("earlier.sqlite");
         sqlx::any::install_default_drivers();
         let mut earlier =
             AnyConnection::connect(&format!("sqlite://{}?mode=rwc", file.display())).await.unwrap();
-        SHARED.apply(&mut earlier, Some(8)).await.unwrap();
-        for text in [
-            "INSERT INTO snapshots (id, record, created_ms, vm) VALUES ('snap000000000001', '', 0, '')",
-            r#"INSERT INTO e2b_snapshots VALUES ('snap000000000001', 'ann', 'saved', '{"A": "b"}')"#,
-        ] {
-            sql!(text).run(&mut earlier).await.unwrap();
+        SHARED.apply(&mut earlier, Some(version)).await.unwrap();
+        for statement in statements {
+            statement.run(&mut earlier).await.unwrap();
         }
         earlier.close().await.unwrap();
+        Records::of_copy(&file).await.unwrap().close().await;
+        // A second start must change nothing.
+        Records::of_copy(&file).await.unwrap()
+    }
 
-        let records = Records::of_copy(&file).await.unwrap();
+    #[tokio::test]
+    async fn a_session_from_before_the_search_is_found_though_its_summary_and_an_event_are_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let id = rewarm_types::SessionId(1);
+        let session = "INSERT INTO sessions (id, state, started_ms, updated_ms, summary, context) VALUES ($1, 'idle', 1, 2, '', '')";
+        let prompt = r#"{"seq":2,"time":"2026-01-01T00:00:00Z","type":"prompt","user":"ann","text":"Mend the Café",
+            "author":{"name":"ann","email":"ann@localhost"},"budget":{}}"#;
+        let events = r#"INSERT INTO events VALUES ($1, 1, '{"type":"prompt"'), ($1, 2, $2)"#;
+        let records = upgraded(folder.path(), 8, vec![sql!(session, id), sql!(events, id, prompt)]).await;
+        let filter = crate::SessionFilter {
+            search: "cafe".to_owned(),
+            person: "ann".parse().ok(),
+            ..Default::default()
+        };
+        let found = records.sessions(&Default::default(), &filter, crate::SessionTime::Active).await.unwrap();
+        assert_eq!((found[0].row.id, found[0].position.time_ms), (id, 2));
+    }
+
+    #[tokio::test]
+    async fn a_sandboxs_snapshot_from_before_templates_keeps_its_name_and_its_variables() {
+        let folder = tempfile::tempdir().unwrap();
+        let statements = vec![
+            sql!("INSERT INTO snapshots (id, record, created_ms, vm) VALUES ('snap000000000001', '', 0, '')"),
+            sql!(r#"INSERT INTO e2b_snapshots VALUES ('snap000000000001', 'ann', 'saved', '{"A": "b"}')"#),
+        ];
+        let records = upgraded(folder.path(), 8, statements).await;
         let (id, kept) = records.sandbox_snapshot("saved", "ann").await.unwrap().unwrap();
         assert_eq!((id.0, &*kept.variables["A"], kept.user, kept.workdir), (1, "b", None, None));
         assert!(records.template_builds::<()>(None).await.unwrap().is_empty());

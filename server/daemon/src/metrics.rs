@@ -141,7 +141,7 @@ pub(crate) async fn render(state: &State) -> Result<String> {
         }
     }
     registry.register("model_tokens", "Tokens of requests to models", tokens);
-    registry.register("model_cost", "Their cost, in the unit of the models' prices", cost);
+    registry.register("model_cost", "Their cost, in the `currency` under [sessions]", cost);
 
     let mut text = String::new();
     let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);

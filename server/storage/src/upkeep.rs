@@ -1,6 +1,8 @@
 //! Collecting, verifying and measuring the store, in terms of who owns what.
 
-use rewarm_api::{Affected, Health, Owner, OwnerUsage, StoreUsage};
+use std::time::SystemTime;
+
+use rewarm_api::{Affected, Health, Owner, OwnerUsage, StoreFigures, StoreUsage};
 use rewarm_blockstore::{self as blockstore, Collected, ManifestId, Meter, Pin};
 use rewarm_machine::lock;
 
@@ -98,6 +100,32 @@ impl Storage {
 
     /// Measures each disk, each image with all its generations, and each overlay's base.
     pub fn usage(&self) -> Result<Vec<OwnerUsage>> {
+        Ok(self.measure_owners()?.0)
+    }
+
+    /// Measures the same owners apart and together, so that their ratio holds even while the store is being written to.
+    /// What is damaged, or is only at a remote, is left out of both.
+    pub fn figures(&self) -> Result<StoreFigures> {
+        let measured = SystemTime::now();
+        let (owners, pinned) = self.measure_owners()?;
+        let mut unshared_bytes = 0;
+        let mut all = Vec::new();
+        for (owner, pins) in owners.iter().zip(pinned).filter(|(owner, _)| owner.error.is_none()) {
+            unshared_bytes += owner.usage.unique_bytes - owner.usage.remote_bytes;
+            all.extend(pins);
+        }
+        let together = self.store().usage(&[all]).pop().expect("each owner has a result")?;
+        Ok(StoreFigures {
+            measured,
+            unshared_bytes,
+            unique_bytes: together.unique_bytes - together.remote_bytes,
+            used_bytes: together.stored_bytes,
+            stored_bytes: self.store().stats()?.stored_bytes,
+        })
+    }
+
+    /// Each owner's usage, and in the same order the pins that keep it so.
+    fn measure_owners(&self) -> Result<(Vec<OwnerUsage>, Vec<Vec<Pin>>)> {
         let (mut owners, mut pinned): (Vec<OwnerUsage>, Vec<Vec<Pin>>) = Default::default();
         for Root { owner, generation, manifests } in self.roots()? {
             if generation.is_none() || owners.last().is_none_or(|last| last.owner != owner) {
@@ -116,7 +144,7 @@ impl Storage {
                 Err(error) => owner.error = Some(error.to_string()),
             }
         }
-        Ok(owners)
+        Ok((owners, pinned))
     }
 
     pub(crate) fn pins(&self, manifests: Result<Vec<ManifestId>>) -> Result<Vec<Pin>> {

@@ -1,7 +1,7 @@
 //! Sessions on a mock of GitHub, with a GitHub App.
 
 #[path = "../../../agent-runtime/forge/tests/github/mock/mod.rs"]
-mod mock;
+pub(crate) mod mock;
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -282,4 +282,39 @@ fn people_sign_in_by_their_organization_or_team() {
         sign_in()["refusal"].as_str().unwrap(),
         &["octocat is not among the `members`", "has blocked this app"],
     );
+}
+
+#[test]
+fn a_merge_counts_once_and_stays_whether_its_session_is_removed_before_or_after() {
+    let company = Company::new();
+    let admin = company.host.admin();
+    let member = company.signed_in_member();
+    let merged =
+        || admin.query(&routes::GET_OVERVIEW, json!({})).days.iter().map(|day| day.merged).sum::<u64>();
+    // Each of these events has another body, so none is dropped as a repeat.
+    let merge = |session: &SessionInfo, attempt: u32| {
+        let repository = json!({ "id": REPOSITORY_ID });
+        let pull = json!({
+            "number": session.pull_request.as_ref().unwrap().number, "state": "closed", "merged": true,
+            "head": { "ref": session.branch, "repo": repository }, "base": { "repo": repository },
+        });
+        company.send_event(
+            "pull_request",
+            json!({ "action": "closed", "pull_request": pull, "attempt": attempt }),
+        );
+        company
+            .host
+            .eventually("it is handled", || admin.list(&routes::LIST_DELIVERIES)[0].outcome.is_some());
+    };
+    let session = company.delivered(&member);
+    merge(&session, 1);
+    admin.delete(&routes::REMOVE_SESSION.at(session.id)).unwrap();
+    assert_eq!(merged(), 1);
+    merge(&session, 2);
+    assert_eq!(merged(), 1);
+
+    let removed = company.delivered(&member);
+    admin.delete(&routes::REMOVE_SESSION.at(removed.id)).unwrap();
+    merge(&removed, 1);
+    assert_eq!(merged(), 2);
 }

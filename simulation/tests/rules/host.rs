@@ -33,6 +33,11 @@ impl Host {
         Self::start(settings, None, &[])
     }
 
+    /// It runs automations, and takes webhooks.
+    pub(crate) fn with_automations(settings: &str) -> Self {
+        Self::start(settings, None, &[&rewarm_integrations::Integrations])
+    }
+
     /// Its image is of the repository at `url`, and it takes webhooks and sign-ins.
     pub(crate) fn on_forge(url: &str) -> Self {
         Self::start("", Some(url), &[&rewarm_integrations::Integrations, &rewarm_web::Web])

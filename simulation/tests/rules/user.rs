@@ -35,6 +35,15 @@ impl User<'_> {
         self.host.runtime.block_on(self.client.get(route, &Nothing {}))
     }
 
+    /// A `GET` with a query, from its JSON.
+    pub(crate) fn query<Query: Serialize + DeserializeOwned, T: DeserializeOwned>(
+        &self,
+        route: &Route<Get, (), Query, T>,
+        query: Value,
+    ) -> T {
+        self.host.runtime.block_on(self.client.get(route, &request(query))).unwrap()
+    }
+
     pub(crate) fn page<Query: Serialize + From<Paging>, T: DeserializeOwned>(
         &self,
         route: &Route<Get, (), Query, Page<T>>,

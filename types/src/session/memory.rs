@@ -1,11 +1,12 @@
 //! Memories: notes that the agent gets in later sessions.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ProposalId, SessionId, Source, User};
+use crate::{ProposalId, SessionId, Source, User, schema};
 
 /// Whose sessions a memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +74,29 @@ pub struct MemoryInfo {
     pub reason: Option<String>,
     /// The session that proposed it.
     pub session: Option<SessionId>,
+    /// What became of a proposal that no longer waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
+}
+
+/// A person's answer to a proposal.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Decision {
+    /// False if it was rejected.
+    pub approved: bool,
+    /// When.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "schema::Time")]
+    pub time: SystemTime,
+    /// The Markdown that the approval replaced, which an undo puts back.
+    pub replaced: Option<String>,
+}
+
+/// A memory as the caller last read it. A change that brings this is refused if the memory is different by then.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SeenMemory {
+    /// Its Markdown, or `null` if there was no such memory.
+    pub text: Option<String>,
 }
 
 /// Text as an editor may have saved it, without a byte-order mark or carriage returns.

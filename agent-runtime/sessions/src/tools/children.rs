@@ -63,6 +63,12 @@ impl Tools {
         for &id in ids {
             let child = match sessions.session(id).await {
                 Err(Error::Unknown(_)) => {
+                    // Removing a child gives the turn none of its budget back.
+                    let created = self.work.log.state().event(1).time;
+                    let spent = sessions.records().spending_of(id, created).await?;
+                    steps += spent.replies;
+                    usage += spent.usage;
+                    cost = spent.cost.map(|own| own + cost.unwrap_or(0.0)).or(cost);
                     _ = writeln!(text, "## {id} is gone, or never started\n");
                     continue;
                 }

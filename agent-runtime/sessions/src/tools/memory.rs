@@ -65,7 +65,18 @@ impl Tools {
         let id = ProposalId::random();
         let reason = reason.map(|reason| format!("{reason:.500}"));
         work.sessions
-            .propose(id, &MemoryInfo { id: Some(id), scope, file, text, reason, session: Some(work.log.id) })
+            .propose(
+                id,
+                &MemoryInfo {
+                    id: Some(id),
+                    scope,
+                    file,
+                    text,
+                    reason,
+                    session: Some(work.log.id),
+                    decision: None,
+                },
+            )
             .await?;
         Ok(Done::saying(format!(
             "Proposed as {id}. It takes effect once a person runs `rewarm memory approve {id}`."

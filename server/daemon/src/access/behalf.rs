@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use rewarm_api::{Audited, Name, Outline, Prompt, SessionId, Subject};
+use rewarm_api::{Audited, Name, Outline, Prompt, SessionId, Source, Subject};
 use rewarm_records::OwnedKind;
 use rewarm_sessions::Right;
 
 use super::Call;
+use super::rules::Use;
 use crate::fleet::PeerTask;
 use crate::{Error, Result};
 
@@ -52,6 +53,11 @@ impl Call {
             self.note(id, cause).await;
         }
         Ok(self.records.adopt_session(id, &user, is_shared).await?)
+    }
+
+    /// Whether the caller may have the agent `name` work on `source`.
+    pub fn may_use_agent(&self, name: &str, source: &Source) -> Result<bool> {
+        self.may(Use::Agent { name, source })
     }
 
     /// Adds a prompt, unless the session has one with the same cause. The caller must be one who may join it.

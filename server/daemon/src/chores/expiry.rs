@@ -21,7 +21,7 @@ use crate::{Result, to_json};
 const WATCHES_FILE: &str = "state/expiry.json";
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SAVE: u32 = 60;
-/// How long webhooks, runs and unanswered questions are remembered.
+/// How long webhooks, runs, decisions on memories and unanswered questions are remembered.
 const RECORD_LIFE: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -111,6 +111,7 @@ async fn expire(state: &Arc<State>, rule: Rule, cutoff: SystemTime) -> Result<()
                 service.expire(state, now).await?;
             }
             state.records.forget_deliveries(cutoff).await?;
+            state.records.forget_decisions(cutoff).await?;
             state.records.forget_waiting_prompts(cutoff).await?;
             Ok(state.records.forget_runs(cutoff).await?)
         }

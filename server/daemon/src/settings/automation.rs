@@ -131,7 +131,8 @@ impl Rule {
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     }
 
-    pub(crate) fn check_template(&self) -> Result<()> {
+    /// Blocks to read the prompt's template, and fails if it cannot be read or parsed.
+    pub fn check_template(&self) -> Result<()> {
         let named = |error| {
             Error::new(
                 Code::BadConfig,

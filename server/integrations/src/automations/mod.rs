@@ -1,5 +1,6 @@
 //! Automations: sessions that start by themselves. An event becomes a run, or joins one with its fingerprint.
 
+mod health;
 mod queue;
 mod sentry;
 
@@ -9,14 +10,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rewarm_api::{
-    AutomationInfo, Code, MAX_PROMPT_BYTES, Name, NewRun, Page, Paging, RunInfo, RunState, SessionId, routes,
+    AutomationInfo, Code, MAX_PROMPT_BYTES, Name, NewRun, Nothing, Page, Paging, RunInfo, RunListing,
+    RunState, SessionId, routes,
 };
 use rewarm_daemon::access::Call;
 use rewarm_daemon::http::{Api, Paged};
 use rewarm_daemon::settings::automation::Rule;
 use rewarm_daemon::{Error, Result, State};
 use rewarm_machine::Locks;
-use rewarm_records::{Order, RunCause};
+use rewarm_records::{Listing, Order, RunCause, RunFilter};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::queue::{close_unattended, keep_running};
@@ -26,6 +28,11 @@ use crate::slack::files::File;
 use crate::threads::Place;
 
 const DAY: Duration = Duration::from_hours(24);
+/// The largest event that a run keeps, so that a retry can make its prompt anew.
+const MAX_KEPT_EVENT_BYTES: usize = 256 << 10;
+
+/// What follows an automation's name when its filter has refused an event.
+pub(crate) const FILTERED_OUT: &str = "filtered it out";
 
 /// What a run's session is to be given.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +44,27 @@ struct Task {
     is_untrusted: bool,
     #[serde(default)]
     files: Vec<File>,
+    /// The JSON of the variables that the prompt was made of, unless they are too large.
+    #[serde(default)]
+    event: Option<String>,
+}
+
+impl Task {
+    /// It has no prompt yet.
+    fn of(occurrence: &mut Occurrence) -> Self {
+        Self {
+            prompt: String::new(),
+            place: occurrence.place.take(),
+            reference: occurrence.reference.take(),
+            is_untrusted: occurrence.is_untrusted,
+            files: std::mem::take(&mut occurrence.files),
+            event: serde_json::to_string(occurrence).ok().filter(|json| json.len() <= MAX_KEPT_EVENT_BYTES),
+        }
+    }
+
+    fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).map_err(|error| Error::new(Code::Damaged, error))
+    }
 }
 
 /// Held for an automation while an event joins or starts a run.
@@ -47,6 +75,7 @@ pub(crate) fn add(api: &mut Api) {
     api.get(routes::LIST_AUTOMATIONS, list);
     api.post(routes::RUN_AUTOMATION, run_now);
     api.get(routes::LIST_AUTOMATION_RUNS, runs);
+    api.post(routes::RETRY_RUN, retry);
 }
 
 fn find(state: &State, name: &Name) -> Result<Rule> {
@@ -69,7 +98,7 @@ pub(crate) async fn fire(
     occurrence: Occurrence,
 ) -> Result<String> {
     if occurrence.asks_nothing || !rule.accepts(&occurrence)? {
-        return Ok(format!("{name} filtered it out"));
+        return Ok(format!("{name} {FILTERED_OUT}"));
     }
     let fingerprint = rule
         .fingerprint(&occurrence, occurrence.fingerprint.as_ref())?
@@ -92,53 +121,77 @@ pub(crate) async fn fire(
         .map_or_else(|| format!("{name} has a new run"), |error| format!("{name} does not run: {error}")))
 }
 
+async fn prompt_for(rule: &Rule, occurrence: &Occurrence) -> Result<String> {
+    let prompt = rule.prompt(occurrence).await?;
+    if prompt.len() > MAX_PROMPT_BYTES {
+        return Err(Error::new(Code::BadRequest, "the prompt is longer than 1 MiB, the limit"));
+    }
+    Ok(prompt)
+}
+
+/// Adds a run. With an `obstacle` it is skipped.
 async fn enqueue(
     state: &State,
     rule: &Rule,
     cause: RunCause<'_>,
-    occurrence: Occurrence,
+    mut occurrence: Occurrence,
     obstacle: Option<String>,
 ) -> Result<RunInfo> {
-    let (run_state, error, prompt) = match (obstacle, rule.prompt(&occurrence).await) {
-        (Some(obstacle), _) => (RunState::Skipped, Some(obstacle), String::new()),
-        (None, Err(failure)) => (RunState::Failed, Some(failure.message), String::new()),
-        (None, Ok(prompt)) if prompt.len() > MAX_PROMPT_BYTES => {
-            (RunState::Failed, Some("the prompt is longer than 1 MiB, the limit".to_owned()), String::new())
+    let mut task = Task::of(&mut occurrence);
+    let (run_state, error) = match (obstacle, prompt_for(rule, &occurrence).await) {
+        (Some(obstacle), _) => (RunState::Skipped, Some(obstacle)),
+        (None, Err(failure)) => (RunState::Failed, Some(failure.message)),
+        (None, Ok(prompt)) => {
+            task.prompt = prompt;
+            (RunState::Queued, None)
         }
-        (None, Ok(prompt)) => (RunState::Queued, None, prompt),
     };
-    let Occurrence { title, place, reference, is_untrusted, files, .. } = occurrence;
-    let task = Task { prompt, place, reference, is_untrusted, files };
+    let is_usable = run_state == RunState::Queued || task.event.is_some();
     let run = rewarm_records::NewRun {
         cause,
-        title: &title,
+        title: &occurrence.title,
         state: run_state,
         error: error.as_deref(),
-        task: &task,
+        task: is_usable.then_some(&task),
     };
-    state.records.add_run(run).await?;
-    let automation = cause.automation.to_string();
+    let id = state.records.add_run(run).await?;
     Ok(RunInfo {
-        automation,
-        title,
+        id,
+        automation: cause.automation.to_string(),
+        title: occurrence.title,
         state: run_state,
+        can_retry: is_usable && error.is_some(),
         error,
+        question: None,
         occurrences: 1,
         created: cause.time,
         session: None,
+        retried_as: None,
     })
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<AutomationInfo>> {
-    let describe = |(name, rule): (Name, Rule)| AutomationInfo {
-        trigger: rule.trigger.kind().to_owned(),
-        path: rule.trigger.is_posted_to().then(|| format!("/hooks/automations/{name}")),
-        next: rule.next_after(SystemTime::now()),
-        name,
-        image: rule.image,
-        user: rule.user,
-    };
-    paging.page(call.config()?.automations.clone().into_iter().map(describe), |info| info.name.to_string())
+    let config = call.config()?;
+    let Page { items, next, .. } = paging.page(&config.automations, |(name, _)| name.to_string())?;
+    let newest = Listing { order: Order::NewestFirst, limit: Some(1), ..Listing::default() };
+    let mut automations = Vec::new();
+    for (name, rule) in items {
+        let filter = RunFilter { automation: Some(name.clone()), state: None };
+        let latest_run = call.records.runs(&newest, filter).await?.pop().map(|(_, run)| run);
+        let health = health::examine(&call.state, &config, rule, latest_run.as_ref()).await;
+        automations.push(AutomationInfo {
+            name: name.clone(),
+            trigger: rule.trigger.kind().to_owned(),
+            path: rule.trigger.is_posted_to().then(|| format!("/hooks/automations/{name}")),
+            next: rule.next_after(SystemTime::now()),
+            image: rule.image.clone(),
+            user: rule.user.clone(),
+            problems: health.problems,
+            can_run: health.can_run,
+            latest_run,
+        });
+    }
+    Ok(Page::new(automations, next))
 }
 
 async fn run_now(call: Call, NewRun { event }: NewRun) -> Result<RunInfo> {
@@ -154,6 +207,50 @@ async fn run_now(call: Call, NewRun { event }: NewRun) -> Result<RunInfo> {
     enqueue(&call, &rule, cause, occurrence, None).await
 }
 
-async fn runs(call: Call, paging: Paging) -> Result<Page<RunInfo>> {
-    paging.page_of(call.records.runs(&paging.listing(None, Order::NewestFirst)?).await?)
+async fn find_run(state: &State, id: SessionId) -> Result<RunInfo> {
+    state.records.run(id).await?.ok_or_else(|| Error::new(Code::NotFound, format!("there is no run `{id}`")))
+}
+
+/// Queues a run's event again, under the automation as it is now. A run is retried once, however often this is called.
+async fn retry(call: Call, _: Nothing) -> Result<RunInfo> {
+    let id = call.path_part("run").parse().map_err(|error| Error::new(Code::NotFound, error))?;
+    let earlier = find_run(&call, id).await?;
+    if let Some((fingerprint, task)) = call.records.run_to_retry(id).await? {
+        let name = earlier.automation.parse()?;
+        let rule = find(&call, &name)?;
+        let mut task = Task::parse(&task)?;
+        if let Some(event) = &task.event {
+            task.prompt = prompt_for(&rule, &serde_json::from_str(event).map_err(Error::malformed)?).await?;
+        }
+        let delivery = format!("retry {id}");
+        let cause = RunCause {
+            automation: &name,
+            fingerprint: &fingerprint,
+            delivery: &delivery,
+            time: SystemTime::now(),
+        };
+        let run = rewarm_records::NewRun {
+            cause,
+            title: &earlier.title,
+            state: RunState::Queued,
+            error: None,
+            task: Some(&task),
+        };
+        call.records.add_retry(id, run).await?;
+    }
+    let why = match (find_run(&call, id).await?.retried_as, earlier.state) {
+        (Some(retry), _) => return find_run(&call, retry).await,
+        (None, RunState::Failed | RunState::Skipped) => "its event was not kept".to_owned(),
+        (None, state) => format!("it is {}, and has not failed", state.name()),
+    };
+    Err(Error::new(Code::WrongState, format!("the run {id} cannot be retried: {why}")))
+}
+
+async fn runs(
+    call: Call,
+    RunListing { limit, cursor, automation, state }: RunListing,
+) -> Result<Page<RunInfo>> {
+    let paging = Paging { limit, cursor };
+    let listing = paging.listing(None, Order::NewestFirst)?;
+    paging.page_of(call.records.runs(&listing, RunFilter { automation, state }).await?)
 }

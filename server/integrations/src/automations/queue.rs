@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rewarm_api::{Code, Name, Prompt, RunState, SessionId, SessionState, TurnOutcome};
+use rewarm_api::{Code, Name, Prompt, RunState, SessionId, SessionInfo, SessionState, TurnOutcome};
 use rewarm_daemon::access::{Call, Opening};
 use rewarm_daemon::{Error, PeerTask, Result, State};
 use rewarm_records::{Change, QueuedRun, unix_ms};
@@ -22,12 +22,14 @@ const MAX_WAIT: Duration = Duration::from_mins(1);
 /// How soon a queued run looks for room again. Nothing announces room on another host.
 const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How much of a question a run shows.
+const MAX_QUESTION_CHARS: usize = 500;
 
 /// What the queue waits for.
 #[derive(Default)]
 struct Pending {
-    /// The sessions of the runs that work.
-    working: Vec<SessionId>,
+    /// The sessions of the runs that work, or that wait for an answer.
+    followed: Vec<SessionId>,
     has_queued: bool,
 }
 
@@ -43,13 +45,13 @@ pub(crate) async fn keep_running(state: &Arc<State>) {
             let wait = follow_schedules(state, &config.automations, &mut checked).await?;
             Ok((advance(state, config.sessions.max_automations, &mut retries).await?, wait))
         };
-        let (Pending { working, has_queued }, wait) = step.await.unwrap_or_else(|error: Error| {
+        let (Pending { followed, has_queued }, wait) = step.await.unwrap_or_else(|error: Error| {
             tracing::warn!("automations are held up: {error}");
             (Pending::default(), RETRY_INTERVAL)
         });
         let wait = if has_queued { wait.min(ROOM_INTERVAL) } else { wait };
         let news = changes.wait_for(|change| match change {
-            Change::Session(id) => working.contains(id),
+            Change::Session(id) => followed.contains(id),
             other => matches!(other, Change::Runs | Change::Settings),
         });
         tokio::time::sleep(MIN_WAIT).await;
@@ -94,37 +96,19 @@ async fn follow_schedules(
 }
 
 async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<SessionId>) -> Result<Pending> {
-    let mut working = Vec::new();
-    let mut is_one_starting = false;
-    for id in state.records.working_runs().await? {
-        let (end, error) = match state.sessions.show(id).await {
-            Err(rewarm_sessions::Error::Unknown(_)) => {
-                (RunState::Failed, Some("its session was removed".to_owned()))
-            }
-            Err(error @ rewarm_sessions::Error::DamagedLog { .. }) => {
-                (RunState::Failed, Some(error.to_string()))
-            }
-            Err(error) => return Err(error.into()),
-            Ok(session) if session.state == SessionState::Working => {
-                working.push(id);
-                is_one_starting |= session.vm.is_none();
-                continue;
-            }
-            Ok(session) => {
-                // Nobody waits to answer it, so it keeps no place. A prompt wakes it.
-                if let Some(vm) = session.vm {
-                    _ = state.perform(PeerTask::Pause(vm)).await;
-                }
-                match session.outcome {
-                    Some(TurnOutcome::Delivered | TurnOutcome::Answered | TurnOutcome::Question) => {
-                        (RunState::Done, None)
-                    }
-                    _ => (RunState::Failed, session.message),
-                }
-            }
-        };
-        state.records.mark_run(id, end, error.as_deref()).await?;
+    let mut followed = Vec::new();
+    for (id, has_changed) in state.records.waiting_runs().await? {
+        followed.push(id);
+        if has_changed && follow(state, id).await?.is_some() {
+            state.records.mark_run(id, RunState::Working, None).await?;
+        }
     }
+    let mut working = Vec::new();
+    for id in state.records.working_runs().await? {
+        followed.push(id);
+        working.extend(follow(state, id).await?);
+    }
+    let is_one_starting = working.iter().any(|session| session.vm.is_none());
     let queued = state.records.queued_runs(retries.count() + 1).await?;
     retries.retain(|id| queued.iter().any(|run| run.id == *id));
     // One that has no VM yet is not counted among those that run.
@@ -135,7 +119,41 @@ async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<Session
     {
         try_to_start(state, run, retries).await?;
     }
-    Ok(Pending { working, has_queued: !queued.is_empty() })
+    Ok(Pending { followed, has_queued: !queued.is_empty() })
+}
+
+/// Returns a run's session while that is working. Otherwise it records how the session has left the run.
+async fn follow(state: &Arc<State>, id: SessionId) -> Result<Option<SessionInfo>> {
+    let (end, error) = match state.sessions.show(id).await {
+        Err(rewarm_sessions::Error::Unknown(_)) => {
+            (RunState::Failed, Some("its session was removed".to_owned()))
+        }
+        Err(error @ rewarm_sessions::Error::DamagedLog { .. }) => (RunState::Failed, Some(error.to_string())),
+        Err(error) => return Err(error.into()),
+        Ok(session) if session.state == SessionState::Working => return Ok(Some(session)),
+        Ok(session) => {
+            // Nobody waits at the end of the first turn, so it keeps no place. A later one is a person's, who may still
+            // be using the VM.
+            if let Some(vm) = session.vm.filter(|_| session.turns <= 1) {
+                _ = state.perform(PeerTask::Pause(vm)).await;
+            }
+            match session.outcome {
+                Some(TurnOutcome::Delivered | TurnOutcome::Answered) => (RunState::Done, None),
+                Some(TurnOutcome::Question) if session.takes_prompts() => {
+                    let question = format!("{:.MAX_QUESTION_CHARS$}", session.message.unwrap_or_default());
+                    state.records.mark_run_waiting(id, &question, session.updated).await?;
+                    return Ok(None);
+                }
+                Some(TurnOutcome::Question) => (
+                    RunState::Failed,
+                    Some("its session was closed before anyone answered its question".to_owned()),
+                ),
+                _ => (RunState::Failed, session.message),
+            }
+        }
+    };
+    state.records.mark_run(id, end, error.as_deref()).await?;
+    Ok(None)
 }
 
 async fn try_to_start(state: &Arc<State>, run: &QueuedRun, retries: &mut Retries<SessionId>) -> Result<()> {
@@ -154,8 +172,7 @@ async fn start(state: &Arc<State>, run: &QueuedRun) -> Result<()> {
     let id = run.id;
     let name = &run.automation;
     let rule = find(state, name)?;
-    let Task { prompt, place, reference, is_untrusted, files } =
-        serde_json::from_str(&run.task).map_err(|error| Error::new(Code::Damaged, error))?;
+    let Task { prompt, place, reference, is_untrusted, files, .. } = Task::parse(&run.task)?;
     let mut prompt =
         Prompt { model: rule.model, budget: rule.budget, ..Prompt::new(rule.user.clone(), prompt) };
     if !files.is_empty() {

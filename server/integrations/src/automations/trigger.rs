@@ -1,7 +1,7 @@
 //! Reading each sender's payload.
 
 use rewarm_daemon::settings::automation::Trigger;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::sentry;
@@ -12,7 +12,7 @@ use crate::threads::Place;
 const MAX_TEXT_CHARS: usize = 30_000;
 
 /// One event. Its serialised fields are a template's variables.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Occurrence {
     pub(super) title: String,
     pub(crate) text: String,

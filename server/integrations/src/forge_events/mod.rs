@@ -53,6 +53,11 @@ fn without_hidden_text(payload: &Value) -> Value {
     payload
 }
 
+/// The session that a pull request's branch is named after.
+fn session_of_branch(pull: &Standing) -> Option<SessionId> {
+    pull.branch.as_deref()?.strip_prefix(rewarm_types::session::BRANCH_PREFIX)?.parse().ok()
+}
+
 fn ignored(why: &str) -> Result<String> {
     Ok(format!("ignored: {why}"))
 }
@@ -246,10 +251,7 @@ impl Event<'_> {
 
     /// The session whose branch a pull request has.
     async fn session_of(&self, pull: &Standing) -> Result<Option<SessionInfo>> {
-        let id = pull.branch.as_deref().and_then(|branch| {
-            branch.strip_prefix(rewarm_types::session::BRANCH_PREFIX)?.parse::<SessionId>().ok()
-        });
-        let Some(id) = id else { return Ok(None) };
+        let Some(id) = session_of_branch(pull) else { return Ok(None) };
         match self.state.sessions.show(id).await {
             Err(rewarm_sessions::Error::Unknown(_)) => Ok(None),
             Err(error) => Err(error.into()),

@@ -19,10 +19,20 @@ impl Event<'_> {
         let is_its_own =
             |session: &SessionInfo| session.pull_request.as_ref().map(|pull| pull.number) == self.number();
         let Some(session) = self.session_of(&pull).await?.filter(is_its_own) else {
-            return ignored("it is no session's");
+            return self.end_without_session(&pull).await;
         };
         self.state.perform(PeerTask::EndPullRequest(session.id, end_of(&pull))).await?;
         Ok(format!("recorded that {} was {}", session.id, end_of(&pull)))
+    }
+
+    /// A merge counts in the host's figures even if its session has been removed.
+    async fn end_without_session(&self, pull: &Standing) -> Result<String> {
+        if let Some(id) = super::session_of_branch(pull).filter(|_| pull.is_merged)
+            && self.state.records.book_late_merge(id, self.state.runtime.clock().now()).await?
+        {
+            return Ok(format!("recorded that {id} was merged"));
+        }
+        ignored("it is no session's")
     }
 
     /// A commit's first failure is enough: the model can run the other checks itself.

@@ -12,16 +12,17 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rewarm_api::{DeliveryInfo, Name, Page, Paging, SessionId};
+use rewarm_api::{DeliveryInfo, DeliveryListing, DeliveryState, Name, Page, Paging, SessionId};
 use rewarm_daemon::access::Call;
 use rewarm_daemon::http::Paged;
 use rewarm_daemon::{Error, Result, State};
-use rewarm_records::Change;
+use rewarm_records::{Change, DeliveryFilter, DroppedWebhook, Order};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::receive::routes;
+pub(crate) use self::signatures::standard_key;
 use crate::{automations, forge_events, slack};
 
 const MAX_LANES: usize = 64;
@@ -61,13 +62,37 @@ async fn store(state: &State, source: Source, (identity, lane): (&[u8], &str), p
     let delivery = Delivery { id, session: SessionId::random(), source, payload };
     let source = format!("{sender}{detail}");
     let lane = format!("{sender} {lane:.200}");
-    Ok(state.records.add_delivery(&delivery.id, &source, &lane, &delivery).await?)
+    if !state.records.add_delivery(&delivery.id, &source, &lane, &delivery).await? {
+        let reason = "the same webhook was accepted before";
+        note_dropped(
+            state,
+            DroppedWebhook { source: &sender, state: DeliveryState::Repeated, reason, address: None },
+        )
+        .await;
+    }
+    Ok(())
+}
+
+/// The sender's answer does not depend on this, so a failure is only logged.
+async fn note_dropped(state: &State, webhook: DroppedWebhook<'_>) {
+    if let Err(error) = state.records.add_dropped_webhook(webhook).await {
+        tracing::warn!("cannot note a webhook that was dropped: {error}");
+    }
+}
+
+async fn ignore_from_slack(state: &State, reason: &str) {
+    note_dropped(
+        state,
+        DroppedWebhook { source: "slack", state: DeliveryState::Ignored, reason, address: None },
+    )
+    .await;
 }
 
 /// Stores the payload of Slack's Events API, whether it came by a webhook or by a socket, if it is about a message.
 pub(crate) async fn store_slack_event(state: &State, payload: Value) -> Result<()> {
     let event = &payload["event"];
     if event["type"] != "message" && event["type"] != "app_mention" {
+        ignore_from_slack(state, "ignored: it is not about a message").await;
         return Ok(());
     }
     // One mention may come as two events, and each of them several times.
@@ -109,11 +134,19 @@ pub(crate) async fn work_through(state: &Arc<State>) {
 
 async fn drain(state: &Arc<State>, lane: &str) -> Result<()> {
     while let Some((id, body)) = state.records.next_delivery(lane).await? {
-        let outcome =
-            handle_patiently(state, &body).await.unwrap_or_else(|failure| format!("refused: {failure}"));
-        state.records.finish_delivery(&id, &format!("{outcome:.500}")).await?;
+        let (end, outcome) = match handle_patiently(state, &body).await {
+            Ok(outcome) if is_ignored(&outcome) => (DeliveryState::Ignored, outcome),
+            Ok(outcome) => (DeliveryState::Handled, outcome),
+            Err(failure) => (DeliveryState::Failed, format!("refused: {failure}")),
+        };
+        state.records.finish_delivery(&id, end, &format!("{outcome:.500}")).await?;
     }
     Ok(())
+}
+
+/// Whether a handler says that it did nothing. One that has offered the event to several takers joins what each said.
+fn is_ignored(outcome: &str) -> bool {
+    outcome.split("; ").all(|part| part.starts_with("ignored: ") || part.ends_with(automations::FILTERED_OUT))
 }
 
 async fn handle_patiently(state: &Arc<State>, body: &str) -> Result<String> {
@@ -139,7 +172,9 @@ async fn handle(state: &Arc<State>, delivery: &Delivery) -> Result<String> {
 }
 
 /// Newest first.
-pub(crate) async fn list(call: Call, paging: Paging) -> Result<Page<DeliveryInfo>> {
-    let deliveries = call.records.deliveries(paging.after()?, paging.limit()? + 1).await?;
-    paging.page_of(deliveries.into_iter().map(|delivery| (delivery.received, delivery)))
+pub(crate) async fn list(call: Call, query: DeliveryListing) -> Result<Page<DeliveryInfo>> {
+    let DeliveryListing { limit, cursor, source, state } = query;
+    let paging = Paging { limit, cursor };
+    let listing = paging.listing(None, Order::NewestFirst)?;
+    paging.page_of(call.records.deliveries(&listing, DeliveryFilter { source, state }).await?)
 }

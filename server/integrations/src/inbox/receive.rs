@@ -9,16 +9,18 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use rewarm_api::{Code, Name};
-use rewarm_daemon::http::{Body, gate, header, too_slow};
+use rewarm_api::{Code, DeliveryState, Name};
+use rewarm_daemon::http::gate::{self, Arrival};
+use rewarm_daemon::http::{Body, header, too_slow};
 use rewarm_daemon::settings::automation::Trigger;
 use rewarm_daemon::settings::config::Config;
 use rewarm_daemon::{Error, Result, State};
+use rewarm_records::DroppedWebhook;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::signatures::Scheme;
-use super::{Source, store, store_slack_event};
+use super::{Source, ignore_from_slack, note_dropped, store, store_slack_event};
 
 const MAX_BYTES: u32 = 25 << 20;
 /// A body up to this size never waits for room.
@@ -45,47 +47,88 @@ pub(crate) fn routes() -> Router<Arc<State>> {
         .route("/hooks/automations/{name}", post(automation))
 }
 
-/// A request whose signature holds. `find` gives its scheme and the file with its secret.
+/// A request whose signature holds.
+struct Verified {
+    headers: HeaderMap,
+    bytes: Bytes,
+    payload: Value,
+}
+
+/// Why a request is turned away. Neither part has any of its text.
+struct Refusal {
+    answer: Error,
+    /// For admins.
+    reason: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(answer: Error) -> Self {
+        Self { reason: answer.message.clone(), answer }
+    }
+}
+
+impl Refusal {
+    /// The cause is not for strangers to read, and with this status a sender tries again.
+    fn of_settings(cause: impl std::fmt::Display) -> Self {
+        tracing::error!("a webhook is turned away: {cause}");
+        let answer = Error::new(Code::NoDaemon, "the settings have a mistake; the daemon's log says which");
+        Self { answer, reason: cause.to_string() }
+    }
+}
+
+/// What a refused webhook is listed under. A name that the settings lack is a stranger's text, and is not kept.
+fn source_of(kind: &str, name: &str, is_known: bool) -> String {
+    format!("{kind}/{}", if is_known { name } else { "?" })
+}
+
+/// Verifies a request, or else notes under `source` why it is refused. `find` gives its scheme and the file with its secret.
 async fn verified(
+    state: &State,
+    source: &str,
+    request: Request,
+    find: impl FnOnce(&Config) -> Option<(Scheme, PathBuf)>,
+) -> Result<Verified> {
+    state.admit(None)?;
+    let arrival = request.extensions().get().copied();
+    let Refusal { answer, reason } = match verify(state, request, find).await {
+        Ok(verified) => return Ok(verified),
+        Err(refusal) => refusal,
+    };
+    // One who sends too fast costs no write either.
+    gate::slow_strangers(state, arrival, "refused")?;
+    let address = if let Some(Arrival::Tcp(address)) = arrival { Some(address.ip()) } else { None };
+    note_dropped(state, DroppedWebhook { source, state: DeliveryState::Refused, reason: &reason, address })
+        .await;
+    Err(answer)
+}
+
+async fn verify(
     state: &State,
     request: Request,
     find: impl FnOnce(&Config) -> Option<(Scheme, PathBuf)>,
-) -> Result<(HeaderMap, Bytes, Value)> {
-    state.admit(None)?;
-    // The cause is not for strangers to read, and with this status a sender tries again.
-    let unusable = |cause: &dyn std::fmt::Display| {
-        tracing::error!("a webhook is turned away: {cause}");
-        Error::new(Code::NoDaemon, "the settings have a mistake; the daemon's log says which")
-    };
+) -> Result<Verified, Refusal> {
     let (parts, body) = request.into_parts();
-    let check = async {
-        let found = find(&*state.config().map_err(|error| unusable(&error))?);
-        let (scheme, file) =
-            found.ok_or_else(|| Error::new(Code::Unauthorized, "no such webhook is in config.toml"))?;
-        let secret = rewarm_network::load_secret(&file).await.map_err(|error| unusable(&error))?;
-        let size = body.size_hint().upper().map_or(MAX_BYTES, |size| size.try_into().unwrap_or(u32::MAX));
-        let free = state.part::<Room>();
-        let room = free.0.acquire_many(if (SMALL_BYTES..=MAX_BYTES).contains(&size) { size } else { 0 });
-        let _room =
-            tokio::time::timeout(state.patience(), room).await.map_err(|_| too_slow(state.patience()))?;
-        let Body(bytes) = Body::read(state, body, MAX_BYTES as usize).await?;
-        scheme.verify(&secret, &parts.headers, &bytes).map(|()| bytes)
-    };
-    let bytes = match check.await {
-        Ok(bytes) => bytes,
-        Err(failure) => {
-            return gate::slow_strangers(state, parts.extensions.get().copied(), "refused").and(Err(failure));
-        }
-    };
+    let found = find(&*state.config().map_err(Refusal::of_settings)?);
+    let (scheme, file) =
+        found.ok_or_else(|| Error::new(Code::Unauthorized, "no such webhook is in config.toml"))?;
+    let secret = rewarm_network::load_secret(&file).await.map_err(Refusal::of_settings)?;
+    let size = body.size_hint().upper().map_or(MAX_BYTES, |size| size.try_into().unwrap_or(u32::MAX));
+    let free = state.part::<Room>();
+    let room = free.0.acquire_many(if (SMALL_BYTES..=MAX_BYTES).contains(&size) { size } else { 0 });
+    let room = tokio::time::timeout(state.patience(), room).await.map_err(|_| too_slow(state.patience()))?;
+    let Body(bytes) = Body::read(state, body, MAX_BYTES as usize).await?;
+    scheme.verify(&secret, &parts.headers, &bytes)?;
+    drop(room);
     let payload = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
     let payload = payload.map_err(|error| Error::malformed(format!("a webhook's body is JSON: {error}")))?;
-    Ok((parts.headers, bytes, payload))
+    Ok(Verified { headers: parts.headers, bytes, payload })
 }
 
 async fn slack(state: Shared, request: Request) -> Result<Response> {
     let find = |config: &Config| Some((Scheme::Slack, config.slack.as_ref()?.signing_secret_file.clone()?));
-    let (.., payload) = verified(&state, request, find).await?;
+    let Verified { payload, .. } = verified(&state, "slack", request, find).await?;
     if payload["type"] == "url_verification" {
+        ignore_from_slack(&state, "ignored: Slack checked the address").await;
         return Ok(Json(json!({ "challenge": payload["challenge"] })).into_response());
     }
     store_slack_event(&state, payload).await?;
@@ -95,7 +138,9 @@ async fn slack(state: Shared, request: Request) -> Result<Response> {
 async fn forge(state: Shared, Path(name): Path<String>, request: Request) -> Result<StatusCode> {
     let find =
         |config: &Config| Some((Scheme::Forge, config.forges.get(&name)?.webhook_secret_file.clone()?));
-    let (headers, bytes, payload) = verified(&state, request, find).await?;
+    let source =
+        source_of("forges", &name, state.config().is_ok_and(|config| config.forges.contains_key(&name)));
+    let Verified { headers, bytes, payload } = verified(&state, &source, request, find).await?;
     let event = header(&headers, "x-github-event").unwrap_or_default().to_owned();
     // A build holds up only later pushes.
     let lane = format!("{} {}", payload["repository"]["id"], event == "push");
@@ -106,8 +151,11 @@ async fn forge(state: Shared, Path(name): Path<String>, request: Request) -> Res
 }
 
 async fn automation(state: Shared, Path(name): Path<String>, request: Request) -> Result<StatusCode> {
-    let (name, mut has_id): (Name, _) = (name.parse()?, false);
-    let find = |config: &Config| match config.automations.get(&name)?.trigger.clone() {
+    let is_known = |name: &Name| state.config().is_ok_and(|config| config.automations.contains_key(name));
+    let known = name.parse().ok().filter(is_known);
+    let source = source_of("automations", &name, known.is_some());
+    let mut has_id = false;
+    let find = |config: &Config| match config.automations.get(known.as_ref()?)?.trigger.clone() {
         Trigger::Webhook { secret_file } => {
             has_id = true;
             Some((Scheme::Standard, secret_file))
@@ -116,7 +164,9 @@ async fn automation(state: Shared, Path(name): Path<String>, request: Request) -
         Trigger::Datadog { secret_file } => Some((Scheme::Bearer, secret_file)),
         Trigger::Cron { .. } | Trigger::Forge { .. } | Trigger::Slack { .. } => None,
     };
-    let (headers, bytes, payload) = verified(&state, request, find).await?;
+    let Verified { headers, bytes, payload } = verified(&state, &source, request, find).await?;
     let identity = header(&headers, "webhook-id").filter(|_| has_id).map_or(&*bytes, str::as_bytes);
-    store(&state, Source::Automation(name), (identity, ""), payload).await.map(|()| StatusCode::ACCEPTED)
+    store(&state, Source::Automation(name.parse()?), (identity, ""), payload)
+        .await
+        .map(|()| StatusCode::ACCEPTED)
 }

@@ -24,6 +24,12 @@ pub(super) enum Scheme {
     Bearer,
 }
 
+/// The key that a secret of Standard Webhooks stands for.
+pub(crate) fn standard_key(secret: &str) -> Result<Vec<u8>> {
+    let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+    key.map_err(|_| Error::new(Code::BadConfig, "this webhook's secret is not in Base64"))
+}
+
 impl Scheme {
     pub(super) fn verify(self, secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<()> {
         let get = |name| header(headers, name).unwrap_or_default();
@@ -45,9 +51,7 @@ impl Scheme {
                 (signs_in("x-slack-signature", "v0=", &format!("v0:{time}:")), Some(time))
             }
             Self::Standard => {
-                let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
-                let key =
-                    key.map_err(|_| Error::new(Code::BadConfig, "this webhook's secret is not in Base64"))?;
+                let key = standard_key(secret)?;
                 let tags = get("webhook-signature")
                     .split(' ')
                     .filter_map(|each| BASE64_STANDARD.decode(each.strip_prefix("v1,")?).ok());

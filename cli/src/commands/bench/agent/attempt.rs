@@ -31,6 +31,7 @@ pub(super) struct Attempt {
     pub(super) outcome: Option<TurnOutcome>,
     pub(super) seconds: f64,
     pub(super) cost: Option<f64>,
+    pub(super) currency: Option<rewarm_api::Currency>,
     pub(super) usage: Usage,
     /// The turn's answer, or why it failed.
     pub(super) message: String,
@@ -74,6 +75,7 @@ pub(super) async fn run(task: &Task<'_>, terms: Terms<'_>, test_arguments: &[Str
         outcome: session.outcome,
         seconds,
         cost: session.cost,
+        currency: session.currency,
         usage: session.usage,
         message,
         diff: task.copy.diff(work)?,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rewarm_api::TurnOutcome;
+use rewarm_api::{Currency, Money, TurnOutcome};
 use serde::Serialize;
 
 use super::attempt::Attempt;
@@ -30,6 +30,7 @@ pub(super) struct Score {
     seconds: f64,
     tokens: u64,
     cost: Option<f64>,
+    currency: Option<Currency>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +67,7 @@ impl Report {
             score.seconds += attempt.seconds;
             score.tokens += attempt.usage.total_tokens();
             score.cost = score.cost.into_iter().chain(attempt.cost).reduce(|sum, cost| sum + cost);
+            score.currency.clone_from(&attempt.currency);
         }
         self.tasks.last_mut().expect("a task comes before its attempts").attempts.push(attempt);
     }
@@ -109,7 +111,7 @@ fn attempt_row(task: &TaskReport, attempt: &Attempt) -> [String; 6] {
         attempt.name.clone(),
         verdict(attempt).to_owned(),
         time(attempt.seconds),
-        cost(attempt.cost),
+        cost(attempt.cost, attempt.currency.clone()),
         subject(&task.subject),
     ]
 }
@@ -122,7 +124,7 @@ fn score_row(score: &Score) -> [String; 7] {
         score.unfinished.to_string(),
         time(score.seconds),
         if score.tokens == 0 { "-".to_owned() } else { score.tokens.to_string() },
-        cost(score.cost),
+        cost(score.cost, score.currency.clone()),
     ]
 }
 
@@ -138,8 +140,10 @@ fn time(seconds: f64) -> String {
     humantime::format_duration(Duration::from_secs_f64(seconds.round())).to_string()
 }
 
-fn cost(cost: Option<f64>) -> String {
-    cost.map_or_else(|| "-".to_owned(), |cost| format!("{cost:.4}"))
+fn cost(amount: Option<f64>, currency: Option<Currency>) -> String {
+    amount
+        .zip(currency)
+        .map_or_else(|| "not known".to_owned(), |(amount, currency)| Money { amount, currency }.to_string())
 }
 
 #[cfg(test)]
@@ -165,6 +169,7 @@ mod tests {
                     outcome: Some(TurnOutcome::Delivered),
                     seconds: 45.0,
                     cost,
+                    currency: cost.map(|_| Currency::default()),
                     usage: Default::default(),
                     message: String::new(),
                     diff: String::new(),
@@ -173,8 +178,8 @@ mod tests {
             }
         }
         let scores = "WHO          PASSED        FALSE CLAIMS  UNFINISHED  TIME    TOKENS  COST\n\
-                      openai/bold  1 of 2 (50%)  1             0           1m 30s  -       0.5000\n\
-                      modest       1 of 2 (50%)  0             0           1m 30s  -       -\n";
+                      openai/bold  1 of 2 (50%)  1             0           1m 30s  -       0.5000 USD\n\
+                      modest       1 of 2 (50%)  0             0           1m 30s  -       not known\n";
         let text = report.as_text();
         assert!(text.ends_with(scores) && text.contains("false claim") && !text.contains('\x1b'), "{text}");
     }
