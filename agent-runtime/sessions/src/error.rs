@@ -35,7 +35,9 @@ pub enum Error {
         "{id} has no prompt {prompt} in its queue; `rewarm session cancel {id}` ends a turn that has begun"
     )]
     NotQueued { id: SessionId, prompt: u64 },
-    #[error("only its author or the session's owner can withdraw a prompt")]
+    #[error("{0} has no turn to try again: its latest did not fail, or another prompt has followed it")]
+    NothingToRetry(SessionId),
+    #[error("only its author can edit a prompt, and only they or the session's owner can withdraw it")]
     NotTheirs,
     #[error("the model wrote no summary of its conversation, which is too long to go on with; prompt again")]
     NoSummary,

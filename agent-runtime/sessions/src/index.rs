@@ -1,8 +1,6 @@
 //! Finding and listing sessions. No log is read for it, unless a summary is damaged.
 
-use std::time::SystemTime;
-
-use rewarm_records::{ListedSession, Listing, Position, SessionRow};
+use rewarm_records::{ListedSession, Listing, Position, SessionFilter, SessionRow, SessionTime};
 use rewarm_types::SessionId;
 use rewarm_types::session::SessionInfo;
 
@@ -24,10 +22,17 @@ impl Sessions {
         self.summarize(self.records().session(id).await?.ok_or(Error::Unknown(id))?).await
     }
 
-    /// One page of sessions, by the time of their creation.
-    pub async fn list(&self, listing: &Listing) -> Result<Vec<Listed>> {
+    /// One page of sessions.
+    pub async fn list(
+        &self,
+        listing: &Listing,
+        filter: &SessionFilter,
+        ordered_by: SessionTime,
+    ) -> Result<Vec<Listed>> {
         let mut page = Vec::new();
-        for ListedSession { row, position, is_anothers } in self.records().sessions(listing).await? {
+        for ListedSession { row, position, is_anothers } in
+            self.records().sessions(listing, filter, ordered_by).await?
+        {
             page.push(Listed { position, session: self.readable(vec![row]).await?.pop(), is_anothers });
         }
         Ok(page)
@@ -41,11 +46,6 @@ impl Sessions {
     /// The sessions whose pull request is not known to have ended.
     pub async fn with_open_pull_requests(&self) -> Result<Vec<SessionInfo>> {
         self.readable(self.records().sessions_with_open_pull_requests().await?).await
-    }
-
-    /// The sessions that were created after `time`, without their children.
-    pub async fn created_since(&self, time: SystemTime) -> Result<Vec<SessionInfo>> {
-        self.readable(self.records().sessions_created_since(time).await?).await
     }
 
     /// A session's oldest ancestor, or else itself. That decides who may use it, and which host has it.

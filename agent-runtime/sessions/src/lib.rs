@@ -5,6 +5,7 @@
 //! holds a model's key or a forge's token.
 #![forbid(unsafe_code)]
 
+mod booking;
 mod closing;
 mod driver;
 mod environment;
@@ -24,6 +25,7 @@ mod options;
 mod pictures;
 mod queue;
 mod redact;
+mod retry;
 mod secrets;
 mod sessions;
 mod tools;
@@ -39,9 +41,10 @@ pub use hooks::Hook;
 pub use index::Listed;
 pub use log::{Follower, Update};
 pub use logins::Redeemed;
-pub use models::{Trial, try_model};
+pub use models::{Trial, check_model, try_model};
 pub use options::{AgentOptions, ForgeOptions, McpServer, Options, SessionOptions};
-pub use queue::Withdrawal;
+pub use queue::{Edit, Withdrawal};
+pub use secrets::{MAX_SECRETS, check_variable};
 pub use sessions::{Sessions, Spent, http_client};
 
 /// The JSON of a value that this crate defines, which always has one.

@@ -34,6 +34,13 @@ impl Sessions {
     }
 }
 
+/// Fails if a model cannot be asked at all, as for lack of a key. It sends nothing to the provider.
+pub async fn check_model(name: &ModelName, options: &Options, keys: &Keys) -> Result<()> {
+    let traits = options.models.get(name).cloned().unwrap_or_default();
+    Endpoint::new(name, &traits, keys, &secrets_of(&traits).await?)?;
+    Ok(())
+}
+
 async fn secrets_of(traits: &Traits) -> Result<BTreeMap<PathBuf, String>> {
     let mut secrets = BTreeMap::new();
     for file in traits.secret_files() {

@@ -1,10 +1,10 @@
 //! Pictures, from a tool or with a prompt.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rewarm_types::session::MAX_PICTURE_BYTES;
 
 use crate::{Error, Result, digest};
 
-const MAX_BYTES: usize = 3 << 20;
 const MAX_IN_A_PROMPT: usize = 4;
 
 fn format_of(bytes: &[u8]) -> Option<&'static str> {
@@ -21,7 +21,7 @@ pub(crate) fn is_picture(bytes: &[u8]) -> bool {
 
 /// The extension of a picture that a model can take.
 pub(crate) fn extension(bytes: &[u8]) -> Result<&'static str> {
-    if bytes.len() > MAX_BYTES {
+    if bytes.len() > MAX_PICTURE_BYTES {
         return Err(Error::Invalid("a picture is larger than 3 MiB, the limit".to_owned()));
     }
     format_of(bytes).ok_or_else(|| Error::Invalid("a picture is neither PNG nor JPEG".to_owned()))

@@ -180,11 +180,7 @@ impl Sessions {
         Prompt { user, author, text, model, effort, steer, issue, budget, pictures, cause }: Prompt,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
-        if text.trim().is_empty() {
-            return Err(Error::Invalid("the prompt is empty".to_owned()));
-        } else if text.len() > MAX_PROMPT_BYTES {
-            return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
-        }
+        check_text(&text)?;
         let (origin, last) = match first.first() {
             Some(Entry::Created(origin)) => (origin.clone(), None),
             _ => {
@@ -243,6 +239,8 @@ impl Sessions {
             steer,
             issue,
             server: model.as_ref().map(Model::origin),
+            currency: (model.as_ref().and_then(|model| model.traits().cost(Default::default())))
+                .map(|_| defaults.currency.clone()),
             budget,
             pictures: pictures.clone(),
             cause,
@@ -379,6 +377,16 @@ impl Sessions {
     pub async fn http(&self) -> Result<&reqwest::Client> {
         self.http.get_or_try_init(|| rewarm_machine::blocking(http_client)).await
     }
+}
+
+/// Refuses text that cannot be a prompt.
+pub(crate) fn check_text(text: &str) -> Result<()> {
+    if text.trim().is_empty() {
+        return Err(Error::Invalid("the prompt is empty".to_owned()));
+    } else if text.len() > MAX_PROMPT_BYTES {
+        return Err(Error::Invalid("the prompt is longer than 1 MiB, the limit".to_owned()));
+    }
+    Ok(())
 }
 
 /// A client that follows no redirect, which would take a key along.

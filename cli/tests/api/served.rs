@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::sandbox::{PEERS, Ran, Sandbox, eventually};
-use crate::scripted::Server;
+use crate::scripted::{Protocol, Server};
 
 pub(crate) struct Served<'a> {
     sandbox: &'a Sandbox,
@@ -18,11 +18,15 @@ pub(crate) struct Served<'a> {
     pub(crate) token: String,
     /// More for its clients' environment.
     pub(crate) variables: Vec<(&'static str, String)>,
+    /// The daemon's variables for its model.
+    model: [(&'static str, String); 4],
     _model: Arc<()>,
 }
 
 /// It obeys a prompt's line that has `RUN command`, `CALL tool arguments THEN …` or `SAY text`. Otherwise it says
 /// whether it was shown a picture, or that it is done. It ends with the result.
+///
+/// `STALL text` begins a reply that never ends, and `FAIL now` fails unless the model is one of OpenAI's.
 fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
     let (server, life) = (Server::start(), Arc::new(()));
     let (variables, is_wanted) = (server.variables(), Arc::downgrade(&life));
@@ -36,6 +40,11 @@ fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
             } else if let Some(calls) = after("CALL ") {
                 let calls: Vec<_> = calls.split(" THEN ").filter_map(|call| call.split_once(' ')).collect();
                 request.reply("", &calls, false);
+            } else if let Some(text) = after("STALL ").filter(|_| after("SAY ").is_none()) {
+                let events = request.events(text, &[], false);
+                request.stream(&events[..events.len() - 3], true);
+            } else if after("FAIL ").is_some() && request.protocol == Protocol::Messages {
+                request.fail(400, &[], "told to fail");
             } else {
                 let has_picture = request.history().contains(r#""type":"image""#);
                 request.say(after("SAY ").unwrap_or(if has_picture { "I see a picture." } else { "Done." }));
@@ -55,8 +64,9 @@ impl<'a> Served<'a> {
         let ((variables, _model), log) =
             (obedient_model(), std::fs::File::create(sandbox.path("served.log")).unwrap());
         serve.args(["serve", "--listen", "127.0.0.1:0"]);
+        serve.envs(std::env::var_os("REWARM_WEB_DIR").map(|folder| ("REWARM_WEB_DIR", folder)));
         let mut daemon =
-            serve.args(options).envs(variables).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+            serve.args(options).envs(variables.clone()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         eventually("the daemon listens", || {
             let log = std::fs::read_to_string(sandbox.path("served.log")).unwrap();
             assert!(daemon.try_wait().unwrap().is_none(), "{log}");
@@ -64,7 +74,7 @@ impl<'a> Served<'a> {
         });
         let url = sandbox.json(&["status"])["url"].as_str().unwrap().to_owned();
         let token = sandbox.rewarm(&["token", "create", "--admin"]).ok().trim().to_owned();
-        Self { sandbox, daemon, url, token, variables: Vec::new(), _model }
+        Self { sandbox, daemon, url, token, variables: Vec::new(), model: variables, _model }
     }
 
     /// A program of the developer's, in the folder of the clients' tests.
@@ -75,6 +85,7 @@ impl<'a> Served<'a> {
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("PYTHONDONTWRITEBYTECODE", "1");
         command.env("REWARM", self.sandbox.path("rewarm")).env("E2B_API_KEY", &self.token);
         command.env("E2B_API_URL", &self.url).env("E2B_SANDBOX_URL", &self.url);
+        command.envs(self.model.iter().map(|(name, value)| (format!("SCRIPTED_{name}"), value)));
         command.envs(self.variables.clone());
         command
     }

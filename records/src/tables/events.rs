@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use rewarm_types::SessionId;
 use rewarm_types::session::{Event, SessionInfo};
 
+use super::session_search::index_prompts;
 use crate::sql::{Json, sql};
 use crate::{Change, Fence, Records, Result};
 
@@ -44,10 +45,11 @@ impl Records {
             if let Some(Summary { info, root, first_event }) = summary {
                 let row = sql!(
                     "INSERT INTO sessions
-                         (id, state, updated_ms, summary, vm, pushed_commit, has_open_pull, started_ms, first_event_ms, repository, root, context)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, '{}')
+                         (id, state, updated_ms, summary, vm, pushed_commit, has_open_pull, started_ms, first_event_ms, repository, root,
+                          status, active_ms, context)
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, '{}')
                      ON CONFLICT (id) DO UPDATE SET state = $2, updated_ms = $3, summary = $4, vm = $5, pushed_commit = $6,
-                         has_open_pull = $7, started_ms = $8, first_event_ms = $9, repository = $10",
+                         has_open_pull = $7, started_ms = $8, first_event_ms = $9, repository = $10, status = $12, active_ms = $13",
                     session,
                     info.state.name(),
                     info.updated,
@@ -59,11 +61,17 @@ impl Records {
                     first_event,
                     info.repository,
                     root,
+                    info.status.name(),
+                    info.last_active(),
                 );
                 row.run(transaction.connection()).await?;
+                index_prompts(transaction.connection(), session, events).await?;
             }
             for event in events {
                 insert(event).run(transaction.connection()).await?;
+            }
+            if let Some(milestone) = super::ledger::milestone_of(session, events) {
+                milestone.run(transaction.connection()).await?;
             }
             transaction.commit().await?;
         }

@@ -1,12 +1,12 @@
-//! Finding and listing sessions, by columns that repeat parts of their summaries.
+//! Finding sessions, by columns that repeat parts of their summaries.
 
 use std::time::SystemTime;
 
-use rewarm_types::session::{SessionInfo, SessionState};
-use rewarm_types::{SessionId, User, VmId};
+use rewarm_types::session::{SessionInfo, SessionState, SessionStatus};
+use rewarm_types::{SessionId, VmId};
 
 use crate::sql::{Statement, sql};
-use crate::{Change, Listing, Position, Records, Result};
+use crate::{Change, Records, Result};
 
 /// A session that a query found.
 pub struct SessionRow {
@@ -16,19 +16,11 @@ pub struct SessionRow {
     pub summary: Option<SessionInfo>,
 }
 
-/// A session in a list.
-pub struct ListedSession {
-    /// The session.
-    pub row: SessionRow,
-    /// Its place in the list.
-    pub position: Position,
-    /// Whether the listing's owner sees it only because someone else shares it.
-    pub is_anothers: bool,
-}
-
 impl SessionRow {
-    fn of((id, summary): (SessionId, String)) -> Self {
-        Self { id, summary: serde_json::from_str(&summary).ok() }
+    pub(super) fn of((id, summary): (SessionId, String)) -> Self {
+        // The summaries of the first release have no status.
+        let with_status = |info| SessionInfo { status: SessionStatus::of(&info), ..info };
+        Self { id, summary: serde_json::from_str(&summary).ok().map(with_status) }
     }
 }
 
@@ -36,28 +28,6 @@ impl Records {
     /// One session.
     pub async fn session(&self, id: SessionId) -> Result<Option<SessionRow>> {
         Ok(self.session_rows(sql!("SELECT id, summary FROM sessions WHERE id = $1", id)).await?.pop())
-    }
-
-    /// A page of sessions. With an owner, it has their own and the shared ones, each with its children.
-    pub async fn sessions(&self, listing: &Listing) -> Result<Vec<ListedSession>> {
-        let select = match listing.owner {
-            None => {
-                "SELECT id, started_ms, summary, owner FROM sessions AS own WHERE CAST($4 AS TEXT) IS NULL"
-            }
-            Some(_) => {
-                "SELECT own.id, own.started_ms, own.summary, top.owner
-                 FROM sessions AS top JOIN sessions AS own ON own.id = top.id OR own.root = top.id
-                 WHERE (top.owner = $4 OR top.is_shared = 1)"
-            }
-        };
-        let rows = listing.statement(select, "own.started_ms", "own.id").all(self.pool()?).await?;
-        let listed =
-            |(id, started, summary, owner): (SessionId, SystemTime, String, Option<User>)| ListedSession {
-                row: SessionRow::of((id, summary)),
-                position: Position::new(started, id),
-                is_anothers: listing.owner.is_some() && owner != listing.owner,
-            };
-        Ok(rows.into_iter().map(listed).collect())
     }
 
     /// The open session whose VM this is.
@@ -79,15 +49,6 @@ impl Records {
     /// The sessions whose pull request is not known to have ended.
     pub async fn sessions_with_open_pull_requests(&self) -> Result<Vec<SessionRow>> {
         self.session_rows(sql!("SELECT id, summary FROM sessions WHERE has_open_pull = 1")).await
-    }
-
-    /// The sessions that were created after `time`, without their children.
-    pub async fn sessions_created_since(&self, time: SystemTime) -> Result<Vec<SessionRow>> {
-        self.session_rows(sql!(
-            "SELECT id, summary FROM sessions WHERE started_ms > $1 AND root IS NULL",
-            time
-        ))
-        .await
     }
 
     /// All children of `root`, at any depth.

@@ -41,6 +41,8 @@ pub enum Entry {
     Steered { prompt: u64, into: u64 },
     /// The prompt at position `prompt` left the queue, and gets no turn.
     Withdrawn { prompt: u64, user: User },
+    /// The queued prompt at position `prompt` now has this `text`, and may `steer` or not. It keeps its place.
+    Edited { prompt: u64, text: String, steer: bool },
     /// Requests to `model` start with this system prompt and these tools, until the next such event.
     Briefed { model: ModelName, system: String, tools: Vec<Tool> },
     /// The provider refused something that came before this, so requests now leave that out.
@@ -55,6 +57,8 @@ pub enum Entry {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         redacted_calls: Vec<String>,
     },
+    /// What the model had written of a reply when its turn ended. It is for people: no request includes it.
+    Interrupted { text: String, thinking: String },
     /// A call is about to be run, as that guest command or those sessions. It is never run again.
     ToolStarted { call: String, command: Option<CommandId>, children: Vec<SessionId> },
     /// A call's result. `images` are artifacts.
@@ -193,6 +197,9 @@ pub struct Asked {
     pub issue: Option<u64>,
     /// What the turn may spend.
     pub budget: Budget,
+    /// The unit of that budget's cost, and of the turn's. It is absent if the model has no prices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub currency: Option<crate::Currency>,
     /// The artifacts that came with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pictures: Vec<String>,

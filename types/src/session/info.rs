@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Outcome, PullRequestEnd};
+use super::{Asked, Outcome, PullRequestEnd, SessionStatus};
 use crate::model::{ModelName, Usage};
 use crate::{Reference, SessionId, SnapshotId, User, VmId, schema};
 
@@ -40,10 +40,13 @@ pub struct SessionInfo {
     pub id: SessionId,
     /// What it is doing.
     pub state: SessionState,
+    /// Where it stands, in one word for people.
+    #[serde(default)]
+    pub status: SessionStatus,
     /// Whether it was closed for being idle, so that a prompt reopens it.
     #[serde(default)]
     pub reopens: bool,
-    /// The start of its first prompt.
+    /// The start of its first prompt. For a fork, that is the first one after the fork.
     pub title: String,
     /// Its repository.
     pub repository: String,
@@ -58,6 +61,9 @@ pub struct SessionInfo {
     pub agent: Option<String>,
     /// For a child session, its parent.
     pub parent: Option<SessionId>,
+    /// For a fork, its original.
+    #[serde(default)]
+    pub forked_from: Option<SessionId>,
     /// When it was created.
     #[serde(with = "humantime_serde")]
     #[schemars(with = "schema::Time")]
@@ -66,11 +72,23 @@ pub struct SessionInfo {
     #[serde(with = "humantime_serde")]
     #[schemars(with = "schema::Time")]
     pub updated: SystemTime,
+    /// When a person or its agent last did something in it. Upkeep, such as closing it for being idle, does not count.
+    /// If this is null, use `updated`.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Time>")]
+    pub active: Option<SystemTime>,
+    /// When a turn of its own last ended.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<schema::Time>")]
+    pub turn_ended: Option<SystemTime>,
     /// How many turns have begun.
     pub turns: u32,
+    /// The turns that a rewind has taken out of the conversation.
+    #[serde(default)]
+    pub undone_turns: Vec<u32>,
     /// How many prompts wait for theirs.
     pub queued: usize,
-    /// How the latest turn to end ended.
+    /// How the conversation's latest turn ended. Undone turns do not count, nor those that a fork has copied.
     pub outcome: Option<Outcome>,
     /// Its answer, its question, or why it failed.
     pub message: Option<String>,
@@ -99,12 +117,26 @@ pub struct SessionInfo {
     pub usage: Usage,
     /// What those cost, where the model has prices.
     pub cost: Option<f64>,
+    /// The unit of `cost`. A session that does not say has the host's.
+    #[serde(default)]
+    pub currency: Option<crate::Currency>,
+    /// What it cost in other units, before the host's was changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_costs: Vec<crate::Money>,
+    /// How many of its tokens are in no cost, because their model had no prices.
+    #[serde(default)]
+    pub unpriced_tokens: u64,
 }
 
 impl SessionInfo {
     /// Whether a prompt would get a turn.
     pub fn takes_prompts(&self) -> bool {
         self.state != SessionState::Closed || self.reopens
+    }
+
+    /// The time that lists by activity are ordered by.
+    pub fn last_active(&self) -> SystemTime {
+        self.active.unwrap_or(self.updated)
     }
 }
 
@@ -130,7 +162,8 @@ impl ActivityKind {
     }
 }
 
-/// A piece of a text that is on its way. It is not logged, and a slow follower may miss it.
+/// A piece of a text that is on its way. It is not logged. A follower who comes late or falls behind gets the text so
+/// far as one piece.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     /// The log's length when the reply was asked for, or the command was started.

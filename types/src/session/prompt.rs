@@ -13,6 +13,9 @@ use crate::{Reference, SessionId, Source, User, schema};
 /// The longest prompt.
 pub const MAX_PROMPT_BYTES: usize = 1 << 20;
 
+/// The largest picture.
+pub const MAX_PICTURE_BYTES: usize = 3 << 20;
+
 /// What a new session works on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rewarm_types::model::{Call, ModelName, Stop};
-use rewarm_types::session::{Description, Effect, Entry, Event, Step, Withheld};
+use rewarm_types::session::{Description, Effect, Entry, Event, Outcome, Step, Withheld};
 use rewarm_types::{CommandId, SessionId};
 
 #[derive(Default)]
 pub(crate) struct Conversation {
     /// The turns that led here.
     pub(crate) turns: Vec<u32>,
+    /// How the latest of those ended, unless a fork has copied it.
+    pub(crate) ending: Option<Ending>,
     /// The positions of the events that the next request is made of.
     pub(crate) positions: Vec<u64>,
     /// The knowledge among them.
@@ -41,6 +43,13 @@ pub(crate) struct Conversation {
     /// The version of the secrets that the services have.
     pub(crate) secrets: String,
     pub(crate) agent_session: Option<String>,
+}
+
+pub(crate) struct Ending {
+    /// The position of the turn's prompt.
+    pub(crate) prompt: u64,
+    pub(crate) outcome: Outcome,
+    pub(crate) message: String,
 }
 
 pub(crate) struct Brief {
@@ -130,6 +139,11 @@ impl Conversation {
                 self.last_word = None;
                 return self.brief.iter_mut().for_each(|brief| brief.is_outdated = true);
             }
+            Entry::TurnEnded { prompt, outcome, message, .. } => {
+                return self.ending =
+                    Some(Ending { prompt: *prompt, outcome: *outcome, message: message.clone() });
+            }
+            Entry::Forked { .. } => return self.ending = None,
             Entry::Machine { .. } => return self.secrets.clear(),
             Entry::SecretsGiven { version } => return self.secrets.clone_from(version),
             Entry::AgentSession { id } => return self.agent_session = Some(id.clone()),

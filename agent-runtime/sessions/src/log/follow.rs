@@ -1,43 +1,18 @@
 //! Following a log from a cursor. A follower that falls behind reads on from the database, so it misses no event
 //! and holds up nobody.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
-use rewarm_machine::lock;
 use rewarm_records::Change;
 use rewarm_types::SessionId;
 use rewarm_types::session::{Activity, ActivityKind, SessionState};
 use serde_json::value::RawValue;
 use tokio::sync::broadcast;
 
+use super::feed::{Feed, Signal, Unlogged};
 use crate::{Error, Result, Sessions};
 
-const QUEUED_SIGNALS: usize = 256;
 const PAGE_EVENTS: u64 = 1000;
-
-#[derive(Clone)]
-pub(crate) enum Signal {
-    Appended,
-    Activity(ActivityKind, Activity),
-}
-
-/// The channel of each session that someone writes or follows.
-#[derive(Default)]
-pub(crate) struct Feeds(Mutex<HashMap<SessionId, Weak<broadcast::Sender<Signal>>>>);
-
-impl Feeds {
-    pub(crate) fn of(&self, id: SessionId) -> Arc<broadcast::Sender<Signal>> {
-        let mut feeds = lock(&self.0);
-        feeds.retain(|_, feed| feed.strong_count() > 0);
-        let feed = feeds
-            .get(&id)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| Arc::new(broadcast::Sender::new(QUEUED_SIGNALS)));
-        feeds.insert(id, Arc::downgrade(&feed));
-        feed
-    }
-}
 
 /// What a follower gets next.
 pub enum Update {
@@ -56,35 +31,29 @@ pub struct Follower {
     cursor: u64,
     is_behind: bool,
     signals: broadcast::Receiver<Signal>,
-    _feed: Arc<broadcast::Sender<Signal>>,
+    /// What was on its way before `signals` began. It is passed on after the events.
+    missed: Unlogged,
+    feed: Arc<Feed>,
 }
 
 impl Sessions {
     /// Follows a session's events after position `after`.
     pub fn follow(self: &Arc<Self>, id: SessionId, after: u64) -> Follower {
-        let _feed = self.feeds.of(id);
-        Follower {
-            sessions: Arc::clone(self),
-            id,
-            cursor: after,
-            is_behind: true,
-            signals: _feed.subscribe(),
-            _feed,
-        }
+        let feed = self.feeds.of(id);
+        let (missed, signals) = feed.subscribe();
+        Follower { sessions: Arc::clone(self), id, cursor: after, is_behind: true, signals, missed, feed }
     }
 
     /// Wakes the followers of the sessions that other hosts write, or that are removed. It never returns.
     pub(crate) async fn relay_changes(self: Arc<Self>) {
         let mut changes = self.records().subscribe();
         loop {
-            let feeds: Vec<_> = match changes.next().await {
-                Change::Session(id) if !self.is_written_here(id) => {
-                    lock(&self.feeds.0).get(&id).cloned().into_iter().collect()
-                }
-                Change::Missed => lock(&self.feeds.0).values().cloned().collect(),
+            let feeds = match changes.next().await {
+                Change::Session(id) if !self.is_written_here(id) => Vec::from_iter(self.feeds.existing(id)),
+                Change::Missed => self.feeds.all(),
                 _ => continue,
             };
-            feeds.iter().filter_map(Weak::upgrade).for_each(|feed| _ = feed.send(Signal::Appended));
+            feeds.iter().for_each(|feed| feed.announce_events());
         }
     }
 
@@ -115,9 +84,17 @@ impl Follower {
                     return Ok(Update::AtRest);
                 }
             }
+            if !self.missed.is_empty() {
+                let (kind, so_far) = self.missed.remove(0);
+                return Ok(Update::Activity(kind, so_far));
+            }
             match self.signals.recv().await {
                 Ok(Signal::Activity(kind, activity)) => return Ok(Update::Activity(kind, activity)),
-                Ok(Signal::Appended) | Err(_) => self.is_behind = true,
+                Ok(Signal::Appended) => self.is_behind = true,
+                Err(_) => {
+                    (self.missed, self.signals) = self.feed.subscribe();
+                    self.is_behind = true;
+                }
             }
         }
     }

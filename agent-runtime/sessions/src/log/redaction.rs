@@ -9,12 +9,14 @@ use crate::redact::Redactor;
 pub(super) fn redact(entry: &mut Entry, redactor: &Redactor) {
     let texts = match entry {
         Entry::Prompt(Asked { text, .. })
+        | Entry::Edited { text, .. }
         | Entry::Told { text, .. }
         | Entry::Compacted { summary: text, .. }
         | Entry::Note { text, .. }
         | Entry::Check(Check { command: text, .. })
         | Entry::TurnEnded { message: text, .. }
         | Entry::ToolResult { text, .. } => vec![text],
+        Entry::Interrupted { text, thinking } => vec![text, thinking],
         Entry::Reviewed { files } => files.iter_mut().collect(),
         Entry::Reply { reply, redacted_calls, .. } => {
             let holds_secret = |call: &&Call| redactor.find(call.arguments.as_bytes()).is_some();

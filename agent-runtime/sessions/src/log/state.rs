@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use rewarm_types::model::Usage;
 use rewarm_types::session::{
-    Asked, Check, Effect, Entry, Event, Origin, Outcome, PullRequest, PullRequestEnd, Pushing, SessionInfo,
-    SessionState, Start, Written,
+    Asked, Check, Effect, Entry, Event, Origin, PullRequest, PullRequestEnd, Pushing, SessionInfo,
+    SessionState, SessionStatus, Start, Written,
 };
-use rewarm_types::{SessionId, SnapshotId, User, VmId};
+use rewarm_types::{Currency, Money, SessionId, SnapshotId, User, VmId};
 
 use super::Conversation;
 
@@ -24,8 +24,12 @@ pub(crate) struct State {
     pub(crate) is_closed: bool,
     /// Closed for being idle, which a prompt or a rewind undoes.
     pub(crate) is_dormant: bool,
-    /// When this session was forked off another, whose events it starts with.
-    forked: Option<SystemTime>,
+    /// Set if this session was forked off another, whose events it starts with.
+    fork: Option<Fork>,
+    /// The time of the latest event that was not upkeep.
+    active: Option<SystemTime>,
+    /// When a turn of this session's own last ended.
+    turn_ended: Option<SystemTime>,
     /// The latest position at which each call had its result.
     pub(crate) settled: u64,
     users: Vec<User>,
@@ -34,7 +38,8 @@ pub(crate) struct State {
     pub(crate) first_prompt: Option<u64>,
     /// The positions of all prompts but those that were withdrawn.
     prompts: Vec<u64>,
-    ending: Option<(Outcome, String)>,
+    /// The prompts that were edited, as they now are.
+    edited: BTreeMap<u64, Asked>,
     pub(crate) vm: Option<VmId>,
     pub(crate) start: Option<Start>,
     /// By turn: the position of its end, and its snapshot.
@@ -48,6 +53,16 @@ pub(crate) struct State {
     artifacts: Vec<String>,
     pub(crate) usage: Usage,
     pub(crate) cost: Option<f64>,
+    currency: Option<Currency>,
+    earlier_costs: Vec<Money>,
+    unpriced_tokens: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Fork {
+    original: SessionId,
+    /// The position of the event that follows the copied ones.
+    position: u64,
 }
 
 /// A snapshot that belongs to no turn.
@@ -115,6 +130,9 @@ impl State {
             Entry::TurnStarted { turn, prompt } => {
                 self.turn = Turn { number: *turn, prompts: vec![*prompt], ..Turn::default() };
                 self.is_in_turn = true;
+                if let Some(currency) = self.prompt(*prompt).currency.clone() {
+                    self.count_in(currency);
+                }
             }
             Entry::Steered { prompt, .. } => {
                 self.pending.retain(|pending| pending != prompt);
@@ -123,6 +141,10 @@ impl State {
             Entry::Withdrawn { prompt, .. } => {
                 self.pending.retain(|pending| pending != prompt);
                 self.prompts.retain(|other| other != prompt);
+            }
+            Entry::Edited { prompt, text, steer } => {
+                let asked = Asked { text: text.clone(), steer: *steer, ..self.prompt(*prompt).clone() };
+                self.edited.insert(*prompt, asked);
             }
             Entry::Reply { reply, cost, .. } => {
                 self.turn.said = reply.text();
@@ -167,9 +189,10 @@ impl State {
                 self.delivery.evidence.push(name.clone());
                 self.list_artifact(name);
             }
-            Entry::TurnEnded { turn, prompt, outcome, message, snapshot } => {
+            Entry::TurnEnded { turn, prompt, snapshot, .. } => {
                 self.pending.retain(|pending| pending != prompt);
-                (self.is_in_turn, self.ending) = (false, Some((*outcome, message.clone())));
+                self.is_in_turn = false;
+                self.turn_ended = Some(event.time);
                 self.checkpoints.extend(snapshot.map(|snapshot| (*turn, (event.seq, snapshot))));
                 self.snapshot = snapshot.or(self.snapshot);
             }
@@ -189,13 +212,16 @@ impl State {
                     (self.conversation_at(*position), None, Some(*snapshot));
                 self.delivery.evidence.clear();
             }
-            Entry::Forked { turn, snapshot, .. } => {
-                self.forked = Some(event.time);
+            Entry::Forked { from, turn, snapshot } => {
+                self.fork = Some(Fork { original: *from, position: event.seq });
+                self.turn_ended = None;
                 (self.pending, self.saved, self.vm, self.delivery, self.usage, self.cost, self.causes) =
                     Default::default();
                 (self.checkpoints, self.snapshot) =
                     ([(*turn, (event.seq, *snapshot))].into(), Some(*snapshot));
                 self.before_rewind = None;
+                self.earlier_costs.clear();
+                self.unpriced_tokens = 0;
                 (self.is_closed, self.is_dormant, self.is_in_turn) = (false, false, false);
             }
             Entry::Closed { is_idle: true, .. } => self.is_dormant = self.pending.is_empty(),
@@ -206,6 +232,7 @@ impl State {
             Entry::Created(_)
             | Entry::Briefed { .. }
             | Entry::Withheld { .. }
+            | Entry::Interrupted { .. }
             | Entry::Reviewed { .. }
             | Entry::Told { .. }
             | Entry::Note { .. }
@@ -214,6 +241,16 @@ impl State {
         }
         if self.conversation.open_calls.is_empty() {
             self.settled = event.seq;
+        }
+        let is_upkeep = matches!(
+            event.entry,
+            Entry::Closed { is_idle: true, .. }
+                | Entry::Saved { .. }
+                | Entry::Thinned { .. }
+                | Entry::Machine { .. }
+        );
+        if !is_upkeep {
+            self.active = Some(event.time);
         }
         self.events.push(event);
     }
@@ -229,6 +266,16 @@ impl State {
         self.turn.cost += cost.unwrap_or(0.0);
         self.usage += usage;
         self.cost = cost.map(|cost| cost + self.cost.unwrap_or(0.0)).or(self.cost);
+        if cost.is_none() {
+            self.unpriced_tokens = self.unpriced_tokens.saturating_add(usage.total_tokens());
+        }
+    }
+
+    /// Sets the unit of what is spent from here on. What was spent in another is set aside, and never added to it.
+    fn count_in(&mut self, currency: Currency) {
+        if let Some(earlier) = self.currency.replace(currency.clone()).filter(|earlier| *earlier != currency) {
+            self.earlier_costs.extend(self.cost.take().map(|amount| Money { amount, currency: earlier }));
+        }
     }
 
     /// Leaves out what earlier rewinds undid.
@@ -283,7 +330,7 @@ impl State {
 
     pub(crate) fn prompt(&self, position: u64) -> &Asked {
         match &self.event(position).entry {
-            Entry::Prompt(asked) => asked,
+            Entry::Prompt(asked) => self.edited.get(&position).unwrap_or(asked),
             _ => unreachable!("only the positions of prompts are kept as such"),
         }
     }
@@ -315,29 +362,45 @@ impl State {
             .collect()
     }
 
+    /// A fork is named after its original only until it has a prompt of its own.
+    fn title(&self) -> String {
+        let title_at = |position| self.prompt(position).title();
+        let first = self.first_prompt.map(title_at).unwrap_or_default();
+        let Some(fork) = self.fork else { return first };
+        let own = self.prompts.iter().copied().find(|prompt| *prompt > fork.position);
+        own.map_or_else(|| format!("Fork of: {first}"), title_at)
+    }
+
     pub(crate) fn info(&self, id: SessionId) -> SessionInfo {
         let state = match (self.pending.is_empty(), self.is_closed || self.is_dormant) {
             (false, _) => SessionState::Working,
             (true, true) => SessionState::Closed,
             (true, false) => SessionState::Idle,
         };
-        SessionInfo {
+        let ending = self.conversation.ending.as_ref();
+        let is_undone = |turn: &u32| self.conversation.turns.binary_search(turn).is_err();
+        let info = SessionInfo {
             id,
             state,
+            status: SessionStatus::default(),
             reopens: self.is_dormant,
-            title: self.first_prompt.map(|position| self.prompt(position).title()).unwrap_or_default(),
+            title: self.title(),
             repository: self.origin().source.to_string(),
             image: self.start.as_ref().map(|start| start.image.clone()),
             users: self.users.clone(),
             model: self.last_prompt().and_then(|asked| asked.model.clone()),
             agent: self.origin().agent.clone(),
             parent: self.origin().ancestors.first().copied(),
-            created: self.forked.unwrap_or(self.event(1).time),
+            forked_from: self.fork.map(|fork| fork.original),
+            created: self.event(self.fork.map_or(1, |fork| fork.position)).time,
             updated: self.event(self.len()).time,
+            active: self.active,
+            turn_ended: self.turn_ended,
             turns: self.turn.number,
+            undone_turns: (1..=self.turn.number).filter(is_undone).collect(),
             queued: self.pending.len() - usize::from(self.is_in_turn),
-            outcome: self.ending.as_ref().map(|(outcome, _)| *outcome),
-            message: self.ending.as_ref().map(|(_, message)| message.clone()),
+            outcome: ending.map(|ending| ending.outcome),
+            message: ending.map(|ending| ending.message.clone()),
             vm: self.vm,
             snapshots: self
                 .checkpoints
@@ -358,6 +421,10 @@ impl State {
             artifacts: self.artifacts.clone(),
             usage: self.usage,
             cost: self.cost,
-        }
+            currency: self.currency.clone(),
+            earlier_costs: self.earlier_costs.clone(),
+            unpriced_tokens: self.unpriced_tokens,
+        };
+        SessionInfo { status: SessionStatus::of(&info), ..info }
     }
 }

@@ -11,10 +11,10 @@ use rewarm_records::{Summary, Unit};
 use rewarm_types::SessionId;
 use rewarm_types::image::Progress;
 use rewarm_types::session::{Activity, ActivityKind, Entry, Event};
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::mpsc;
 
 use super::State;
-use super::follow::Signal;
+use super::feed::Feed;
 use super::redaction::redact;
 use crate::redact::Redactor;
 use crate::{Error, Result};
@@ -31,16 +31,12 @@ pub(crate) struct Log {
     /// Every write checks it.
     pub(crate) claim: OnceLock<Claim>,
     redactor: Mutex<Arc<Redactor>>,
-    feed: Arc<broadcast::Sender<Signal>>,
+    feed: Arc<Feed>,
 }
 
 impl Log {
     /// A log with no event yet, which is not in the database.
-    pub(crate) fn new(
-        id: SessionId,
-        runtime: Arc<Runtime>,
-        feed: Arc<broadcast::Sender<Signal>>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(id: SessionId, runtime: Arc<Runtime>, feed: Arc<Feed>) -> Arc<Self> {
         let (state, writer, claim, redactor) = Default::default();
         Arc::new(Self { id, runtime, state, writer, claim, redactor, feed })
     }
@@ -150,8 +146,20 @@ impl Log {
                     Event { seq, time, entry }
                 })
                 .collect();
+            let ends_texts = events.iter().any(|event| {
+                matches!(
+                    event.entry,
+                    Entry::Reply { .. }
+                        | Entry::Interrupted { .. }
+                        | Entry::ToolResult { .. }
+                        | Entry::TurnEnded { .. }
+                )
+            });
             log.write(events).await.inspect_err(|_| *has_failed = true)?;
-            _ = log.feed.send(Signal::Appended);
+            if ends_texts {
+                log.feed.clear();
+            }
+            log.feed.announce_events();
             Ok(log.state().len())
         })
         .await
@@ -165,6 +173,7 @@ impl Log {
             Entry::Prompt(_) | Entry::TurnStarted { .. } if state.is_closed => Err(Error::Closed(self.id)),
             Entry::TurnStarted { prompt, .. }
             | Entry::Steered { prompt, .. }
+            | Entry::Edited { prompt, .. }
             | Entry::Withdrawn { prompt, .. }
                 if state.len() > 0 && !state.queued().contains(&prompt) =>
             {
@@ -229,12 +238,30 @@ impl Log {
 
     /// Shows followers what is not logged.
     pub(crate) fn show(&self, kind: ActivityKind, activity: Activity) {
-        _ = self.feed.send(Signal::Activity(kind, activity));
+        self.feed.show(kind, activity);
+    }
+
+    /// Logs what followers have been shown of a reply that will not be finished.
+    pub(crate) async fn keep_interrupted_reply(self: &Arc<Self>) -> Result<()> {
+        // A whole reply may be on its way into the log, since an append goes on when its caller is cancelled.
+        drop(self.writer.lock().await);
+        let so_far = |kind| {
+            let mut text = self.feed.so_far(kind);
+            // It may have stopped in the middle of a secret.
+            text.truncate(text.floor_char_boundary(self.redactor().settled_length(text.as_bytes())));
+            text
+        };
+        let text = so_far(ActivityKind::Replying);
+        let thinking = so_far(ActivityKind::Thinking);
+        if !text.is_empty() || !thinking.is_empty() {
+            self.append(Entry::Interrupted { text, thinking }).await?;
+        }
+        Ok(())
     }
 
     /// Waits until `holds` for a state that is in the database.
     pub(crate) async fn wait_until(&self, holds: impl Fn(&State) -> bool) {
-        let mut signals = self.feed.subscribe();
+        let (_, mut signals) = self.feed.subscribe();
         loop {
             let writer = self.writer.lock().await;
             if holds(&self.state()) {

@@ -205,7 +205,7 @@ impl Turn {
             (None, None, Some(Stop::Refused)) => {
                 let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
                 let reason = if words.is_empty() { "it gave no reason" } else { &words };
-                let advice = "rewind past what it objects to, reword the prompt, or pass another --model";
+                let advice = "rewind past what it objects to, reword the prompt, or choose another model";
                 return Ok(Some((Outcome::Failed, format!("the model declined: {reason:.1000}; {advice}"))));
             }
             (None, None, Some(Stop::Done)) => return self.conclude(&said).await,
@@ -242,7 +242,8 @@ impl Turn {
             format!("the turn used its {} steps", budget.max_steps())
         } else {
             let cost = budget.cost.filter(|cost| state.turn.cost >= *cost)?;
-            format!("the turn cost {:.4}, and its budget is {cost}", state.turn.cost)
+            let unit = &self.work.environment.options.sessions.currency;
+            format!("the turn cost {:.4} {unit}, and its budget is {cost} {unit}", state.turn.cost)
         };
         Some((Outcome::BudgetSpent, message))
     }
@@ -263,6 +264,7 @@ impl Turn {
     /// Whatever the ending, the work is committed in the VM under its own user's name, and the VM is saved.
     async fn finish(mut self, prompt: u64, (outcome, message): Ending) -> Result<()> {
         let Work { sessions, log, .. } = &*Arc::clone(&self.work);
+        log.keep_interrupted_reply().await?;
         self.close_calls(&message).await?;
         self.agent = None;
         self.tools.put_down().await?;

@@ -94,7 +94,7 @@ impl Turn {
             }
         };
         let reply = model.reply(request, on_activity).await?;
-        self.work.sessions.spend(model.name(), reply.usage, model.traits().cost(reply.usage));
+        self.work.book(model, reply.usage).await;
         Ok(reply)
     }
 }

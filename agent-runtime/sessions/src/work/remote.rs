@@ -138,7 +138,9 @@ impl Work {
     }
 
     pub(crate) fn title(&self) -> String {
-        self.log.state().turn.title.clone().unwrap_or_else(|| self.asked.title())
+        let state = self.log.state();
+        // The log has an edit that came just as the turn began, which `asked` lacks.
+        state.turn.title.clone().unwrap_or_else(|| state.prompt(state.turn.prompts[0]).title())
     }
 
     /// Makes the checkout descend from `head`, that of the remote branch. `None` if it did already.

@@ -1,6 +1,7 @@
 //! `rewarm session ...`.
 
 pub(super) mod acp;
+mod list;
 mod transcript;
 mod watch;
 
@@ -8,10 +9,11 @@ use std::io::{Read, Write, stderr, stdout};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rewarm_api::{
-    Accepted, AtTurn, Budget, Caller, Code, Failure, MAX_PROMPT_BYTES, NewPrompt, NewSession, Nothing,
-    Outline, Prompt, SessionEvent, SessionId, SessionInfo, SessionState, Sharing, Subject, TreeSession,
-    TurnOutcome, Withdraw, routes,
+    Accepted, AtTurn, Budget, Caller, Code, EditPrompt, Failure, MAX_PICTURE_BYTES, MAX_PROMPT_BYTES,
+    NewPrompt, NewSession, Nothing, Outline, Prompt, RetryTurn, SessionEvent, SessionId, SessionInfo,
+    SessionState, Sharing, Subject, TreeSession, TurnOutcome, Withdraw, routes,
 };
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -20,7 +22,7 @@ use self::transcript::Transcript;
 use self::watch::{Sink, Until, follow};
 use crate::arguments::{Following, PromptOptions, SessionCommand};
 use crate::daemon::{Connection, Pipes};
-use crate::output::{Printer, listing, printable, relative, table};
+use crate::output::{Printer, printable, relative, table};
 use crate::working_tree::{self, Named, Packed};
 use crate::{context, identity};
 
@@ -71,6 +73,24 @@ pub(super) async fn dispatch(
             let request = Withdraw { prompt, user: identity::user(who)? };
             printer
                 .print(&connection.post(&routes::WITHDRAW_PROMPT.at(parse(&id)?), &request).await?, nothing)?
+        }
+        SessionCommand::Edit { id, text, seq, steer, who } => {
+            let request = EditPrompt {
+                caller,
+                prompt: seq,
+                user: identity::user(who)?,
+                text: text.map(read_text).transpose()?,
+                steer: steer.then_some(true),
+            };
+            printer.print(&connection.post(&routes::EDIT_PROMPT.at(parse(&id)?), &request).await?, nothing)?
+        }
+        SessionCommand::Retry { id, wait: waits, model, who } => {
+            let request = RetryTurn { caller: caller.clone(), user: identity::user(who)?, model };
+            let accepted = connection.post(&routes::RETRY_TURN.at(parse(&id)?), &request).await?;
+            if waits {
+                return wait(connection, printer, &caller, accepted).await;
+            }
+            printer.print(&accepted, |_| String::new())?;
         }
         SessionCommand::Show { id } => {
             printer.print(&connection.get(&routes::GET_SESSION.at(parse(&id)?)).await?, describe)?
@@ -144,24 +164,7 @@ pub(super) async fn dispatch(
             }
             printer.print(&removed, |_| String::new())?;
         }
-        SessionCommand::List { all } => {
-            let mut sessions: Vec<SessionInfo> = connection.list(&routes::LIST_SESSIONS).await?;
-            sessions.retain(|session| all || session.parent.is_none());
-            sessions.sort_by_key(|session| session.updated);
-            let row = |session: &SessionInfo| {
-                let user = session.users.first().map(ToString::to_string).unwrap_or_default();
-                [
-                    session.id.to_string(),
-                    standing(session),
-                    user,
-                    relative(session.updated),
-                    printable(&session.title),
-                ]
-            };
-            printer.print(&sessions, |sessions| {
-                listing(["ID", "STATE", "USER", "UPDATED", "TITLE"], sessions.iter().map(row))
-            })?;
-        }
+        SessionCommand::List(filters) => list::list(connection, printer, filters).await?,
     }
     Ok(0)
 }
@@ -170,22 +173,42 @@ fn parse(id: &str) -> Result<SessionId, Failure> {
     id.parse().map_err(|error| Failure::new(Code::UnknownSession, error))
 }
 
-fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> {
-    let PromptOptions { mut text, model, effort, who, max_steps, max_time, max_cost, .. } = options;
-    if text == "-" {
-        let mut bytes = Vec::new();
-        std::io::stdin()
-            .take(MAX_PROMPT_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)
-            .context("reading the prompt")?;
-        if bytes.len() > MAX_PROMPT_BYTES {
-            return Err(Failure::new(Code::BadRequest, "the prompt is longer than 1 MiB, the limit").into());
-        }
-        text = context::text_of(bytes, "the prompt")?.replace("\r\n", "\n");
+/// `-` stands for standard input.
+fn read_text(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
     }
+    let mut bytes = Vec::new();
+    std::io::stdin()
+        .take(MAX_PROMPT_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .context("reading the prompt")?;
+    if bytes.len() > MAX_PROMPT_BYTES {
+        return Err(Failure::new(Code::BadRequest, "the prompt is longer than 1 MiB, the limit").into());
+    }
+    Ok(context::text_of(bytes, "the prompt")?.replace("\r\n", "\n"))
+}
+
+/// In Base64.
+fn read_picture(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path);
+    file.and_then(|file| file.take(MAX_PICTURE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| path.display().to_string())?;
+    if bytes.len() > MAX_PICTURE_BYTES {
+        let message = format!("{} is larger than 3 MiB, the limit for a picture", path.display());
+        return Err(Failure::new(Code::BadRequest, message).into());
+    }
+    Ok(BASE64_STANDARD.encode(bytes))
+}
+
+fn read_prompt(options: PromptOptions, folder: Option<&Path>) -> Result<Prompt> {
+    let PromptOptions { text, model, effort, pictures, who, max_steps, max_time, max_cost, .. } = options;
+    let text = read_text(text)?;
+    let pictures = pictures.iter().map(|path| read_picture(path)).collect::<Result<_>>()?;
     let author = who.user.is_none().then(|| identity::git_author(folder)).flatten();
     let budget = Budget { steps: max_steps, time: max_time, cost: max_cost };
-    Ok(Prompt { author, model, effort, budget, ..Prompt::new(identity::user(who)?, text) })
+    Ok(Prompt { author, model, effort, budget, pictures, ..Prompt::new(identity::user(who)?, text) })
 }
 
 /// Shows a prompt's turn on standard error. Returns the session after it, and whether the turn succeeded.
@@ -280,8 +303,10 @@ fn describe(session: &SessionInfo) -> String {
         ("model", text(session.model.as_ref())),
         ("agent", text(session.agent.as_ref())),
         ("parent", text(session.parent)),
+        ("forked from", text(session.forked_from)),
         ("updated", relative(session.updated)),
         ("turns", session.turns.to_string()),
+        ("undone", session.undone_turns.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")),
         ("with snapshots", turns.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")),
         ("saved", session.saved.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         ("VM", text(session.vm)),
@@ -292,9 +317,22 @@ fn describe(session: &SessionInfo) -> String {
             "tokens",
             format!("{input} in, {} of them cached; {} out", usage.cache_read_tokens, usage.output_tokens),
         ),
-        ("cost", text(session.cost.map(|cost| format!("{cost:.4}")))),
+        ("cost", cost_of(session)),
     ];
     let rows =
         rows.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.to_owned(), value]);
     printable(&(table(rows) + &text(session.message.as_ref().map(|message| format!("\n{message}")))))
+}
+
+/// Each amount with its unit, and what is in none of them.
+fn cost_of(session: &SessionInfo) -> String {
+    let unit = session.currency.as_ref().map_or_else(|| "in the host's currency".to_owned(), ToString::to_string);
+    let mut parts: Vec<_> = session.earlier_costs.iter().map(ToString::to_string).collect();
+    parts.extend(session.cost.map(|cost| format!("{cost:.4} {unit}")));
+    if parts.is_empty() && session.usage.total_tokens() > 0 {
+        return "not known: the model has no prices".to_owned();
+    } else if session.unpriced_tokens > 0 {
+        parts.push(format!("{} tokens of a model that has no prices", session.unpriced_tokens));
+    }
+    parts.join(", and ")
 }

@@ -67,6 +67,17 @@ impl<W: Write + IsTerminal> Transcript<W> {
         if std::mem::take(&mut self.streamed).is_empty() { Ok(()) } else { writeln!(self.out) }
     }
 
+    /// Shows what has not been streamed of the reply that is logged at `position`.
+    fn end_reply(&mut self, position: u64, text: &str) -> io::Result<()> {
+        match text.strip_prefix(&self.streamed).filter(|_| !self.streamed.is_empty()) {
+            Some(rest) => write!(self.out, "{}", printable(rest))?,
+            None if text.is_empty() => {}
+            None => self.line(PLAIN, text)?,
+        }
+        self.last_whole = position;
+        self.end_stream()
+    }
+
     fn end_aside(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.is_in_aside) { writeln!(self.out) } else { Ok(()) }
     }
@@ -131,14 +142,7 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
                 &format!("\n{}", indented(&format!("{}> ", asked.user), &asked.text, usize::MAX)),
             ),
             Entry::Reply { reply, .. } => {
-                let text = reply.text();
-                match text.strip_prefix(&self.streamed).filter(|_| !self.streamed.is_empty()) {
-                    Some(rest) => write!(self.out, "{}", printable(rest))?,
-                    None if text.is_empty() => {}
-                    None => self.line(PLAIN, &text)?,
-                }
-                self.end_stream()?;
-                self.last_whole = seq;
+                self.end_reply(seq, &reply.text())?;
                 self.calls = reply.calls().cloned().collect();
                 self.show_next_call()
             }
@@ -155,6 +159,9 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
             }
             Entry::Note { text, pushing: None } => self.line(DIM, &format!("* {text}")),
             Entry::Steered { .. } => self.line(DIM, "* The prompt has joined this turn"),
+            Entry::Interrupted { text, .. } => self.end_reply(seq, &text),
+            Entry::Edited { prompt, text, .. } => self
+                .line(DIM, &format!("* Prompt {prompt} now reads:\n{}", indented("    ", &text, usize::MAX))),
             Entry::Withdrawn { prompt, user } => {
                 self.line(DIM, &format!("* {user} withdrew prompt {prompt}"))
             }
@@ -202,7 +209,7 @@ impl<W: Write + IsTerminal> Sink for Transcript<W> {
         self.out.flush()
     }
 
-    /// Shows texts as they come, on a terminal. A reply that is joined late, or has a gap, is shown once it is whole.
+    /// Shows texts as they come, on a terminal. A reply that has a gap is shown once it is whole.
     fn activity(&mut self, kind: ActivityKind, Activity { after, offset, text }: Activity) -> io::Result<()> {
         match kind {
             _ if !self.out.get_ref().is_terminal() || after < self.last_whole => {}

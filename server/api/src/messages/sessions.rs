@@ -1,6 +1,5 @@
-//! Sessions, and the logins, secrets and memories that go with them.
+//! Sessions, and the logins and secrets that go with them.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use rewarm_types::schema;
@@ -40,6 +39,17 @@ pub struct Sharing {
     pub shared: bool,
 }
 
+/// Whose a session is, and who may join it.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SessionAccess {
+    /// Whether every member who may push to the repository can join the session.
+    pub shared: bool,
+    /// Its owner.
+    pub owner: Option<crate::User>,
+    /// Whether the caller may share, rewind, close and remove it, as its owner and admins may.
+    pub may_manage: bool,
+}
+
 /// A [`SessionEvent`] as it was logged, so one of a kind that only a newer daemon has passes unchanged.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -65,6 +75,40 @@ pub struct Withdraw {
     /// Who asks. A token that names a user overrides this.
     #[serde(default = "crate::User::admin")]
     pub user: crate::User,
+}
+
+/// Posted to `/v1/sessions/{session}/edit`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EditPrompt {
+    /// Who sends it.
+    #[serde(flatten)]
+    pub caller: Caller,
+    /// The prompt's position in the log; by default that of the user's latest in the queue.
+    #[serde(default)]
+    pub prompt: Option<u64>,
+    /// Who asks, which must be its author. A token that names a user overrides this.
+    #[serde(default = "crate::User::admin")]
+    pub user: crate::User,
+    /// Its new text; by default that stays.
+    #[serde(default)]
+    pub text: Option<String>,
+    /// Whether it may join the turn that is under way; by default that stays.
+    #[serde(default)]
+    pub steer: Option<bool>,
+}
+
+/// Posted to `/v1/sessions/{session}/retry`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RetryTurn {
+    /// Who sends it.
+    #[serde(flatten)]
+    pub caller: Caller,
+    /// Who asks. A token that names a user overrides this.
+    #[serde(default = "crate::User::admin")]
+    pub user: crate::User,
+    /// By default the model of the turn that is tried again.
+    #[serde(default)]
+    pub model: Option<crate::ModelName>,
 }
 
 /// Posted to `/v1/sessions/{session}/rewind` and `fork`.
@@ -114,7 +158,11 @@ pub struct SignIn {
 pub struct SetSecret {
     /// The repository, or an image of it.
     pub subject: Subject,
-    /// The name of its variable.
+    /// What gets it.
+    #[serde(default)]
+    pub scope: crate::SecretScope,
+    /// The name of its variable. A token for git has none.
+    #[serde(default)]
     pub name: String,
     /// Its value. `null` removes it.
     #[serde(deserialize_with = "Option::deserialize")]
@@ -148,8 +196,22 @@ pub struct Warmed {
     pub ready: bool,
 }
 
+/// The most words in a search of sessions.
+pub const MAX_SEARCH_WORDS: usize = 32;
+
+/// What a list of sessions is ordered by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionOrder {
+    /// The time at which each was made.
+    #[default]
+    Created,
+    /// Their last activity, the latest first.
+    Activity,
+}
+
 /// The query of `/v1/sessions`.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SessionListing {
     /// The most items to return; by default 100.
     #[schemars(range(min = 1, max = MAX_PAGE_ITEMS))]
@@ -159,11 +221,25 @@ pub struct SessionListing {
     /// Puts the newest first, and not the oldest.
     #[serde(default)]
     pub newest: bool,
+    /// By default `created`.
+    pub order: Option<SessionOrder>,
+    /// Up to 32 words, each of which must be somewhere in the session's prompts. Case and accents are ignored.
+    pub search: Option<String>,
+    /// Only the sessions of this repository, as their `repository` gives it.
+    pub repository: Option<String>,
+    /// Only those that this user owns or has prompted.
+    pub person: Option<crate::User>,
+    /// Only those in this state.
+    pub state: Option<crate::SessionState>,
+    /// Only those with this status.
+    pub status: Option<crate::SessionStatus>,
+    /// Whether child sessions are listed; by default they are.
+    pub children: Option<bool>,
 }
 
 impl From<Paging> for SessionListing {
     fn from(Paging { limit, cursor }: Paging) -> Self {
-        Self { limit, cursor, newest: false }
+        Self { limit, cursor, ..Self::default() }
     }
 }
 
@@ -172,14 +248,4 @@ impl From<Paging> for SessionListing {
 pub struct FeedStart {
     /// The position of the last event that the client has. A `Last-Event-ID` header overrides it.
     pub cursor: Option<String>,
-}
-
-/// Posted to `/v1/memories`.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SetMemory {
-    /// Its path, such as `everyone/NAME.md`, `user/USER/NAME.md` or `repository/NAME-HASH/NAME.md`.
-    pub file: PathBuf,
-    /// Its Markdown. `null` removes it.
-    #[serde(deserialize_with = "Option::deserialize")]
-    pub text: Option<String>,
 }

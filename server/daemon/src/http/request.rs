@@ -10,6 +10,7 @@ use axum::http::request::Parts;
 use futures_util::{Stream, StreamExt};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use rewarm_api::{Code, MAX_PROMPT_BYTES};
+use rewarm_types::model::BadModelName;
 use serde::de::DeserializeOwned;
 
 use crate::state::State;
@@ -59,7 +60,11 @@ impl Body {
 
     /// No body at all is an object with no fields.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(if self.0.is_empty() { b"{}" } else { &self.0 }).map_err(Error::malformed)
+        let json = if self.0.is_empty() { b"{}".as_slice() } else { &*self.0 };
+        serde_json::from_slice(json).map_err(|error| match BadModelName::sentence_in(&error) {
+            Some(sentence) => Error::new(Code::BadModel, sentence),
+            None => Error::malformed(error),
+        })
     }
 }
 

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use axum::http::header::{CONTENT_TYPE, HeaderName};
 use rewarm_api::{
-    Accepted, AtTurn, BYTES, BuildRequest, Code, NewPrompt, NewSession, Nothing, Outline, Page, Paging,
-    Prompt, SessionId, SessionInfo, SessionListing, Sharing, Subject, TreeSession, Withdraw, routes,
+    Accepted, AtTurn, BYTES, BuildRequest, Code, EditPrompt, NewPrompt, NewSession, Nothing, Outline, Prompt,
+    RetryTurn, SessionAccess, SessionId, SessionInfo, Sharing, Subject, TreeSession, Withdraw, routes,
 };
 use rewarm_project::Upload;
-use rewarm_records::{Order, Owned, OwnedKind};
-use rewarm_sessions::{Listed, Point, Right, Withdrawal};
+use rewarm_records::{Owned, OwnedKind};
+use rewarm_sessions::{Edit, Point, Right, Withdrawal};
 
-use super::trees;
+use super::{session_list, trees};
 use crate::access::Call;
 use crate::access::rules::Use;
 use crate::http::stream::Peer;
-use crate::http::{Api, Body, Paged};
+use crate::http::{Api, Body};
 use crate::{Error, Result};
 
 type Raw = ([(HeaderName, &'static str); 1], Vec<u8>);
 
 pub(super) fn add(api: &mut Api) {
-    api.get(routes::LIST_SESSIONS, list);
+    api.get(routes::LIST_SESSIONS, session_list::list);
     api.post(routes::CREATE_SESSION, create);
     api.stream(routes::CREATE_TREE_SESSION, create_on_tree);
     api.get(routes::GET_SESSION, show);
@@ -31,46 +31,13 @@ pub(super) fn add(api: &mut Api) {
     api.get(routes::GET_SHARING, sharing);
     api.post(routes::CANCEL_TURN, cancel);
     api.post(routes::WITHDRAW_PROMPT, withdraw);
+    api.post(routes::EDIT_PROMPT, edit);
+    api.post(routes::RETRY_TURN, retry);
     api.post(routes::REWIND_SESSION, rewind);
     api.post(routes::FORK_SESSION, fork);
     api.post(routes::CLOSE_SESSION, close);
     api.post_raw(routes::DIFF_SESSION, diff);
     api.get_raw(routes::GET_ARTIFACT, BYTES, artifact);
-}
-
-async fn list(
-    call: Call,
-    SessionListing { limit, cursor, newest }: SessionListing,
-) -> Result<Page<SessionInfo>> {
-    let paging = Paging { limit, cursor };
-    let mut listing =
-        paging.listing(call.who.member(), if newest { Order::NewestFirst } else { Order::OldestFirst })?;
-    let limit = usize::from(paging.limit()?);
-    let mut visible = Vec::new();
-    // Rights to repositories are not in the database, so filling a member's page can take several reads.
-    loop {
-        let rows = call.sessions.list(&listing).await?;
-        let is_last_read = rows.len() <= limit;
-        for Listed { position, session, is_anothers } in rows {
-            listing.after = Some(position.clone());
-            if let Some(session) = session
-                && (!is_anothers || may_join(&call, session.id).await)
-            {
-                visible.push((position, session));
-            }
-        }
-        if is_last_read || visible.len() > limit {
-            return paging.page_of(visible);
-        }
-    }
-}
-
-/// Whether the caller may use the repository of a shared session.
-async fn may_join(call: &Call, id: SessionId) -> bool {
-    match call.sessions.source(id).await {
-        Ok(source) => call.has_right(&source, Right::Write).await,
-        Err(_) => false,
-    }
 }
 
 /// A token that names a user speaks for nobody else, and a member's budget can only lower the operator's.
@@ -161,8 +128,28 @@ async fn prompt(call: Call, NewPrompt { caller, prompt }: NewPrompt) -> Result<A
     Ok(call.sessions.prompt(id, spoken_by(&call, prompt)?, environment).await?)
 }
 
-async fn sharing(call: Call, _: Nothing) -> Result<Sharing> {
-    Ok(Sharing { shared: call.ownership(call.session()?).await?.is_shared })
+async fn retry(call: Call, RetryTurn { caller, user, model }: RetryTurn) -> Result<Accepted> {
+    let id = call.session()?;
+    let environment = call.environment_for(caller).await?;
+    let _counted = call.reserve_to_reopen(id).await?;
+    let user = call.who.user.clone().unwrap_or(user);
+    let prompt = call.sessions.prompt_to_retry(id, user, model).await?;
+    Ok(call.sessions.prompt(id, spoken_by(&call, prompt)?, environment).await?)
+}
+
+async fn edit(
+    call: Call,
+    EditPrompt { caller, prompt, user, text, steer }: EditPrompt,
+) -> Result<SessionInfo> {
+    let user = call.who.user.clone().unwrap_or(user);
+    let environment = call.environment_for(caller).await?;
+    Ok(call.sessions.edit(call.session()?, Edit { prompt, user, text, steer }, environment).await?)
+}
+
+async fn sharing(call: Call, _: Nothing) -> Result<SessionAccess> {
+    let ownership = call.ownership(call.session()?).await?;
+    let may_manage = call.is_owner(&ownership);
+    Ok(SessionAccess { shared: ownership.is_shared, owner: ownership.owner, may_manage })
 }
 
 async fn share(call: Call, sharing: Sharing) -> Result<Sharing> {
