@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from playwright.sync_api import Error
@@ -19,6 +20,9 @@ SCREENSHOTS = Path(os.environ.get("REWARM_TEST_SCREENSHOTS", "/var/tmp/rewarm-te
 AXE = Path(__file__).parents[4] / "node_modules/axe-core/axe.min.js"
 
 in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
+
+# The hash of `body {}`, a style that Playwright tries to add for each of Firefox's screenshots.
+SCREENSHOT_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
 
 REPORT_VIOLATIONS = """if (window === top) addEventListener("securitypolicyviolation", (event) => {
     console.error(`Content policy: ${event.violatedDirective} ${event.blockedURI} ${event.sample} ${event.sourceFile}`);
@@ -42,13 +46,16 @@ class Browsers:
     def __init__(self, playwright):
         self.playwright = playwright
         self.launched = {}
+        # Firefox needs a home that its user owns, and the daemon's may be another user's.
+        self.home = TemporaryDirectory()
 
     def new_context(self, engine, color_scheme="light", **options):
         if engine == "chromium":
             return self.launch("chromium", CHROMIUM).new_context(color_scheme=color_scheme, **options)
         # This Firefox cannot be told a colour scheme over BiDi, so each scheme has a browser of its own.
         preferences = {"layout.css.prefers-color-scheme.content-override": {"dark": 0, "light": 1}[color_scheme]}
-        return self.launch("firefox", FIREFOX | {"firefox_user_prefs": preferences}).new_context(**options)
+        own = {"firefox_user_prefs": preferences, "env": os.environ | {"HOME": self.home.name}}
+        return self.launch("firefox", FIREFOX | own).new_context(**options)
 
     def launch(self, engine, options):
         key = repr(options)
@@ -59,6 +66,7 @@ class Browsers:
     def close(self):
         for browser in self.launched.values():
             browser.close()
+        self.home.cleanup()
 
 
 class Visitor:
@@ -76,14 +84,20 @@ class Visitor:
         context = self.browsers.new_context(self.engine, **options)
         self.contexts.append(context)
         context.set_default_timeout(PATIENCE_MS)
-        context.add_init_script(REPORT_VIOLATIONS)
-        context.on("weberror", lambda failure: self.errors.append(f"{failure.error}\n{failure.error.stack}"))
-        context.on("console", self.note_violation)
+        context.on("weberror", self.note_error)
+        # Firefox reports a breach of the content policy as an error by itself.
+        if self.engine == "chromium":
+            context.add_init_script(REPORT_VIOLATIONS)
+            context.on("console", self.note_violation)
         page = context.new_page()
         page.goto(f"{self.url}/#{path}")
         if token:
             sign_in(page, token)
         return page
+
+    def note_error(self, failure):
+        if SCREENSHOT_STYLE not in failure.error.message:
+            self.errors.append(f"{failure.error.message}\n{failure.error.stack}")
 
     def note_violation(self, message):
         if message.text.startswith("Content policy:"):

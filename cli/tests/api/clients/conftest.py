@@ -132,4 +132,4 @@ def visit(browsers, engine, request):
     failures_before = request.session.testsfailed
     yield visitor.open
     visitor.close(keep_as=request.node.name if request.session.testsfailed > failures_before else None)
-    assert visitor.errors == []
+    assert not visitor.errors, "\n".join(visitor.errors)
