@@ -35,7 +35,8 @@ fn obedient_model() -> ([(&'static str, String); 4], Arc<()>) {
             let Some(request) = server.next_within(Duration::from_millis(200)) else { continue };
             let news = request.news();
             let after = |word| news.rsplit_once(word).and_then(|(_, rest)| rest.lines().next());
-            if let Some(command) = after("RUN ") {
+            // The second form is that of a model's trial.
+            if let Some(command) = after("RUN ").or(after("Run: ").filter(|rest| *rest == "echo blue")) {
                 request.call("shell", json!({ "command": command }));
             } else if let Some(calls) = after("CALL ") {
                 let calls: Vec<_> = calls.split(" THEN ").filter_map(|call| call.split_once(' ')).collect();
@@ -86,6 +87,7 @@ impl<'a> Served<'a> {
         command.env("REWARM", self.sandbox.path("rewarm")).env("E2B_API_KEY", &self.token);
         command.env("E2B_API_URL", &self.url).env("E2B_SANDBOX_URL", &self.url);
         command.envs(self.model.iter().map(|(name, value)| (format!("SCRIPTED_{name}"), value)));
+        command.envs(std::env::var_os("REWARM_WEB_DIR").map(|folder| ("REWARM_WEB_DIR", folder)));
         command.envs(self.variables.clone());
         command
     }
