@@ -135,7 +135,9 @@ function CommentForm({ comment: { line, text }, onChange, onAdd, onCancel }: Com
   useLayoutEffect(() => {
     // A comment that comes back as a draft must not take the focus from elsewhere.
     const isClicked = element.current?.parentElement?.matches(":focus-within, :hover");
-    if (isClicked) element.current?.querySelector("textarea")?.focus();
+    if (!isClicked) return;
+    element.current?.querySelector("textarea")?.focus();
+    element.current?.scrollIntoView({ block: "nearest" });
   }, [line]);
   const onKeyDown = (event: KeyboardEvent): void => {
     if (!(event.target instanceof HTMLTextAreaElement) || event.isComposing) return;

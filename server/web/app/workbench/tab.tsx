@@ -20,8 +20,8 @@ export function useWhileShown<T>(value: T, isShown: boolean): T {
 }
 
 /** Changes whenever a turn ends, and when the session is rewound or gets another VM. */
-export function milestoneOf({ vm, image, snapshots, before_rewind, state, turns }: Api["SessionInfo"]): string {
-  return JSON.stringify([vm, image, snapshots, before_rewind, state === "working" ? turns - 1 : turns]);
+export function milestoneOf({ vm, image, snapshots, before_rewind }: Api["SessionInfo"]): string {
+  return JSON.stringify([vm, image, snapshots, before_rewind]);
 }
 
 export function NoVm({ session }: Pick<TabProps, "session">): VNode {

@@ -26,7 +26,7 @@ interface WorkbenchProps {
   session: Api["SessionInfo"];
   /** Adds text to the prompt that is being written. */
   onPrompt: (text: string) => void;
-  conversation?: ComponentChildren;
+  conversation: ComponentChildren;
 }
 
 export function Workbench(props: WorkbenchProps): VNode {
@@ -36,7 +36,7 @@ export function Workbench(props: WorkbenchProps): VNode {
 
 function Workspace({ session, onPrompt, conversation }: WorkbenchProps): VNode {
   const id = useId();
-  const isNarrow = useStore(narrow) && Boolean(conversation);
+  const isNarrow = useStore(narrow);
   const [wanted, setWanted] = useState<Tab>("Conversation");
   const chosen = wanted === "Conversation" && !isNarrow ? "Changes" : wanted;
   // A tab is made when it is first chosen, and is kept from then on.
@@ -68,12 +68,10 @@ function Workspace({ session, onPrompt, conversation }: WorkbenchProps): VNode {
     }
   };
   return (
-    <div class={classes("workbench", Boolean(conversation) && !isNarrow && "split")}>
-      {conversation && (
-        <div class={classes("workbench-conversation", isNarrow && chosen !== "Conversation" && "covered")}>
-          {conversation}
-        </div>
-      )}
+    <div class={classes("workbench", !isNarrow && "split")}>
+      <div class={classes("workbench-conversation", isNarrow && chosen !== "Conversation" && "covered")}>
+        {conversation}
+      </div>
       <Tabs<Tab> id={id} names={isNarrow ? ["Conversation", ...TOOLS] : TOOLS} chosen={chosen} onChoose={setWanted} />
       {TOOLS.filter((tool) => opened.has(tool)).map((tool) => (
         <div
