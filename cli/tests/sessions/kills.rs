@@ -96,12 +96,13 @@ fn wherever_the_daemon_is_killed_the_turn_is_delivered_and_the_log_has_each_comm
     let steps = turn(&session, "second", Kill::Never);
     let at_steps =
         (0..steps).map(|step| Kill::After(step, Duration::from_millis(random.random_range(0..20))));
+    let mut unlogged = 0;
     for (number, kill) in at_steps.chain(["pre-receive", "post-receive"].map(Kill::In)).enumerate() {
         let name = format!("file{number}");
-        let unlogged = unlogged_tokens(&session);
         turn(&session, &name, kill);
         // A reply that the kill kept out of the log was paid for all the same.
-        assert!([unlogged, unlogged + REPLY_TOKENS].contains(&unlogged_tokens(&session)), "{kill:?}");
+        let before = std::mem::replace(&mut unlogged, unlogged_tokens(&session));
+        assert!([before, before + REPLY_TOKENS].contains(&unlogged), "{kill:?}");
         let (info, events) = (session.info(), session.events());
         assert_eq!(info["outcome"], "delivered", "{kill:?}:\n{}", session.verb("watch", &[]).ok());
         assert_eq!(info["commit"], git("rev-parse $branch").trim(), "{kill:?}");

@@ -16,6 +16,8 @@ mod stored_host;
 use std::fs;
 use std::process::Child;
 
+use serde_json::json;
+
 use crate::filling::{Filled, released};
 use crate::kills::{CALLS, is_killed_at};
 use crate::sandbox::postgres::Postgres;
@@ -42,6 +44,14 @@ fn serve(sandbox: &Sandbox) -> Child {
     daemon
 }
 
+/// The one session has had four replies of 140 tokens, which count once, however often the upgrade was begun.
+fn assert_booked(sandbox: &Sandbox) {
+    let overview = sandbox.json(&["overview"]);
+    assert_eq!(overview["models"], json!([{ "model": "anthropic/scripted", "tokens": 560, "cost": null }]));
+    let days = overview["days"].as_array().unwrap();
+    assert_eq!(days.iter().map(|day| day["sessions"].as_u64().unwrap()).sum::<u64>(), 1);
+}
+
 /// Its VMs run on.
 fn stop(sandbox: &Sandbox, mut daemon: Child) {
     sandbox::signal(daemon.id(), nix::sys::signal::SIGTERM);
@@ -60,6 +70,7 @@ fn a_host_opens_whole_though_its_upgrade_is_killed_again_and_again() {
     install_this_version(&sandbox);
     upgrade_with_kills(&sandbox, "pwrite64");
     assert_listed(&sandbox, &before);
+    assert_booked(&sandbox);
     filled.use_all(&sandbox);
 }
 
@@ -92,6 +103,7 @@ fn a_fleet_opens_whole_once_every_earlier_daemon_has_stopped() {
     eventually("the second has the names", || second.json(&["image", "list"])[0]["name"] == "app");
     assert_listed(&second, &before);
     assert_eq!(first.sh("find bucket -path '*secrets*' -type f"), "");
+    assert_booked(&second);
     filled.use_all(&second);
 }
 

@@ -153,25 +153,36 @@ impl Records {
 
     /// Moves a run on. One that is done loses its task.
     pub async fn mark_run(&self, id: SessionId, state: RunState, error: Option<&str>) -> Result<()> {
-        let text = "UPDATE runs SET state = $2, error = $3, question = NULL, body = CASE WHEN $2 = 'done' THEN '' ELSE body END WHERE id = $1";
+        let text = "UPDATE runs SET state = $2, error = $3, question = NULL, session_ms = NULL,
+                        body = CASE WHEN $2 = 'done' THEN '' ELSE body END WHERE id = $1";
         sql!(text, id, state.name(), error).run(self.pool()?).await?;
         self.publish(Topic::Automations);
         Ok(())
     }
 
-    /// Has a run wait for the answer to a question of its session, which was last `updated` then.
-    pub async fn mark_run_waiting(&self, id: SessionId, question: &str, updated: SystemTime) -> Result<()> {
-        let text =
-            "UPDATE runs SET state = 'waiting', error = NULL, question = $2, session_ms = $3 WHERE id = $1";
-        sql!(text, id, question, updated).run(self.pool()?).await?;
+    /// Marks a run whose session, last `updated` then, may be prompted again. `remark` is the question of a run that is
+    /// waiting, or the error of one that has failed.
+    pub async fn mark_run_stopped(
+        &self,
+        id: SessionId,
+        state: RunState,
+        remark: Option<&str>,
+        updated: SystemTime,
+    ) -> Result<()> {
+        let question = remark.filter(|_| state == RunState::Waiting);
+        let error = remark.filter(|_| state != RunState::Waiting);
+        let text = "UPDATE runs SET state = $2, question = $3, error = $4, session_ms = $5 WHERE id = $1";
+        sql!(text, id, state.name(), question, error, updated).run(self.pool()?).await?;
         self.publish(Topic::Automations);
         Ok(())
     }
 
-    /// The runs that wait for an answer, each with whether its session has changed or gone since it was marked.
-    pub async fn waiting_runs(&self) -> Result<Vec<(SessionId, bool)>> {
+    /// The runs that go on if their session does, each with whether that has changed or gone since the run was marked.
+    pub async fn stopped_runs(&self) -> Result<Vec<(SessionId, bool)>> {
         let text = "SELECT runs.id, CAST(CASE WHEN updated_ms = session_ms THEN 0 ELSE 1 END AS BIGINT)
-                    FROM runs LEFT JOIN sessions ON sessions.id = runs.id WHERE runs.state = 'waiting'";
+                    FROM runs LEFT JOIN sessions ON sessions.id = runs.id
+                    WHERE runs.state = 'waiting'
+                        OR (runs.state = 'failed' AND retried_as IS NULL AND session_ms IS NOT NULL AND sessions.id IS NOT NULL)";
         sql!(text).all(self.pool()?).await
     }
 

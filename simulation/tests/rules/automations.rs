@@ -91,7 +91,7 @@ fn a_failed_run_is_retried_once_with_its_event_under_the_mended_automation() {
 #[test]
 fn an_automation_that_cannot_work_is_broken_and_names_the_cause() {
     let host = Host::with_automations(&settings(&[]));
-    has(automation(&host).problems.concat(), &["its secret cannot be used", "secret", "No such file"]);
+    has(automation(&host).problems.concat(), &["it has no secret", "../secret", "No such file"]);
     std::fs::write(host.home.path().join("secret"), "not Base64!").unwrap();
     assert_eq!(automation(&host).problems, [""; 0]);
 
@@ -123,4 +123,9 @@ fn an_automation_that_cannot_work_is_broken_and_names_the_cause() {
     has(automation(&host).problems.concat(), &["the provider has no model anthropic/scripted"]);
     host.configure(&settings(&[("/scripted", "/script")]));
     assert_eq!(automation(&host).problems, [""; 0]);
+
+    // Someone takes the failed run up in its session.
+    host.admin().prompt(id, "Again").unwrap();
+    host.model.next().say("Done.");
+    assert_eq!(becomes(&host, id, RunState::Done).error, None);
 }

@@ -157,7 +157,7 @@ def test_a_broken_automation_says_why_its_webhooks_are_listed_and_its_run_is_ret
     configure(MODEL + AUTOMATIONS)
     page = visit(admin.token, "/automations")
     automation = page.get_by_role("table", name="Automations").get_by_role("row", name="alerts")
-    expect(automation).to_contain_text(re.compile("Broken.*There is no image gone.*Its secret cannot be used"))
+    expect(automation).to_contain_text(re.compile("Broken.*There is no image gone.*It has no secret"))
     expect(automation.get_by_role("button")).to_have_count(0)
     assert "alerts is broken: there is no image `gone`" in rewarm("automation", "list")
     assert alert("right").status_code == 503

@@ -141,5 +141,5 @@ async fn check_slack(config: &Config, apps: &[String], is_for_anyone: bool) -> C
 }
 
 async fn read_secret(file: &Path) -> Check<String> {
-    rewarm_network::load_secret(file).await.map_err(|error| format!("its secret cannot be used: {error}"))
+    rewarm_network::load_secret(file).await.map_err(|error| format!("it has no secret: {error}"))
 }

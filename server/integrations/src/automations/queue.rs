@@ -28,7 +28,7 @@ const MAX_QUESTION_CHARS: usize = 500;
 /// What the queue waits for.
 #[derive(Default)]
 struct Pending {
-    /// The sessions of the runs that work, or that wait for an answer.
+    /// The sessions of the runs that work, or that a further prompt would take up again.
     followed: Vec<SessionId>,
     has_queued: bool,
 }
@@ -97,7 +97,7 @@ async fn follow_schedules(
 
 async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<SessionId>) -> Result<Pending> {
     let mut followed = Vec::new();
-    for (id, has_changed) in state.records.waiting_runs().await? {
+    for (id, has_changed) in state.records.stopped_runs().await? {
         followed.push(id);
         if has_changed && follow(state, id).await?.is_some() {
             state.records.mark_run(id, RunState::Working, None).await?;
@@ -124,36 +124,36 @@ async fn advance(state: &Arc<State>, limit: usize, retries: &mut Retries<Session
 
 /// Returns a run's session while that is working. Otherwise it records how the session has left the run.
 async fn follow(state: &Arc<State>, id: SessionId) -> Result<Option<SessionInfo>> {
-    let (end, error) = match state.sessions.show(id).await {
-        Err(rewarm_sessions::Error::Unknown(_)) => {
-            (RunState::Failed, Some("its session was removed".to_owned()))
-        }
-        Err(error @ rewarm_sessions::Error::DamagedLog { .. }) => (RunState::Failed, Some(error.to_string())),
-        Err(error) => return Err(error.into()),
+    let error = match state.sessions.show(id).await {
         Ok(session) if session.state == SessionState::Working => return Ok(Some(session)),
-        Ok(session) => {
-            // Nobody waits at the end of the first turn, so it keeps no place. A later one is a person's, who may still
-            // be using the VM.
-            if let Some(vm) = session.vm.filter(|_| session.turns <= 1) {
-                _ = state.perform(PeerTask::Pause(vm)).await;
-            }
-            match session.outcome {
-                Some(TurnOutcome::Delivered | TurnOutcome::Answered) => (RunState::Done, None),
-                Some(TurnOutcome::Question) if session.takes_prompts() => {
-                    let question = format!("{:.MAX_QUESTION_CHARS$}", session.message.unwrap_or_default());
-                    state.records.mark_run_waiting(id, &question, session.updated).await?;
-                    return Ok(None);
-                }
-                Some(TurnOutcome::Question) => (
-                    RunState::Failed,
-                    Some("its session was closed before anyone answered its question".to_owned()),
-                ),
-                _ => (RunState::Failed, session.message),
-            }
-        }
+        Ok(session) => return record_end_of_turn(state, session).await.map(|()| None),
+        Err(rewarm_sessions::Error::Unknown(_)) => "its session was removed".to_owned(),
+        Err(error @ rewarm_sessions::Error::DamagedLog { .. }) => error.to_string(),
+        Err(error) => return Err(error.into()),
     };
-    state.records.mark_run(id, end, error.as_deref()).await?;
+    state.records.mark_run(id, RunState::Failed, Some(&error)).await?;
     Ok(None)
+}
+
+async fn record_end_of_turn(state: &Arc<State>, session: SessionInfo) -> Result<()> {
+    // Nobody waits at the end of the first turn, so it keeps no place. A later one is a person's, who may still be using
+    // the VM.
+    if let Some(vm) = session.vm.filter(|_| session.turns <= 1) {
+        _ = state.perform(PeerTask::Pause(vm)).await;
+    }
+    let (end, remark) = match session.outcome {
+        Some(TurnOutcome::Delivered | TurnOutcome::Answered) => {
+            return Ok(state.records.mark_run(session.id, RunState::Done, None).await?);
+        }
+        Some(TurnOutcome::Question) if session.takes_prompts() => {
+            (RunState::Waiting, session.message.map(|question| format!("{question:.MAX_QUESTION_CHARS$}")))
+        }
+        Some(TurnOutcome::Question) => {
+            (RunState::Failed, Some("its session was closed before anyone answered its question".to_owned()))
+        }
+        _ => (RunState::Failed, session.message),
+    };
+    Ok(state.records.mark_run_stopped(session.id, end, remark.as_deref(), session.updated).await?)
 }
 
 async fn try_to_start(state: &Arc<State>, run: &QueuedRun, retries: &mut Retries<SessionId>) -> Result<()> {

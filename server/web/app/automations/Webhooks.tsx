@@ -68,9 +68,9 @@ export function Webhooks({ automations }: { automations: Api["AutomationInfo"][]
         }
       </Loaded>
       <ShowMore list={webhooks} />
-      <p class="muted">
+      <div class="muted">
         Webhooks are listed for 30 days. Of the refused and the repeated ones, each receiver keeps its latest 200.
-      </p>
+      </div>
     </>
   );
 }

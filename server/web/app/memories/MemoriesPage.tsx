@@ -78,9 +78,9 @@ function Proposals({ kept, proposals, folders, onChange }: Memories & { onChange
     <Section title="Proposed">
       {current.map(card)}
       {current.length === 0 && (
-        <p class="muted">
+        <div class="muted">
           Nothing to approve. When a session learns something that later ones need, its proposal waits here.
-        </p>
+        </div>
       )}
       {earlier.length > 0 && (
         <details class="memory-decisions">

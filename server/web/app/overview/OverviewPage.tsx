@@ -1,6 +1,7 @@
 import "./overview.css";
 
 import type { VNode } from "preact";
+import { useRef } from "preact/hooks";
 
 import { type Api, get, useResource } from "../api";
 import { Badge, type Column, Heading, Loaded, Section, Table, Time } from "../ui";
@@ -17,14 +18,23 @@ const MODEL_COLUMNS: Column<Api["ModelSpending"]>[] = [
   },
 ];
 
+/** After a load, the page rests for this many times as long as that took. Each reply of a model is news for it. */
+const REST_FACTOR = 10;
+const LONGEST_REST_MS = 10_000;
+
 export function OverviewPage(): VNode {
-  const figures = useResource(
-    (signal) => get("/v1/overview", { signal }),
-    [],
-    ["costs", "sessions", "images", "vms", "settings"],
-  );
+  const restsUntilMs = useRef(0);
+  const load = async (signal: AbortSignal): Promise<Api["Overview"]> => {
+    await new Promise((resolve) => setTimeout(resolve, restsUntilMs.current - performance.now()));
+    const startMs = performance.now();
+    const overview = await get("/v1/overview", { signal });
+    restsUntilMs.current = performance.now() + Math.min(REST_FACTOR * (performance.now() - startMs), LONGEST_REST_MS);
+    return overview;
+  };
+  const figures = useResource(load, [], ["costs", "sessions", "images", "vms", "settings"]);
   const measure = async (): Promise<void> => {
     await get("/v1/overview", { query: { measure: true } });
+    restsUntilMs.current = 0;
     await figures.reload();
   };
   const age = figures.value && (
@@ -66,9 +76,9 @@ function Models({ overview: { models, days } }: { overview: Api["Overview"] }): 
         rowKey={({ model, cost }) => `${model} ${cost?.currency}`}
       />
       {models.some(({ cost }) => !cost) && (
-        <p class="muted">
+        <div class="muted">
           A model's cost is counted from when it has <code>prices</code> in the settings.
-        </p>
+        </div>
       )}
     </Section>
   );
