@@ -14,11 +14,11 @@ COMMIT = "git init -q; git add .; git -c user.name=bench -c user.email=bench@loc
 
 
 class Daemon:
-    def __init__(self, program: str, data: Path) -> None:
+    def __init__(self, program: str, data: Path, settings: str = "") -> None:
         self.data = data
         self.data.mkdir(parents=True, exist_ok=True)
         self.command = [program, "--engine", "qemu", "--data-dir", str(self.data)]
-        self.configure("")
+        self.configure(settings)
         serve = [*self.command, "serve", "--listen", "127.0.0.1:0"]
         log = self.data / "served.log"
         self.process = subprocess.Popen(serve, stderr=log.open("w"))
