@@ -106,6 +106,21 @@ def test_on_a_phone_the_headers_leave_room_and_an_error_stays_and_covers_nothing
     expect(error).to_have_count(0)
 
 
+def test_a_dialog_gives_the_focus_back_and_its_failure_is_shown_even_after_it_was_closed(admin, visit):
+    page, held = visit(admin.token, "/people"), []
+    page.route("**/v1/tokens", lambda route: held.append(route))
+    press(page, "New token")
+    page.get_by_role("dialog").locator("input").first.fill("impatient")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Make it")).to_have_attribute("aria-busy", "true")
+    press(page, "Cancel")
+    expect(page.get_by_role("button", name="New token")).to_be_focused()
+    [request] = held
+    request.abort()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
 def test_a_repeat_after_a_lost_answer_starts_no_second_session(admin, visit, session):
     member = admin.member("repeating")
     page = visit(member.token)

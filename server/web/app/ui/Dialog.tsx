@@ -25,8 +25,12 @@ function Modal({ title, onClose, wide, children }: DialogProps): VNode {
     // Closing gives the focus back to what had it. Removing does not.
     return () => dialog?.close();
   }, []);
+  // The event also follows the removal, by when the owner may have opened another dialog.
+  const onNativeClose = ({ target }: Event): void => {
+    if (target instanceof Node && target.isConnected) onClose();
+  };
   return (
-    <dialog ref={element} class={classes(wide && "roomy")} aria-labelledby={titleId} onClose={onClose}>
+    <dialog ref={element} class={classes(wide && "roomy")} aria-labelledby={titleId} onClose={onNativeClose}>
       <h2 id={titleId}>{title}</h2>
       {children}
     </dialog>

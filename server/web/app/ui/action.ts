@@ -1,7 +1,7 @@
 /** Running what a person asks for: once, and with any failure shown. */
 
 import { createContext } from "preact";
-import { useContext, useRef, useState } from "preact/hooks";
+import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { isPassing } from "../api/errors";
 import { showError } from "./notices";
@@ -52,10 +52,13 @@ export function useAction(act: Act, show?: (error: unknown) => () => void): Acti
   return { run, isBusy };
 }
 
-/** A failure that is shown in place, and the sink that sets it. */
+/** A failure that is shown in place, and the sink that sets it. One that comes after its place has gone becomes a notice. */
 export function useLocalError(): [error: unknown, show: (error: unknown) => () => void] {
   const [error, setError] = useState<unknown>(undefined);
+  const isGone = useRef(false);
+  useLayoutEffect(() => () => void (isGone.current = true), []);
   const show = (failure: unknown): (() => void) => {
+    if (isGone.current && failure) return showError(failure);
     setError(failure);
     return () => setError((shown: unknown) => (shown === failure ? undefined : shown));
   };
