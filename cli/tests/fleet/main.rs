@@ -1,9 +1,11 @@
 //! Several daemons on loopback, with real VMs, PostgreSQL and SeaweedFS. `make test-full` runs these.
 
+mod building;
 mod deploying;
 mod faults;
 #[path = "../sessions/fixture.rs"]
 mod fixture;
+mod following;
 mod hosts;
 mod joining;
 mod moving;
