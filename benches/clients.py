@@ -1,12 +1,14 @@
 """Measures the web app's and the webhooks' figures in docs/performance.md. Run it on an otherwise idle host."""
 
 import argparse
+import contextlib
 import hashlib
 import hmac
 import http.client
 import json
 import os
 import queue
+import statistics
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from daemon import Daemon, report
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import BrowserContext, Page, sync_playwright
+from websockets.sync.client import connect
 
 SETTINGS = """sessions.model = 'openai/scripted'
 [automations.alerts]
@@ -26,11 +29,11 @@ prompt = '{{ title }}'
 
 # Calls `done` with the time of the first frame after the transcript's end holds `text`.
 WHEN_SHOWN = """(text, done) => new MutationObserver((_, observer) => {
-    const last = document.querySelector('.part:last-child');
-    if (![last, last?.previousSibling].some((part) => part?.textContent.includes(text))) return;
+    const parts = [...(document.querySelector('.transcript-content')?.children ?? [])];
+    if (!parts.slice(-3).some((part) => part.textContent.includes(text))) return;
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => done(performance.timeOrigin + performance.now())));
-}).observe(document, { childList: true, subtree: true })"""
+}).observe(document, { childList: true, characterData: true, subtree: true })"""
 
 SCROLL = """async () => {
     const [list, frames] = [document.querySelector('.transcript'), []];
@@ -41,6 +44,21 @@ SCROLL = """async () => {
     }
     return frames;
 }"""
+
+# Resolves to the seconds from the next key until the frame after the terminal's rows have changed.
+NEXT_ECHO = """() => void (window.echo = new Promise((done) => addEventListener('keydown', ({ timeStamp }) => {
+    const rows = document.querySelector('.xterm-rows');
+    const before = rows.textContent.trim();
+    new MutationObserver((_, observer) => {
+        if (rows.textContent.trim() === before) return;
+        observer.disconnect();
+        setTimeout(() => done((performance.now() - timeStamp) / 1000));
+    }).observe(rows, { childList: true, characterData: true, subtree: true });
+}, { capture: true, once: true })))"""
+
+KEYS = 200
+IDLE_SECONDS = 60
+IDLE_PAGES = ["sessions", "images", "secrets", "automations", "memories", "vms", "people", "hosts", "audit", "overview"]
 
 REPLIES: queue.Queue[dict[str, Any]] = queue.Queue()
 
@@ -102,7 +120,7 @@ def webhooks(daemon: Daemon) -> None:
     )
 
 
-def pages(daemon: Daemon, page: Page) -> None:
+def long_session(daemon: Daemon, page: Page) -> str:
     for step in range(98):
         text = f"Step {step}: the **cache** in `store.py` is next.\n\n- read it\n- test it"
         REPLIES.put(calls(text, [("plan", {"steps": [{"text": f"Step {step}.{at}"}]}) for at in range(101)]))
@@ -111,10 +129,6 @@ def pages(daemon: Daemon, page: Page) -> None:
     settle(daemon, session)
     print(f"The session has {len(daemon.rewarm('session', 'events', session))} events")
 
-    page.goto(daemon.url)
-    page.get_by_label("Token").fill(daemon.token)
-    page.keyboard.press("Enter")
-    page.get_by_role("navigation").wait_for()
     page.add_init_script(f"window.opened = new Promise((done) => ({WHEN_SHOWN})('The very end.', done))")
     times = []
     for _ in range(20):
@@ -137,6 +151,67 @@ def pages(daemon: Daemon, page: Page) -> None:
         time.sleep(0.3)
     report("from the model's reply until that open page has painted it", times)
     REPLIES.put({"content": "Done."})
+    settle(daemon, session)
+    return str(session)
+
+
+def sign_in(page: Page, url: str, token: str) -> None:
+    page.goto(url)
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    page.get_by_role("navigation").wait_for()
+
+
+def echoes(daemon: Daemon, page: Page, session: str) -> None:
+    """Types each key into the page's terminal, and then into one that has no page. The difference is the page's."""
+    page.get_by_role("tab", name="Terminal").click()
+    page.locator(".xterm-rows", has_text="$").or_(page.locator(".xterm-rows", has_text="#")).wait_for()
+    address = f"{daemon.url.replace('http', 'ws')}/v1/sessions/{session}/terminal"
+    with connect(address, additional_headers={"Authorization": f"Bearer {daemon.token}"}) as bare:
+
+        def drain(quiet_seconds: float) -> None:
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    bare.recv(timeout=quiet_seconds)
+
+        bare.send(json.dumps({"rows": 24, "columns": 400}))
+        bare.send(json.dumps({"type": "output_wanted", "until": 1 << 30}))
+        while not isinstance(bare.recv(), bytes):
+            pass
+        drain(3)
+        in_page, without_page = [], []
+        for _ in range(KEYS):
+            page.evaluate(NEXT_ECHO)
+            page.keyboard.press("x")
+            in_page.append(page.evaluate("echo"))
+            time.sleep(0.1)
+
+            start = time.perf_counter()
+            bare.send(b"x")
+            while not isinstance(bare.recv(), bytes):
+                pass
+            without_page.append(time.perf_counter() - start)
+            drain(0.1)
+    report("a key in the terminal, until its echo is painted", in_page)
+    report("the same on the terminal's WebSocket alone, which is mostly the guest", without_page)
+    added = statistics.median(in_page) - statistics.median(without_page)
+    print(f"The page adds {added * 1000:.1f} ms to the median echo")
+
+
+def idle_pages(daemon: Daemon, context: BrowserContext, session: str) -> None:
+    requests: list[str] = []
+    paths = [*IDLE_PAGES, "images/app", f"sessions/{session}"]
+    for path in paths:
+        tab = context.new_page()
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.on("websocket", lambda socket: requests.append(socket.url))
+        tab.goto(f"{daemon.url}/#/{path}")
+        tab.get_by_role("heading", level=1).wait_for()
+    tab.wait_for_timeout(10_000)
+    loading = len(requests)
+    tab.wait_for_timeout(IDLE_SECONDS * 1000)
+    idle = requests[loading:]
+    print(f"{len(paths)} pages made {loading} requests to load, and {len(idle)} in {IDLE_SECONDS} idle seconds", *idle)
 
 
 def main() -> None:
@@ -159,7 +234,15 @@ def main() -> None:
             sync_playwright() as playwright,
             playwright.chromium.launch(executable_path="/usr/bin/chromium", args=["--disable-gpu"]) as browser,
         ):
-            pages(daemon, browser.new_page())
+            page = browser.new_page()
+            sign_in(page, daemon.url, daemon.token)
+            session = long_session(daemon, page)
+            echoes(daemon, page, session)
+            page.close()
+
+            admins = browser.new_context()
+            sign_in(admins.new_page(), daemon.url, daemon.rewarm("token", "create", "--admin")["token"])
+            idle_pages(daemon, admins, session)
     finally:
         for session in daemon.rewarm("session", "list"):
             daemon.rewarm("session", "rm", session["id"])
