@@ -1,5 +1,6 @@
 """The tabs beside a session, and Markdown."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -14,6 +15,7 @@ from websockets.sync.client import connect
 HOSTILE = "<img src=x onerror=alert(1)><b id=bold>[a](javascript:alert(1))"
 WIDE = {"viewport": {"width": 1500, "height": 850}}
 COMPOSER = "Add to the conversation"
+COMMAND_NUMBERS = itertools.count(1000)
 
 REPLY = f"""# Plan
 | Step | Cost |
@@ -98,11 +100,11 @@ def rows(page):
 
 def enter(page, command):
     """Runs a command on a clear screen, and returns the screen's rows once it has ended."""
-    page.keyboard.insert_text(f"clear; {command}; echo end$((6 * 7))")
-    page.keyboard.press("Enter")
-    expect(screen(page)).to_contain_text("end42")
+    number = next(COMMAND_NUMBERS)
+    page.keyboard.type(f"clear; {command}; echo end$(({number}))\n")
+    expect(screen(page)).to_contain_text(f"end{number}")
     shown = rows(page)
-    return shown[: next(index for index, row in enumerate(shown) if "end42" in row)]
+    return shown[: shown.index(f"end{number}")]
 
 
 def clear(page):
@@ -115,7 +117,10 @@ def test_copying_and_pasting_keep_every_key_in_the_shell(session, visit):
     page = open_terminal(session, visit)
     enter(page, "echo copied$((1 + 1))")
     box = screen(page).bounding_box()
-    page.mouse.dblclick(box["x"] + 15, box["y"] + 6)
+    page.mouse.move(box["x"] + 1, box["y"] + 6)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 200, box["y"] + 6, steps=3)
+    page.mouse.up()
     page.keyboard.press("Control+c")
     page.keyboard.type("ls /tmp -d | tr a-z A-Z; echo ")
     page.keyboard.press("Control+v")
@@ -129,6 +134,8 @@ def test_copying_and_pasting_keep_every_key_in_the_shell(session, visit):
     enter(page, r"printf '\033]52;c;c3RvbGVu\a'")
     page.keyboard.press("Control+Shift+v")
     expect(screen(page)).to_contain_text("ready> copied2")
+    page.keyboard.press("Shift+Insert")
+    expect(screen(page)).to_contain_text("ready> copied2copied2")
     # With nothing selected, Ctrl+C interrupts.
     page.keyboard.press("Control+c")
     expect(screen(page)).to_contain_text("copied2^C")
@@ -209,7 +216,7 @@ def test_a_full_screen_program_gets_its_box_colours_keys_mouse_and_size(session,
     page.keyboard.type("q")
     expect(screen(page)).to_contain_text("ready>")
     link = rf"\033]8;;{URL}/health\033\\\\link\033]8;;\033\\\\"
-    enter(page, rf'''printf "{link} \033[31m<i>red\033[38;2;250;200;100m true é\033[m\n"''')
+    enter(page, rf'''printf "{link} \033[31m<i>red\033[38;2;250;200;100m true \303\251\033[m\n"''')
     expect(screen(page).get_by_text("<i>red")).to_have_css("color", "rgb(240, 113, 113)")
     expect(screen(page).get_by_text("true é")).to_have_css("color", "rgb(250, 200, 100)")
     box = screen(page).bounding_box()
@@ -296,7 +303,7 @@ def test_a_preview_offers_the_ports_that_listen_and_says_when_one_does_not(sessi
     assert httpx.get(URL, headers=headers, timeout=300).json()["code"] == "port_closed"
 
 
-def reply_with(session, page, text):
+def reply_with(page, text):
     """Shows `text` as the model's reply, which the scripted model can only give on one line."""
 
     def route(socket):
@@ -312,7 +319,7 @@ def test_a_reply_is_shown_as_the_model_wrote_it_and_fetches_nothing(session, vis
     page = session.open(visit)
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
-    reply = reply_with(session, page, REPLY)
+    reply = reply_with(page, REPLY)
     expect(reply.get_by_role("cell")).to_have_text(["a | b", "12 & ©"])
     expect(reply.get_by_role("cell").last).to_have_css("text-align", "right")
     expect(reply.locator("> ol > li")).to_have_text(["One", "Two", "ThreeInnerInner again", "Four"])
@@ -330,7 +337,36 @@ def test_no_reply_hangs_the_page_or_loses_its_end(session, visit):
     slow_code = "```ts\n" + "a" * 49_000 + "\n```\n"
     page = session.open(visit, **PHONE)
     for text in [">" * 5000, "[" * 150_000, "*a " * 9000 + "b" + " a*" * 9000, "a\n" * 150_000, slow_code]:
-        reply = reply_with(session, page, text + "\n\n```py\npass\n```\nthe end")
+        reply = reply_with(page, text + "\n\n```py\npass\n```\nthe end")
         expect(reply).to_contain_text("the end")
     # The block after the slow one still gets its colours.
     expect(reply.locator(".hljs-keyword")).to_have_text("pass")
+
+
+def test_the_tabs_say_what_became_of_a_vm_that_was_paused_or_ended(admin, visit):
+    session = Session(admin)
+    page = open_terminal(session, visit, color_scheme="dark", **PHONE)
+    page.keyboard.type("echo asleep$((1 + 1)); sleep 999\n")
+    expect(screen(page)).to_contain_text("asleep2")
+    press(page, "Ctrl+C")
+    clear(page)
+    inspect(page, "terminal-phone")
+
+    admin.ok("POST", session.vm + "/pause")
+    expect(page.get_by_role("alert")).to_contain_text("because its VM was paused")
+    page.keyboard.type("ls /tmp\n")
+    press(page, "Open another")
+    assert enter(page, "echo again") == ["again"]
+
+    admin.ok("DELETE", session.vm)
+    press(page, "Open another")
+    expect(page.get_by_role("alert")).to_contain_text("It gets a new one with its next turn")
+    expect(page.get_by_role("button", name="Open another")).to_have_count(0)
+    press(page, "Preview", "tab")
+    expect(page.get_by_role("tabpanel", name="Preview")).to_contain_text("It gets a new one with its next turn")
+    assert len(session.member.prompts(session.id)) == 1
+    session.member.ok("POST", session.route + "/prompts", {"text": "RUN true"})
+    press(page, "Terminal", "tab")
+    press(page, "Open another")
+    assert enter(page, "echo anew") == ["anew"]
+    admin.ok("DELETE", session.route)

@@ -51,7 +51,7 @@ export function AuditPage(): VNode {
           type="search"
           label="Search"
           hideLabel
-          placeholder="Search by path, id or address"
+          placeholder="Path, id or address"
           value={search}
           onChange={setSearch}
         />

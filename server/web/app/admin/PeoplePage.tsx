@@ -33,7 +33,7 @@ export function PeoplePage(): VNode {
           type="search"
           label="Search"
           hideLabel
-          placeholder="Search by name or a token's id"
+          placeholder="A name, or a token's id"
           value={search}
           onChange={setSearch}
         />

@@ -43,8 +43,14 @@ export function VmsPage(): VNode {
   const [search, setSearch] = useQuery("q");
   const [state, setState] = useQuery("state");
   const [shown, setShown] = useState(ROWS_AT_ONCE);
-  // A session takes its VM a moment after that has started, and only the session's own news tells of it.
-  const vms = useResource((signal) => all("/v1/vms", { signal }), [], admin ? ["vms", "sessions"] : ["vms"]);
+  // A session's new VM looks like an admin's lease for a moment, and only the session's own news tells whose it is.
+  const [hasUnowned, setHasUnowned] = useState(false);
+  const load = async (signal: AbortSignal): Promise<Api["VmInfo"][]> => {
+    const listed = await all("/v1/vms", { signal });
+    setHasUnowned(listed.some(({ holder }) => holder?.kind === "lease" && !holder.user));
+    return listed;
+  };
+  const vms = useResource(load, [], hasUnowned ? ["vms", "sessions"] : ["vms"]);
   const hosts = useResource(async (signal) => (admin ? all("/v1/hosts", { signal }) : []), [admin], ["hosts", "vms"]);
   const hostName = (id?: string | null): string => hosts.value?.find((host) => host.id === id)?.name ?? id ?? "";
 
@@ -97,7 +103,7 @@ export function VmsPage(): VNode {
           type="search"
           label="Search"
           hideLabel
-          placeholder="Search by holder, image or id"
+          placeholder="Holder, image or id"
           value={search}
           onChange={setSearch}
         />

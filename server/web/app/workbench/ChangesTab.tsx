@@ -59,6 +59,7 @@ function Changes({ session, isShown, onPrompt }: ChangesTabProps): VNode {
           {changes.value && counted(files.length + changes.value.unlisted, "file")}
           {files.length > 0 && !changes.value?.unlisted && <Counts added={sum("added")} removed={sum("removed")} />}
         </span>
+        {files.length > 0 && takesPrompts && <span class="muted wide">Click a line's number to comment</span>}
         {files.length > 0 && (
           <Button small quiet onAct={download}>
             Download

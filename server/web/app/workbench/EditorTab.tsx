@@ -4,7 +4,7 @@ import type { VNode } from "preact";
 
 import { hasCode, post, useResource } from "../api";
 import { Button, Empty, Message, OutwardLink, Problem } from "../ui";
-import { NoVm, type TabProps, useWhileShown } from "./tab";
+import { NoVm, rethrowForTab, type TabProps, useWhileShown } from "./tab";
 
 export function EditorTab({ session, isShown }: TabProps): VNode {
   // A rewind takes the VM back to before the editor was started.
@@ -13,7 +13,8 @@ export function EditorTab({ session, isShown }: TabProps): VNode {
 }
 
 function Editor({ id }: { id: string }): VNode {
-  const start = (signal: AbortSignal) => post("/v1/sessions/{session}/editor", { path: { session: id }, signal });
+  const start = (signal: AbortSignal) =>
+    post("/v1/sessions/{session}/editor", { path: { session: id }, signal }).catch(rethrowForTab);
   const { value, error, reload } = useResource(start, [id], []);
   if (hasCode(error, "not_found")) {
     return (

@@ -5,7 +5,7 @@ import { useState } from "preact/hooks";
 
 import { get, post, useResource } from "../api";
 import { Button, Empty, Loaded, OutwardLink, TextField, useAction } from "../ui";
-import { milestoneOf, NoVm, type TabProps, useWhileShown } from "./tab";
+import { milestoneOf, NoVm, rethrowForTab, type TabProps, useWhileShown } from "./tab";
 
 /** The guest's page has an origin of its own, and may not navigate ours. */
 const SANDBOX = "allow-scripts allow-same-origin allow-forms allow-modals allow-popups";
@@ -28,17 +28,15 @@ function Preview({ session, isShown }: TabProps): VNode {
   const path = { session: session.id };
   const [typed, setTyped] = useState("");
   const [opened, setOpened] = useState<Opened>();
+  const listPorts = async (signal?: AbortSignal): Promise<number[]> =>
+    (await get("/v1/sessions/{session}/ports", { path, signal }).catch(rethrowForTab)).ports;
   // An app may have been started in the terminal meanwhile, so each return to this tab looks again.
-  const occasion = useWhileShown(milestoneOf(session), isShown);
-  const listening = useResource(
-    async (signal) => (isShown ? (await get("/v1/sessions/{session}/ports", { path, signal })).ports : undefined),
-    [occasion, isShown],
-    [],
-  );
+  const milestone = useWhileShown(milestoneOf(session), isShown);
+  const listening = useResource(async (signal) => (isShown ? listPorts(signal) : undefined), [milestone, isShown], []);
 
   const open = async (port: number, key: string): Promise<void> => {
     setTyped(String(port));
-    const { ports } = await get("/v1/sessions/{session}/ports", { path });
+    const ports = await listPorts();
     if (String(ports) !== String(listening.value)) await listening.reload();
     const link = ports.includes(port) ? await post("/v1/sessions/{session}/previews", { path, body: { port } }) : null;
     setOpened({ port, url: link?.url, key });
@@ -63,20 +61,23 @@ function Preview({ session, isShown }: TabProps): VNode {
           hideLabel
           placeholder="Port"
           pattern="[0-9]{1,5}"
-          list={`ports-${session.id}`}
           required
           value={typed}
           onChange={setTyped}
         />
-        <datalist id={`ports-${session.id}`}>
-          {listening.value?.map((port) => (
-            <option key={port} value={port} />
-          ))}
-        </datalist>
         <button aria-busy={openTyped.isBusy || undefined}>
           {opened?.url && typed === String(opened.port) ? "Reload" : "Open"}
         </button>
-        {opened?.url && <OutwardLink href={opened.url}>Open in a new tab</OutwardLink>}
+        {opened?.url && (
+          <>
+            <span class="workbench-ports grows scrolls">
+              {choices(listening.value?.filter((port) => port !== opened.port) ?? [])}
+            </span>
+            <OutwardLink href={opened.url} class="button quiet">
+              New tab
+            </OutwardLink>
+          </>
+        )}
       </form>
       {opened?.url ? (
         <iframe key={opened.key} class="workbench-preview" title="The app" sandbox={SANDBOX} src={opened.url} />

@@ -4,11 +4,11 @@ import type { Terminal } from "@xterm/xterm";
 import type { VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
-import { explain, hasCode } from "../api";
+import { hasCode } from "../api";
 import { useDraft } from "../shell";
 import { Button, Checkbox, Problem, showError } from "../ui";
 import { Shell } from "./shell";
-import { NoVm, type TabProps } from "./tab";
+import { explainForTab, NoVm, type TabProps } from "./tab";
 
 /** Turns off what a program that was cut off may have left on: its modes and colours, and the mouse's reports. */
 const SOFT_RESET = "\x1b[!p\x1b[?1000l\r\n";
@@ -34,6 +34,7 @@ function OpenTerminal({ session, isShown, onLeave }: TerminalTabProps): VNode {
   const frame = useRef<HTMLDivElement>(null);
   const screen = useRef<HTMLDivElement>(null);
   const typedEarly = useRef("");
+  const triedVm = useRef(session.vm);
   const [terminal, setTerminal] = useState<Terminal>();
   const [shellNumber, setShellNumber] = useState(1);
   const [status, setStatus] = useState<Status>({ state: "starting" });
@@ -79,6 +80,7 @@ function OpenTerminal({ session, isShown, onLeave }: TerminalTabProps): VNode {
     terminal?.write((terminal.buffer.active.type === "alternate" ? LEAVE_ALTERNATE_SCREEN : "") + SOFT_RESET);
     terminal?.focus();
     setStatus({ state: "starting" });
+    triedVm.current = session.vm;
     setShellNumber(shellNumber + 1);
   };
   const onKeyDownCapture = (event: KeyboardEvent): void => {
@@ -92,7 +94,8 @@ function OpenTerminal({ session, isShown, onLeave }: TerminalTabProps): VNode {
     }
   };
 
-  const another = terminal && session.vm && (
+  const isVmGone = status.state === "failed" && hasCode(status.error, "unknown_vm") && triedVm.current === session.vm;
+  const another = terminal && session.vm && !isVmGone && (
     <Button small onAct={openAnother}>
       Open another
     </Button>
@@ -124,6 +127,7 @@ function OpenTerminal({ session, isShown, onLeave }: TerminalTabProps): VNode {
             {status.state === "exited" && "The shell has ended."}
           </span>
           {status.state === "exited" && another}
+          {status.state === "running" && terminal && <TouchKeys terminal={terminal} />}
           <Checkbox label="Screen reader" value={isReadAloud} onChange={setReadAloud} />
         </div>
       )}
@@ -131,8 +135,32 @@ function OpenTerminal({ session, isShown, onLeave }: TerminalTabProps): VNode {
   );
 }
 
+function TouchKeys({ terminal }: { terminal: Terminal }): VNode {
+  const press = (text: string): void => {
+    terminal.input(text);
+    terminal.focus();
+  };
+  const up = (): string => (terminal.modes.applicationCursorKeysMode ? "\x1bOA" : "\x1b[A");
+  return (
+    <span class="workbench-keys">
+      <Button small onAct={() => press("\x1b")}>
+        Esc
+      </Button>
+      <Button small onAct={() => press("\t")}>
+        Tab
+      </Button>
+      <Button small onAct={() => press("\x03")}>
+        Ctrl+C
+      </Button>
+      <Button small aria-label="Up" onAct={() => press(up())}>
+        ↑
+      </Button>
+    </span>
+  );
+}
+
 function whyItEnded(error: unknown): string {
   if (hasCode(error, "paused")) return "The shell has ended, because its VM was paused or rewound.";
   if (hasCode(error, "unreachable", "interrupted")) return "The shell has ended, because the connection was lost.";
-  return explain(error);
+  return explainForTab(error);
 }

@@ -3,7 +3,7 @@
 import type { VNode } from "preact";
 import { useRef } from "preact/hooks";
 
-import type { Api } from "../api";
+import { type Api, explain, hasCode } from "../api";
 import { Empty } from "../ui";
 
 export interface TabProps {
@@ -22,6 +22,17 @@ export function useWhileShown<T>(value: T, isShown: boolean): T {
 /** Changes whenever a turn ends, and when the session is rewound or gets another VM. */
 export function milestoneOf({ vm, image, snapshots, before_rewind }: Api["SessionInfo"]): string {
   return JSON.stringify([vm, image, snapshots, before_rewind]);
+}
+
+/** A session names its VM until its next turn, even if an admin has ended that. */
+export function explainForTab(error: unknown): string {
+  return hasCode(error, "unknown_vm")
+    ? "This session's VM has ended. It gets a new one with its next turn."
+    : explain(error);
+}
+
+export function rethrowForTab(error: unknown): never {
+  throw hasCode(error, "unknown_vm") ? new Error(explainForTab(error)) : error;
 }
 
 export function NoVm({ session }: Pick<TabProps, "session">): VNode {

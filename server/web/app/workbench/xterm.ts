@@ -44,6 +44,8 @@ export function openTerminal(parent: HTMLElement, signal: AbortSignal): Terminal
     allowProposedApi: true,
     fontFamily: 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace',
     fontSize: 13,
+    // It would otherwise log each stray byte of a binary file.
+    logLevel: "off",
     macOptionClickForcesSelection: true,
     // The pastel palette is also used for backgrounds, as in a curses dialog.
     minimumContrastRatio: 4.5,
