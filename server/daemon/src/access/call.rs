@@ -13,6 +13,7 @@ use rewarm_fleet::Claim;
 use rewarm_leases::InUse;
 use rewarm_records::{Owned, Ownership};
 use rewarm_sessions::Right;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Principal;
 use super::audit::Objects;
@@ -37,6 +38,8 @@ pub struct Call {
     /// Present for a stream that may yet be for another host.
     pub(crate) unplaced: Option<Arc<Unplaced>>,
     is_relayed: bool,
+    /// It only listens, and so is no work in progress.
+    pub(crate) is_passive: bool,
     /// Keeps what it is about on this host, for as long as it goes on.
     _claim: Option<Claim>,
 }
@@ -93,6 +96,7 @@ impl Call {
             parameters,
             unplaced: None,
             is_relayed: false,
+            is_passive: false,
             _claim: None,
         }
     }
@@ -139,9 +143,14 @@ impl Call {
         Self::new(Arc::clone(state), who, Vec::new())
     }
 
+    /// A shutdown waits for as long as this is kept.
+    pub(crate) fn in_progress(&self) -> Option<TaskTrackerToken> {
+        (!self.is_passive).then(|| self.streams.token())
+    }
+
     /// Counts `work` as in progress, and drops it if the daemon stops or the caller's token is revoked.
     pub async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let _in_progress = self.streams.token();
+        let _in_progress = self.in_progress();
         match self.who.ended.run_until_cancelled(work).await {
             Some(result) => result,
             None if self.stopping.is_cancelled() => {
