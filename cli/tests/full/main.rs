@@ -5,6 +5,8 @@ mod bench;
 mod clients;
 mod e2b;
 mod environments;
+#[path = "../api/fixture.rs"]
+mod fixture;
 mod gguf;
 #[path = "../sessions/gitea.rs"]
 mod gitea;
@@ -21,6 +23,7 @@ mod served;
 #[path = "../sessions/session.rs"]
 mod session;
 mod sessions;
+mod web;
 
 use std::net::TcpListener;
 use std::path::Path;

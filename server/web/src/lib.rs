@@ -4,6 +4,8 @@
 
 mod admission;
 mod browsers;
+mod files;
+mod first_admin;
 mod jar;
 mod oauth;
 
@@ -12,22 +14,15 @@ use std::time::SystemTime;
 
 use axum::Router;
 use axum::extract::{self, Path, Request};
-use axum::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
-};
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{HeaderMap, Method};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures_util::future::{BoxFuture, FutureExt};
-use rewarm_api::Code;
 use rewarm_daemon::access::Principal;
-use rewarm_daemon::http::{gate, header};
-use rewarm_daemon::{Error, Result, Service, State, preview};
-
-#[derive(rust_embed::Embed)]
-#[folder = "app"]
-struct Files;
+use rewarm_daemon::http::gate;
+use rewarm_daemon::{Result, Service, State};
 
 /// The web app's routes, and its cookies in place of tokens.
 pub struct Web;
@@ -46,6 +41,10 @@ impl Service for Web {
         browsers::sender(state, method, headers).boxed()
     }
 
+    fn host_chores(&self, state: &Arc<State>) -> Vec<rewarm_daemon::Chore> {
+        rewarm_daemon::chores!(state, first_admin::log_link)
+    }
+
     fn expire<'a>(&self, state: &'a Arc<State>, now: SystemTime) -> BoxFuture<'a, Result<()>> {
         browsers::remove(state, None, now).boxed()
     }
@@ -57,10 +56,11 @@ fn routes(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/auth/forges/{name}", get(oauth::begin))
         .route("/auth/callback", get(oauth::finish))
         .route("/auth/token", post(browsers::sign_in))
+        .route("/auth/first-admin", post(first_admin::redeem))
         .route("/auth/logout", post(browsers::sign_out))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), slow_down))
-        .route("/", get(|state, headers| file(state, Path("index.html".to_owned()), headers)))
-        .route("/app/{file}", get(file))
+        .route("/", get(|state, headers| files::serve(state, Path("index.html".to_owned()), headers)))
+        .route("/app/{file}", get(files::serve))
 }
 
 async fn slow_down(
@@ -70,35 +70,4 @@ async fn slow_down(
 ) -> Result<Response> {
     gate::slow_strangers(&state, request.extensions().get().copied(), "signing in")?;
     Ok(([(CACHE_CONTROL, "no-store")], next.run(request).await).into_response())
-}
-
-async fn file(
-    extract::State(state): extract::State<Arc<State>>,
-    Path(name): Path<String>,
-    headers: HeaderMap,
-) -> Result<Response> {
-    let file = Files::get(&name).ok_or_else(|| Error::new(Code::NotFound, "the web app has no such file"))?;
-    let previews = preview::base(&state)
-        .map_or("'none'".to_owned(), |url| format!("{}://*.{}", url.scheme(), url.authority()));
-    let policy = format!(
-        "default-src 'self'; frame-src {previews}; frame-ancestors 'none'; base-uri 'none'; form-action 'none'; \
-         object-src 'none'; require-trusted-types-for 'script'"
-    );
-    let tag = format!(
-        "\"{:.32}\"",
-        blake3::Hasher::new().update(&file.data).update(policy.as_bytes()).finalize().to_hex().as_str()
-    );
-    let status = if header(&headers, "if-none-match") == Some(&tag) {
-        StatusCode::NOT_MODIFIED
-    } else {
-        StatusCode::OK
-    };
-    let about = [
-        (CONTENT_TYPE, format!("{}; charset=utf-8", file.metadata.mimetype())),
-        (ETAG, tag),
-        (CONTENT_SECURITY_POLICY, policy),
-    ];
-    let fixed =
-        [(CACHE_CONTROL, "no-cache"), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (REFERRER_POLICY, "same-origin")];
-    Ok((status, about, fixed, file.data).into_response())
 }

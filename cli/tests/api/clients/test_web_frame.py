@@ -106,6 +106,17 @@ def test_on_a_phone_the_headers_leave_room_and_an_error_stays_and_covers_nothing
     expect(error).to_have_count(0)
 
 
+def test_a_double_click_and_a_held_key_count_once_although_the_first_has_had_its_effect(admin, visit):
+    page = visit(admin.token, "/people")
+    menu = page.get_by_role("button", name="Account:")
+    menu.dblclick(delay=100)
+    assert menu.get_attribute("aria-expanded") == "true"
+    for _ in range(4):
+        page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    assert menu.get_attribute("aria-expanded") == "false"
+
+
 def test_a_dialog_gives_the_focus_back_and_its_failure_is_shown_even_after_it_was_closed(admin, visit):
     page, held = visit(admin.token, "/people"), []
     page.route("**/v1/tokens", lambda route: held.append(route))

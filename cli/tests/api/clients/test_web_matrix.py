@@ -1,4 +1,4 @@
-"""Every page with something on it, in both browsers, light and dark, at a desktop's size and a phone's."""
+"""Every page with something on it, in both browsers, light and dark, at three sizes."""
 
 import json
 
@@ -8,7 +8,12 @@ from browsers import PHONE, faults_of, in_both_browsers, press, sign_in
 from conftest import APP, CONFIG, MODEL, URL, eventually, write_config
 from playwright.sync_api import expect
 
-SIZES = {"desktop": {"viewport": {"width": 1280, "height": 800}}, "phone": PHONE}
+SIZES = {
+    "desktop": {"viewport": {"width": 1280, "height": 800}},
+    # The narrowest window in which tables still have columns.
+    "tablet": {"viewport": {"width": 901, "height": 1100}},
+    "phone": PHONE,
+}
 LONG_TITLE = "KeyError in " + "checkout.payments.providers." * 6 + "retry while handling a refund that was made twice"
 SETTINGS = f"""{MODEL}
 models.'anthropic/scripted'.prices = {{ input = 300, output = 1500 }}

@@ -5,6 +5,9 @@ import { render } from "preact";
 import { cookieEvents, request } from "../api/client";
 import { closeDrafts, deleteDrafts } from "./drafts";
 
+/** A request may be refused just before the feed says that the token was revoked. */
+const REVOCATION_WAIT_MS = 500;
+
 /** All tabs share the cookie. Each tells the others who is signed in, or `null`. */
 const tabs = new BroadcastChannel("signed in");
 let hasLeft = false;
@@ -40,7 +43,7 @@ export function watchSignIn(user: string): void {
   cookieEvents.addEventListener("refused", () => {
     if (hasLeft) return;
     clearPage();
-    restart();
+    setTimeout(restart, REVOCATION_WAIT_MS);
   });
   tabs.onmessage = ({ data: signedIn }: MessageEvent<string | null>) => {
     if (signedIn === user || hasLeft) return;
