@@ -126,9 +126,15 @@ def engine():
 
 
 @pytest.fixture
-def visit(browsers, engine, request):
+def site():
+    """The address that `visit` opens. A file with a daemon of its own overrides it."""
+    return URL
+
+
+@pytest.fixture
+def visit(browsers, engine, site, request):
     """Opens a page in a browser profile of its own. A script's error or a breach of the content policy fails the test."""
-    visitor = Visitor(browsers, engine, URL)
+    visitor = Visitor(browsers, engine, site)
     failures_before = request.session.testsfailed
     yield visitor.open
     visitor.close(keep_as=request.node.name if request.session.testsfailed > failures_before else None)

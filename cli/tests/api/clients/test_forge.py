@@ -95,6 +95,16 @@ def test_signing_in_takes_a_listed_team_and_gives_the_token_for_pull_requests(ad
     expect(page.get_by_role("button", name="Account: second")).to_be_visible()
     expect(page.get_by_role("link", name="Connect work")).to_have_count(0)
 
+    page = visit(admin.token, "/secrets")
+    page.get_by_role("button", name="Connect another forge").click()
+    page.get_by_label("Address").fill(GITEA)
+    page.get_by_label("Your access token").fill(bot.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("row", name=GITEA)).to_contain_text("bot")
+    page.get_by_role("button", name=f"Disconnect {GITEA}").click()
+    page.get_by_role("dialog").get_by_role("button", name="Disconnect").click()
+    expect(page.get_by_role("row", name=GITEA)).to_contain_text("Not connected")
+
     page = visit(path="/overview")
     through_gitea(page, "Continue with work", "author")
     expect(page.get_by_role("heading", name="Restore latency")).to_be_visible()

@@ -29,7 +29,8 @@ def test_no_request_gets_a_server_error(admin, role, tmp_path):
     command += ["--header", f"Authorization: Bearer {caller.token}", "--checks", "not_a_server_error"]
     command += ["--seed", "1", "--max-examples", "30", "--request-timeout", "300", "--continue-on-failure"]
     # A feed ends only with its session.
-    command += [f"--exclude-operation-id={name}" for name in [*left_out, "getFeed"]]
+    # A stored key would replace the scripted model's, and a clean rebuild would keep the image locked.
+    command += [f"--exclude-operation-id={name}" for name in [*left_out, "getFeed", "setProviderKey", "rebuild"]]
     kept = {kind: admin.ids(f"/v1/{kind}") for kind in ["sessions", "vms"]}
     with subprocess.Popen(command, cwd=tmp_path) as run:
         # An admin has no quota, and hundreds of emulated VMs would leave no CPU for anything else.

@@ -4,7 +4,7 @@ import re
 from contextlib import closing
 
 import pytest
-from browsers import PHONE, Visitor, inspect, press, sign_out
+from browsers import PHONE, inspect, press, sign_out
 from installation import MODEL_KEY, MODEL_URL, GitServer, Installation
 from playwright.sync_api import expect
 
@@ -35,12 +35,8 @@ def git():
 
 
 @pytest.fixture
-def visit(browsers, host, request):
-    visitor = Visitor(browsers, "chromium", host.url)
-    failures_before = request.session.testsfailed
-    yield visitor.open
-    visitor.close(keep_as=request.node.name if request.session.testsfailed > failures_before else None)
-    assert visitor.errors == []
+def site(host):
+    return host.url
 
 
 def submit(page, verb, fields=None):
@@ -183,13 +179,25 @@ def test_a_broken_recipe_is_still_shown_with_its_own_log_after_a_rollback_and_a_
     log = log_of(page, "the failed build")
     expect(log).to_contain_text("biuld")
     expect(log).not_to_contain_text("Published")
+    with page.expect_download() as download:
+        press(page, "Download")
+    assert download.value.path().read_text() == host.run("image", "logs", "app")
     inspect(page, "last-build-failed")
     assert "failed" in host.run("image", "list")
 
 
-def test_an_image_is_unscheduled_and_removed_and_a_failed_first_build_is_dismissed(host, git, visit):
+def test_an_image_changes_its_branch_is_unscheduled_and_removed_and_a_failed_first_build_is_dismissed(host, git, visit):
     admin = host.caller(host.token)
     page = visit(host.token, "/images/app")
+    git.git("app", "branch", "stable", "HEAD~")
+    press(page, "Change the branch")
+    page.get_by_role("dialog").get_by_label("Branch").fill("stabel")
+    press(page, "Build")
+    expect(page.get_by_role("alert")).to_contain_text('"stabel"')
+    submit(page, "Build", {"Branch": "stable"})
+    expect(log_of(page, "generation 3")).to_contain_text("Published app@3")
+    assert host.run("image", "refresh") == "app@3  unchanged\n"
+
     press(page, "Change the schedule")
     page.get_by_label("Look for new commits").select_option("")
     submit(page, "Save")
@@ -200,6 +208,10 @@ def test_an_image_is_unscheduled_and_removed_and_a_failed_first_build_is_dismiss
     inspect(page, "remove-image")
     submit(page, "Remove")
     expect(page.get_by_text("No images yet")).to_be_visible()
+    [session] = admin.ids("/v1/sessions")
+    admin.ok("POST", f"/v1/sessions/{session}/prompts", {"text": "RUN echo on >after"})
+    admin.settle(session)
+    assert git.git("app", "show", f"rewarm/{session}:after") == "on"
 
     press(page, "Add a repository")
     submit(page, "Add and build", {"Address": git.commit("other", {"rewarm.toml": "[biuld]\n"})})

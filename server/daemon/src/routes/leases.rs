@@ -45,7 +45,15 @@ async fn warm_up(call: Call, WarmUp { context, target }: WarmUp, peer: Peer) -> 
     let context = call.context(context)?;
     let target = call.permitted(target, &context, &peer.report).await?;
     let settings = call.settings_for(&target, context, &peer.report).await?;
-    Ok(Warmed { ready: call.runtime.warm_up(target, &settings, &peer.report).await? })
+    let is_posted = peer.sender.is_absent();
+    let warm = async move {
+        let _in_progress = call.streams.token();
+        let warmed = call.runtime.warm_up(target, &settings, &peer.report);
+        let ready = call.stopping.run_until_cancelled(warmed).await.unwrap_or(Ok(false))?;
+        Ok(Warmed { ready })
+    };
+    // A page posts it while someone types. If that takes a build, the build must outlive the page.
+    if is_posted { rewarm_machine::to_the_end(warm).await } else { warm.await }
 }
 
 async fn list(call: Call, paging: Paging) -> Result<Page<VmInfo>> {

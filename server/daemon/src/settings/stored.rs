@@ -193,13 +193,16 @@ impl State {
     }
 }
 
-/// Takes up what is stored through other hosts, for ever.
+/// Takes up what is stored through other hosts, or by a request whose caller left before its end, for ever.
 pub(crate) async fn keep_loaded(state: &State) {
     let mut changes = state.records.subscribe();
     loop {
         while state.load_stored().await.is_err() {
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
-        changes.wait_for(|change| *change == Change::Relayed(Topic::Secrets)).await;
+        let is_of_secrets = |change: &Change| {
+            matches!(change, Change::Published(Topic::Secrets) | Change::Relayed(Topic::Secrets))
+        };
+        changes.wait_for(is_of_secrets).await;
     }
 }

@@ -12,6 +12,8 @@ const SHOWN_CHARACTERS = 300_000;
 /** A log that is being written is drawn at most this often. */
 const DRAW_GAP_MS = 100;
 const RECONNECT_MS = 2000;
+/** A browser reads a download some time after the click. */
+const DOWNLOAD_LIFE_MS = 60_000;
 /** Someone who is this close to the end of the log is reading along. */
 const END_SLACK_PX = 40;
 
@@ -30,7 +32,7 @@ async function download(image: string): Promise<void> {
   link.href = URL.createObjectURL(new Blob([log], { type: "text/plain" }));
   link.download = `${image}.log`;
   link.click();
-  URL.revokeObjectURL(link.href);
+  setTimeout(() => URL.revokeObjectURL(link.href), DOWNLOAD_LIFE_MS);
 }
 
 /** Keeps its end in view, unless the reader has scrolled away. */

@@ -14,15 +14,16 @@ const FETCH_FAILURE = /^cannot fetch /;
 /** What to do on this page, by the start or a part of the daemon's message. The first that matches counts. */
 const ADVICE: [sign: RegExp, advice: string][] = [
   [FETCH_FAILURE, "Check the address. If the repository is private, give it a token that can read it."],
-  [/has no branch, tag or commit named/, "Push that branch, or choose another."],
+  [/has no branch, tag or commit named/, "Push that branch, or change to another."],
   [/has no committed files|is not in a git repository/, "Push a commit to it, and build again."],
   [/allow it with a clean build/, "Read the recipe. If it may use that, choose Clean rebuild."],
   [/^the build secret/, "Correct it on the Secrets page, and build again."],
   [/^the disk has /, "Remove images, VMs or sessions that are no longer needed, and build again."],
   [
-    /failed with status|^service |\[build\] timeout|rewarm\.toml/,
+    /failed with status|^service |\[build\] timeout/,
     "Push a fix to the repository, and build again. If the step needs a secret, give one for builds on the Secrets page.",
   ],
+  [/rewarm\.toml|devcontainer\.json/, "Correct the recipe in the repository, push it, and build again."],
 ];
 
 /** The message without the end of the log, which the page has in full, and without advice for a shell. */

@@ -11,7 +11,7 @@ export function NewInstallation(): VNode {
   return (
     <p class="muted">
       Nobody has signed in here yet. To become the first admin, open the link in the daemon’s log. With the packaged
-      service, <code>sudo journalctl -u rewarm</code> shows that log.
+      service, <code>sudo journalctl -u rewarm | grep first-admin</code> shows it.
     </p>
   );
 }

@@ -4,6 +4,7 @@ import type { VNode } from "preact";
 
 import { href, useMe, useQuery } from "../shell";
 import { Heading, Loaded, Time } from "../ui";
+import { Branch } from "./Branch";
 import { BuildLog } from "./BuildLog";
 import { type Entry, unfinished, useEntry } from "./entries";
 import { Failure } from "./Failure";
@@ -15,7 +16,6 @@ import { State } from "./State";
 function Facts({ entry, onChange }: { entry: Entry; onChange: () => Promise<void> }): VNode {
   const { admin } = useMe();
   const { source, reference, image, last } = entry;
-  const branch = reference ?? (image && "The default one");
   return (
     <dl class="card padded image-facts">
       <dt>Repository</dt>
@@ -28,15 +28,17 @@ function Facts({ entry, onChange }: { entry: Entry; onChange: () => Promise<void
           </>
         )}
       </dd>
-      {branch && (
+      {(reference || image) && (
         <>
           <dt>Branch</dt>
-          <dd>{branch}</dd>
+          <dd>
+            <Branch entry={entry} onChange={onChange} />
+          </dd>
         </>
       )}
       {image && (
         <>
-          <dt>Up to date</dt>
+          <dt>Last up to date</dt>
           <dd>
             <Time at={image.fresh} />
             {!image.held && last?.outcome === "unchanged" && ", when a check found that nothing had changed"}

@@ -35,7 +35,7 @@ function List({ entries }: { entries: Entry[] }): VNode {
         { name: "Image", kind: "text", cell: nameCell },
         { name: "State", cell: (entry) => <State entry={entry} /> },
         admin && { name: "Schedule", cell: ({ schedule }) => (schedule ? describeInterval(schedule.every) : "None") },
-        { name: "Up to date", cell: ({ image }) => image && <Time at={image.fresh} /> },
+        { name: "Last up to date", cell: ({ image }) => image && <Time at={image.fresh} /> },
         { name: "Generation", kind: "number", cell: ({ image }) => image?.generation },
         { name: "Added", kind: "number", cell: ({ image }) => image && bytes(image.added_bytes) },
       ]}

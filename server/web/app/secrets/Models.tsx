@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
-import { type Api, get, post } from "../api";
+import { type Api, explain, get, hasCode, post } from "../api";
 import { Badge, Button, duration, FormDialog, notify, Select, Table, TextField } from "../ui";
 import { defaultModel, hasKey, isUsable, PROVIDER_NAMES, type Setup } from "./model-setup";
 
@@ -11,13 +11,25 @@ interface ModelsProps {
 }
 
 /** Changes the list as it is now, since another admin may have added to it. */
-async function changeOffered(change: (models: string[]) => string[]): Promise<void> {
-  const { offered } = await get("/v1/model-setup");
-  await post("/v1/model-setup/models", { body: { models: change(offered) } });
+async function changeOffered(change: (models: string[], setup: Setup) => string[]): Promise<void> {
+  const setup = await get("/v1/model-setup");
+  await post("/v1/model-setup/models", { body: { models: change(setup.offered, setup) } });
+}
+
+/** The daemon's own advice is about prompts and flags. */
+function withAdvice(error: unknown): never {
+  if (!hasCode(error, "bad_model")) throw error;
+  const cause = explain(error).replace(/[;,] (then )?prompt again[^;]*\.$/, ".");
+  throw new Error(`${cause} Check the model’s name, the key and the server here, and test it again.`);
 }
 
 export function addModel(provider: Api["Provider"], name: string): Promise<void> {
-  return changeOffered((models) => [...models, `${provider}/${name.trim()}`]);
+  return changeOffered((models, { providers }) => {
+    // A gateway's own names may start with a provider's, as in `openai/gpt-oss-20b`. A provider's never do.
+    const hasGateway = providers.some((each) => each.provider === provider && each.url);
+    const isWhole = !hasGateway && name.trim().startsWith(`${provider}/`);
+    return [...models, isWhole ? name.trim() : `${provider}/${name.trim()}`];
+  });
 }
 
 export function ModelNameField(field: { value: string; onChange: (value: string) => void }): VNode {
@@ -57,7 +69,7 @@ export function Models({ setup, onChange }: ModelsProps): VNode | null {
   if (models.length === 0) return null;
 
   const test = async (model: string): Promise<void> => {
-    const { server, time_ms } = await post("/v1/model-setup/trials", { body: { model } });
+    const { server, time_ms } = await post("/v1/model-setup/trials", { body: { model } }).catch(withAdvice);
     notify(`${model} works: it made a tool call through ${server} in ${duration(time_ms)}.`);
   };
   const withdraw = async (model: string): Promise<void> => {
