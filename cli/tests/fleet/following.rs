@@ -10,9 +10,8 @@ use crate::hosts::Fleet;
 const PATIENCE: Duration = Duration::from_mins(3);
 
 async fn until(feed: &mut StreamReader<()>, is_wanted: impl Fn(&Event<()>) -> bool) {
-    let wanted = async {
-        while !matches!(feed.next().await.unwrap(), Incoming::Event(event) if is_wanted(&event)) {}
-    };
+    let wanted =
+        async { while !matches!(feed.next().await.unwrap(), Incoming::Event(event) if is_wanted(&event)) {} };
     tokio::time::timeout(PATIENCE, wanted).await.unwrap();
 }
 
