@@ -13,6 +13,14 @@ from languages import Language, Refusal
 HOME = "/home/user"
 # The guest init writes a new one in each copy of a snapshot, before any process runs there.
 MACHINE_ID = Path("/etc/machine-id")
+# AWS-LC, which is in Deno, maps this file if it exists, and reseeds when its first four bytes change.
+GENERATION_ID = Path("/dev/sysgenid")
+
+
+def start_generation() -> None:
+    GENERATION_ID.touch()
+    with GENERATION_ID.open("r+b") as file:
+        file.write(os.urandom(4))
 
 
 @dataclass
@@ -67,7 +75,10 @@ class Context:
         lines = [self.language.set_variable(name, variables.get(name, os.environ.get(name))) for name in names]
         machine = MACHINE_ID.read_text()
         if machine != self.seeded_in:
+            start_generation()
             lines.append(self.language.reseed)
+            if self.seeded_in:
+                lines.append(self.language.reseed_used)
         self.variables = variables
         await self.run_own("\n".join(lines))
         self.seeded_in = machine
@@ -151,6 +162,7 @@ class Contexts:
 
     async def warm_up(self) -> None:
         """Starts the default kernels, and has each do once what a first cell would."""
+        start_generation()
         for language in [languages.PYTHON, languages.JAVASCRIPT, languages.BASH]:
             context = self.default(language.name)
             await context.restart()

@@ -1,8 +1,10 @@
 // Runs in each new kernel. It adds Node's `require`, and takes randomness from the system, which each copy of a snapshot
-// reseeds. The generators of V8 and of Deno cannot be reseeded.
+// reseeds. V8's generator cannot be reseeded, and Deno's only by using them up.
 {
   const { createRequire } = process.getBuiltinModule("node:module");
-  const { closeSync, openSync, readSync } = process.getBuiltinModule("node:fs");
+  const { randomFill, randomFillSync } = process.getBuiltinModule("node:crypto");
+  const { closeSync, openSync, readdirSync, readSync } = process.getBuiltinModule("node:fs");
+  const { promisify } = process.getBuiltinModule("node:util");
   globalThis.require = createRequire(`${process.cwd()}/`);
 
   const fill = (array) => {
@@ -37,5 +39,14 @@
   };
   globalThis[Symbol.for("rewarm.reseed")] = () => {
     next = block.length;
+  };
+
+  // Each of Deno's threads has a generator, which takes a new seed from the system after 64 KiB. No call chooses its
+  // thread, so there are several for each.
+  globalThis[Symbol.for("rewarm.exhaust")] = async () => {
+    const allowance = () => Buffer.alloc(65 << 10);
+    randomFillSync(allowance());
+    const calls = 4 * readdirSync("/proc/self/task").length;
+    await Promise.all(Array.from({ length: calls }, () => promisify(randomFill)(allowance())));
   };
 }

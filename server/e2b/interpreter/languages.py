@@ -24,6 +24,8 @@ class Language:
     set_variable: Callable[[str, str | None], str]
     # Code that gives each random generator a seed from the system.
     reseed: str
+    # Code for the generators that the template has never used. It runs in a copy of a kernel that has run cells.
+    reseed_used: str = ""
     # Code for every new kernel.
     start: str = ""
     # Code for the default kernel, before the snapshot.
@@ -74,6 +76,7 @@ JAVASCRIPT = Language(
     ["deno", "jupyter", "--kernel", "--conn", "{connection_file}"],
     set_in_javascript,
     reseed="globalThis[Symbol.for('rewarm.reseed')]();",
+    reseed_used="await globalThis[Symbol.for('rewarm.exhaust')]();",
     start=(HERE / "javascript_kernel.js").read_text(),
     warm_up="console.log([1, 'two'].join()); await Promise.resolve({ three: 3 })",
     interrupt_mode="message",

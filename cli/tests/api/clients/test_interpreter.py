@@ -16,9 +16,15 @@ DRAWS = {
     "require('crypto').randomBytes(8).toString('hex'), require('crypto').randomUUID())",
     "bash": "echo $RANDOM$RANDOM$RANDOM",
 }
-# The generator behind this cannot be reseeded, so the template must never have used it.
-NEW_KEY = "const key = await crypto.subtle.generateKey({ name: 'AES-GCM', length: 128 }, true, ['encrypt']);"
-NEW_KEY += "console.log((await crypto.subtle.exportKey('jwk', key)).k)"
+# These come from AWS-LC, from the generator of Deno's main thread, and from those of its other threads.
+NEW_KEYS = """{
+const { generateKey, generateKeySync, randomInt } = require('crypto');
+const key = await crypto.subtle.generateKey({ name: 'AES-GCM', length: 128 }, true, ['encrypt']);
+const later = await require('util').promisify(generateKey)('aes', { length: 128 });
+const hex = (key) => key.export().toString('hex');
+console.log((await crypto.subtle.exportKey('jwk', key)).k, randomInt(2 ** 47));
+console.log(hex(generateKeySync('aes', { length: 128 })), hex(later));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -74,14 +80,16 @@ def test_a_cells_variables_stay_text_and_end_with_it(box, language, code):
 
 def test_every_copy_has_random_numbers_of_its_own(box):
     def draws(sandbox):
-        return [word for language, code in DRAWS.items() for word in printed(sandbox, code, language=language).split()]
+        cells = [*DRAWS.items(), ("js", NEW_KEYS)]
+        return [word for language, code in cells for word in printed(sandbox, code, language=language).split()]
 
     with Sandbox.create(**PATIENT) as first, Sandbox.create(**PATIENT) as second:
         drawn = draws(first) + draws(second)
-        drawn += [printed(sandbox, NEW_KEY, language="js") for sandbox in [first, second]]
-        with first.fork()[0] as fork:
-            drawn += draws(fork) + draws(first)
-    assert len(set(drawn)) == len(drawn) == 46, drawn
+        for fork in first.fork(count=2):
+            with fork:
+                drawn += draws(fork)
+        drawn += draws(first)
+    assert len(set(drawn)) == len(drawn) == 75, drawn
 
 
 def test_a_timeout_interrupts_the_cell_and_a_kernel_that_dies_is_replaced(box):
