@@ -8,10 +8,12 @@
 #   $4  the names of those that the runtime sets anew each time, such as secrets, which are never saved
 #   $5  `background` if it must save nothing, or `verifying` if a failure within a pipeline counts
 #
+# The files are written over, and end with a mark, since ext4 writes a file to its disk at once if it was emptied first.
+#
 # It is sent as one line, so that bash's messages count the command's own lines. So each statement ends with a semicolon.
 # shellcheck disable=SC2086,SC1090 # $3 and $4 hold any number of names, and the file is made here.
 __rewarm_command=$1 __rewarm_state=$PWD/.git/$2 __rewarm_fresh=$4;
-__rewarm_own='@(__rewarm_*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO|OPTIND|PIPESTATUS|PPID|PWD|?(S)RANDOM|SECONDS|SHELLOPTS|SHLVL|UID|_)';
+__rewarm_own='@(__rewarm_*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|HOSTNAME|IFS|LINENO|OPTIND|PIPESTATUS|PPID|PWD|?(S)RANDOM|SECONDS|SHELLOPTS|SHLVL|UID|_)';
 if [ -s "$__rewarm_state" ]; then
     for __rewarm_name in $4; do __rewarm_given+=${!__rewarm_name@A}$'\n'; done;
     unset -v $3;
@@ -21,17 +23,18 @@ fi;
 __rewarm_folder=$PWD;
 __rewarm_save() {
     set +euxC;
-    local IFS=' ' __rewarm_names;
+    local IFS=$' \n' __rewarm_names;
     unset -f __rewarm_save;
     unset -v $__rewarm_fresh;
     shopt -s extglob;
-    compgen -v -X "$__rewarm_own" >"$__rewarm_state.names";
-    mapfile -t __rewarm_names <"$__rewarm_state.names";
+    { compgen -v -X "$__rewarm_own"; printf '\0'; } 1<>"$__rewarm_state.names";
+    read -rd '' __rewarm_names <"$__rewarm_state.names";
     {
         printf 'shopt -s extglob\ncd %q\n' "$PWD";
-        declare -p "${__rewarm_names[@]}";
+        declare -p $__rewarm_names;
         declare -f;
-    } >"$__rewarm_state";
+        echo return;
+    } 1<>"$__rewarm_state";
     [ "$PWD" = "$__rewarm_folder" ] || echo "[The shell is now in $PWD.]";
 };
 [ "$5" = background ] || trap '{ __rewarm_save; } 2>/dev/null' EXIT;
