@@ -77,4 +77,16 @@ fn a_pool_serves_each_vm_once_and_rolls_over_to_a_new_generation() {
     sandbox.configure("");
     sandbox.exec(kept["id"].as_str().unwrap(), "test -d /used").ok();
     assert_eq!((sandbox.vm_directories().len(), sandbox.warm_vms()), (3, 0));
+
+    // A client that brings no settings has the daemon's mirrors, as the pool's VMs do.
+    sandbox.kill_daemon();
+    sandbox.configure("pool.app = 1");
+    sandbox.sh("GOPROXY=https://mirror.invalid ./rewarm image list");
+    eventually("the pool is full", || sandbox.warm_vms() == 1);
+    let before = sandbox.vm_directories();
+    let leased = sandbox.sh(
+        r#"cd "$REWARM_DATA_DIR/run" && curl -sS --unix-socket daemon.sock http://localhost/v1/leases \
+            -d '{"target": {"image": "app"}}'"#,
+    );
+    assert!(before.iter().any(|id| leased.contains(id)), "{leased}");
 }

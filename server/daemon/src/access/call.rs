@@ -242,10 +242,16 @@ impl Call {
         }
     }
 
-    /// A local command's own settings. Over TCP they are the daemon's, with what the caller may change.
+    /// A local command's own settings. Every other client gets the daemon's, with what it may change, since the pool's
+    /// VMs have those.
     pub(crate) fn permitted_context(&self, theirs: Context) -> Result<Context> {
-        if self.who.token.is_none() {
-            return Ok(if self.is_relayed { self.localized(theirs) } else { theirs });
+        let is_on_socket = self.who.token.is_none();
+        if is_on_socket && self.is_relayed {
+            return Ok(self.localized(theirs));
+        }
+        // The CLI brings all of its settings, and always this one.
+        if is_on_socket && theirs.download_dir.is_some() {
+            return Ok(theirs);
         }
         let Context {
             engine,
