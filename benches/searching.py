@@ -40,16 +40,17 @@ def add_sessions(daemon: Daemon) -> None:
             user = f"user{number % 50}"
             repository = RESTRICTED if number % 2 else OPEN
             texts = [f"Ticket-{number}. {text}" for text in choices.sample(paragraphs, PROMPTS_IN_A_SESSION)]
-            summary = {"id": session, "state": "closed", "title": texts[0][:72], "repository": repository}
+            summary: dict[str, object] = {"id": session, "state": "closed", "repository": repository}
             summary |= {"users": [user], "created": created, "updated": created, "turns": len(texts), "queued": 0}
-            summary |= {"snapshots": {}, "artifacts": [], "usage": tokens}
+            summary |= {"title": texts[0][:72], "snapshots": {}, "artifacts": [], "usage": tokens}
             database.execute(
                 "INSERT INTO sessions (id, state, started_ms, updated_ms, summary, owner, is_shared, repository, context)"
                 " VALUES (?1, 'closed', ?2, ?2, ?3, ?4, 1, ?5, '{}')",
                 (session, seconds * 1000, json.dumps(summary), user, repository),
             )
-            asked = {"type": "prompt", "user": user, "author": {"name": user, "email": "a@example.com"}, "budget": {}}
-            events = [{"type": "created", "source": {"url": repository}, "ancestors": []}]
+            author = {"name": user, "email": f"{user}@example.com"}
+            asked: dict[str, object] = {"type": "prompt", "user": user, "author": author, "budget": {}}
+            events: list[dict[str, object]] = [{"type": "created", "source": {"url": repository}, "ancestors": []}]
             events += [asked | {"text": text} for text in texts]
             for position, event in enumerate(events, 1):
                 body = json.dumps({"seq": position, "time": created} | event)

@@ -37,6 +37,8 @@ pub(crate) fn assert_listed(sandbox: &Sandbox, before: &Value) {
     let mut differences = Vec::new();
     compare("", before, &listings(sandbox), &mut differences);
     assert!(differences.is_empty(), "{differences:#?}");
+    let found = sandbox.json(&["session", "list", "gO", "--person", "ada", "--state", "pushed"]);
+    assert_eq!(found[0]["id"], before["session list"][0]["id"]);
 }
 
 fn compare(path: &str, before: &Value, after: &Value, differences: &mut Vec<String>) {

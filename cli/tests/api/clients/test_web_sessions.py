@@ -52,10 +52,8 @@ def png(width, height):
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-def attach(page, name, content, kind="image/png"):
-    with page.expect_file_chooser() as chooser:
-        press(page, "Attach pictures")
-    chooser.value.set_files({"name": name, "mimeType": kind, "buffer": content})
+def attach(page, name, content):
+    page.locator("[type=file]").set_input_files({"name": name, "mimeType": "image/png", "buffer": content})
 
 
 def say(page, text, key="Enter"):
@@ -210,6 +208,7 @@ def test_a_failed_turn_is_retried_once_and_rewinds_mark_what_they_undo(admin, vi
     inspect(page, "session-rewound")
 
 
+@in_both_browsers
 def test_a_draft_comes_back_whole_and_only_for_its_author(admin, visit):
     assert rewarm("image", "build", os.path.expanduser("~/app"), "--name", "other").returncode == 0
     author = admin.member("author")
@@ -224,7 +223,9 @@ def test_a_draft_comes_back_whole_and_only_for_its_author(admin, visit):
     page.get_by_label("Model").select_option("openai/scripted")
     page.get_by_label(NEW).fill("Like these")
 
-    attach(page, "notes.txt", b"text", "text/plain")
+    with page.expect_file_chooser() as chooser:
+        press(page, "Attach pictures")
+    chooser.value.set_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"text"})
     expect(page.get_by_role("alert")).to_contain_text("notes.txt is not a picture")
     attach(page, "huge.png", png(3000, 1500))
     for event, width in [("paste", 10), ("drop", 20), ("drop", 30), ("drop", 40)]:
@@ -335,3 +336,20 @@ def test_a_model_without_its_provider_gets_a_sentence(admin):
     refused = admin.post("/v1/sessions", json={"subject": {"image": "app"}, "text": "Go", "model": "gpt-5"}).json()
     assert refused == {"code": "bad_model", "message": sentence + " for OpenAI and compatible servers"}
     assert sentence in rewarm("session", "new", "app", "Go", "--model", "gpt-5").stderr
+
+
+def test_the_command_line_sends_a_picture_edits_a_prompt_and_retries(admin, tmp_path):
+    (tmp_path / "a.png").write_bytes(png(10, 10))
+    first = ["session", "new", "app", "STALL Half of it", "--picture", tmp_path / "a.png"]
+    session = rewarm(*first).stdout.strip()
+    assert "no turn to try again" in rewarm("session", "retry", session).stderr
+    assert rewarm("session", "prompt", session, "SAY tpyo").returncode == 0
+    assert rewarm("session", "edit", session, "SAY mended").returncode == 0
+    assert rewarm("session", "withdraw", session).returncode == 0
+    assert rewarm("session", "cancel", session).returncode == 0
+    assert rewarm("session", "retry", session, "--model", "openai/scripted").returncode == 0
+    asked, _, again = admin.prompts(session)
+    assert (again["text"], again["pictures"], again["model"]) == (asked["text"], asked["pictures"], "openai/scripted")
+    assert len(asked["pictures"]) == 1
+    rewarm("session", "cancel", session)
+    assert "now reads:\n    SAY mended" in rewarm("session", "watch", session).stdout
