@@ -49,6 +49,9 @@ impl Document {
             if let Some(kind) = field["type"].get(0).cloned() {
                 field["type"] = kind;
             }
+            if let Some(keywords) = field.as_object_mut() {
+                keywords.retain(|_, value| !value.is_null());
+            }
             let required = required.is_some_and(|names| names.iter().any(|each| each == name));
             json!({ "name": name, "in": "query", "required": required, "schema": field })
         };
