@@ -17,7 +17,7 @@ def test_before(admin):
     # A member does not start without its settings, and tries the old mock again meanwhile.
     if not MEMBERSHIP.exists():
         write_config("Not settings, so that nothing is handled until the next mock is there")
-    assert admin.ok("GET", "/v1/deliveries")["items"][0]["outcome"] is None
+    assert len(admin.ids("/v1/deliveries?state=waiting")) == 1
 
 
 def test_after(admin):

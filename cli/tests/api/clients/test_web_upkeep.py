@@ -54,6 +54,12 @@ def rewarm(*arguments):
     return subprocess.check_output([os.environ["REWARM"], *arguments], text=True)
 
 
+def inspect_at_rest(page, name):
+    """A button that is busy is dimmed, which would count as too little contrast."""
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    inspect(page, name)
+
+
 def click_twice(page, button):
     """Two single clicks at one place, such as a slow double-click gives. The first has had its effect by the second."""
     box = button.bounding_box()
@@ -72,7 +78,7 @@ def test_clicking_approve_twice_approves_one_proposal_and_that_can_be_undone(adm
     first, second, third = [page.get_by_role("article", name=f"Proposal for {name}").first for name in texts]
     expect(first.locator("ins")).to_contain_text(HOSTILE + "U+202E")
     expect(first.locator("del")).to_have_text("Old")
-    inspect(page, "memories")
+    inspect_at_rest(page, "memories")
 
     first.get_by_role("button", name="Approve").dblclick()
     expect(first).to_contain_text("Approved")
@@ -80,7 +86,7 @@ def test_clicking_approve_twice_approves_one_proposal_and_that_can_be_undone(adm
     expect(second).to_contain_text("Approved")
     expect(third.get_by_role("button", name="Approve")).to_be_visible()
     assert list(kept(admin)) == ["everyone/first.md", "everyone/second.md"]
-    inspect(page, "memories-decided")
+    inspect_at_rest(page, "memories-decided")
 
     first.get_by_role("button", name="Undo").click()
     expect(first.get_by_role("button", name="Approve")).to_be_visible()
@@ -114,7 +120,7 @@ def test_a_member_writes_corrects_and_deletes_their_own_memories_and_loses_nobod
     expect(page.get_by_role("dialog")).to_contain_text("Be exact.")
     press(page, "Save")
     expect(page.get_by_role("alert")).to_contain_text("Nothing was saved")
-    inspect(page, "memories-conflict-phone")
+    inspect_at_rest(page, "memories-conflict-phone")
     assert kept(admin)[file] == "Be exact."
     page.get_by_label("Save mine anyway").check()
     press(page, "Save")
@@ -125,7 +131,7 @@ def test_a_member_writes_corrects_and_deletes_their_own_memories_and_loses_nobod
     expect(page.get_by_role("article")).to_have_count(1)
     press(page, "Undo")
     expect(page.get_by_role("article", name="tone of café")).to_contain_text("Be kind.")
-    inspect(page, "memories-phone")
+    inspect_at_rest(page, "memories-phone")
 
 
 def test_run_now_starts_one_run_which_waits_for_its_answer(admin, visit, configure):
@@ -142,7 +148,7 @@ def test_run_now_starts_one_run_which_waits_for_its_answer(admin, visit, configu
     expect(row).to_contain_text(re.compile(r"It asks: Which branch\?.*Waiting"))
     [run] = set(admin.ids("/v1/automation-runs")) - set(earlier)
     expect(row.get_by_role("link", name="Answer")).to_have_attribute("href", f"#/sessions/{run}")
-    inspect(page, "automations-waiting")
+    inspect_at_rest(page, "automations-waiting")
     admin.ok("POST", f"/v1/sessions/{run}/prompts", {"text": "SAY main"})
     expect(row).to_contain_text("Done")
 
@@ -170,7 +176,7 @@ def test_a_broken_automation_says_why_its_webhooks_are_listed_and_its_run_is_ret
     rows = page.get_by_role("table", name="Webhooks").locator("tbody tr")
     for index, text in enumerate(["Repeated", "has a new run", "RefusedThe signature is missing or wrong"]):
         expect(rows.nth(index)).to_contain_text(text)
-    inspect(page, "webhooks")
+    inspect_at_rest(page, "webhooks")
     page.get_by_label("State").select_option("refused")
     expect(rows.first).to_contain_text("Refused")
     expect(rows).to_have_count(50)
@@ -183,7 +189,7 @@ def test_a_broken_automation_says_why_its_webhooks_are_listed_and_its_run_is_ret
     expect(runs).to_contain_text("Failed")
     expect(runs.get_by_role("button")).to_have_count(0)
     page.set_viewport_size(PHONE["viewport"])
-    inspect(page, "automations-phone")
+    inspect_at_rest(page, "automations-phone")
     configure(MODEL + AUTOMATIONS.replace('"gone"', '"app"'))
     runs.get_by_role("button", name="Retry").dblclick()
     expect(runs).to_contain_text(["Done", "Retried"])
@@ -199,6 +205,7 @@ def test_the_overview_keeps_cost_with_its_unit_and_measures_the_store_at_one_mom
     admin.ok("POST", f"/v1/sessions/{session}/prompts", {"text": "Again", "model": "anthropic/free"})
     admin.settle(session)
     assert "0.1400 EUR, and 140 tokens of a model that has no prices" in rewarm("session", "show", session)
+    expect(visit(admin.token, f"/sessions/{session}").get_by_text("€0.14 + 140 tokens without prices")).to_be_visible()
     admin.ok("DELETE", f"/v1/sessions/{session}")
     expect(cost.locator(".figure")).to_have_text(f"€{sum(day['cost'] for day in before['days']) + 0.14:.2f}")
     expect(cost).to_contain_text("for lack of prices: anthropic/free")
@@ -219,6 +226,6 @@ def test_the_overview_keeps_cost_with_its_unit_and_measures_the_store_at_one_mom
     store = page.get_by_role("region", name="Deduplication")
     expect(store).to_contain_text(f"{figures['unshared_bytes'] / figures['used_bytes']:.1f}×")
     expect(store).to_contain_text("Measured just now")
-    inspect(page, "overview")
+    inspect_at_rest(page, "overview")
     page.set_viewport_size(PHONE["viewport"])
-    inspect(page, "overview-phone")
+    inspect_at_rest(page, "overview-phone")
