@@ -118,7 +118,7 @@ def test_a_host_shows_its_capacity_and_only_a_fleets_can_be_drained(admin, visit
         expect(page.get_by_text("0 VMs moved, 1 left paused")).to_be_visible()
         expect(row(page, "Draining")).to_contain_text("0 of 7")
         inspect(page, "hosts-draining")
-        page.get_by_role("button", name="take work").click()
+        page.get_by_role("button", name="Take work").click()
         expect(page.get_by_text("with room for 7 more VMs")).to_be_visible()
     else:
         expect(page.get_by_text("A single host, in no fleet, with room for 6 more VMs.")).to_be_visible()

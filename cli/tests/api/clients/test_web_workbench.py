@@ -365,8 +365,17 @@ def test_the_tabs_say_what_became_of_a_vm_that_was_paused_or_ended(admin, visit)
     press(page, "Preview", "tab")
     expect(page.get_by_role("tabpanel", name="Preview")).to_contain_text("It gets a new one with its next turn")
     assert len(session.member.prompts(session.id)) == 1
-    session.member.ok("POST", session.route + "/prompts", {"text": "RUN true"})
+    session.member.ok("POST", session.route + "/prompts", {"text": "RUN seq 1 >NEW"})
     press(page, "Terminal", "tab")
     press(page, "Open another")
     assert enter(page, "echo anew") == ["anew"]
+
+    # A closed session's changes are read from its snapshot, and nobody can comment on them.
+    session.member.settle(session.id)
+    session.member.ok("POST", session.route + "/close")
+    page.reload()
+    press(page, "Changes", "tab")
+    press(page, "Show the changes")
+    expect(page.locator(".changes-file")).to_have_text("NEWNew+1 −0@@ -0,0 +1 @@1")
+    expect(page.get_by_label("Comment on")).to_have_count(0)
     admin.ok("DELETE", session.route)

@@ -133,7 +133,7 @@ function Actions({ id, host: { name, state }, isLast }: { id: string; host: Host
       {state === "draining" && (
         <Button
           small
-          aria-label={`Let ${name} take work`}
+          aria-label={`Take work on ${name}`}
           onAct={() => post("/v1/hosts/{host}/drain", { path, body: { undo: true } })}
         >
           Take work
@@ -149,7 +149,7 @@ function Actions({ id, host: { name, state }, isLast }: { id: string; host: Host
           verb="Drain it"
           onAct={drain}
         >
-          {state === "draining" ? "Drain again" : "Drain"}
+          Drain
         </ConfirmButton>
       )}
       {isGone && (
