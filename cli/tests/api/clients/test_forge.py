@@ -86,7 +86,7 @@ def commit(person, repository, path, text, **branches):
 def test_signing_in_takes_a_listed_team_and_gives_the_token_for_pull_requests(admin, visit):
     page = visit()
     through_gitea(page, "Continue with work", "bot")
-    expect(page.get_by_role("alert")).to_contain_text("bot is not among the `members`")
+    expect(page.get_by_role("alert")).to_contain_text("bot is not among the members")
     page.goto(URL + "/auth/callback?code=theirs&state=theirs")
     expect(page.get_by_role("alert")).to_contain_text("was not begun at this address")
 
