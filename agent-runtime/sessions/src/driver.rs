@@ -18,6 +18,8 @@ pub(crate) struct Session {
     pub(crate) log: Arc<Log>,
     /// Held for a turn, and by whoever else replaces the VM.
     pub(crate) exclusive: Arc<tokio::sync::Mutex<()>>,
+    /// Held from the decision to retry a turn until its prompt is queued, so that two people cause one turn.
+    pub(crate) retrying: tokio::sync::Mutex<()>,
     control: Mutex<Control>,
 }
 
@@ -30,7 +32,12 @@ struct Control {
 
 impl Session {
     pub(crate) fn new(log: Arc<Log>) -> Arc<Self> {
-        Arc::new(Self { log, exclusive: Arc::default(), control: Mutex::default() })
+        Arc::new(Self {
+            log,
+            exclusive: Arc::default(),
+            retrying: Default::default(),
+            control: Mutex::default(),
+        })
     }
 
     fn control(&self) -> MutexGuard<'_, Control> {

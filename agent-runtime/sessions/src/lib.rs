@@ -44,6 +44,7 @@ pub use logins::Redeemed;
 pub use models::{Trial, check_model, try_model};
 pub use options::{AgentOptions, ForgeOptions, McpServer, Options, SessionOptions};
 pub use queue::{Edit, Withdrawal};
+pub use retry::Retry;
 pub use secrets::{MAX_SECRETS, check_variable};
 pub use sessions::{Sessions, Spent, http_client};
 

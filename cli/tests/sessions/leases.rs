@@ -84,9 +84,8 @@ fn a_pool_serves_each_vm_once_and_rolls_over_to_a_new_generation() {
     sandbox.sh("GOPROXY=https://mirror.invalid ./rewarm image list");
     eventually("the pool is full", || sandbox.warm_vms() == 1);
     let before = sandbox.vm_directories();
-    let leased = sandbox.sh(
-        r#"cd "$REWARM_DATA_DIR/run" && curl -sS --unix-socket daemon.sock http://localhost/v1/leases \
-            -d '{"target": {"image": "app"}}'"#,
-    );
+    let leased = sandbox
+        .sh(r#"cd "$REWARM_DATA_DIR/run" && curl -sS --unix-socket daemon.sock http://localhost/v1/leases \
+            -d '{"target": {"image": "app"}}'"#);
     assert!(before.iter().any(|id| leased.contains(id)), "{leased}");
 }

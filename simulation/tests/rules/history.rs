@@ -57,7 +57,10 @@ fn a_failed_turn_is_tried_again_once_with_its_pictures_and_any_model() {
     session.ends(Failed);
 
     let retry = |fields| admin.post(&routes::RETRY_TURN.at(session.id), &request(fields));
-    let accepted = retry(json!({ "model": "openai/scripted" })).unwrap();
+    let (route, body) = (routes::RETRY_TURN.at(session.id), request(json!({ "model": "openai/scripted" })));
+    let at_once = [(); 4].map(|()| admin.client.post(&route, &body));
+    let at_once = host.runtime.block_on(futures_util::future::join_all(at_once));
+    let [accepted] = at_once.into_iter().flatten().collect::<Vec<_>>().try_into().unwrap();
     assert_eq!(accepted.session.model.unwrap().to_string(), "openai/scripted");
     assert_eq!(refusal(retry(json!({}))), Code::WrongState);
     assert_eq!(["[image]", "Like this"].map(|part| session.news().matches(part).count()), [2, 2]);

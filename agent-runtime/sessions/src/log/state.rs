@@ -273,7 +273,8 @@ impl State {
 
     /// Sets the unit of what is spent from here on. What was spent in another is set aside, and never added to it.
     fn count_in(&mut self, currency: Currency) {
-        if let Some(earlier) = self.currency.replace(currency.clone()).filter(|earlier| *earlier != currency) {
+        if let Some(earlier) = self.currency.replace(currency.clone()).filter(|earlier| *earlier != currency)
+        {
             self.earlier_costs.extend(self.cost.take().map(|amount| Money { amount, currency: earlier }));
         }
     }

@@ -43,10 +43,15 @@ pub(super) fn add(api: &mut Api) {
 /// A token that names a user speaks for nobody else, and a member's budget can only lower the operator's.
 fn spoken_by(call: &Call, prompt: Prompt) -> Result<Prompt> {
     let mut prompt = Prompt { user: call.who.user.clone().unwrap_or(prompt.user), ..prompt };
-    if !call.may(Use::LargerBudget)? {
-        prompt.budget = prompt.budget.within(call.config()?.sessions.budget);
+    if let Some(most) = budget_limit(call)? {
+        prompt.budget = prompt.budget.within(most);
     }
     Ok(prompt)
+}
+
+/// The most that a turn of the caller's may spend. Admins have no such limit.
+fn budget_limit(call: &Call) -> Result<Option<rewarm_api::Budget>> {
+    Ok(if call.may(Use::LargerBudget)? { None } else { Some(call.config()?.sessions.budget) })
 }
 
 async fn create(call: Call, request: NewSession) -> Result<Accepted> {
@@ -133,8 +138,8 @@ async fn retry(call: Call, RetryTurn { caller, user, model }: RetryTurn) -> Resu
     let environment = call.environment_for(caller).await?;
     let _counted = call.reserve_to_reopen(id).await?;
     let user = call.who.user.clone().unwrap_or(user);
-    let prompt = call.sessions.prompt_to_retry(id, user, model).await?;
-    Ok(call.sessions.prompt(id, spoken_by(&call, prompt)?, environment).await?)
+    let retry = rewarm_sessions::Retry { user, model, most: budget_limit(&call)? };
+    Ok(call.sessions.retry(id, retry, environment).await?)
 }
 
 async fn edit(
