@@ -16,8 +16,9 @@ build: setup
 	cargo build --locked --release --package rewarm
 	@echo $(RELEASE)/rewarm
 
+# Rust's own linker, LLD, keeps one of all functions that have the same code.
 dist: setup
-	cargo build --locked --profile dist
+	cargo rustc --locked --profile dist --package rewarm --bin rewarm -- -C link-arg=-Wl,--icf=all
 	@scripts/dist $(RELEASE)/../dist/rewarm dist
 
 run: build
