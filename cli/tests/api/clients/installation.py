@@ -76,7 +76,9 @@ class Installation:
 
     def files_with(self, text):
         """The files of the data directory and the log that hold `text` as it is."""
-        found = subprocess.run(["grep", "-rlsF", "--devices=skip", "--", text, self.folder], capture_output=True, text=True)
+        found = subprocess.run(
+            ["grep", "-rlsF", "--devices=skip", "--", text, self.folder], capture_output=True, text=True
+        )
         return found.stdout.splitlines()
 
 

@@ -119,7 +119,9 @@ def test_a_build_outlives_its_callers_token_is_seen_by_who_may_and_ends_when_it_
     assert refusal(start(ann, url, every="1h"))[0] == refusal(start(outsider, url))[0] == 403
     name = start(ann, url).json()["name"]
     assert refusal(start(bob, url)) == (409, "wrong_state")
-    admin.ok("DELETE", "/v1/tokens/" + next(t["id"] for t in admin.ok("GET", "/v1/tokens")["items"] if t["user"] == "ann"))
+    admin.ok(
+        "DELETE", "/v1/tokens/" + next(t["id"] for t in admin.ok("GET", "/v1/tokens")["items"] if t["user"] == "ann")
+    )
 
     assert [each["user"] for each in bob.ok("GET", "/v1/running-builds")["items"]] == ["ann"]
     assert outsider.ok("GET", "/v1/running-builds")["items"] == []

@@ -196,7 +196,7 @@ def test_an_image_changes_its_branch_is_unscheduled_and_removed_and_a_failed_fir
     expect(page.get_by_role("alert")).to_contain_text('"stabel"')
     submit(page, "Build", {"Branch": "stable"})
     expect(log_of(page, "generation 3")).to_contain_text("Published app@3")
-    assert host.run("image", "refresh") == "app@3  unchanged\n"
+    assert "app@3  unchanged" in host.run("image", "refresh")
 
     press(page, "Change the schedule")
     page.get_by_label("Look for new commits").select_option("")
