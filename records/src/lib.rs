@@ -25,8 +25,9 @@ pub use self::formats::{
 };
 pub use self::sql::{Listing, Order, Position, unix_ms};
 pub use self::tables::{
-    AuditFilter, Booking, BuildState, CacheEntry, CredentialId, CredentialRow, DayCounts, DaySpending, DeliveryFilter, DroppedWebhook,
-    Inheritance, Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind, Ownership, QueuedRun, Revised,
-    RunCause, RunFilter, SandboxRow, SandboxSnapshot, SavedVm, SecretRow, SessionFilter, SessionRow,
-    SessionSpending, SessionTime, SnapshotFilter, SnapshotRow, Summary, TemplateBuild, Terms, Thread, VmRow,
+    AuditFilter, Booking, BuildState, CacheEntry, CredentialId, CredentialRow, DayCounts, DaySpending,
+    DeliveryFilter, DroppedWebhook, Inheritance, Lease, ListedSession, NameChange, NewRun, Owned, OwnedKind,
+    Ownership, QueuedRun, Revised, RunCause, RunFilter, SandboxRow, SandboxSnapshot, SavedVm, SecretRow,
+    SessionFilter, SessionRow, SessionSpending, SessionTime, SnapshotFilter, SnapshotRow, Summary,
+    TemplateBuild, Terms, Thread, VmRow,
 };

@@ -24,8 +24,8 @@ pub(crate) use self::platform::{
     TokenCommand, UserCommand,
 };
 pub(crate) use self::session::{
-    Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SecretScopeArgument, SessionCommand,
-    SessionFilters, Who,
+    Following, LoginOptions, MemoryCommand, MemoryFile, PromptOptions, SecretCommand, SecretScopeArgument,
+    SessionCommand, SessionFilters, Who,
 };
 pub(crate) use self::store::{DiffFormatArgument, DiskCommand, ImageFormat, Serve, StoreCommand};
 pub(crate) use self::vm::{SnapshotCommand, VmCommand};

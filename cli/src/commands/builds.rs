@@ -4,8 +4,8 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, bail};
 use rewarm_api::{
-    BuildPhase, BuildRequest, Event, Incoming, Name, Nothing, Progress, Reference, Running,
-    RunningBuild, StartBuild, routes,
+    BuildPhase, BuildRequest, Event, Incoming, Name, Nothing, Progress, Reference, Running, RunningBuild,
+    StartBuild, routes,
 };
 
 use crate::daemon::Connection;

@@ -17,8 +17,8 @@ mod init;
 mod login;
 mod mcp;
 mod memory;
-mod overview;
 mod model;
+mod overview;
 mod refresh;
 mod run;
 #[cfg(feature = "host")]

@@ -25,8 +25,8 @@ mod vm_holders;
 mod vms;
 
 pub use self::audit::AuditFilter;
-pub use self::deliveries::{DeliveryFilter, DroppedWebhook};
 pub use self::credentials::{CredentialId, CredentialRow};
+pub use self::deliveries::{DeliveryFilter, DroppedWebhook};
 pub use self::events::Summary;
 pub use self::ledger::{Booking, DayCounts, DaySpending, SessionSpending};
 pub use self::names::{NameChange, Revised};

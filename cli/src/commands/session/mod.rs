@@ -326,7 +326,8 @@ fn describe(session: &SessionInfo) -> String {
 
 /// Each amount with its unit, and what is in none of them.
 fn cost_of(session: &SessionInfo) -> String {
-    let unit = session.currency.as_ref().map_or_else(|| "in the host's currency".to_owned(), ToString::to_string);
+    let unit =
+        session.currency.as_ref().map_or_else(|| "in the host's currency".to_owned(), ToString::to_string);
     let mut parts: Vec<_> = session.earlier_costs.iter().map(ToString::to_string).collect();
     parts.extend(session.cost.map(|cost| format!("{cost:.4} {unit}")));
     if parts.is_empty() && session.usage.total_tokens() > 0 {

@@ -308,6 +308,7 @@ impl Config {
             mcp: self.mcp.clone(),
             agents,
             hooks,
+            git_tokens: BTreeMap::new(),
         }
     }
 

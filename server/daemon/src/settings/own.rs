@@ -76,7 +76,7 @@ struct Memory {
 }
 
 impl Problem {
-    fn failure(&self) -> &Error {
+    pub(crate) fn failure(&self) -> &Error {
         let (Self::Absent(failure) | Self::Mistake(failure)) = self;
         failure
     }
