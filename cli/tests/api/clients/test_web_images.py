@@ -208,9 +208,11 @@ def test_an_image_changes_its_branch_is_unscheduled_and_removed_and_a_failed_fir
     inspect(page, "remove-image")
     submit(page, "Remove")
     expect(page.get_by_text("No images yet")).to_be_visible()
+    # Delivering takes the checks from the recipe on the session's base branch.
+    git.commit("app", {"rewarm.toml": RECIPE})
     [session] = admin.ids("/v1/sessions")
     admin.ok("POST", f"/v1/sessions/{session}/prompts", {"text": "RUN echo on >after"})
-    admin.settle(session)
+    assert admin.settle(session)["outcome"] == "delivered"
     assert git.git("app", "show", f"rewarm/{session}:after") == "on"
 
     press(page, "Add a repository")
