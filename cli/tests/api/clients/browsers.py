@@ -23,6 +23,8 @@ in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
 
 # The hash of `body {}`, a style that Playwright tries to add for each of Firefox's screenshots.
 SCREENSHOT_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
+# Firefox logs a WebSocket that is refused or cut off as an error, even if the page handles that.
+LOST_SOCKET = re.compile("establish a connection to the server at ws:|The connection to ws:.* was interrupted")
 
 REPORT_VIOLATIONS = """if (window === top) addEventListener("securitypolicyviolation", (event) => {
     console.error(`Content policy: ${event.violatedDirective} ${event.blockedURI} ${event.sample} ${event.sourceFile}`);
@@ -96,7 +98,7 @@ class Visitor:
         return page
 
     def note_error(self, failure):
-        if SCREENSHOT_STYLE not in failure.error.message:
+        if SCREENSHOT_STYLE not in failure.error.message and not LOST_SOCKET.search(failure.error.message):
             self.errors.append(f"{failure.error.message}\n{failure.error.stack}")
 
     def note_violation(self, message):

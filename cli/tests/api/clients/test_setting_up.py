@@ -1,5 +1,6 @@
 """An empty installation, without a VM: its first admin, stored credentials, and builds that belong to the daemon."""
 
+import re
 from contextlib import closing
 
 import httpx
@@ -160,4 +161,5 @@ def test_a_build_that_is_cut_short_is_not_left_as_building(host, git):
     eventually(lambda: admin.ok("GET", "/v1/running-builds")["items"])
     host.run("image", "cancel", "app")
     [schedule] = admin.ok("GET", "/v1/schedules")["items"]
-    assert schedule["last"]["outcome"] == "cancelled" and "in 5" in host.run("image", "schedule")
+    assert schedule["last"]["outcome"] == "cancelled"
+    assert re.search(r"in (5\d|60) minutes", host.run("image", "schedule"))
