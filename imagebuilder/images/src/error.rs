@@ -34,7 +34,9 @@ pub enum Error {
     Fleet(rewarm_fleet::Error),
     #[error("there is no build log for `{0}`")]
     NoLog(Reference),
-    #[error("the name `{name}` belongs to {owner}; choose another name, or remove that")]
+    #[error(
+        "the name `{name}` belongs to {owner}; choose another name, or remove that; the option --name gives one"
+    )]
     NameTaken { name: Name, owner: String },
     #[error("`[machine] disk` is {disk_bytes} bytes, and the base alone needs {base_bytes}")]
     DiskTooSmall { disk_bytes: u64, base_bytes: u64 },
@@ -56,7 +58,7 @@ pub enum Error {
     )]
     Leak { name: String, place: &'static str },
     #[error(
-        "the recipe names the {0}, which no admin's build of this repository has used; an admin can allow it with a clean build"
+        "the recipe names the {0}, which no admin's build of this repository has used; an admin can allow it with a clean build, as `rewarm image build --clean` makes"
     )]
     Unapproved(String),
     #[error(

@@ -42,7 +42,7 @@ pub enum Error {
     #[error("submodule {}: {cause}", path.display())]
     Submodule { path: PathBuf, cause: Box<Error> },
     #[error(
-        "no admin's build of this repository has used {0}, and it cannot be read without the host's credentials; an admin can allow it with a clean build"
+        "no admin's build of this repository has used {0}, and it cannot be read without the host's credentials; an admin can allow it with a clean build, as `rewarm image build --clean` makes"
     )]
     Unapproved(Source),
     #[error("what the working tree has beyond its pushed commits is over {0}")]
