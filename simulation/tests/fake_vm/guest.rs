@@ -6,13 +6,15 @@ use std::io::{Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::process::{ChildStdin, Stdio};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result};
 use rewarm_guest::frame::{Decoder, encode};
 use rewarm_guest::protocol::{
-    Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Request, Response, Stream, Tool, cost,
+    Answer, CHUNK_BYTES, Command, GuestMessage, HostMessage, Id, Request, Response, Stream, Tool,
+    WINDOW_BYTES, cost,
 };
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -22,13 +24,22 @@ struct Guest {
     to_host: Sender<GuestMessage>,
     inputs: HashMap<Id, ChildStdin>,
     processes: HashMap<Id, Pid>,
+    /// Where to say how much of a command's output the host has taken.
+    windows: HashMap<Id, Sender<usize>>,
+}
+
+/// How much more output the host has room for. It stops a guest that sends more.
+struct Window {
+    room: usize,
+    taken: Receiver<usize>,
 }
 
 pub(crate) fn serve(mut stream: UnixStream) -> Result<()> {
     let ((to_host, outbox), mut writer) = (channel(), stream.try_clone()?);
     thread::spawn(move || outbox.iter().try_for_each(|message| writer.write_all(&encode(&message))));
 
-    let mut guest = Guest { to_host, inputs: HashMap::new(), processes: HashMap::new() };
+    let mut guest =
+        Guest { to_host, inputs: HashMap::new(), processes: HashMap::new(), windows: HashMap::new() };
     let (mut decoder, mut chunk) = (Decoder::default(), vec![0; CHUNK_BYTES]);
     while let length @ 1.. = stream.read(&mut chunk)? {
         decoder.push(&chunk[..length]);
@@ -50,9 +61,12 @@ impl Guest {
                 self.to_host.send(GuestMessage::Taken { id, cost: cost(&bytes) })?;
             }
             HostMessage::CloseInput { id } => drop(self.inputs.remove(&id)),
-            HostMessage::Abandon { id } | HostMessage::Signal { id, .. } => {
-                _ = self.processes.remove(&id).map(|process| kill_process(process, Signal::KILL));
+            HostMessage::Taken { id, cost } => _ = self.windows.get(&id).map(|window| window.send(cost)),
+            HostMessage::Abandon { id } => {
+                self.windows.remove(&id);
+                self.kill(id);
             }
+            HostMessage::Signal { id, .. } => self.kill(id),
             HostMessage::Call { id, .. } => {
                 self.to_host.send(GuestMessage::Reply { id, result: Ok(Answer::Done) })?
             }
@@ -64,12 +78,13 @@ impl Guest {
                 let result = Err(format!("the fake guest has no {request:?}"));
                 self.to_host.send(GuestMessage::Response { id, result })?;
             }
-            HostMessage::Wake { .. }
-            | HostMessage::Taken { .. }
-            | HostMessage::Release { .. }
-            | HostMessage::Resize { .. } => {}
+            HostMessage::Wake { .. } | HostMessage::Release { .. } | HostMessage::Resize { .. } => {}
         }
         Ok(())
+    }
+
+    fn kill(&mut self, id: Id) {
+        _ = self.processes.remove(&id).map(|process| kill_process(process, Signal::KILL));
     }
 
     fn start(&mut self, id: Id, mut command: Command) -> Result<()> {
@@ -86,10 +101,13 @@ impl Guest {
 
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("it has no output")?;
         let to_host = self.to_host.clone();
+        let (sender, taken) = channel();
+        self.windows.insert(id, sender);
+        let window = Mutex::new(Window { room: WINDOW_BYTES, taken });
         thread::spawn(move || -> Result<()> {
             thread::scope(|scope| {
-                scope.spawn(|| pass_on(stdout, id, Stream::Stdout, &to_host));
-                scope.spawn(|| pass_on(stderr, id, Stream::Stderr, &to_host));
+                scope.spawn(|| pass_on(stdout, id, Stream::Stdout, &window, &to_host));
+                scope.spawn(|| pass_on(stderr, id, Stream::Stderr, &window, &to_host));
             });
             let status = child.wait()?.code().unwrap_or(137).try_into()?;
             Ok(to_host.send(GuestMessage::Exited { id, status })?)
@@ -98,11 +116,22 @@ impl Guest {
     }
 }
 
-/// It ignores the output window, so a command may print no more than that.
-fn pass_on(mut output: impl Read, id: Id, stream: Stream, to_host: &Sender<GuestMessage>) -> Result<()> {
+fn pass_on(
+    mut output: impl Read,
+    id: Id,
+    stream: Stream,
+    window: &Mutex<Window>,
+    to_host: &Sender<GuestMessage>,
+) -> Result<()> {
     let mut chunk = vec![0; CHUNK_BYTES];
     while let length @ 1.. = output.read(&mut chunk)? {
-        to_host.send(GuestMessage::Output { id, stream, bytes: chunk[..length].to_vec() })?;
+        let bytes = chunk[..length].to_vec();
+        let mut window = window.lock().unwrap_or_else(PoisonError::into_inner);
+        while window.room < cost(&bytes) {
+            window.room += window.taken.recv()?;
+        }
+        window.room -= cost(&bytes);
+        to_host.send(GuestMessage::Output { id, stream, bytes })?;
     }
     Ok(())
 }
