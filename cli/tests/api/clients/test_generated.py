@@ -30,7 +30,9 @@ def test_no_request_gets_a_server_error(admin, role, tmp_path):
     command += ["--seed", "1", "--max-examples", "30", "--request-timeout", "300", "--continue-on-failure"]
     # A feed ends only with its session.
     # A stored key would replace the scripted model's, and a clean rebuild would keep the image locked.
-    command += [f"--exclude-operation-id={name}" for name in [*left_out, "getFeed", "setProviderKey", "rebuild"]]
+    # A model's trial takes many seconds to give up on this network.
+    left_out = [*left_out, "getFeed", "setProviderKey", "rebuild", "tryModel"]
+    command += [f"--exclude-operation-id={name}" for name in left_out]
     kept = {kind: admin.ids(f"/v1/{kind}") for kind in ["sessions", "vms"]}
     with subprocess.Popen(command, cwd=tmp_path) as run:
         # An admin has no quota, and hundreds of emulated VMs would leave no CPU for anything else.
