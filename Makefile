@@ -16,9 +16,9 @@ build: setup
 	cargo build --locked --release --package rewarm
 	@echo $(RELEASE)/rewarm
 
-# Rust's own linker, LLD, keeps one of all functions that have the same code.
+# Rust's own linker, LLD, keeps one of all functions that have the same code, and drops the unused parts of the C++ library.
 dist: setup
-	cargo rustc --locked --profile dist --package rewarm --bin rewarm -- -C link-arg=-Wl,--icf=all
+	cargo rustc --locked --profile dist --package rewarm --bin rewarm -- -C link-arg=-Wl,--icf=all,--exclude-libs=ALL
 	@scripts/dist $(RELEASE)/../dist/rewarm dist
 
 run: build
