@@ -114,18 +114,30 @@ impl Connection {
         &self,
         route: &Route<Get, (), Query, Page<T>>,
     ) -> Result<Vec<T>> {
+        self.list_up_to(route, usize::MAX, Query::from).await
+    }
+
+    /// The first `count` items of a list. `query` makes the query for each page.
+    pub(crate) async fn list_up_to<Query: Serialize, T: DeserializeOwned>(
+        &self,
+        route: &Route<Get, (), Query, Page<T>>,
+        count: usize,
+        query: impl Fn(Paging) -> Query,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         let mut cursor = None;
-        loop {
-            let paging = Paging { limit: Some(MAX_PAGE_ITEMS), cursor };
-            let Page { items, next, unreadable } = self.query(route, &paging.into()).await?;
+        while all.len() < count {
+            let limit = u16::try_from(count - all.len()).unwrap_or(u16::MAX).min(MAX_PAGE_ITEMS);
+            let paging = Paging { limit: Some(limit), cursor };
+            let Page { items, next, unreadable } = self.query(route, &query(paging)).await?;
             unreadable.iter().for_each(|problem| say(&format!("warning: {problem}")));
             all.extend(items);
             if next.is_none() {
-                return Ok(all);
+                break;
             }
             cursor = next;
         }
+        Ok(all)
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &Route<Get, (), Nothing, T>) -> Result<T> {

@@ -141,11 +141,6 @@ impl Catalog {
         Ok(NameLock { claim, _guard })
     }
 
-    /// Whether anything in this process has a name's lock.
-    pub fn is_locked(&self, name: &Name) -> bool {
-        self.locks.of(name.clone()).try_lock().is_err()
-    }
-
     /// What a name stands for, if anything.
     pub fn find(&self, name: &Name) -> Result<Option<Record>> {
         self.records.find(name)

@@ -1,13 +1,9 @@
 //! `rewarm automation ...`
 
 use anyhow::{Context, Result};
-use rewarm_api::kind::Get;
 use rewarm_api::{
-    AutomationInfo, DeliveryInfo, DeliveryListing, MAX_PAGE_ITEMS, NewRun, Nothing, Page, Paging, Route,
-    RunInfo, RunListing, routes,
+    AutomationInfo, DeliveryInfo, DeliveryListing, NewRun, Nothing, Paging, RunInfo, RunListing, routes,
 };
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::arguments::AutomationCommand;
 use crate::context::text_of;
@@ -40,39 +36,18 @@ pub(super) async fn dispatch(
         }
         AutomationCommand::Runs { name, state, limit } => {
             let query = |paging: Paging| RunListing { automation: name.clone(), state, ..paging.into() };
-            let runs = latest(connection, &routes::LIST_AUTOMATION_RUNS, limit, query).await?;
+            let runs = connection.list_up_to(&routes::LIST_AUTOMATION_RUNS, limit, query).await?;
             printer.print(&runs, |runs| listing(RUN_HEADINGS, runs.iter().rev().map(run_row)))?;
         }
         AutomationCommand::Deliveries { source, state, limit } => {
             let query = |paging: Paging| DeliveryListing { source: source.clone(), state, ..paging.into() };
-            let webhooks = latest(connection, &routes::LIST_DELIVERIES, limit, query).await?;
+            let webhooks = connection.list_up_to(&routes::LIST_DELIVERIES, limit, query).await?;
             printer.print(&webhooks, |webhooks| {
                 listing(["FROM", "STATE", "RECEIVED", "OUTCOME"], webhooks.iter().rev().map(delivery_row))
             })?;
         }
     }
     Ok(0)
-}
-
-/// The first `count` items of a list that starts with the newest.
-async fn latest<Query: Serialize, T: DeserializeOwned>(
-    connection: &Connection,
-    route: &Route<Get, (), Query, Page<T>>,
-    count: usize,
-    query: impl Fn(Paging) -> Query,
-) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    let mut cursor = None;
-    while items.len() < count {
-        let limit = u16::try_from(count - items.len()).unwrap_or(u16::MAX).min(MAX_PAGE_ITEMS);
-        let page = connection.query(route, &query(Paging { limit: Some(limit), cursor })).await?;
-        items.extend(page.items);
-        cursor = page.next;
-        if cursor.is_none() {
-            break;
-        }
-    }
-    Ok(items)
 }
 
 fn describe_automations(automations: &[AutomationInfo]) -> String {

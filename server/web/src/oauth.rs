@@ -122,7 +122,7 @@ async fn sign_in(state: &State, jar: &Jar<'_>, attempt: &Attempt, code: &str) ->
         .redeem(&forge, Return { code, callback: &callback, verifier: &attempt.verifier })
         .await?;
     if let Some(who) = browsers::signed_in(state, jar).await? {
-        state.sessions.keep_login(who.user.unwrap_or_else(User::admin), login).await?;
+        state.sessions.keep_login(who.name(), login).await?;
         return Ok(None);
     }
     let account = login.profile().clone();

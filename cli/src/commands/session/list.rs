@@ -1,9 +1,7 @@
 //! `rewarm session list`.
 
 use anyhow::Result;
-use rewarm_api::{
-    MAX_PAGE_ITEMS, Page, SessionInfo, SessionListing, SessionState, SessionStatus, Subject, routes,
-};
+use rewarm_api::{Paging, SessionInfo, SessionListing, SessionState, SessionStatus, Subject, routes};
 
 use super::standing;
 use crate::arguments::SessionFilters;
@@ -12,17 +10,10 @@ use crate::daemon::Connection;
 use crate::output::{Printer, listing, printable, relative};
 
 pub(super) async fn list(connection: &Connection, printer: Printer, filters: SessionFilters) -> Result<()> {
-    let mut query = query_of(connection, filters).await?;
+    let wanted = query_of(connection, filters).await?;
+    let query = |Paging { limit, cursor }| SessionListing { limit, cursor, ..wanted.clone() };
     // Pages are read in the order of creation, in which no session moves meanwhile.
-    let mut sessions = Vec::new();
-    loop {
-        let Page { items, next, .. } = connection.query(&routes::LIST_SESSIONS, &query).await?;
-        sessions.extend(items);
-        query.cursor = next;
-        if query.cursor.is_none() {
-            break;
-        }
-    }
+    let mut sessions = connection.list_up_to(&routes::LIST_SESSIONS, usize::MAX, query).await?;
     sessions.sort_by_key(SessionInfo::last_active);
     let row = |session: &SessionInfo| {
         let user = session.users.first().map(ToString::to_string).unwrap_or_default();
@@ -47,7 +38,6 @@ async fn query_of(connection: &Connection, filters: SessionFilters) -> Result<Se
     let state = states.into_iter().find(|state| is_wanted(state.name()));
     let status = SessionStatus::ALL.into_iter().find(|status| state.is_none() && is_wanted(status.name()));
     Ok(SessionListing {
-        limit: Some(MAX_PAGE_ITEMS),
         search: Some(filters.words.join(" ")),
         repository,
         person: filters.person,

@@ -49,6 +49,11 @@ pub struct Principal {
 }
 
 impl Principal {
+    /// The user that they act as, which is `admin` without a token or with one that names nobody.
+    pub fn name(&self) -> User {
+        self.user.clone().unwrap_or_else(User::admin)
+    }
+
     /// Their name, unless they are an admin.
     pub fn member(&self) -> Option<&User> {
         self.user.as_ref().filter(|_| !self.is_admin)

@@ -1,8 +1,8 @@
-//! The routes for logins and secrets.
+//! The routes for logins.
 
 use std::collections::BTreeMap;
 
-use rewarm_api::{Code, ForgeAccount, Login, LoginInfo, Page, Paging, SignIn, User, routes};
+use rewarm_api::{Code, ForgeAccount, Login, LoginInfo, Page, Paging, SignIn, routes};
 use rewarm_forge::Forge;
 
 use crate::access::Call;
@@ -55,7 +55,7 @@ async fn forge_accounts(call: Call, paging: Paging) -> Result<Page<ForgeAccount>
             account.sign_in_name = Some(name.clone());
         }
     }
-    for login in call.sessions.logins_of(&call.who.user.clone().unwrap_or_else(User::admin)).await? {
+    for login in call.sessions.logins_of(&call.who.name()).await? {
         let account = accounts.entry(login.forge).or_insert_with_key(|url| unconnected(url));
         account.profile = Some(login.profile);
     }

@@ -7,8 +7,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use rewarm_api::{
-    ActivityKind, Code, Event, FeedStart, Page, Paging, RawEvent, SessionInfo, SessionState, User, Watch,
-    routes,
+    ActivityKind, Code, Event, FeedStart, Page, Paging, RawEvent, SessionInfo, SessionState, Watch, routes,
 };
 use rewarm_sessions::{Follower, Update};
 
@@ -62,7 +61,7 @@ async fn watch(
     }
     let tell_presence = async {
         if presence {
-            let mut seat = call.access.presence.join(id, call.who.user.clone().unwrap_or_else(User::admin));
+            let mut seat = call.access.presence.join(id, call.who.name());
             loop {
                 peer.sender.event(Event::Present(seat.changed().await)).await;
             }

@@ -35,7 +35,7 @@ pub(super) fn add(api: &mut Api) {
 }
 
 fn own_folder(call: &Call) -> PathBuf {
-    Path::new(Scope::User.name()).join(call.who.user.clone().unwrap_or_else(User::admin).to_string())
+    Path::new(Scope::User.name()).join(call.who.name().to_string())
 }
 
 fn may_change(call: &Call, folder: Option<&Path>) -> Result<bool> {

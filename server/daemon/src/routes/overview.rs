@@ -1,6 +1,6 @@
 //! The routes that tell the web app who is there.
 
-use rewarm_api::{Identity, Nothing, User, routes};
+use rewarm_api::{Identity, Nothing, routes};
 
 use crate::Result;
 use crate::access::Call;
@@ -13,7 +13,7 @@ pub(super) fn add(api: &mut Api) {
 async fn identity(call: Call, _: Nothing) -> Result<Identity> {
     // Pages that need no settings still open while those have a mistake.
     let options = call.session_options(&call.config().unwrap_or_default());
-    let connected = call.records.forges_of(&call.who.user.clone().unwrap_or_else(User::admin)).await?;
+    let connected = call.records.forges_of(&call.who.name()).await?;
     let unconnected = options.forges.into_iter().filter(|(_, entry)| {
         entry.client_secret_file.is_some()
             && entry.forge().is_ok_and(|forge| !connected.iter().any(|url| url == forge.url()))

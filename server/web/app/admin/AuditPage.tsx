@@ -7,7 +7,8 @@ import { useId } from "preact/hooks";
 
 import { all, type Api, get, useList, useResource } from "../api";
 import { useQuery } from "../shell";
-import { Badge, Checkbox, type Column, Empty, Heading, Loaded, Select, ShowMore, Table, TextField } from "../ui";
+import { Badge, Checkbox, type Column, Empty, Heading, Loaded, Select, ShowMore, Table } from "../ui";
+import { SearchField } from "./search";
 
 /** The status of a request whose client left before the answer. */
 const CLIENT_LEFT = 499;
@@ -47,14 +48,7 @@ export function AuditPage(): VNode {
     <>
       <Heading title="Audit log" intro="Each request that changed something, opened a stream or was forbidden." />
       <div class="actions admin-filters">
-        <TextField
-          type="search"
-          label="Search"
-          hideLabel
-          placeholder="Path, id or address"
-          value={search}
-          onChange={setSearch}
-        />
+        <SearchField placeholder="Path, id or address" value={search} onChange={setSearch} />
         <Select
           label="Person"
           hideLabel

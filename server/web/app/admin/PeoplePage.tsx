@@ -6,19 +6,18 @@ import type { VNode } from "preact";
 
 import { all, type Api, post, useResource } from "../api";
 import { href, useMe, useQuery } from "../shell";
-import { type Column, ConfirmButton, counted, Empty, Heading, Loaded, notify, Section, Table, TextField } from "../ui";
+import { type Column, ConfirmButton, counted, Empty, Heading, Loaded, notify, Section, Table } from "../ui";
 import { NewToken } from "./NewToken";
+import { matches, SearchField } from "./search";
 import { Role, Tokens } from "./Tokens";
 
 export function PeoplePage(): VNode {
   const [search, setSearch] = useQuery("q");
   const users = useResource((signal) => all("/v1/users", { signal }), [], ["tokens", "logins", "vms", "sessions"]);
   const tokens = useResource((signal) => all("/v1/tokens", { signal }), [], ["tokens"]);
-  const matches = (...fields: unknown[]): boolean =>
-    fields.join(" ").toLowerCase().includes(search.trim().toLowerCase());
 
   const people = (every: Api["UserInfo"][]): VNode => {
-    const rows = every.filter(({ user }) => matches(user));
+    const rows = every.filter(({ user }) => matches(search, user));
     if (every.length === 0) return <Empty title="Nobody has a name yet">Make a token for each person.</Empty>;
     if (rows.length === 0) return <Empty title="No name matches" />;
     return <Table label="People" rows={rows} rowKey={({ user }) => user} columns={COLUMNS} />;
@@ -29,19 +28,12 @@ export function PeoplePage(): VNode {
         <NewToken users={users.value ?? []} />
       </Heading>
       <div class="actions admin-filters">
-        <TextField
-          type="search"
-          label="Search"
-          hideLabel
-          placeholder="A name, or a token's id"
-          value={search}
-          onChange={setSearch}
-        />
+        <SearchField placeholder="A name, or a token's id" value={search} onChange={setSearch} />
       </div>
       <Loaded resource={users}>{people}</Loaded>
       <Section title="Tokens">
         <Loaded resource={tokens}>
-          {(every) => <Tokens tokens={every.filter(({ id, user }) => matches(id, user))} />}
+          {(every) => <Tokens tokens={every.filter(({ id, user }) => matches(search, id, user))} />}
         </Loaded>
       </Section>
     </>

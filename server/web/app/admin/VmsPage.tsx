@@ -19,10 +19,10 @@ import {
   Section,
   Select,
   Table,
-  TextField,
   Time,
   type Tone,
 } from "../ui";
+import { matches, SearchField } from "./search";
 import { VmActions } from "./VmActions";
 
 const ROWS_AT_ONCE = 100;
@@ -54,14 +54,22 @@ export function VmsPage(): VNode {
   const hosts = useResource(async (signal) => (admin ? all("/v1/hosts", { signal }) : []), [admin], ["hosts", "vms"]);
   const hostName = (id?: string | null): string => hosts.value?.find((host) => host.id === id)?.name ?? id ?? "";
 
-  const matches = (...fields: unknown[]): boolean =>
-    fields.join(" ").toLowerCase().includes(search.trim().toLowerCase());
   const isWanted = ({ id, image, host, holder, state: own }: Api["VmInfo"]): boolean =>
     (!state || state === own) &&
-    matches(id, image, host, host && hostName(host), holder?.user, holder?.title, holder?.session, holder?.kind);
+    matches(
+      search,
+      id,
+      image,
+      host,
+      host && hostName(host),
+      holder?.user,
+      holder?.title,
+      holder?.session,
+      holder?.kind,
+    );
   const warm = (hosts.value ?? [])
     .flatMap((host) => host.warm.map((vm) => ({ ...vm, host })))
-    .filter(({ id, image, host }) => !state && matches(id, image, host.id, host.name, "pool"));
+    .filter(({ id, image, host }) => !state && matches(search, id, image, host.id, host.name, "pool"));
 
   const columns = (rows: Api["VmInfo"][]): (Column<Api["VmInfo"]> | false)[] => [
     { name: "VM", cell: (vm) => <Name vm={vm} /> },
@@ -99,14 +107,7 @@ export function VmsPage(): VNode {
     <>
       <Heading title="VMs" intro="A paused VM takes no memory, and its next use resumes it." />
       <div class="actions admin-filters">
-        <TextField
-          type="search"
-          label="Search"
-          hideLabel
-          placeholder="Holder, image or id"
-          value={search}
-          onChange={setSearch}
-        />
+        <SearchField placeholder="Holder, image or id" value={search} onChange={setSearch} />
         <Select
           label="State"
           hideLabel

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 
 import { post, remove } from "../api";
 import { GitTokenFields, NO_TOKEN, storeGitToken } from "../secrets/GitToken";
-import { href, navigate } from "../shell";
+import { decoded, href, navigate } from "../shell";
 import { Button, Checkbox, FormDialog, Select, TextField } from "../ui";
 import { type Entry, identityOf, sourceOf } from "./entries";
 import { DEFAULT_INTERVAL, intervalChoices } from "./intervals";
@@ -81,14 +81,6 @@ export function RepositoryDialog({ entries, correcting, onClose }: RepositoryDia
       <Select label="Look for new commits" choices={intervalChoices(every)} value={every} onChange={setEvery} />
     </FormDialog>
   );
-}
-
-function decoded(part: string): string {
-  try {
-    return decodeURIComponent(part);
-  } catch {
-    return part;
-  }
 }
 
 /** Building under an image's name would move that image to another branch. */

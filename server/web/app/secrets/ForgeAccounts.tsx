@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import { all, type Api, post, useResource } from "../api";
-import { forgeSignInLink, useMe } from "../shell";
+import { forgeSignInLink, nameOf, useMe } from "../shell";
 import { Button, ConfirmButton, FormDialog, Loaded, Section, Table, TextField } from "../ui";
 
 type Account = Api["ForgeAccount"];
@@ -52,7 +52,7 @@ function ConnectDialog({ forge, onConnect, onClose }: ConnectDialogProps): VNode
 /** The accounts with which this person's sessions open pull requests. */
 export function ForgeAccounts(): VNode {
   const me = useMe();
-  const user = me.user ?? "admin";
+  const user = nameOf(me);
   const accounts = useResource(() => all("/v1/me/forges"), [], ["logins", "settings"]);
   const [connecting, setConnecting] = useState<string>();
   const connect = (forge: string, token: string): Promise<void> =>

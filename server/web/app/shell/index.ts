@@ -1,5 +1,5 @@
 /** What the frame offers to pages. */
 
 export { drafts, useDraft } from "./drafts";
-export { forgeSignInLink, useMe } from "./me";
-export { href, navigate, useHistoryState, useQuery, useRoute } from "./router";
+export { forgeSignInLink, nameOf, useMe } from "./me";
+export { decoded, href, navigate, useHistoryState, useQuery, useRoute } from "./router";

@@ -14,7 +14,8 @@ export interface Route {
   entry: string;
 }
 
-function decoded(part: string): string {
+/** A part of an address as text, or as it is if its escapes are broken. */
+export function decoded(part: string): string {
   try {
     return decodeURIComponent(part);
   } catch {

@@ -6,6 +6,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import { type Api, get, request, useResource } from "../api";
+import { takesPrompts } from "../sessions/context";
 import { Button, counted, Empty, Loaded } from "../ui";
 import { ChangedFile, Counts } from "./ChangedFile";
 import { milestoneOf, type TabProps, useWhileShown } from "./tab";
@@ -42,7 +43,7 @@ function Changes({ session, isShown, onPrompt }: ChangesTabProps): VNode {
     [],
   );
   const files = changes.value?.files ?? [];
-  const takesPrompts = session.state !== "closed" || session.reopens;
+  const mayComment = takesPrompts(session);
 
   const download = async (): Promise<void> => {
     const patch = await (await request("post", "/v1/sessions/{session}/diff", { path })).blob();
@@ -59,7 +60,7 @@ function Changes({ session, isShown, onPrompt }: ChangesTabProps): VNode {
           {changes.value && counted(files.length + changes.value.unlisted, "file")}
           {files.length > 0 && !changes.value?.unlisted && <Counts added={sum("added")} removed={sum("removed")} />}
         </span>
-        {files.length > 0 && takesPrompts && <span class="muted wide">Click a line's number to comment</span>}
+        {files.length > 0 && mayComment && <span class="muted wide">Click a line's number to comment</span>}
         {files.length > 0 && (
           <Button small quiet onAct={download}>
             Download
@@ -71,7 +72,7 @@ function Changes({ session, isShown, onPrompt }: ChangesTabProps): VNode {
       </div>
       <div class="changes scrolls">
         <Loaded resource={changes}>
-          {(value) => <Files session={session.id} changes={value} onPrompt={takesPrompts ? onPrompt : undefined} />}
+          {(value) => <Files session={session.id} changes={value} onPrompt={mayComment ? onPrompt : undefined} />}
         </Loaded>
       </div>
     </>
